@@ -1,0 +1,121 @@
+"""The protocol that every environment backend implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor
+
+from .errors import did_you_mean
+from .tree import Tree
+
+Seed: TypeAlias = int | np.random.SeedSequence
+
+
+@dataclass(frozen=True)
+class Field:
+    """A quantity that a person would talk about, such as `x_velocity` or `door_is_open`."""
+
+    description: str
+    """One line, with the unit."""
+    shape: tuple[int, ...] = ()
+    """The shape for one environment."""
+
+
+class FieldValues(Mapping[str, Tensor]):
+    """Float32 field values of shape (num_envs, *field.shape), each computed when it is read."""
+
+    def __init__(self, fields: Mapping[str, Field], compute: Callable[[str], Tensor]) -> None:
+        self._fields = fields
+        self._compute = compute
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._fields:
+            raise KeyError(f"There is no field named {name!r}.{did_you_mean(name, self._fields)}")
+        return self._compute(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """The result of one step of every environment. It stays valid until the next step."""
+
+    obs: Tree
+    """What to act on next: the first observation of a new episode where one has just ended."""
+    reward: Tensor
+    """Float32, shape (num_envs,)."""
+    terminated: Tensor
+    truncated: Tensor
+    """The episode was cut short. Never true together with `terminated`."""
+    final_obs: Tree
+    """The true successor, in every row: it equals `obs` where the episode goes on."""
+    fields: Mapping[str, Tensor]
+    """The named fields of the true successor."""
+    action_mask: Tensor | None = None
+    """Which actions are legal in `obs`; None where the environment has no masks."""
+
+
+class Env(ABC):
+    """A batch of environments that step together and reset within the step.
+
+    Tensors have a leading batch axis and live on `device`. Environments reuse them: copy what you keep.
+    """
+
+    name: str
+    backend: str
+    num_envs: int
+    device: torch.device
+    observation_space: gym.Space[Any]
+    """The space of one environment, as is `action_space`."""
+    action_space: gym.Space[Any]
+    fields: Mapping[str, Field]
+    env_kwargs: Mapping[str, Any]
+    max_episode_steps: int | None
+    render_fps: float = 30.0
+    capturable: bool = False
+    """Whether `step` and field reads stay on the device, so that a CUDA graph can hold them."""
+
+    @abstractmethod
+    def reset(self, seed: Seed | None = None) -> Tree:
+        """Start a new episode everywhere. Without a seed, the random streams carry on."""
+
+    @abstractmethod
+    def step(self, actions: Tensor) -> Step:
+        """Apply one action, in the units of `action_space`, to each environment."""
+
+    @abstractmethod
+    def current_fields(self) -> Mapping[str, Tensor]:
+        """The fields of the states that will be acted on next, so after any reset."""
+
+    @abstractmethod
+    def render(self, index: int = 0) -> np.ndarray:
+        """A picture of one environment: uint8, shape (height, width, 3)."""
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """Copies, as tensors and plain values, of all that decides the future; None if that is unknown."""
+        return None
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> Tree:
+        """Restore a `state_dict` in place, and return the observations to act on next."""
+        raise NotImplementedError(f"The {self.backend} backend cannot restore its state.")
+
+    def close(self) -> None:  # noqa: B027 (most backends hold nothing to release)
+        """Release workers and renderers. Safe to call twice."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

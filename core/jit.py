@@ -1,0 +1,55 @@
+"""Compiling numba kernels for the CPU, with a disk cache that cannot go stale."""
+
+import functools
+import hashlib
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import torch
+
+
+def cpu_kernel(function: Callable[..., Any], *sources: Path, **options: Any) -> Any:
+    """`numba.njit`, cached on disk under a key made from the function's file and from `sources`.
+
+    numba watches only the function's own file, so list every other file or folder whose code the
+    kernel calls.
+    """
+    key = _fingerprint(Path(inspect.getfile(function)), *sources)
+    users_cache = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(_cache_root() / key)
+    try:
+        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+    except RuntimeError:  # nowhere to write: compile at every start instead
+        return numba.njit(nogil=True, error_model="numpy", **options)(function)
+    finally:
+        numba.config.CACHE_DIR = users_cache
+
+
+def kernel_threads() -> int:
+    """Give numba's parallel loops as many threads as torch has, and return that number."""
+    wanted = torch.get_num_threads()
+    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
+    numba.set_num_threads(threads)
+    # The two can share an OpenMP runtime, whose thread count numba overwrites when it starts.
+    if torch.get_num_threads() != wanted:
+        torch.set_num_threads(wanted)
+    return threads
+
+
+def _cache_root() -> Path:
+    if chosen := os.environ.get("SCOUTRL_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "scoutrl"
+
+
+@functools.cache
+def _fingerprint(*sources: Path) -> str:
+    digest = hashlib.sha256()
+    for source in sources:
+        for file in sorted(source.rglob("*.py")) if source.is_dir() else [source]:
+            digest.update(file.read_bytes() if file.is_file() else b"")
+    return digest.hexdigest()[:16]

@@ -1,0 +1,87 @@
+"""What each part of an observation means, in a form that can be saved with a policy."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from .errors import ConfigError
+from .tree import Path, path_name
+
+MAX_CATEGORIES = 1_000_000
+"""The most one-hot inputs that one part of an observation may need."""
+
+
+class GridCodes(spaces.Box):
+    """A grid whose last axis holds category codes, not colours. By default, MiniGrid's view."""
+
+    def __init__(self, height: int, width: int, sizes: tuple[int, ...] = (11, 6, 3)) -> None:
+        super().__init__(0, 255, (height, width, len(sizes)), np.uint8)
+        self.sizes = sizes
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array of an observation."""
+
+    path: Path
+    kind: Literal["vector", "binary", "categorical", "grid"]
+    shape: tuple[int, ...]
+    dtype: str
+    sizes: tuple[int, ...] = ()
+    """For categories and grids: how many values each element of the flattened array can take."""
+    starts: tuple[int, ...] = ()
+    """For categories and grids: the lowest value of each element."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def observation_leaves(space: gym.Space[Any], path: Path = ()) -> list[Leaf]:
+    """The arrays of an observation space, depth first. Refuses an unsupported one by its path."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        branches = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        leaves = [leaf for key, branch in branches for leaf in observation_leaves(branch, (*path, key))]
+        if not leaves and not path:
+            raise ConfigError("The observation space is empty, so a policy would have nothing to act on.")
+        return leaves
+    shape, dtype = tuple(map(int, space.shape or ())), str(space.dtype)
+    if isinstance(space, GridCodes):
+        sizes = space.sizes * (shape[0] * shape[1])
+        return [Leaf(path, "grid", shape, dtype, sizes, (0,) * len(sizes))]
+    if isinstance(space, spaces.Box):
+        return [Leaf(path, "vector", shape, dtype)]
+    if isinstance(space, spaces.MultiBinary):
+        return [Leaf(path, "binary", shape, dtype)]
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return [Leaf(path, "categorical", shape, dtype, *categories(space, path_name(path)))]
+    raise ConfigError(
+        f"{path_name(path)} is a {type(space).__name__} space, which is not supported. Use Box, Discrete, "
+        "MultiDiscrete or MultiBinary, nested in Dict or Tuple, or drop it with a Gymnasium wrapper."
+    )
+
+
+def categories(space: gym.Space[Any], name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The size and the lowest value of each element of a Discrete or MultiDiscrete space."""
+    assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    sizes = tuple(np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist())
+    if sum(sizes) > MAX_CATEGORIES:
+        raise ConfigError(f"{name} has {sum(sizes):,} categories; the limit is {MAX_CATEGORIES:,}.")
+    return sizes, tuple(np.ravel(space.start).tolist())
+
+
+def tensor_dtype(dtype: Any) -> torch.dtype:
+    """The torch dtype that holds a NumPy dtype: its own, except where torch cannot compute with it."""
+    name = np.dtype(dtype).name
+    widened = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
+    result: torch.dtype = getattr(torch, widened.get(name, name))
+    return result

@@ -1,0 +1,34 @@
+"""Observations are trees: a tensor, or dicts and tuples of trees, shaped like the Gymnasium space."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+Tree: TypeAlias = Any
+Path: TypeAlias = tuple[str | int, ...]
+
+
+def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply `function` to each leaf of `tree` and the matching leaves of `others`. None stays None."""
+    if isinstance(tree, dict):
+        return {key: tree_map(function, tree[key], *[other[key] for other in others]) for key in tree}
+    if isinstance(tree, tuple):
+        return tuple(tree_map(function, *branches) for branches in zip(tree, *others, strict=True))
+    return None if tree is None else function(tree, *others)
+
+
+def tree_items(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(tree, dict | tuple):
+        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from tree_items(branch, (*path, key))
+    elif tree is not None:
+        yield path, tree
+
+
+def tree_get(tree: Tree, path: Path) -> Any:
+    for key in path:
+        tree = tree[key]
+    return tree
+
+
+def path_name(path: Path, root: str = "observation") -> str:
+    return root + "".join(f"[{key!r}]" for key in path)
