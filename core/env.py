@@ -74,6 +74,8 @@ class Env(ABC):
     """
 
     name: str
+    source: Any = None
+    """What `make` was given, so that evaluation can build another."""
     backend: str
     num_envs: int
     device: torch.device
@@ -86,6 +88,8 @@ class Env(ABC):
     render_fps: float = 30.0
     capturable: bool = False
     """Whether `step` and field reads stay on the device, so that a CUDA graph can hold them."""
+    goal_conditioned: bool = False
+    """Whether `compute_reward` and `compute_terminated` can judge any pair of goals."""
 
     @abstractmethod
     def reset(self, seed: Seed | None = None) -> Tree:
@@ -102,6 +106,14 @@ class Env(ABC):
     @abstractmethod
     def render(self, index: int = 0) -> np.ndarray:
         """A picture of one environment: uint8, shape (height, width, 3)."""
+
+    def compute_reward(self, achieved_goal: Tensor, desired_goal: Tensor) -> Tensor:
+        """The reward for each row of two batches of goals."""
+        raise NotImplementedError(f"{self.name} has no compute_reward.")
+
+    def compute_terminated(self, achieved_goal: Tensor, desired_goal: Tensor) -> Tensor:
+        """Whether the episode would end, for each row of two batches of goals."""
+        raise NotImplementedError(f"{self.name} has no compute_terminated.")
 
     def state_dict(self) -> dict[str, Any] | None:
         """Copies, as tensors and plain values, of all that decides the future; None if that is unknown."""
