@@ -1,0 +1,214 @@
+"""`make`: checks its arguments, chooses a backend and builds the batch.
+
+Worker processes import this file, so torch and the backends are imported inside the functions.
+"""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import numbers
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..core.errors import ConfigError, did_you_mean, missing_extra
+from . import registry
+from .sources import Source, Target, resolve
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..core.env import Env, Seed
+
+logger = logging.getLogger("scoutrl")
+
+BACKENDS = ("native", "mujoco", "warp", "gymnasium", "envpool")
+MAX_ENVS = 2**24
+_PACKAGES = {"native": "native", "mujoco": "mujoco", "warp": "mujoco", "envpool": "envpool"}
+
+
+def make(
+    env: Source,
+    num_envs: int = 1,
+    *,
+    seed: Seed = 0,
+    device: str | torch.device = "cpu",
+    backend: str = "auto",
+    env_kwargs: Mapping[str, Any] | None = None,
+    workers: int = 0,
+) -> Env:
+    """Build a batch of `num_envs` environments.
+
+    `env` is a Gymnasium id, `module:Name`, a function or class that returns a Gymnasium environment, or a
+    MuJoCo task class. `backend="auto"` picks the fastest one that implements the same task with these
+    `env_kwargs`. `workers` spreads the gymnasium backend over that many processes.
+    """
+    from ..core.device import resolve_device
+
+    if backend != "auto" and backend not in BACKENDS:
+        raise ConfigError(
+            f"backend must be auto or one of {', '.join(BACKENDS)}, got {backend!r}."
+            + did_you_mean(str(backend), ("auto", *BACKENDS))
+        )
+    num_envs = _whole_number("num_envs", num_envs, 1, MAX_ENVS)
+    workers = min(_whole_number("workers", workers, 0, MAX_ENVS), num_envs)
+    if workers and backend not in ("auto", "gymnasium"):
+        raise ConfigError(f"workers is for the gymnasium backend; {backend} does not use processes.")
+    kwargs, target, chosen_device = _keywords(env_kwargs), _known_target(env), resolve_device(device)
+    note = ""
+    if backend == "auto":
+        backend, note = _fastest(target, kwargs)
+    elif reason := _obstacle(backend, target, kwargs):
+        raise ConfigError(f"backend={backend} cannot run {target.name}: {reason}. Use backend=auto.")
+    if workers:
+        note += f" Workers: {workers}." if backend == "gymnasium" else " It needs no workers."
+    built = _build(backend, target, num_envs, seed, chosen_device, kwargs, workers=workers)
+    built.source = env
+    logger.info("%s × %d on %s, with the %s backend.%s", target.name, num_envs, chosen_device, backend, note)
+    return built
+
+
+def make_reference(
+    env: Source,
+    num_envs: int = 1,
+    *,
+    seed: Seed = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    render: bool = False,
+) -> Env:
+    """The batch to evaluate in, on the CPU: plain Gymnasium, or else the one backend that has the task.
+
+    `render` builds it with `render_mode="rgb_array"`, for environments that cannot switch that on later.
+    """
+    import torch
+
+    num_envs = _whole_number("num_envs", num_envs, 1, MAX_ENVS)
+    kwargs, target = _keywords(env_kwargs), _known_target(env)
+    backend = _fastest(target, kwargs)[0] if _obstacle("gymnasium", target, kwargs) else "gymnasium"
+    built = _build(backend, target, num_envs, seed, torch.device("cpu"), kwargs, render=render)
+    built.source = env
+    return built
+
+
+def env_name(env: Source) -> str:
+    """The `name` that `make(env)` will have. Refuses an unknown id, and builds nothing."""
+    return _known_target(env).name
+
+
+def list_environments() -> dict[str, list[str]]:
+    """The ids that each installed backend can run."""
+    ids = {name: _task_ids(name) for name in ("native", "mujoco")}
+    if registry.installed("mujoco_warp"):
+        ids["warp"] = _task_ids("warp")
+    ids["gymnasium"] = registry.registered_ids()
+    if registry.installed("envpool"):
+        ids["envpool"] = _task_ids("envpool")
+    return ids
+
+
+def _whole_number(name: str, value: Any, low: int, high: int) -> int:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and value == int(value)):
+        raise ConfigError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}.")
+    return int(value)
+
+
+def _keywords(env_kwargs: Any) -> dict[str, Any]:
+    if env_kwargs is None:
+        return {}
+    if not isinstance(env_kwargs, Mapping) or not all(isinstance(key, str) for key in env_kwargs):
+        raise ConfigError(f"env_kwargs must map argument names to values, got {env_kwargs!r}.")
+    return dict(env_kwargs)
+
+
+def _package(backend: str) -> Any:
+    return importlib.import_module(f".{_PACKAGES[backend]}", __package__)
+
+
+def _task_ids(backend: str) -> list[str]:
+    try:
+        return sorted(_package(backend).task_ids())
+    except (ImportError, AttributeError):  # TEMPORARY
+        return []
+
+
+def _is_mujoco_task(target: Target) -> bool:
+    # Whoever defined a task class has imported the package.
+    package = sys.modules.get(f"{__package__}.mujoco")
+    return target.creator is not None and package is not None and bool(package.is_task(target.creator))
+
+
+def _known_target(env: Source) -> Target:
+    target = resolve(env)
+    name = target.name
+    if target.creator is not None or name in _task_ids("native"):
+        return target
+    if spec := registry.find_spec(name):
+        return Target(spec.id)
+    if name in _task_ids("mujoco") or (registry.installed("envpool") and name in _task_ids("envpool")):
+        return target
+    if name.startswith("MetaWorld/") and not registry.installed("envpool"):
+        raise missing_extra(name, "envpool")
+    if name.startswith(registry.ROBOTICS_PREFIXES) and not registry.installed("gymnasium_robotics"):
+        raise missing_extra(name, "robotics")
+    known = [env_id for ids in list_environments().values() for env_id in ids]
+    hint = did_you_mean(name, known) or " For one of your own, write module:Id."
+    raise ConfigError(f"There is no environment named {name!r}.{hint}")
+
+
+def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | None:
+    """Why `backend` cannot run the target, as a clause; None if it can."""
+    if _is_mujoco_task(target):
+        return None if backend in ("mujoco", "warp") else "it is a MuJoCo task class"
+    if backend == "gymnasium":
+        known = target.creator is not None or registry.find_spec(target.name)
+        return None if known else "Gymnasium has no such id"
+    if target.creator is not None:
+        return "only the gymnasium backend runs environments written in Python"
+    if backend == "envpool" and not registry.installed("envpool"):
+        raise missing_extra("backend=envpool", "envpool")
+    if target.name not in _task_ids(backend):
+        return "it does not implement this task"
+    if registry.is_redefined(target.name):
+        return "the id has been registered again, as another task"
+    reason: str | None = _package(backend).supports(target.name, kwargs)
+    return reason and reason.rstrip(".")
+
+
+def _fastest(target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
+    """The backend for `auto`, and a sentence for the log if a faster one had to be passed over."""
+    if target.creator is not None:
+        return "mujoco" if _is_mujoco_task(target) else "gymnasium", ""
+    owner = next((name for name in ("native", "mujoco") if target.name in _task_ids(name)), None)
+    reason = _obstacle(owner, target, kwargs) if owner else None
+    if owner and reason is None:
+        return owner, ""
+    if registry.find_spec(target.name):
+        return "gymnasium", f" The faster {owner} backend cannot be used: {reason}." if owner else ""
+    if reason := reason or _obstacle("envpool", target, kwargs):
+        raise ConfigError(f"Cannot build {target.name}: {reason}.")
+    return "envpool", ""
+
+
+def _build(
+    backend: str,
+    target: Target,
+    num_envs: int,
+    seed: Seed,
+    device: torch.device,
+    kwargs: dict[str, Any],
+    *,
+    workers: int = 0,
+    render: bool = False,
+) -> Env:
+    settings: dict[str, Any] = {"num_envs": num_envs, "seed": seed, "device": device, "env_kwargs": kwargs}
+    built: Env
+    if backend == "gymnasium":
+        from .gymnasium.env import GymnasiumEnv
+
+        built = GymnasiumEnv(target, workers=workers, render=render, **settings)
+    else:
+        built = getattr(_package(backend), f"make_{backend}")(target.creator or target.name, **settings)
+    built.name = target.name
+    return built

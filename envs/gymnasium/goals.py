@@ -1,0 +1,31 @@
+"""Calling an environment's goal functions on batches, whether or not they were written for batches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+class GoalFunction:
+    """`compute_reward` or `compute_terminated`. It gets whole batches once it has shown that it can."""
+
+    def __init__(self, function: Callable[..., Any] | None) -> None:
+        self._function = function
+        self._takes_batches: bool | None = None
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        function, count = self._function, len(achieved)
+        if function is None or count == 0:
+            return np.zeros(count)
+        if self._takes_batches:
+            return np.asarray(function(achieved, desired, np.full(count, {})), np.float64).reshape(count)
+        rows = np.array([function(*goals, {}) for goals in zip(achieved, desired, strict=True)], np.float64)
+        rows = rows.reshape(count)
+        # With one row, or as many as a goal has elements, the right shape could be a coincidence.
+        if self._takes_batches is None and count not in (1, *achieved.shape[1:]):
+            try:
+                batch = np.asarray(function(achieved, desired, np.full(count, {})), np.float64)
+                self._takes_batches = batch.shape == rows.shape and np.allclose(batch, rows)
+            except Exception:
+                self._takes_batches = False
+        return rows

@@ -1,0 +1,149 @@
+"""Learning what an environment offers by playing a spare copy, so that the real ones stay untouched."""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from ...core.errors import ConfigError
+from ..faults import describe_fault
+from . import minigrid
+from .recipe import OLD_API, PlainEnv, Recipe, find_attribute, layers
+
+PROBE_STEPS = 200
+"""How far into an episode to look for `info` keys."""
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass
+class Description:
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
+    max_episode_steps: int | None
+    render_fps: float
+    goal_conditioned: bool
+    info_shapes: dict[str, Shape] = field(default_factory=dict)
+    state_fields: dict[str, tuple[str, Shape]] = field(default_factory=dict)
+    """The description and shape of each field that is read from the environment itself."""
+    code_sizes: tuple[int, int, int] | None = None
+    lost_mission: str | None = None
+
+
+def describe(recipe: Recipe) -> Description:
+    env = recipe.build()
+    try:
+        return _describe(recipe.name, env)
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{recipe.name} failed to start: {describe_fault(error)}") from error
+    finally:
+        with contextlib.suppress(Exception):
+            env.close()
+
+
+def _describe(name: str, env: PlainEnv) -> Description:
+    for attribute in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, attribute, None), spaces.Space):
+            raise ConfigError(f"{name} must set {attribute} to a space from gymnasium.spaces.")
+    minigrid.silence_level_generator()
+    observation, info = _first_reset(name, env)
+    space = env.observation_space
+    has_goals = isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.spaces.keys()
+    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
+    found = Description(
+        observation_space=space,
+        action_space=env.action_space,
+        max_episode_steps=None,
+        render_fps=float(env.metadata.get("render_fps") or 30),
+        goal_conditioned=has_goals and callable(find_attribute(env, "compute_reward")),
+        state_fields=_declared_fields(name, env),
+    )
+    if is_minigrid := minigrid.is_minigrid(env):
+        found.observation_space = minigrid.without_mission(space)
+        found.code_sizes = minigrid.code_sizes(env.unwrapped, observation)
+        found.state_fields = {**minigrid.FIELDS, **found.state_fields}
+        limits += filter(None, [minigrid.step_limit(env.unwrapped)])
+    found.max_episode_steps = min(limits, default=None)
+    found.info_shapes = _info_shapes(name, env, info)
+    found.lost_mission = minigrid.lost_mission(env) if is_minigrid else None
+    return found
+
+
+def _first_reset(name: str, env: PlainEnv) -> tuple[Any, Mapping[str, Any]]:
+    parameters = inspect.signature(env.unwrapped.reset).parameters
+    if "seed" not in parameters and not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+        raise ConfigError(f"{name} follows the old Gym API: its reset takes no seed. {OLD_API}")
+    result: Any = env.reset(seed=0)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise ConfigError(f"{name} follows the old Gym API: its reset returns no info. {OLD_API}")
+    return result
+
+
+def _declared_fields(name: str, env: PlainEnv) -> dict[str, tuple[str, Shape]]:
+    declared = find_attribute(env, "state_fields")
+    if declared is None:
+        return {}
+    read = find_attribute(env, "state_field_values")
+    if not isinstance(declared, Mapping) or not callable(read):
+        raise ConfigError(f"{name} needs both a dict `state_fields` and a method `state_field_values`.")
+    values, fields = read(), {}
+    for key, entry in declared.items():
+        shape = _numeric_shape(values.get(key))
+        if shape is None:
+            raise ConfigError(
+                f"{name} declares the field {key!r}, but state_field_values has no number for it."
+            )
+        if not isinstance(entry, str) and tuple(entry.shape) != shape:
+            raise ConfigError(
+                f"{name} declares the field {key!r} with shape {entry.shape}, but it has {shape}."
+            )
+        fields[key] = (entry if isinstance(entry, str) else entry.description, shape)
+    return fields
+
+
+def _info_shapes(name: str, env: PlainEnv, info: Mapping[str, Any]) -> dict[str, Shape]:
+    """The keys whose values were numbers of one shape whenever they appeared in a short random episode."""
+    seen: dict[str, set[Shape | None]] = {}
+
+    def note(info: Mapping[str, Any]) -> None:
+        for key, value in info.items():
+            if isinstance(key, str) and value is not None:
+                seen.setdefault(key, set()).add(_numeric_shape(value))
+
+    note(info)
+    actions = copy.deepcopy(env.action_space)  # copies of an environment may share one space
+    actions.seed(0)
+    for _ in range(PROBE_STEPS):
+        try:
+            result: Any = env.step(actions.sample())
+        except Exception as error:
+            if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):  # from a wrapper
+                raise ConfigError(
+                    f"{name} follows the old Gym API: step returns 4 values. {OLD_API}"
+                ) from error
+            break  # a random action may be to blame; if not, the run will meet the fault and report it
+        if not isinstance(result, tuple | list) or len(result) != 5:
+            raise ConfigError(f"{name} follows the old Gym API: step does not return 5 values. {OLD_API}")
+        if not isinstance(result[4], Mapping):
+            raise ConfigError(f"The info that {name} returns from step must be a dict, got {result[4]!r}.")
+        note(result[4])
+        if np.any(result[2]) or np.any(result[3]):
+            break
+    steady = {key: shapes.pop() for key, shapes in seen.items() if len(shapes) == 1}
+    return {key: shape for key, shape in steady.items() if shape is not None}
+
+
+def _numeric_shape(value: Any) -> Shape | None:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return array.shape if array.dtype.kind in "biuf" and array.size else None

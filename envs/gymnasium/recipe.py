@@ -1,0 +1,107 @@
+"""Building one Gymnasium environment."""
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from ...core.errors import ConfigError, did_you_mean
+from .. import registry
+from ..faults import describe_fault
+from ..sources import Target
+
+PlainEnv: TypeAlias = gym.Env[Any, Any]
+
+OLD_API = (
+    "In Gymnasium, reset(*, seed, options) returns (observation, info), and step returns (observation, "
+    "reward, terminated, truncated, info). Port it, or wrap it with the shimmy package."
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a process needs to build the environment."""
+
+    name: str
+    creator: EnvSpec | Callable[..., Any]
+    kwargs: dict[str, Any]
+    render: bool
+
+    @classmethod
+    def of(cls, target: Target, kwargs: dict[str, Any], render: bool) -> Self:
+        creator = target.creator or registry.find_spec(target.name)
+        assert creator is not None
+        return cls(
+            target.name, portable(creator) if isinstance(creator, EnvSpec) else creator, kwargs, render
+        )
+
+    def build(self) -> PlainEnv:
+        parameters: list[str] = []
+        try:
+            parameters = self._parameters()
+            kwargs = dict(self.kwargs)
+            if self.render and "render_mode" in parameters:
+                kwargs["render_mode"] = "rgb_array"
+            if isinstance(self.creator, EnvSpec):
+                # Our own checks say the same as Gymnasium's, and cost less per step.
+                env = gym.make(self.creator, **{"disable_env_checker": True, **kwargs})
+            else:
+                env = self.creator(**kwargs)
+        except Exception as error:
+            raise ConfigError(self._explain(error, parameters)) from error
+        if isinstance(env, gym.Env):
+            return env
+        if type(env).__module__.startswith("gym.") or any(
+            base.__module__ == "gym.core" for base in type(env).__mro__
+        ):
+            raise ConfigError(f"{self.name} is written for the old Gym package. {OLD_API}")
+        raise ConfigError(f"{self.name} must return one gymnasium.Env, but returned {type(env).__name__}.")
+
+    def _parameters(self) -> list[str]:
+        """The named arguments of the creator, with those of base classes that `**kwargs` may reach."""
+        creator: Any = self.creator.entry_point if isinstance(self.creator, EnvSpec) else self.creator
+        if isinstance(creator, str):
+            creator = load_env_creator(creator)
+        names = ["max_episode_steps"] if isinstance(self.creator, EnvSpec) else []
+        for layer in creator.__mro__ if isinstance(creator, type) else [creator]:
+            try:
+                parameters = inspect.signature(layer).parameters.values()
+            except (TypeError, ValueError):
+                break
+            names += [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
+            if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
+                break
+        return names
+
+    def _explain(self, error: Exception, parameters: list[str]) -> str:
+        for key in self.kwargs:
+            if isinstance(error, TypeError) and f"unexpected keyword argument {key!r}" in str(error):
+                hint = did_you_mean(key, set(parameters) - {key})
+                return f"{self.name} takes no argument named {key!r} in env_kwargs.{hint}"
+        # Gymnasium raises a copy of a constructor's TypeError, which has lost the place.
+        cause = error.__context__ if "was raised from the environment creator" in str(error) else None
+        given = f" with env_kwargs {self.kwargs}" if self.kwargs else ""
+        return f"Building {self.name}{given} failed: {describe_fault(cause or error)}"
+
+
+def portable(spec: EnvSpec) -> EnvSpec:
+    """`spec` with any entry point in the main script looked up, since a worker has another main script."""
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        creator = getattr(sys.modules["__main__"], spec.entry_point.removeprefix("__main__:"), None)
+        return dataclasses.replace(spec, entry_point=creator or spec.entry_point)
+    return spec
+
+
+def layers(env: PlainEnv) -> list[PlainEnv]:
+    """The wrappers from the outside in, then the environment itself."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def find_attribute(env: PlainEnv, name: str) -> Any:
+    """The attribute of the outermost layer that has it, or None."""
+    return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)

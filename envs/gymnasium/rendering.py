@@ -1,0 +1,34 @@
+"""Pictures of an environment that was not built for rendering, with or without a display."""
+
+import os
+import sys
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ...core.errors import ConfigError
+from .recipe import PlainEnv
+
+
+def render_frame(name: str, env: PlainEnv) -> np.ndarray:
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        os.environ.setdefault("MUJOCO_GL", "egl")
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    world = env.unwrapped
+    # Some tasks, such as the mazes, leave the drawing to an environment that they hold.
+    painters = [world, *(part for part in vars(world).values() if isinstance(part, gym.Env))]
+    modes = [(painter.unwrapped, painter.unwrapped.render_mode) for painter in painters]
+    try:
+        for painter, _ in modes:
+            painter.render_mode = "rgb_array"
+        frame: Any = env.render()
+    except NotImplementedError:
+        frame = None
+    finally:
+        for painter, mode in modes:
+            painter.render_mode = mode
+    if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (3, 4):
+        raise ConfigError(f"{name} cannot draw pictures: in the rgb_array mode, its render returns no image.")
+    return np.array(frame[..., :3], np.uint8, order="C")

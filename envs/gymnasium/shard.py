@@ -1,0 +1,206 @@
+"""A run of consecutive environments of the batch, stepped one after another by one process."""
+
+import contextlib
+import logging
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ...core.errors import ConfigError, ScoutError, TrainingError
+from ...core.tree import Path, path_name
+from ..faults import describe_fault
+from . import minigrid
+from .block import Layout
+from .goals import GoalFunction
+from .probe import Description
+from .recipe import PlainEnv, Recipe, find_attribute
+from .rendering import render_frame
+
+logger = logging.getLogger("scoutrl")
+
+SUCCESS_KEYS = ("success", "is_success")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every shard of a batch is told."""
+
+    recipe: Recipe
+    description: Description
+    layout: Layout
+    paths: tuple[Path, ...]
+    """Where the arrays of an observation are."""
+    field_shapes: dict[str, tuple[int, ...]]
+    """The fields that come from `info` or from the environment's state."""
+
+
+class Shard:
+    """Reads actions from its rows of the block, and writes results there."""
+
+    def __init__(self, plan: Plan, rows: range, block: Any) -> None:
+        self._plan, self._rows, self._name = plan, rows, plan.recipe.name
+        arrays = {key: array[rows.start : rows.stop] for key, array in plan.layout.views(block).items()}
+        self._actions, self._reward = arrays["action"], arrays["reward"]
+        self._terminated, self._truncated = arrays["terminated"], arrays["truncated"]
+        self._obs, self._final_obs = (_columns(arrays, name, plan.paths) for name in ("obs", "final_obs"))
+        self._scalar_actions = isinstance(plan.description.action_space, spaces.Discrete)
+        self._infos: list[Mapping[str, Any]] = [{} for _ in rows]
+        self._states: dict[int, Mapping[str, Any]] = {}
+        self._final_fields: dict[int, dict[str, np.ndarray]] = {}
+        self._watch_for_success = rows.start == 0 and "success" not in plan.field_shapes
+        self._envs: list[PlainEnv] = []
+        try:
+            self._build()
+        except BaseException:
+            self.close()
+            raise
+
+    def _build(self) -> None:
+        for _ in self._rows:
+            self._envs.append(self._plan.recipe.build())
+        minigrid.silence_level_generator()
+        if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
+            raise ConfigError(f"{self._name} returns the same object each time. It must build a new one.")
+        self._readers = [find_attribute(env, "state_field_values") for env in self._envs]
+        self._is_minigrid = minigrid.is_minigrid(self._envs[0])
+        self._goal_functions = {
+            name: GoalFunction(find_attribute(self._envs[0], name))
+            for name in ("compute_reward", "compute_terminated")
+        }
+
+    def reset(self, seeds: Sequence[int] | None) -> None:
+        """`seeds` are those of the whole batch."""
+        self._states.clear()
+        self._final_fields.clear()
+        for index, row in enumerate(self._rows):
+            self._reset_one(index, None if seeds is None else seeds[row])
+
+    def step(self) -> None:
+        self._states.clear()
+        self._final_fields.clear()
+        actions = self._actions.copy()  # an environment may keep or change its action
+        infos, final_obs, reward_column, write = self._infos, self._final_obs, self._reward, self._write
+        self._terminated[:] = self._truncated[:] = False
+        ended, index = [], 0
+        try:
+            for index, env in enumerate(self._envs):
+                action = actions[index] if self._scalar_actions else actions[index, ...]
+                observation, reward, terminated, truncated, infos[index] = env.step(action)
+                write(final_obs, index, observation)
+                reward_column[index] = reward if type(reward) is float else self._as_number(reward)
+                if terminated or truncated:
+                    (self._terminated if terminated else self._truncated)[index] = True
+                    ended.append(index)
+                    self._keep_final_fields(index)
+        except Exception as error:
+            raise self._failure(index, "step", error) from error
+        for (_, _, column), (_, _, final_column) in zip(self._obs, final_obs, strict=True):
+            column[...] = final_column
+        for index in ended:
+            self._reset_one(index, None)
+
+    def field(self, name: str, final: bool) -> np.ndarray:
+        """One field of every environment; with `final`, from before any reset."""
+        values = np.empty((len(self._envs), *self._plan.field_shapes[name]), np.float32)
+        kept = self._final_fields if final else {}
+        for index in range(len(values)):
+            try:
+                values[index] = kept[index][name] if index in kept else self._field_value(index, name)
+            except Exception as error:
+                raise self._failure(index, f"the field {name!r}", error) from error
+        return values
+
+    def judge_goals(self, function: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        try:
+            return self._goal_functions[function](achieved, desired)
+        except Exception as error:
+            if isinstance(error, NotImplementedError) and function == "compute_terminated":
+                return np.zeros(len(achieved))
+            raise self._failure(0, function, error) from error
+
+    def render(self, row: int) -> np.ndarray:
+        try:
+            return render_frame(self._name, self._envs[row - self._rows.start])
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise ConfigError(f"{self._name} cannot draw pictures here: {describe_fault(error)}") from error
+
+    def close(self) -> None:
+        while self._envs:
+            with contextlib.suppress(Exception):  # it would hide the fault that made us close
+                self._envs.pop().close()
+
+    def _reset_one(self, index: int, seed: int | None) -> None:
+        self._states.pop(index, None)
+        try:
+            observation, self._infos[index] = self._envs[index].reset(seed=seed)
+            self._write(self._obs, index, observation)
+        except Exception as error:
+            raise self._failure(index, "reset", error) from error
+
+    @staticmethod
+    def _write(columns: list[tuple[Path, tuple[int, ...], np.ndarray]], index: int, observation: Any) -> None:
+        for path, shape, column in columns:
+            value = observation
+            try:
+                for key in path:
+                    value = value[key]
+            except (LookupError, TypeError):
+                raise TrainingError(
+                    f"{path_name(path)} is in its observation_space, but is missing."
+                ) from None
+            # Assignment alone would broadcast a wrong shape, and store None as NaN.
+            if getattr(value, "shape", None) != shape and (value is None or np.shape(value) != shape):
+                found = "is None" if value is None else f"has shape {np.shape(value)}"
+                raise TrainingError(
+                    f"{path_name(path)} {found}, but its observation_space says shape {shape}."
+                )
+            column[index] = value
+
+    @staticmethod
+    def _as_number(reward: Any) -> Any:
+        if isinstance(reward, int | np.number):
+            return reward
+        if reward is None or np.size(reward) != 1:
+            raise TrainingError(f"the reward must be one number, got {reward!r}.")
+        return np.asarray(reward).item()
+
+    def _keep_final_fields(self, index: int) -> None:
+        """The reset that follows destroys the state, so these cannot wait until someone asks."""
+        self._final_fields[index] = {
+            name: np.array(self._field_value(index, name)) for name in self._plan.field_shapes
+        }
+        if self._watch_for_success and any(key in self._infos[index] for key in SUCCESS_KEYS):
+            self._watch_for_success = False
+            logger.warning(
+                "%s reported success for the first time too late for it to become a field. "
+                "Put the key in the info of reset too.",
+                self._name,
+            )
+
+    def _field_value(self, index: int, name: str) -> Any:
+        if name in self._plan.description.state_fields:
+            if index not in self._states:
+                pose = minigrid.pose(self._envs[index].unwrapped) if self._is_minigrid else {}
+                reader = self._readers[index]
+                self._states[index] = {**pose, **reader()} if callable(reader) else pose
+            return self._states[index][name]
+        info = self._infos[index]
+        value = info.get(name)
+        if value is None and name == "success":
+            value = info.get("is_success")
+        return 0.0 if value is None else value
+
+    def _failure(self, index: int, during: str, error: Exception) -> TrainingError:
+        cause = str(error) if isinstance(error, ScoutError) else describe_fault(error)
+        return TrainingError(f"{self._name} (environment {self._rows[index]}) failed in {during}: {cause}")
+
+
+def _columns(
+    arrays: Mapping[Hashable, np.ndarray], name: str, paths: Sequence[Path]
+) -> list[tuple[Path, tuple[int, ...], np.ndarray]]:
+    return [(path, arrays[name, path].shape[1:], arrays[name, path]) for path in paths]
