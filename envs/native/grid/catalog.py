@@ -1,0 +1,138 @@
+"""The registered MiniGrid ids, each with its generator, its parameters and its fields."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from gymnasium import spaces
+
+from ....core.spaces import GridCodes
+from ..task import Array, Task
+from . import levels, room_chain, room_levels, rules
+from .fields import grid_fields
+from .picture import render
+from .state import CELLS, VIEW, WALL_CELL, Layout
+
+_CARRYING = ("carried_object", "carried_color", "has_key")
+_ONE_LOCK = (*_CARRYING, "key_position", "door_position", "door_is_open", "door_is_locked")
+_MISSION = ("mission_key_color", "mission_room_color", "mission_door_color")
+
+
+class _Level(NamedTuple):
+    generate: Callable[[Array, Layout, Array], None]
+    layout: Layout
+    fields: tuple[str, ...] = ()
+    goal: str = "The goal square"
+    scratch: int = 0
+
+
+def _square(size: int, steps_per_cell: int) -> Layout:
+    return Layout(size, size, steps_per_cell * size**2)
+
+
+def _lattice(columns: int, rows: int, room_size: int, steps_per_cell: int) -> Layout:
+    pitch = room_size - 1
+    return Layout(columns * pitch + 1, rows * pitch + 1, steps_per_cell * room_size**2, room_size=room_size)
+
+
+def _field_levels() -> Iterator[tuple[str, _Level]]:
+    for size in (5, 6, 8, 16):
+        layout = _square(size, 4)._replace(see_through_walls=True)
+        yield f"Empty-{size}x{size}-v0", _Level(levels.empty, layout)
+        if size <= 6:
+            yield f"Empty-Random-{size}x{size}-v0", _Level(levels.empty, layout._replace(random_start=True))
+        yield f"DoorKey-{size}x{size}-v0", _Level(levels.door_key, _square(size, 10), _ONE_LOCK)
+    yield "FourRooms-v0", _Level(levels.four_rooms, Layout(19, 19, 100))
+    for size in (5, 6, 7):
+        yield f"LavaGapS{size}-v0", _Level(levels.lava_gap, _square(size, 4))
+    for size, count in ((9, 1), (9, 2), (9, 3), (11, 5)):
+        lava = _square(size, 4)._replace(count=count)
+        yield f"LavaCrossingS{size}N{count}-v0", _Level(levels.crossing, lava)
+        yield f"SimpleCrossingS{size}N{count}-v0", _Level(levels.crossing, lava._replace(obstacle=WALL_CELL))
+    for size, suffix in ((7, ""), (9, ""), (11, ""), (13, ""), (13, "Random"), (17, "Random")):
+        layout = _square(size, 5)._replace(can_pick_up=False, random_length=bool(suffix))
+        yield f"MemoryS{size}{suffix}-v0", _Level(levels.memory, layout, (), "The cell beside the cue's twin")
+    for size in (6, 8):
+        layout = Layout(2 * size, size, 20 * size**2)
+        fields = ("red_door_position", "red_door_is_open", "blue_door_is_open")
+        yield f"RedBlueDoors-{size}x{size}-v0", _Level(levels.red_blue_doors, layout, fields, "The blue door")
+    yield (
+        "LockedRoom-v0",
+        _Level(levels.locked_room, Layout(19, 19, 190), (*_ONE_LOCK, "open_doors", *_MISSION)),
+    )
+
+
+def _chain_levels() -> Iterator[tuple[str, _Level]]:
+    # N4-S5-v0 has six rooms in the reference too; v1 corrects that.
+    for name, rooms, largest in (
+        ("N2-S4-v0", 2, 4),
+        ("N4-S5-v0", 6, 5),
+        ("N4-S5-v1", 4, 5),
+        ("N6-v0", 6, 10),
+    ):
+        layout = Layout(25, 25, 20 * rooms, count=rooms, room_size=largest)
+        scratch = rooms * room_chain.SCRATCH_PER_ROOM
+        yield f"MultiRoom-{name}", _Level(room_chain.multi_room, layout, ("open_doors",), scratch=scratch)
+
+
+def _lattice_levels() -> Iterator[tuple[str, _Level]]:
+    ball, box = "The ball to pick up", "The box to pick up"
+    for size, rows in ((3, 1), (3, 2), (3, 3), (4, 3), (5, 3), (6, 3)):
+        level = _Level(
+            room_levels.key_corridor, _lattice(3, rows, size, 30), (*_ONE_LOCK, "open_doors"), ball
+        )
+        yield f"KeyCorridorS{size}R{rows}-v0", level
+    pair = _lattice(2, 1, 6, 8)
+    yield "Unlock-v0", _Level(room_levels.unlock, pair, _ONE_LOCK, "The door to open")
+    yield "UnlockPickup-v0", _Level(room_levels.unlock_pickup, pair, _ONE_LOCK, box)
+    blocked_pair = _lattice(2, 1, 6, 16)._replace(blocked_doors=True)
+    yield "BlockedUnlockPickup-v0", _Level(room_levels.unlock_pickup, blocked_pair, _ONE_LOCK, box)
+
+    for name in ("1Dl", "1Dlh", "1Dlhb"):
+        layout = pair._replace(boxed_keys="h" in name, blocked_doors="b" in name)
+        yield f"ObstructedMaze-{name}-v0", _Level(room_levels.obstructed_rooms, layout, _ONE_LOCK, ball)
+    for name, quarters, start_column, steps_per_cell, boxed, blocked in (
+        ("2Dl", 1, 2, 16, False, False),
+        ("2Dlh", 1, 2, 16, True, False),
+        ("2Dlhb", 1, 2, 16, True, True),
+        ("1Q", 1, 1, 20, True, True),
+        ("2Q", 2, 2, 44, True, True),
+        ("Full", 4, 1, 100, True, True),
+    ):
+        layout = _lattice(3, 3, 6, steps_per_cell)._replace(
+            count=quarters, start_column=start_column, boxed_keys=boxed, blocked_doors=blocked
+        )
+        level = _Level(room_levels.obstructed_maze, layout, (*_CARRYING, "open_doors", "locked_doors"), ball)
+        yield f"ObstructedMaze-{name}-v0", level
+        if blocked:
+            yield f"ObstructedMaze-{name}-v1", level._replace(layout=layout._replace(keys_last=True))
+
+
+_LEVELS = {
+    f"MiniGrid-{name}": level
+    for name, level in sorted([*_field_levels(), *_chain_levels(), *_lattice_levels()])
+}
+
+
+def _task(env_id: str, max_steps: int | None = None) -> Task:
+    level = _LEVELS[env_id]
+    layout = level.layout._replace(max_steps=int(max_steps or level.layout.max_steps))
+    return Task(
+        name=env_id,
+        reset=level.generate,
+        step=rules.step,
+        observe=rules.observe,
+        observation_space=spaces.Dict([("image", GridCodes(VIEW, VIEW)), ("direction", spaces.Discrete(4))]),
+        action_space=spaces.Discrete(7),
+        state_size=CELLS + layout.width * layout.height + level.scratch,
+        state_dtype=torch.int16,
+        params=layout,
+        max_episode_steps=layout.max_steps,
+        fields=grid_fields(layout, level.goal, level.fields),
+        render=functools.partial(render, env_id, layout),
+        render_fps=10,
+    )
+
+
+TASKS = dict.fromkeys(_LEVELS, _task)
