@@ -1,0 +1,69 @@
+"""Batched MuJoCo: Gymnasium's locomotion tasks and your own models, on CPU threads or in MuJoCo Warp."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ...core.env import Env, Seed
+from ...core.errors import ConfigError, did_you_mean
+from .library import quiet_mujoco
+from .locomotion import TASKS
+from .noise import Noise
+from .state import State
+from .task import MujocoTask, field
+
+__all__ = [
+    "MujocoTask",
+    "Noise",
+    "State",
+    "field",
+    "is_task",
+    "make_mujoco",
+    "quiet_mujoco",
+    "supports",
+    "task_ids",
+]
+
+TaskSource = str | MujocoTask | type[MujocoTask]
+
+
+def task_ids() -> list[str]:
+    return list(TASKS)
+
+
+def is_task(source: object) -> bool:
+    """Whether `source` is a `MujocoTask` or a subclass of it."""
+    return isinstance(source, MujocoTask) or (isinstance(source, type) and issubclass(source, MujocoTask))
+
+
+def supports(env_id: TaskSource, env_kwargs: Mapping[str, Any] | None = None) -> str | None:
+    """None if the batched MuJoCo backends implement this task with these arguments, else the reason."""
+    try:
+        _configure(env_id, env_kwargs)
+    except ConfigError as error:
+        return str(error)
+    return None
+
+
+def make_mujoco(
+    env_id: TaskSource,
+    *,
+    num_envs: int,
+    seed: Seed,
+    device: torch.device,
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> Env:
+    """Environments whose physics runs on CPU threads. Their results are delivered on `device`."""
+    from .threaded import ThreadedEnv
+
+    return ThreadedEnv(_configure(env_id, env_kwargs), num_envs, seed, device, env_kwargs or {})
+
+
+def _configure(source: TaskSource, env_kwargs: Mapping[str, Any] | None) -> MujocoTask:
+    if isinstance(source, str) and source in TASKS:
+        source = TASKS[source]
+    if isinstance(source, str) or not is_task(source):
+        raise ConfigError(f"{source} is not a batched MuJoCo task.{did_you_mean(str(source), TASKS)}")
+    task = source if isinstance(source, MujocoTask) else source()
+    return task.with_settings(**(env_kwargs or {}))

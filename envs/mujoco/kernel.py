@@ -1,0 +1,197 @@
+"""The compiled loop that steps and resets simulations by calling MuJoCo's C functions.
+
+Everything arrives as an address inside a `JOB` record. That keeps the call from Python cheap, and lets
+numba cache the code, which it cannot do for a kernel that refers to a ctypes function.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import carray, types
+from numba.core.types.function_type import CompileResultWAP
+from numba.extending import intrinsic, register_jitable
+
+from ...core.jit import cpu_kernel
+
+_FUNCTIONS = ("mj_step", "mj_forward", "mj_resetData", "mj_rnePostConstraint", "mj_getState", "mj_setState")
+_SIZES = ("num_envs", "nq", "nv", "nu", "nbody", "ngeom", "state_size", "row_size", "copy_count")
+_SETTINGS = ("state_parts", "frame_skip", "needs_forces", "ground_column", "contact_stride")
+_SHARED = ("model", "queue", "states", "previous", "successor", "current", "actions", "starts", "faults")
+_TABLES = ("geom_body", "body_weld", "fatal_warnings", "warning_count")
+_OWN = ("data", "qpos", "qvel", "ctrl", "ncon", "contact_geoms", "contact_excluded", "warnings", "copies")
+JOB = np.dtype([(name, np.int64) for name in (*_FUNCTIONS, *_SIZES, *_SETTINGS, *_SHARED, *_TABLES, *_OWN)])
+"""What one thread needs. Each thread has its own MjData, and the addresses in `_OWN` point into it."""
+
+# The queue: the next position to take, how many environments wait, what to do, then their indices.
+CURSOR, LENGTH, OPERATION, FIRST_INDEX = range(4)
+STEP, RESET = range(2)
+NO_FAULT, BAD_ACTION, DIVERGED, OUT_OF_MEMORY, INTERRUPTED = range(5)
+
+_LARGEST_VALUE = 1e10  # MuJoCo's own threshold for a diverged simulation
+
+
+@intrinsic
+def _pointer(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.int64), generate
+
+
+@intrinsic
+def _call(typing_context: Any, address: Any, values: Any) -> Any:
+    """Call a C function on a tuple of integers and addresses. The result means nothing if it is void."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        unpacked = [builder.extract_value(arguments[1], index) for index in range(len(values))]
+        function_type = ir.FunctionType(ir.IntType(32), [value.type for value in unpacked])
+        return builder.call(builder.inttoptr(arguments[0], function_type.as_pointer()), unpacked)
+
+    return types.int32(types.int64, values), generate
+
+
+@intrinsic
+def _fetch_and_increment(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counter = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+        return builder.atomic_rmw("add", counter, ir.Constant(ir.IntType(64), 1), "monotonic")
+
+    return types.int64(types.int64), generate
+
+
+@register_jitable
+def _row(address: int, index: int, size: int) -> Any:
+    return carray(_pointer(address + 8 * index * size), size, np.float64)
+
+
+@register_jitable
+def _integers(address: int, size: int) -> Any:
+    return carray(_pointer(address), size, np.int32)
+
+
+@register_jitable
+def _copy(source: Any, target: Any) -> None:
+    for index in range(len(target)):
+        target[index] = source[index]
+
+
+@register_jitable
+def _all_below(values: Any, limit: float) -> bool:
+    below = True
+    for value in values:
+        below &= abs(value) < limit
+    return below
+
+
+@register_jitable
+def _take_fault(job: Any) -> int:
+    """MuJoCo restarts a diverged simulation and carries on; only its warning counters tell."""
+    fault = NO_FAULT
+    counters = _integers(job.warnings, 2 * job.warning_count)
+    meanings = _integers(job.fatal_warnings, job.warning_count)
+    for warning in range(job.warning_count):
+        if meanings[warning] != NO_FAULT and counters[2 * warning] > 0:
+            counters[2 * warning] = 0
+            fault = meanings[warning]
+    positions, velocities = _row(job.qpos, 0, job.nq), _row(job.qvel, 0, job.nv)
+    if not (_all_below(positions, _LARGEST_VALUE) and _all_below(velocities, _LARGEST_VALUE)):
+        fault = DIVERGED
+    return fault
+
+
+@register_jitable
+def _store(job: Any, env: int) -> None:
+    """Save the thread's simulation as that of `env`."""
+    _call(job.mj_getState, (job.model, job.data, job.states + 8 * env * job.state_size, job.state_parts))
+    row = _row(job.current, env, job.row_size)
+    copies = carray(_pointer(job.copies), (job.copy_count, 3), np.int64)
+    for index in range(job.copy_count):
+        address, column, size = copies[index, 0], copies[index, 1], copies[index, 2]
+        _copy(_row(address, 0, size), row[column : column + size])
+
+    touches_ground = row[job.ground_column : job.ground_column + job.nbody]
+    touches_ground[:] = 0.0
+    geom_body, body_weld = _integers(job.geom_body, job.ngeom), _integers(job.body_weld, job.nbody)
+    for contact in range(_integers(job.ncon, 1)[0]):
+        geoms = _integers(job.contact_geoms + contact * job.contact_stride, 2)
+        excluded = _integers(job.contact_excluded + contact * job.contact_stride, 1)[0]
+        if not excluded and geoms[0] >= 0 and geoms[1] >= 0:
+            for side in range(2):
+                if body_weld[geom_body[geoms[1 - side]]] == 0:
+                    touches_ground[geom_body[geoms[side]]] = 1.0
+
+
+@register_jitable
+def _step(job: Any, env: int) -> int:
+    action = _row(job.actions, env, job.nu)
+    if not _all_below(action, np.inf):
+        return BAD_ACTION
+    _call(job.mj_setState, (job.model, job.data, job.states + 8 * env * job.state_size, job.state_parts))
+    _copy(action, _row(job.ctrl, 0, job.nu))
+    for _ in range(job.frame_skip):
+        _call(job.mj_step, (job.model, job.data))
+    if job.needs_forces:
+        _call(job.mj_rnePostConstraint, (job.model, job.data))
+    current = _row(job.current, env, job.row_size)
+    _copy(current, _row(job.previous, env, job.row_size))
+    _store(job, env)
+    _copy(current, _row(job.successor, env, job.row_size))
+    return _take_fault(job)
+
+
+@register_jitable
+def _reset(job: Any, env: int) -> int:
+    start = _row(job.starts, env, job.nq + job.nv)
+    _call(job.mj_resetData, (job.model, job.data))
+    _copy(start[: job.nq], _row(job.qpos, 0, job.nq))
+    _copy(start[job.nq :], _row(job.qvel, 0, job.nv))
+    _call(job.mj_forward, (job.model, job.data))
+    _store(job, env)
+    return _take_fault(job)
+
+
+def _work(_model: int, _data: int, _index: int, job_address: int) -> None:
+    """Take environments from the queue until it is empty, so that slow ones hold no other thread up.
+
+    The signature is that of MuJoCo's `mjfBatchFunc`.
+    """
+    job = carray(_pointer(job_address), 1, JOB)[0]
+    queue = carray(_pointer(job.queue), FIRST_INDEX + job.num_envs, np.int64)
+    faults = carray(_pointer(job.faults), job.num_envs, np.uint8)
+    while True:
+        position = _fetch_and_increment(job.queue + 8 * CURSOR)
+        if position >= queue[LENGTH]:
+            return
+        env = position if queue[OPERATION] == STEP else queue[FIRST_INDEX + position]
+        faults[env] = INTERRUPTED  # stays if MuJoCo raises an error, which jumps out of this function
+        faults[env] = _step(job, env) if queue[OPERATION] == STEP else _reset(job, env)
+
+
+@register_jitable
+def _guarded_work(work: int, apply: int, guard: int, job: int) -> None:
+    if apply:
+        _call(apply, (guard, 0, 0, work, job, 0))
+    else:
+        _call(work, (0, 0, 0, job))
+
+
+def _run_on_this_thread(work: int, apply: int, guard: int, job: int) -> None:
+    _guarded_work(work, apply, guard, job)
+
+
+def _run_on_threads(work: int, apply: int, guards_and_jobs: Any, threads: int) -> None:
+    for thread in numba.prange(threads):
+        _guarded_work(work, apply, guards_and_jobs[thread, 0], guards_and_jobs[thread, 1])
+
+
+_compiled_work = cpu_kernel(_work)
+run_on_this_thread = cpu_kernel(_run_on_this_thread)
+run_on_threads = cpu_kernel(_run_on_threads, parallel=True)
+
+
+def work_address() -> int:
+    """The worker's loop as a C function."""
+    signature = types.void(types.int64, types.int64, types.int32, types.int64)
+    return int(CompileResultWAP(_compiled_work.get_compile_result(signature)).__wrapper_address__())

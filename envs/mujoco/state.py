@@ -1,0 +1,116 @@
+"""What a task sees of the simulation: batched arrays, in NumPy on CPU threads and in torch under Warp."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from ...core.errors import ConfigError, did_you_mean
+
+Array: TypeAlias = Any
+
+STANDARD_ARRAYS = ("qpos", "qvel", "act", "ctrl", "xpos", "xquat", "sensordata")
+FORCE_ARRAYS = ("cacc", "cfrc_ext", "cfrc_int")
+"""MuJoCo computes these only on request."""
+OPTIONAL_ARRAYS = (
+    *("xipos", "site_xpos", "geom_xpos", "subtree_com", "cinert", "cvel"),
+    *("qfrc_actuator", "actuator_force", "ten_length", "ten_velocity", *FORCE_ARRAYS),
+)
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A named field: what it means and how to compute it."""
+
+    description: str
+    compute: Callable[["State"], Array]
+
+
+class Layout:
+    """Where each array lies in the row of numbers that is kept for one environment."""
+
+    def __init__(self, data: Any, extra_arrays: Iterable[str]) -> None:
+        for name in extra_arrays:
+            if name not in STANDARD_ARRAYS + OPTIONAL_ARRAYS:
+                raise ConfigError(f"A task's arrays can hold {', '.join(OPTIONAL_ARRAYS)}; got {name!r}.")
+        self.copied = tuple(dict.fromkeys((*STANDARD_ARRAYS, *extra_arrays)))
+        """The arrays that come straight from MuJoCo's data."""
+        self.needs_forces = any(name in FORCE_ARRAYS for name in self.copied)
+        self.shapes: dict[str, tuple[int, ...]] = {name: getattr(data, name).shape for name in self.copied}
+        self.shapes["touches_ground"] = (len(data.xpos),)
+        self.columns: dict[str, slice] = {}
+        self.width = 0
+        for name, shape in self.shapes.items():
+            self.columns[name] = slice(self.width, self.width + math.prod(shape))
+            self.width += math.prod(shape)
+
+    def views(self, rows: Array) -> dict[str, Array]:
+        return {
+            name: rows[:, self.columns[name]].reshape(len(rows), *shape)
+            for name, shape in self.shapes.items()
+        }
+
+
+class State:
+    """A batch of simulations. Every MuJoCo array and every named field is an attribute: do not modify them.
+
+    Arrays have MuJoCo's names and shapes behind a batch axis. `ctrl` is the last action, and
+    `touches_ground[:, body]` is 1 where that body is in contact with something fixed to the world.
+    """
+
+    xp: Any
+    """The array module: `numpy` or `torch`."""
+    dt: float
+    """The length of a step, in seconds."""
+    previous: "State"
+    """The state one step earlier. At the start of an episode it equals this one."""
+
+    def __init__(
+        self,
+        rows: Array,
+        layout: Layout,
+        quantities: Mapping[str, Quantity],
+        dt: float,
+        previous: "State | None" = None,
+        constants: dict[Any, Array] | None = None,
+    ) -> None:
+        self._lasting: dict[str, Any] = {
+            **layout.views(rows),
+            "rows": rows,
+            "xp": np if isinstance(rows, np.ndarray) else torch,
+            "dt": dt,
+            "previous": previous or self,
+            "_quantities": quantities,
+            "_constants": {} if constants is None else constants,
+        }
+        self._lasting["_lasting"] = self._lasting
+        self.forget_fields()
+
+    def __getattr__(self, name: str) -> Array:
+        quantity = self.__dict__.get("_quantities", {}).get(name)
+        if quantity is not None:
+            value = self.__dict__[name] = quantity.compute(self)
+            return value
+        if name in OPTIONAL_ARRAYS:
+            raise AttributeError(f"To read {name}, add it to the task's `arrays`.")
+        known = [*self.__dict__, *self.__dict__.get("_quantities", ())]
+        raise AttributeError(f"The state has no array or field named {name!r}.{did_you_mean(name, known)}")
+
+    def constant(self, values: Any) -> Array:
+        """Numbers or indices that never change, as an array that can be combined with this state's."""
+        array = np.asarray(values)
+        if self.xp is np:
+            return array
+        # A CUDA graph cannot hold an upload, so each constant is uploaded once, when the task is checked.
+        key = (array.dtype.str, array.shape, array.tobytes())
+        if key not in self._constants:
+            dtype = self.rows.dtype if array.dtype.kind == "f" else None
+            self._constants[key] = torch.tensor(array, dtype=dtype, device=self.rows.device)
+        return self._constants[key]
+
+    def forget_fields(self) -> None:
+        """Fields are computed once and kept; a backend calls this when it has changed the arrays."""
+        self.__dict__ = self._lasting.copy()

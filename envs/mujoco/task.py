@@ -1,0 +1,172 @@
+"""The base class of every batched MuJoCo task."""
+
+import copy
+import inspect
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from ...core.errors import ConfigError, did_you_mean
+from .model_fields import model_fields
+from .noise import Noise
+from .state import Array, Quantity, State
+
+Method = TypeVar("Method", bound=Callable[..., Array])
+
+
+def field(description: str) -> Callable[[Method], Method]:
+    """Make a task's method a named field. `description` is one line, with the unit."""
+
+    def mark(method: Method) -> Method:
+        method.__dict__["field_description"] = description
+        return method
+
+    return mark
+
+
+class MujocoTask:
+    """A model file, and the rules that make an environment of it.
+
+    Methods take a `State` and return one row for each environment. To run under Warp too, they use only
+    what NumPy arrays and torch tensors share, take functions from `state.xp`, and never branch on values.
+
+    Every annotated class attribute is a setting, which the constructor and `env_kwargs` can change.
+    """
+
+    name: ClassVar[str] = ""
+    """Defaults to the name of the class."""
+    arrays: ClassVar[tuple[str, ...]] = ()
+    """Further MuJoCo arrays that the task reads, such as `site_xpos` or `cfrc_ext`."""
+
+    xml_file: str | Path = ""
+    """In a class, relative to the file that defines the class; as an argument, to the working directory."""
+    frame_skip: int = 1
+    """Physics steps in one environment step."""
+    max_episode_steps: int | None = 1000
+    reset_noise_scale: float = 0.01
+
+    render_mode: str | None = None
+    width: int = 480
+    height: int = 480
+    camera_name: str | None = None
+    camera_id: int | None = None
+    default_camera_config: Mapping[str, Any] | None = None
+    """Attributes of a free camera, such as `distance`, to use in place of the model's `track` camera."""
+    max_geom: int = 1000
+    visual_options: Mapping[int, bool] | None = None
+
+    def __init__(self, **settings: Any) -> None:
+        self._apply(settings)
+
+    def setup(self, model: Any) -> None:
+        """Called once with the loaded `mujoco.MjModel`: look up ids here, or adjust the model."""
+
+    def observation(self, state: State) -> Array:
+        """Shape (environments, size). By default, every joint's position and velocity."""
+        return state.xp.concatenate([state.qpos, state.qvel], axis=1)
+
+    def reward(self, state: State) -> Array:
+        """The reward for the step from `state.previous` to `state`."""
+        raise ConfigError(f"{self.title} must define reward(self, state).")
+
+    def terminated(self, state: State) -> Array | None:
+        """Booleans, or None if only the time limit ends an episode."""
+        return None
+
+    def initial_state(self, qpos: Array, qvel: Array, noise: Noise) -> tuple[Array, Array]:
+        """The positions and velocities that episodes start from, given the model's pose at rest."""
+        scale = self.reset_noise_scale
+        return (
+            qpos + noise.uniform(-scale, scale, qpos.shape[1]),
+            qvel + noise.uniform(-scale, scale, qvel.shape[1]),
+        )
+
+    def model_fields(self, model: Any) -> dict[str, Quantity]:
+        """The fields that come from the model: by default, its named joints, bodies and sensors."""
+        return model_fields(model)
+
+    def model_path(self) -> Path:
+        if not self.xml_file:
+            raise ConfigError(f"{self.title} must set xml_file.")
+        path = Path(self.xml_file).expanduser()
+        if "xml_file" in vars(self):
+            return path
+        owner = next(base for base in type(self).__mro__ if "xml_file" in vars(base))
+        try:
+            return Path(inspect.getfile(owner)).parent / path
+        except (TypeError, OSError):  # defined in a notebook
+            return path
+
+    @property
+    def title(self) -> str:
+        return vars(type(self)).get("name") or type(self).__name__
+
+    def quantities(self, model: Any) -> dict[str, Quantity]:
+        """Every field: the methods marked with `field`, then those of the model."""
+        descriptions = {
+            name: member.field_description
+            for base in reversed(type(self).__mro__)
+            for name, member in vars(base).items()
+            if hasattr(member, "field_description")
+        }
+        own = {name: Quantity(text, getattr(self, name)) for name, text in descriptions.items()}
+        return own | {name: value for name, value in self.model_fields(model).items() if name not in own}
+
+    def with_settings(self, **settings: Any) -> Self:
+        task = copy.copy(self)
+        task._apply(settings)
+        return task
+
+    def _apply(self, settings: Mapping[str, Any]) -> None:
+        known = [
+            name
+            for base in type(self).__mro__
+            for name, annotation in inspect.get_annotations(base).items()
+            if "ClassVar" not in str(annotation) and not name.startswith("_")
+        ]
+        for name, value in settings.items():
+            if name not in known:
+                raise ConfigError(f"{self.title} has no setting named {name}.{did_you_mean(name, known)}")
+            setattr(self, name, _checked(name, value, getattr(type(self), name, None)))
+        if self.camera_id is not None and self.camera_name is not None:
+            raise ConfigError("Give camera_id or camera_name, not both.")
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    """`value`, if it is the same kind of thing as the setting's default."""
+
+    def require(condition: bool, kind: str) -> None:
+        if not condition:
+            raise ConfigError(f"{name} must be {kind}, got {value!r}.")
+
+    if name == "max_episode_steps" and value in (None, -1):
+        return default if value is None else None  # as in `gymnasium.make`, where -1 removes the limit
+    if name in ("frame_skip", "max_episode_steps", "width", "height", "max_geom"):
+        require(_is_number(value) and value >= 1 and value % 1 == 0, "a whole number of at least 1")
+        return int(value)
+    if name == "render_mode":
+        require(value in (None, "rgb_array"), "rgb_array on the batched MuJoCo backends")
+    elif name == "xml_file":
+        require(isinstance(value, str | os.PathLike), "a path")
+    elif name == "reset_noise_scale":
+        require(_is_number(value) and 0 <= value < math.inf, "a number of at least 0")
+    elif isinstance(default, bool):
+        require(isinstance(value, bool | np.bool_ | int) and value in (0, 1), "true or false")
+        return bool(value)
+    elif isinstance(default, float):
+        require(_is_number(value), "a number")
+        return float(value)
+    elif isinstance(default, tuple) and name.endswith("_range"):
+        is_pair = isinstance(value, Sequence | np.ndarray) and len(value) == 2 and all(map(_is_number, value))
+        require(is_pair and value[0] <= value[1], "a pair of numbers, the lower one first")
+        return float(value[0]), float(value[1])
+    return value
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and not math.isnan(value)
