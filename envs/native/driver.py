@@ -1,6 +1,5 @@
 """The environment that runs a native task on a batch of tensors."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,7 +13,7 @@ from ...core.errors import ConfigError, StorageError, TrainingError
 from ...core.seeding import instance_seeds
 from ...core.spaces import observation_leaves, tensor_dtype
 from ...core.tree import Tree
-from .kernels import OBSERVE, RESET, STEP, Batch, launcher
+from .kernels import OBSERVE, RESET, STEP, Batch, Buffers, Leaves, launcher
 from .task import Task
 
 _SAVED = ("state", "rng", "step_count")
@@ -50,23 +49,24 @@ class NativeEnv(Env):
             "step_count": Field("Steps taken so far in this episode")
         }
 
-        self._batch = batch = allocate(task, self.num_envs, device)
+        buffers = batch, obs, final_obs = allocate(task, self.num_envs, device)
+        self._batch = batch
         self.device = batch.state.device
         self.capturable = self.device.type == "cuda"
         self._seed(seed)
-        self._launch = launcher(task, batch)
+        self._launch = launcher(task, buffers)
         self._started = False
 
-        self._actions: Tensor = batch.action.view(self.num_envs, *task.action_space.shape)
+        self._actions: Tensor = batch.action.view(self.num_envs, *(task.action_space.shape or ()))
         self._host_actions = None if self.capturable else self._actions.numpy()
         self._choices = _choices(task.action_space)
         self._current_fields = FieldValues(self.fields, self._current_field)
         self._result = Step(
-            obs=_shape_like(task.observation_space, iter(batch.obs)),
+            obs=_shape_like(task.observation_space, iter(obs)),
             reward=batch.reward,
             terminated=batch.terminated,
             truncated=batch.truncated,
-            final_obs=_shape_like(task.observation_space, iter(batch.final_obs)),
+            final_obs=_shape_like(task.observation_space, iter(final_obs)),
             fields=FieldValues(self.fields, self._final_field),
         )
 
@@ -165,25 +165,27 @@ class NativeEnv(Env):
         return torch.where(ended, field.read(batch.final_state), field.read(batch.state)).float()
 
 
-def allocate(task: Task, num_envs: int, device: torch.device | str) -> Batch:
+def allocate(task: Task, num_envs: int, device: torch.device | str) -> Buffers:
     def zeros(dtype: torch.dtype, *shape: int) -> Tensor:
         return torch.zeros(num_envs, *shape, dtype=dtype, device=device)
 
-    leaves = observation_leaves(task.observation_space)
+    def observations() -> Leaves:
+        leaves = observation_leaves(task.observation_space)
+        return tuple(zeros(tensor_dtype(leaf.dtype), leaf.size) for leaf in leaves)
+
     discrete = isinstance(task.action_space, spaces.Discrete)
-    return Batch(
+    batch = Batch(
         state=zeros(task.state_dtype, task.state_size),
         rng=zeros(torch.int64, 1),
         step_count=zeros(torch.int64),
-        action=zeros(torch.int64) if discrete else zeros(torch.float32, math.prod(task.action_space.shape)),
+        action=zeros(torch.int64) if discrete else zeros(torch.float32, spaces.flatdim(task.action_space)),
         reward=zeros(torch.float32),
         terminated=zeros(torch.bool),
         truncated=zeros(torch.bool),
         final_state=zeros(task.state_dtype, task.state_size),
         final_step_count=zeros(torch.int64),
-        obs=tuple(zeros(tensor_dtype(leaf.dtype), leaf.size) for leaf in leaves),
-        final_obs=tuple(zeros(tensor_dtype(leaf.dtype), leaf.size) for leaf in leaves),
     )
+    return batch, observations(), observations()
 
 
 def _choices(space: spaces.Space[Any]) -> tuple[int, int] | None:

@@ -3,20 +3,21 @@
 import functools
 import hashlib
 import inspect
+import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
 import torch
 from numba.core.serialize import dumps
 from numba.extending import overload, register_jitable
+from torch import Tensor
 
 from ...core.errors import missing_extra
 from ...core.jit import cpu_kernel, kernel_threads
-from ...core.tree import tree_map
 from .task import Array, Task
 
 STEP, RESET, OBSERVE = range(3)
@@ -29,7 +30,7 @@ _BLOCK_SIZE = 64  # small blocks spread a few thousand instances over many multi
 
 
 class Batch(NamedTuple):
-    """Every array that a kernel touches, with one row for each instance."""
+    """The arrays that a kernel works on, with one row for each instance."""
 
     state: Any
     rng: Any
@@ -41,9 +42,13 @@ class Batch(NamedTuple):
     final_state: Any
     """Written only where an episode ends."""
     final_step_count: Any
-    obs: Any
-    """A tuple of two-dimensional arrays, as is `final_obs`."""
-    final_obs: Any
+
+
+Leaves: TypeAlias = tuple[Any, ...]
+"""Observations: an array of shape (num_envs, size) for each leaf of the space."""
+
+Buffers: TypeAlias = tuple[Batch, Leaves, Leaves]
+"""The batch, `obs` and `final_obs`. They stay apart because parallel loops cannot take nested tuples."""
 
 
 def rows(arrays: tuple[Array, ...], index: int) -> tuple[Array, ...]:
@@ -78,43 +83,56 @@ def _copy(source: Array, target: Array) -> None:
         target[index] = source[index]
 
 
-@register_jitable(inline="always")
+@register_jitable
 def _advance(
-    reset: Any, step: Any, observe: Any, index: int, mode: int, batch: Batch, params: Any, time_limit: int
+    reset: Any,
+    step: Any,
+    observe: Any,
+    index: int,
+    batch: Batch,
+    obs: Leaves,
+    final_obs: Leaves,
+    params: Any,
+    limit: int,
+    mode: int,
 ) -> None:
-    state, rng, obs = batch.state[index], batch.rng[index], rows(batch.obs, index)
+    state, rng, next_row = batch.state[index], batch.rng[index], rows(obs, index)
     if mode == STEP:
         step_count = batch.step_count[index] + 1
         reward, terminated = step(state, batch.action[index], step_count, params, rng)
-        truncated = step_count >= time_limit and not terminated
+        truncated = step_count >= limit and not terminated
         batch.step_count[index] = batch.final_step_count[index] = step_count
         batch.reward[index] = reward
         batch.terminated[index] = terminated
         batch.truncated[index] = truncated
-        final_obs = rows(batch.final_obs, index)
-        observe(state, params, final_obs)
+        final_row = rows(final_obs, index)
+        observe(state, params, final_row)
         if not (terminated or truncated):
-            copy_each(final_obs, obs)
+            copy_each(final_row, next_row)
             return
         _copy(state, batch.final_state[index])
     if mode != OBSERVE:
         reset(state, params, rng)
         batch.step_count[index] = 0
-    observe(state, params, obs)
+    observe(state, params, next_row)
 
 
-def launcher(task: Task, batch: Batch) -> Callable[[int], None]:
+def launcher(task: Task, buffers: Buffers) -> Callable[[int], None]:
     """A function that runs one of STEP, RESET and OBSERVE in place on a batch of tensors."""
-    time_limit = task.max_episode_steps or np.iinfo(np.int64).max
-    build = _cuda_launcher if batch.state.is_cuda else _cpu_launcher
-    return build(task, batch, time_limit)
+    limit = task.max_episode_steps or np.iinfo(np.int64).max
+    build = _cuda_launcher if buffers[0].state.is_cuda else _cpu_launcher
+    return build(task, buffers, limit)
 
 
-def _cpu_launcher(task: Task, batch: Batch, time_limit: int) -> Callable[[int], None]:
-    arrays = Batch(*tree_map(torch.Tensor.numpy, batch))
-    parallel = len(batch.state) >= PARALLEL_FROM and torch.get_num_threads() > 1 and kernel_threads() > 1
+def views(buffers: Buffers, view: Callable[[Tensor], Any]) -> Buffers:
+    batch, obs, final_obs = buffers
+    return Batch(*map(view, batch)), tuple(map(view, obs)), tuple(map(view, final_obs))
+
+
+def _cpu_launcher(task: Task, buffers: Buffers, limit: int) -> Callable[[int], None]:
+    parallel = len(buffers[0].state) >= PARALLEL_FROM and torch.get_num_threads() > 1 and kernel_threads() > 1
     loop = cpu_loop(task.reset, task.step, task.observe, task.sources, parallel)
-    arguments = (arrays, task.params, time_limit)
+    arguments = (*views(buffers, Tensor.numpy), task.params, limit)
     # The types never change, so skip the dispatcher, which would inspect every array at every step.
     compiled = loop.compile(tuple(map(numba.typeof, (*arguments, STEP))))
     return functools.partial(compiled, *arguments)
@@ -122,9 +140,9 @@ def _cpu_launcher(task: Task, batch: Batch, time_limit: int) -> Callable[[int], 
 
 @functools.cache
 def cpu_loop(reset: Any, step: Any, observe: Any, sources: tuple[Path, ...], parallel: bool) -> Any:
-    def loop(batch: Batch, params: Any, time_limit: int, mode: int) -> None:
+    def loop(batch: Batch, obs: Leaves, final_obs: Leaves, params: Any, limit: int, mode: int) -> None:
         for index in numba.prange(len(batch.state)):
-            _advance(reset, step, observe, index, mode, batch, params, time_limit)
+            _advance(reset, step, observe, index, batch, obs, final_obs, params, limit, mode)
 
     # numba names cache files and machine code after the function, so each task's loop needs its own name.
     identity = hashlib.sha256(dumps((reset, step, observe, parallel))).hexdigest()[:16]
@@ -149,21 +167,21 @@ def import_cuda() -> Any:
 def cuda_kernel(reset: Any, step: Any, observe: Any) -> Any:
     cuda = import_cuda()
 
-    def kernel(batch: Batch, params: Any, time_limit: int, mode: int) -> None:
+    def kernel(batch: Batch, obs: Leaves, final_obs: Leaves, params: Any, limit: int, mode: int) -> None:
         index = cuda.grid(1)
         if index < len(batch.state):
-            _advance(reset, step, observe, index, mode, batch, params, time_limit)
+            _advance(reset, step, observe, index, batch, obs, final_obs, params, limit, mode)
 
     return cuda.jit(kernel)
 
 
-def _cuda_launcher(task: Task, batch: Batch, time_limit: int) -> Callable[[int], None]:
+def _cuda_launcher(task: Task, buffers: Buffers, limit: int) -> Callable[[int], None]:
     cuda = import_cuda()
-    device = batch.state.device
+    device = buffers[0].state.device
     kernel = cuda_kernel(task.reset, task.step, task.observe)
-    blocks = -(-len(batch.state) // _BLOCK_SIZE)
+    blocks = math.ceil(len(buffers[0].state) / _BLOCK_SIZE)
     with torch.cuda.device(device):
-        arrays = Batch(*tree_map(lambda tensor: cuda.as_cuda_array(tensor, sync=False), batch))
+        arrays = views(buffers, functools.partial(cuda.as_cuda_array, sync=False))
 
     @functools.cache
     def on_stream(handle: int) -> Any:
@@ -174,6 +192,6 @@ def _cuda_launcher(task: Task, batch: Batch, time_limit: int) -> Callable[[int],
     def launch(mode: int) -> None:
         # The stream is looked up at each launch, because graph capture switches it.
         with torch.cuda.device(device):
-            on_stream(torch.cuda.current_stream().cuda_stream)(arrays, task.params, time_limit, mode)
+            on_stream(torch.cuda.current_stream().cuda_stream)(*arrays, task.params, limit, mode)
 
     return launch

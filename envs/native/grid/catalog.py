@@ -47,7 +47,7 @@ def _field_levels() -> Iterator[tuple[str, _Level]]:
     for size in (5, 6, 7):
         yield f"LavaGapS{size}-v0", _Level(levels.lava_gap, _square(size, 4))
     for size, count in ((9, 1), (9, 2), (9, 3), (11, 5)):
-        lava = _square(size, 4)._replace(count=count)
+        lava = _square(size, 4)._replace(parts=count)
         yield f"LavaCrossingS{size}N{count}-v0", _Level(levels.crossing, lava)
         yield f"SimpleCrossingS{size}N{count}-v0", _Level(levels.crossing, lava._replace(obstacle=WALL_CELL))
     for size, suffix in ((7, ""), (9, ""), (11, ""), (13, ""), (13, "Random"), (17, "Random")):
@@ -71,7 +71,7 @@ def _chain_levels() -> Iterator[tuple[str, _Level]]:
         ("N4-S5-v1", 4, 5),
         ("N6-v0", 6, 10),
     ):
-        layout = Layout(25, 25, 20 * rooms, count=rooms, room_size=largest)
+        layout = Layout(25, 25, 20 * rooms, parts=rooms, room_size=largest)
         scratch = rooms * room_chain.SCRATCH_PER_ROOM
         yield f"MultiRoom-{name}", _Level(room_chain.multi_room, layout, ("open_doors",), scratch=scratch)
 
@@ -101,7 +101,7 @@ def _lattice_levels() -> Iterator[tuple[str, _Level]]:
         ("Full", 4, 1, 100, True, True),
     ):
         layout = _lattice(3, 3, 6, steps_per_cell)._replace(
-            count=quarters, start_column=start_column, boxed_keys=boxed, blocked_doors=blocked
+            parts=quarters, start_column=start_column, boxed_keys=boxed, blocked_doors=blocked
         )
         level = _Level(room_levels.obstructed_maze, layout, (*_CARRYING, "open_doors", "locked_doors"), ball)
         yield f"ObstructedMaze-{name}-v0", level

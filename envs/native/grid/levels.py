@@ -81,7 +81,7 @@ def crossing(state: Array, layout: Layout, rng: Array) -> None:
     for offset in range(2, size - 2, 2):
         unused |= 1 << offset | 1 << size + offset
     rivers = columns_left = 0
-    for _ in range(layout.count):
+    for _ in range(layout.parts):
         river = member(rng, unused & ~rivers)
         rivers |= 1 << river
         if river < size:
@@ -90,7 +90,7 @@ def crossing(state: Array, layout: Layout, rng: Array) -> None:
         else:
             line(state, layout, 1, river - size, EAST, size - 2, layout.obstacle)
     left = top = 0
-    for rivers_left in range(layout.count, 0, -1):
+    for rivers_left in range(layout.parts, 0, -1):
         right, bottom = _next_bank(rivers, left, size), _next_bank(rivers >> size, top, size)
         if integer(rng, 0, rivers_left) < columns_left:
             put(state, layout, right, integer(rng, top + 1, bottom), EMPTY)

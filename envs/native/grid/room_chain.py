@@ -40,13 +40,13 @@ def _plan(chain: Array, layout: Layout, rng: Array) -> int:
         if not _claim(chain, layout, 0, (left, top, _side_length(layout, rng), _side_length(layout, rng))):
             continue
         rooms, entrance, failures = 1, WEST, 0
-        while rooms < layout.count and failures < _TRIES_PER_ROOM:
+        while rooms < layout.parts and failures < _TRIES_PER_ROOM:
             side = member(rng, 0b1111 & ~(1 << entrance))
             if _extend(chain, layout, rng, rooms, side):
                 rooms, entrance, failures = rooms + 1, side ^ 2, 0
             else:
                 failures += 1
-        if rooms == layout.count:
+        if rooms == layout.parts:
             return rooms
     # Too unlikely ever to be seen, but a kernel must end, and with a level that can be played.
     _claim(chain, layout, 0, (0, 0, _SMALLEST, _SMALLEST))

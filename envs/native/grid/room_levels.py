@@ -89,7 +89,7 @@ def obstructed_maze(state: Array, layout: Layout, rng: Array) -> None:
     for _ in range(6):
         color = member(rng, unused)
         palette, unused = palette << 3 | color, unused & ~(1 << color)
-    for side in range(layout.count):
+    for side in range(layout.parts):
         _add_door(state, layout, rng, 1, 1, side, colored(DOOR, palette >> 3 * side & 7) | CLOSED)
         dx, dy = heading(side)
         for turn in range(-1, 2, 2):
@@ -100,7 +100,7 @@ def obstructed_maze(state: Array, layout: Layout, rng: Array) -> None:
         if layout.keys_last:
             for turn in range(-1, 2, 2):
                 _add_key(state, layout, rng, 1 + dx, 1 + dy, palette >> 3 * ((side + turn) % 6) & 7)
-    dx, dy = heading(integer(rng, 0, layout.count))  # the ball is in the corner to the left of this side
+    dx, dy = heading(integer(rng, 0, layout.parts))  # the ball is in the corner to the left of this side
     state[GOAL_AT] = _furnish(state, layout, rng, 1 + dx + dy, 1 + dy - dx, colored(BALL, BLUE) | TARGET)
     _start_in(state, layout, rng, layout.start_column, 1)
 

@@ -40,7 +40,7 @@ class Layout(NamedTuple):
     random_start: bool = False
     random_length: bool = False
     obstacle: int = LAVA_CELL
-    count: int = 0
+    parts: int = 0
     """How many crossings, rooms or quarters of a maze."""
     room_size: int = 0
     """Walls included. For MultiRoom, the largest."""
