@@ -1,0 +1,8 @@
+"""Learning algorithms, and what to do with the policies that they produce."""
+
+from ..core.policy import Policy, load_policy
+from .agent import Agent
+from .evaluation import Evaluation, evaluate
+from .ppo import PPO
+
+__all__ = ["PPO", "Agent", "Evaluation", "Policy", "evaluate", "load_policy"]

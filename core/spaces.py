@@ -1,6 +1,5 @@
 """What each part of an observation means, in a form that can be saved with a policy."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -41,9 +40,6 @@ class Leaf:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
 
 
 def observation_leaves(space: gym.Space[Any], path: Path = ()) -> list[Leaf]:

@@ -1,0 +1,217 @@
+"""What every algorithm shares: turning a user's arguments into an environment, settings and a run."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..core.device import resolve_device
+from ..core.env import Env
+from ..core.errors import ConfigError, StorageError
+from ..core.files import PathLike
+from ..core.graphs import Graphed
+from ..core.networks import seeded_initialization
+from ..core.policy import Policy
+from ..core.reward import Objective, Reward, RewardContext
+from ..core.rollout import Collector
+from ..core.run_directory import RunDirectory
+from ..core.seeding import branch, make_generator
+from ..core.settings import Count, NonNegative, Settings, Whole, checked, plain
+from ..core.state import generators
+from ..envs import env_name, make, native
+from .presets import Preset
+from .runner import Runner, RunOptions
+
+Result = TypeVar("Result")
+
+
+class Agent(ABC):
+    """An algorithm subclasses this, names its `Config`, and writes `build` and `iterate`.
+
+    Every attribute that is a tensor or a generator, or has a `state_dict`, is checkpointed.
+
+    Args:
+        env: An environment from `make`, or anything that `make` takes.
+        config: Settings that replace those of the task's preset.
+        reward: Terms to add to the environment's reward.
+        task_weight: The weight of the environment's reward; by default, what `reward` asks for.
+        run_dir: Where to log and checkpoint. A run that is already there is resumed.
+        num_envs, device, backend, env_kwargs, workers: For `make`, when `env` is not built yet.
+    """
+
+    name: ClassVar[str]
+    Config: ClassVar[type[Settings]]
+    config: Any
+    policy: Policy
+    collector: Collector
+
+    def __init__(
+        self,
+        env: Env | str | Callable[..., Any],
+        config: Settings | None = None,
+        *,
+        reward: Reward | None = None,
+        task_weight: float | None = None,
+        seed: int = 0,
+        run_dir: PathLike | None = None,
+        num_envs: int | None = None,
+        device: str | torch.device = "auto",
+        backend: str = "auto",
+        env_kwargs: Mapping[str, Any] | None = None,
+        workers: int = 0,
+    ) -> None:
+        started = time.perf_counter()
+        config = self._checked_arguments(config, reward)
+        self.seed: int = checked("seed", seed, Whole)
+        if task_weight is None:
+            task_weight = 1.0 if reward is None else reward.task_weight
+        task_weight = checked("task_weight", task_weight, float)
+        directory = None if run_dir is None else RunDirectory(run_dir)
+        stored = directory.resumable_config() if directory else None
+        if directory and stored:
+            directory.require_same({"algo": stored["algo"].get("name")}, {"algo": self.name})
+
+        self._owns_env = not isinstance(env, Env)
+        if isinstance(env, Env):
+            if num_envs is not None or env_kwargs or workers or backend != "auto" or device != "auto":
+                raise ConfigError("env is already built: give num_envs, device and the like to make() instead.")
+            preset = self.preset(env.name, env.capturable)
+        else:
+            device, name = resolve_device(device), env_name(env)
+            if stored:
+                backend = stored["backend"] if backend == "auto" and name == stored["env"] else backend
+                num_envs = stored["num_envs"] if num_envs is None else num_envs
+            is_native = backend in ("auto", "native") and native.supports(name, env_kwargs or {}) is None
+            preset = self.preset(name, device.type == "cuda" and (is_native or backend == "warp"))
+            num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, Count)
+            env = make(
+                env, num_envs, seed=self.seed, device=device, backend=backend, env_kwargs=env_kwargs, workers=workers
+            )
+        self.env, self.device = env, env.device
+
+        try:
+            base = self._stored_settings(directory, stored) if directory and stored else None
+            self.config = config.over(base or preset.settings_for(env.num_envs))
+            self.generator = make_generator(branch(self.seed, "learner"), self.device)
+            with seeded_initialization(branch(self.seed, "reward networks")):
+                self.objective = Objective(reward, task_weight, self._reward_context()).to(self.device)
+            with seeded_initialization(branch(self.seed, "networks")):
+                self.build()
+            self._runner = Runner(self, directory, stored["steps"] if stored else preset.steps, started)
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def preset(cls, env_name: str, on_gpu: bool) -> Preset:
+        """The tuned settings for a task. `on_gpu` says whether the environments themselves step on a GPU."""
+        return Preset()
+
+    @abstractmethod
+    def build(self) -> None:
+        """Create `policy`, `collector` and the rest from `config`, on `device`. Initial weights are seeded."""
+
+    @abstractmethod
+    def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
+        """Collect experience and learn from it; return metrics. `progress`, 0 to 1, is for schedules."""
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.collector.steps * self.env.num_envs
+
+    @property
+    def steps(self) -> int:
+        """The environment steps trained on so far."""
+        return self._runner.steps
+
+    def learn(
+        self,
+        steps: float | None = None,
+        *,
+        eval_episodes: int | None = None,
+        eval_every: int = 0,
+        log_every: int | None = None,
+        checkpoint_seconds: float = 60.0,
+        progress: bool = True,
+    ) -> dict[str, Any]:
+        """Train until `steps` in all, rounded up to a whole iteration, and return the run's summary.
+
+        Args:
+            steps: The total budget; by default the preset's, or that of the run being resumed.
+            eval_episodes: Episodes for each evaluation. By default 100, or none if nothing would record them.
+            eval_every: Steps between evaluations during training; 0 evaluates only at the end.
+            log_every: Steps between rows of metrics; by default a 500th of the first budget.
+            checkpoint_seconds: The time between checkpoints.
+            progress: Whether to show progress on standard error.
+        """
+        if eval_episodes is None:
+            eval_episodes = 100 if self._runner.directory or eval_every else 0
+        options = RunOptions(
+            steps=checked("steps", self._runner.default_budget if steps is None else steps, Count),
+            eval_episodes=checked("eval_episodes", eval_episodes, Whole),
+            eval_every=checked("eval_every", eval_every, Whole),
+            log_every=None if log_every is None else checked("log_every", log_every, Count),
+            checkpoint_seconds=checked("checkpoint_seconds", checkpoint_seconds, NonNegative),
+        )
+        return self._runner.learn(options, show_progress=checked("progress", progress, bool))
+
+    def graphed(self, function: Callable[[], Result], capturable: bool = True) -> Graphed[Result]:
+        """`function`, run as a CUDA graph where it can be. Call this once all generators exist."""
+        enabled = capturable and getattr(self.config, "cuda_graphs", True)
+        return Graphed(function, self.device, generators=generators(self).values(), enabled=enabled)
+
+    def settings(self) -> dict[str, Any]:
+        """Everything that decides what is learned, as plain values."""
+        algo = {key: value for key, value in self.config.to_dict().items() if key not in self.Config.execution_only}
+        settings: dict[str, Any] = plain(
+            {
+                "algo": {"name": self.name, **algo},
+                "env": self.env.name,
+                "env_kwargs": self.env.env_kwargs,
+                "num_envs": self.env.num_envs,
+                "backend": self.env.backend,
+                "seed": self.seed,
+                "reward": self.objective.reward,
+                "task_weight": self.objective.task_weight,
+            }
+        )
+        return settings
+
+    def close(self) -> None:
+        """Close the environment, if this agent built it."""
+        if self._owns_env:
+            self.env.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _checked_arguments(self, config: Settings | None, reward: Reward | None) -> Settings:
+        if config is not None and not isinstance(config, self.Config):
+            raise ConfigError(f"config must be a {type(self).__name__}.Config, got {type(config).__name__}.")
+        if reward is not None and not isinstance(reward, Reward):
+            raise ConfigError(f"reward must be an instance of Reward, such as EpisodicCount(); got {reward!r}.")
+        return self.Config() if config is None else config
+
+    def _stored_settings(self, directory: RunDirectory, stored: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return self.Config(**{key: value for key, value in stored["algo"].items() if key != "name"}).to_dict()
+        except (ConfigError, TypeError) as error:
+            raise StorageError(f"{directory.config_file} is damaged: {error}") from error
+
+    def _reward_context(self) -> RewardContext:
+        return RewardContext(
+            observation_space=self.env.observation_space,
+            action_space=self.env.action_space,
+            fields=self.env.fields,
+            num_envs=self.env.num_envs,
+            max_episode_steps=self.env.max_episode_steps,
+            gamma=getattr(self.config, "gamma", 1.0),
+            device=self.device,
+            seed=branch(self.seed, "reward"),
+        )

@@ -1,0 +1,127 @@
+"""Measuring a policy by the environment's own reward."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..core.env import Env, Seed, Step
+from ..core.errors import TrainingError
+from ..core.policy import Policy
+from ..core.seeding import branch, make_generator
+from ..core.settings import Count, Whole, checked
+from ..core.tree import tree_map
+from ..envs import make, make_reference
+
+logger = logging.getLogger("scoutrl")
+_EPISODES_AT_ONCE = 10
+_STEPS_WITHOUT_TIME_LIMIT = 10_000
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    returns: tuple[float, ...]
+    lengths: tuple[int, ...]
+    deterministic: bool
+    success_rate: float | None
+    """The share of episodes in which the `success` field was ever set; None without that field."""
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std(self) -> float:
+        return float(np.std(self.returns))
+
+    def __float__(self) -> float:
+        return self.mean
+
+    def __repr__(self) -> str:
+        digits = 3 if abs(self.mean) < 10 else 1
+        actions = "greedy" if self.deterministic else "sampled"
+        success = "" if self.success_rate is None else f", {self.success_rate:.0%} success"
+        spread = f"{self.mean:.{digits}f} ± {self.std:.{digits}f}"
+        return f"return {spread} over {len(self.returns)} episodes, {actions} actions{success}"
+
+
+def evaluate(
+    policy: Policy,
+    env: Env | str | Callable[..., Any],
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    deterministic: bool | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    backend: str | None = None,
+    max_steps: int | None = None,
+) -> Evaluation:
+    """Run whole episodes on seeds that no training run uses.
+
+    Args:
+        env: Anything that `make` takes. An environment from `make` is left untouched, and a new one built.
+        deterministic: Greedy or sampled actions; by default, what the policy prefers.
+        backend: By default the plain Gymnasium environment, which is the reference; "auto" is faster.
+        max_steps: Where to cut an episode; by default the time limit, or 10,000 if there is none.
+    """
+    episodes, stream = checked("episodes", episodes, Count), evaluation_seed(seed)
+    greedy = policy.deterministic if deterministic is None else checked("deterministic", deterministic, bool)
+    rounds: list[torch.Tensor] = []
+    with _evaluation_env(env, min(episodes, _EPISODES_AT_ONCE), env_kwargs, backend) as batch:
+        # Each environment plays one episode a round, so that short episodes are not counted more often.
+        for index in range(-(-episodes // batch.num_envs)):
+            totals = torch.zeros(3, batch.num_envs, dtype=torch.float64, device=batch.device)
+            for step, running in play(policy, batch, branch(stream, str(index)), greedy, max_steps):
+                totals[0] += torch.where(running, step.reward, 0)
+                totals[1] += running
+                if "success" in batch.fields:
+                    totals[2] += running & (step.fields["success"] > 0)
+            rounds.append(totals.cpu())
+        returns, lengths, successes = torch.cat(rounds, 1)[:, :episodes]
+        if not returns.isfinite().all():
+            raise TrainingError(f"{batch.name} returned a non-finite reward during evaluation.")
+        success_rate = (successes > 0).double().mean().item() if "success" in batch.fields else None
+    return Evaluation(tuple(returns.tolist()), tuple(lengths.long().tolist()), greedy, success_rate)
+
+
+def evaluation_seed(seed: int) -> Seed:
+    return branch(checked("seed", seed, Whole), "evaluation")
+
+
+def play(
+    policy: Policy, env: Env, seed: Seed, deterministic: bool | None, max_steps: int | None = None
+) -> Iterator[tuple[Step, torch.Tensor]]:
+    """One episode in each environment. Yields each step, and which rows of it belong to that episode."""
+    policy.check_spaces(env.observation_space, env.action_space, env.name)
+    limit = env.max_episode_steps or _STEPS_WITHOUT_TIME_LIMIT
+    limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
+    generator = make_generator(branch(seed, "actions"), policy.device)
+    obs = env.reset(seed)
+    running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
+    for _ in range(limit):
+        obs = tree_map(lambda values: values.to(policy.device), obs)
+        step = env.step(policy.act_batch(obs, deterministic=deterministic, generator=generator).to(env.device))
+        yield step, running
+        obs, running = step.obs, running & ~(step.terminated | step.truncated)
+        if not running.any():
+            return
+    if max_steps is None:
+        logger.warning(f"An episode of {env.name} had not ended after {limit:,} steps, and was cut there.")
+
+
+def _evaluation_env(
+    env: Env | str | Callable[..., Any], count: int, env_kwargs: Mapping[str, Any] | None, backend: str | None
+) -> contextlib.AbstractContextManager[Env]:
+    source = env
+    if isinstance(env, Env):
+        if env.source is None:
+            return contextlib.nullcontext(env)
+        source, env_kwargs = env.source, {**env.env_kwargs, **(env_kwargs or {})}
+    assert not isinstance(source, Env)
+    if backend is None:
+        return make_reference(source, count, seed=0, env_kwargs=env_kwargs)
+    return make(source, count, backend=backend, env_kwargs=env_kwargs)

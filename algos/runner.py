@@ -1,0 +1,258 @@
+"""The training loop around any algorithm: budget, logging, evaluation, checkpoints and stopping."""
+
+import contextlib
+import copy
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ..core.errors import StorageError, TrainingError
+from ..core.metrics import MetricsLog
+from ..core.progress import Progress
+from ..core.run_directory import RunDirectory
+from ..core.seeding import branch, integer_seed
+from ..core.settings import plain
+from ..core.signals import DeferredStop
+from ..core.state import generators, load_state, save_state
+from .evaluation import Evaluation, evaluate
+
+if TYPE_CHECKING:
+    from .agent import Agent
+
+logger = logging.getLogger("scoutrl")
+_DEFAULT_METRIC_ROWS = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The arguments of `Agent.learn`. None of them changes what an iteration does."""
+
+    steps: int
+    eval_episodes: int
+    eval_every: int
+    log_every: int | None
+    checkpoint_seconds: float
+
+
+@dataclass
+class Counters:
+    steps: int = 0
+    first_budget: int = 0
+    """Schedules span this many steps, so that extending a run does not wind them back."""
+    timed_steps: int = 0
+    train_seconds: float = 0.0
+
+
+class Runner:
+    def __init__(self, agent: "Agent", directory: RunDirectory | None, default_budget: int, started: float):
+        self.agent, self.directory, self.default_budget = agent, directory, default_budget
+        self.counters = Counters()
+        self._summary: dict[str, Any] = {}
+        self._checkpoint_stamp: tuple[int, int] | None = None
+        self._log: MetricsLog | None = None
+        self._failure: BaseException | None = None
+        # The first iteration compiles kernels, and on a GPU the second records graphs.
+        self._cold_iterations = 2 if agent.device.type == "cuda" else 1
+        self._last_speed = 0.0
+        self._catch_up()
+        self.startup_seconds = time.perf_counter() - started
+
+    @property
+    def steps(self) -> int:
+        return self.counters.steps
+
+    def learn(self, options: RunOptions, *, show_progress: bool) -> dict[str, Any]:
+        with contextlib.ExitStack() as stack:
+            if self.directory:
+                stack.enter_context(self.directory.locked())
+                self._catch_up()
+            if self._failure is not None:
+                raise TrainingError("This agent's last iteration failed, so it cannot go on.") from self._failure
+            progress = stack.enter_context(
+                contextlib.closing(Progress(self.steps, options.steps, enabled=show_progress))
+            )
+            self._log = None
+            if self.steps < options.steps:
+                self._open_log(stack)
+                self._train(options, progress)
+            elif self.directory:
+                progress.say(f"{self.directory.path} already has {self.steps:,} steps. Raise steps to extend it.")
+            progress.close()
+            if not self._is_summarised(options):
+                self._open_log(stack)
+                self._finish(options, progress)
+        return dict(self._summary)
+
+    def _train(self, options: RunOptions, progress: Progress) -> None:
+        agent, env = self.agent, self.agent.env
+        self.counters.first_budget = self.counters.first_budget or options.steps
+        self.default_budget = options.steps
+        log_every = options.log_every or max(1, self.counters.first_budget // _DEFAULT_METRIC_ROWS)
+        if self.directory:
+            config = agent.settings() | {"device": str(agent.device)} | dataclasses.asdict(options)
+            config["algo"] |= plain(agent.config.to_dict())
+            self.directory.write_config(config | {"log_every": log_every})
+        start = f"Resuming at step {self.steps:,}:" if self.steps else "Training"
+        progress.say(f"{start} {agent.name} on {env.num_envs} × {env.name} ({env.backend} backend, {env.device})")
+        # A new run saves after its first iteration, so that an unusable directory shows at once.
+        saved_at = time.monotonic() if self.steps else -math.inf
+        with DeferredStop(enabled=self.directory is not None) as stop:
+            while self.steps < options.steps and not stop.received:
+                metrics = self._iterate()
+                finished = self.steps >= options.steps
+                if options.eval_episodes and self._crossed(options.eval_every) and not finished:
+                    metrics["eval_return"] = self._evaluate(options.eval_episodes).mean
+                if finished or self._crossed(log_every) or "eval_return" in metrics:
+                    metrics |= agent.collector.take_episodes()
+                    self._write_metrics(metrics)
+                progress.update(self.steps, self._speed(), metrics.get("episode_return"))
+                if time.monotonic() - saved_at >= options.checkpoint_seconds and not finished:
+                    self._save()
+                    saved_at = time.monotonic()
+            self._save()
+            if stop.received:
+                progress.say(f"{stop.received.name}: saved at step {self.steps:,}. Run it again to resume.")
+
+    def _iterate(self) -> dict[str, float]:
+        agent, counters = self.agent, self.counters
+        started = time.perf_counter()
+        try:
+            metrics = _as_floats(agent.iterate(min(counters.steps / counters.first_budget, 1.0)))
+            if broken := [f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)]:
+                raise TrainingError(f"Learning diverged: {broken[0]}. Lower algo.lr, or scale the reward down.")
+        except BaseException as error:
+            # An interrupted iteration leaves usable weights; one that met a NaN does not.
+            self._failure = error if isinstance(error, Exception) else None
+            if isinstance(error, TrainingError):
+                kept = f" The last checkpoint in {self.directory.path} is kept." if self.directory else ""
+                message = f"Stopped after {counters.steps:,} steps. {error}"
+                error.args = (message + kept if self._checkpoint_stamp else message,)
+            self._checkpoint_stamp = None  # so that the next `learn` goes back to the checkpoint
+            raise
+        seconds = time.perf_counter() - started
+        counters.steps += agent.steps_per_iteration
+        self._last_speed = agent.steps_per_iteration / seconds
+        if self._cold_iterations:
+            self._cold_iterations -= 1
+            self.startup_seconds += seconds
+        else:
+            counters.timed_steps += agent.steps_per_iteration
+            counters.train_seconds += seconds
+        return metrics
+
+    def _crossed(self, interval: int) -> bool:
+        return interval > 0 and self.steps % interval < self.agent.steps_per_iteration
+
+    def _speed(self) -> float:
+        counters = self.counters
+        return counters.timed_steps / counters.train_seconds if counters.timed_steps else self._last_speed
+
+    def _evaluate(self, episodes: int) -> Evaluation:
+        agent = self.agent
+        if agent.env.source is not None:
+            return evaluate(agent.policy, agent.env, episodes, seed=agent.seed)
+        # Nothing says how to build a second environment, so borrow the one in training.
+        state = copy.deepcopy(agent.collector.state_dict())
+        evaluation = evaluate(agent.policy, agent.env, episodes, seed=agent.seed)
+        agent.collector.load_state_dict(state)
+        if state["env"] is None:
+            agent.collector.restart(branch(agent.seed, f"restart at {self.steps}"))
+        return evaluation
+
+    def _is_summarised(self, options: RunOptions) -> bool:
+        has_policy = self.directory is None or self.directory.policy_file.exists()
+        is_evaluated = options.eval_episodes in (0, self._summary.get("eval_episodes"))
+        return has_policy and is_evaluated and self._summary.get("steps") == self.steps
+
+    def _finish(self, options: RunOptions, progress: Progress) -> None:
+        evaluation = None
+        if options.eval_episodes:
+            evaluation = self._evaluate(options.eval_episodes)
+            progress.say(f"Evaluation: {evaluation}")
+            self._write_metrics({"eval_return": evaluation.mean})
+        self._publish(evaluation)
+
+    def _open_log(self, stack: contextlib.ExitStack) -> None:
+        if self.directory and self._log is None:
+            self._log = MetricsLog(self.directory.metrics_file, self.steps)
+            stack.callback(self._log.close)
+
+    def _write_metrics(self, metrics: Mapping[str, float]) -> None:
+        if self._log is not None:
+            timing = {"train_seconds": self.counters.train_seconds, "steps_per_second": self._speed()}
+            self._log.write(self.steps, {**metrics, **timing})
+
+    def _save(self) -> None:
+        if self.directory:
+            state = {"settings": self.agent.settings(), "counters": dataclasses.asdict(self.counters)}
+            self.directory.write_checkpoint(state | save_state(self.agent))
+            self._checkpoint_stamp = self.directory.checkpoint_stamp()
+        self._publish(None)
+
+    def _publish(self, evaluation: Evaluation | None) -> None:
+        """Bring the summary and policy.pt up to date. The checkpoint alone is enough to make both again."""
+        agent = self.agent
+        self._summary = {
+            "algo": agent.name,
+            "env": agent.env.name,
+            "backend": agent.env.backend,
+            "device": str(agent.device),
+            "seed": agent.seed,
+            "steps": self.steps,
+            "startup_seconds": self.startup_seconds,
+            "train_seconds": self.counters.train_seconds,
+            "steps_per_second": self._speed(),
+            "eval_return": evaluation and evaluation.mean,
+            "eval_return_std": evaluation and evaluation.std,
+            "eval_success_rate": evaluation and evaluation.success_rate,
+            "eval_episodes": len(evaluation.returns) if evaluation else 0,
+            "eval_actions": "greedy" if agent.policy.deterministic else "sampled",
+        }
+        if self.directory:
+            agent.policy.save(self.directory.policy_file)
+            self.directory.write_summary(self._summary)
+
+    def _catch_up(self) -> None:
+        """Load the directory's checkpoint, unless it is the one that this agent already stands at."""
+        directory, agent = self.directory, self.agent
+        if directory is None or (stamp := directory.checkpoint_stamp()) in (None, self._checkpoint_stamp):
+            return
+        saved = directory.read_checkpoint()
+        try:
+            # A setting that is newer than the run has a default that behaves as the run did.
+            defaults = plain(agent.Config().to_dict())
+            current = agent.settings()
+            algo = {key: defaults.get(key) for key in current["algo"]} | saved["settings"]["algo"]
+            directory.require_same(saved["settings"] | {"algo": algo}, current)
+            self.counters = Counters(**saved["counters"])
+            same_device = load_state(agent, saved)
+            has_env_state = saved["parts"]["collector"]["env"] is not None
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise StorageError(
+                f"{directory.checkpoint_file} does not fit this agent: it is damaged, or the environment's "
+                "spaces or the reward's code have changed. Choose another run_dir."
+            ) from error
+        restart = branch(agent.seed, f"restart at {self.steps}")
+        if not same_device:
+            logger.warning("The run was saved on another kind of device, so it goes on with new random numbers.")
+            for name, generator in generators(agent).items():
+                generator.manual_seed(integer_seed(branch(restart, name)))
+        if not has_env_state:
+            logger.warning(f"The {agent.env.backend} backend cannot save its state: new episodes will start.")
+            agent.collector.restart(restart)
+        self._summary = {key: value for key, value in directory.read_summary().items() if key != "format_version"}
+        self._checkpoint_stamp, self._failure = stamp, None
+
+
+def _as_floats(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
+    """One transfer from the device, however many metrics there are."""
+    tensors = {name: value.detach().float() for name, value in metrics.items() if isinstance(value, Tensor)}
+    values = dict(zip(tensors, torch.stack(list(tensors.values())).tolist(), strict=True)) if tensors else {}
+    return {name: values[name] if name in values else float(value) for name, value in metrics.items()}

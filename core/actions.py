@@ -1,0 +1,89 @@
+"""The boundary between a policy's actions and an environment's."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from .errors import ConfigError
+from .spaces import categories, tensor_dtype
+
+_UNBOUNDED = 1e30  # some environments write float32's largest value for "no bound"
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """An action space as plain values: bounds if it is continuous, else the choices of each part."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    sizes: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, space: gym.Space[Any]) -> "ActionSpec":
+        shape, dtype = tuple(map(int, space.shape or ())), str(space.dtype)
+        if isinstance(space, spaces.Box):
+            return cls(shape, dtype, tuple(map(float, space.low.flat)), tuple(map(float, space.high.flat)))
+        if isinstance(space, spaces.MultiBinary):
+            return cls(shape, dtype, sizes=(2,) * math.prod(shape), starts=(0,) * math.prod(shape))
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes, starts = categories(space, "The action space")
+            return cls(shape, dtype, sizes=sizes, starts=starts)
+        raise ConfigError(
+            f"The action space is a {type(space).__name__}, which is not supported. "
+            "Use Box, Discrete, MultiDiscrete or MultiBinary."
+        )
+
+    @property
+    def continuous(self) -> bool:
+        return not self.sizes
+
+    @property
+    def bounded(self) -> bool:
+        return all(abs(bound) < _UNBOUNDED for bound in self.low + self.high)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class ActionScaler(nn.Module):
+    """Policies act with shape (batch, size): in [-1, 1] if bounded, and with choices counted from 0."""
+
+    offset: Tensor
+    scale: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, spec: ActionSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.dtype = tensor_dtype(spec.dtype)
+        if not spec.continuous:
+            self.register_buffer("offset", torch.tensor(spec.starts), persistent=False)
+            return
+        low, high = np.array(spec.low), np.array(spec.high)
+        bounded = (np.abs(low) < _UNBOUNDED) & (np.abs(high) < _UNBOUNDED)
+        lowest, highest = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        precision = torch.float32 if self.dtype == torch.float32 else torch.float64
+        constants = {"offset": (highest + lowest) / 2, "scale": (highest - lowest) / 2, "low": low, "high": high}
+        for name, values in constants.items():
+            self.register_buffer(name, torch.tensor(values, dtype=precision), persistent=False)
+
+    def forward(self, action: Tensor) -> Tensor:
+        """The environment's action, always inside its space."""
+        if self.spec.continuous:
+            action = torch.addcmul(self.offset, self.scale, action).clamp(self.low, self.high)
+            if not self.dtype.is_floating_point:
+                action = action.round()
+        else:
+            action = action + self.offset
+        return action.to(self.dtype).reshape(-1, *self.spec.shape)

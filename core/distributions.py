@@ -1,0 +1,96 @@
+"""Action distributions, and the last layers that produce them.
+
+Actions have shape (batch, size); log-probabilities and entropies have shape (batch,). Unlike torch's own
+distributions these take a generator and never read a value back from the device.
+"""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+
+from .networks import orthogonal_linear
+
+_LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_IMPOSSIBLE = -1e9  # finite, so that its probability of 0 times its logarithm is 0, not NaN
+
+
+class Distribution(Protocol):
+    def sample(self, generator: torch.Generator | None = None) -> Tensor: ...
+    def mode(self) -> Tensor: ...
+    def log_prob(self, action: Tensor) -> Tensor: ...
+    def entropy(self) -> Tensor: ...
+
+
+class Gaussian:
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std = mean, log_std
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
+        return torch.addcmul(self.mean, self.log_std.exp(), noise)
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        distance = ((action - self.mean) / self.log_std.exp()).square().sum(-1)
+        return -0.5 * distance - (self.log_std + _LOG_SQRT_TWO_PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + (0.5 + _LOG_SQRT_TWO_PI)).sum(-1).expand(self.mean.shape[0])
+
+
+class Categorical:
+    """Independent choices, from logits of shape (parts, choices, batch).
+
+    The batch comes last because a CPU reduces over a short last axis ten times more slowly.
+    """
+
+    def __init__(self, logits: Tensor) -> None:
+        self.log_probs = logits.log_softmax(1)
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        cumulative = self.log_probs.exp().cumsum(1)
+        total = cumulative[:, -1:]
+        threshold = total * torch.rand(total.shape, generator=generator, device=total.device)
+        return (cumulative <= threshold).sum(1).T
+
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(1).T
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self.log_probs.gather(1, action.T.unsqueeze(1)).sum((0, 1))
+
+    def entropy(self) -> Tensor:
+        return -(self.log_probs.exp() * self.log_probs).sum((0, 1))
+
+
+class GaussianHead(nn.Module):
+    """A mean for each state, and one learned spread for all states."""
+
+    def __init__(self, width: int, size: int, initial_log_std: float = 0.0) -> None:
+        super().__init__()
+        self.mean = orthogonal_linear(width, size, gain=0.01)
+        self.log_std = nn.Parameter(torch.full((size,), initial_log_std))
+
+    def forward(self, hidden: Tensor) -> Gaussian:
+        return Gaussian(self.mean(hidden), self.log_std)
+
+
+class CategoricalHead(nn.Module):
+    """Logits for each part of a discrete action. Parts with fewer choices are padded with impossible ones."""
+
+    padding: Tensor
+
+    def __init__(self, width: int, sizes: tuple[int, ...]) -> None:
+        super().__init__()
+        self.parts, self.choices = len(sizes), max(sizes)
+        self.logits = orthogonal_linear(width, self.parts * self.choices, gain=0.01)
+        unused = torch.arange(self.choices) >= torch.tensor(sizes).unsqueeze(1)
+        self.register_buffer("padding", unused.flatten() * _IMPOSSIBLE, persistent=False)
+
+    def forward(self, hidden: Tensor) -> Categorical:
+        logits = torch.addmm((self.logits.bias + self.padding).unsqueeze(1), self.logits.weight, hidden.T)
+        return Categorical(logits.view(self.parts, self.choices, -1))

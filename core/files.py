@@ -1,0 +1,98 @@
+"""Writing files atomically, and reading them without running anything they contain."""
+
+import codecs
+import contextlib
+import os
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import torch
+
+from .errors import StorageError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a failed write into an error that names the file and the cause."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        # torch reports a failed write as a RuntimeError that follows the OSError.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        raise StorageError(f"Cannot write {path}: {cause.strerror or cause}.") from error
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` only once it is whole and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def read_text(path: Path) -> str:
+    """A text file as any editor saves it: UTF-8 or UTF-16, with or without a BOM, any line ending."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
+    try:
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise StorageError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def save_tensors(path: Path, kind: str, version: int, contents: Mapping[str, Any]) -> None:
+    """Write tensors and plain values, marked with what they are and the version of their layout."""
+    with atomic_write(path) as file:
+        torch.save({"format": f"scoutrl {kind}", "format_version": version, **contents}, file)
+
+
+def load_tensors(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
+    """Read a file of `save_tensors` onto the CPU."""
+    try:
+        # torch skips the archive's checksums, so a flipped bit would load as a wrong weight.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
+        with warnings.catch_warnings(action="ignore"):
+            contents = torch.load(path, map_location="cpu", weights_only=True)
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
+    except Exception as error:  # a damaged archive can fail in almost any way
+        raise StorageError(f"{path} is damaged, or is not a Scout RL {kind}.") from error
+    if not isinstance(contents, dict) or contents.get("format") != f"scoutrl {kind}":
+        raise StorageError(f"{path} is not a Scout RL {kind}.")
+    require_version(path, contents.get("format_version"), newest_version)
+    return contents
+
+
+def require_version(path: Path, version: Any, newest: int) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise StorageError(f"{path} is damaged: it has no format version.")
+    if version > newest:
+        raise StorageError(
+            f"{path} has format version {version}, and this Scout RL reads up to {newest}. Upgrade Scout RL."
+        )

@@ -1,0 +1,70 @@
+"""Running a function as a CUDA graph."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+
+
+class Graphed(Generic[Result]):
+    """Calls `function`; on a GPU, from the second call on, by replaying a recording of its kernels.
+
+    The function must keep all its state in tensors that it updates in place, use fixed shapes, read
+    nothing back to the host, and draw only from `generators`. The first call runs eagerly, as real work,
+    and lets lazy allocation and compilation happen. A result is overwritten by the next call.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[], Result],
+        device: torch.device,
+        *,
+        generators: Iterable[torch.Generator] = (),
+        enabled: bool = True,
+    ) -> None:
+        self.function, self.device, self.enabled = function, device, enabled
+        self._generators = [generator for generator in generators if generator.device.type == "cuda"]
+        self._stream: torch.cuda.Stream | None = None
+        self._recording: tuple[torch.cuda.CUDAGraph, Result] | None = None
+
+    def __call__(self) -> Result:
+        if self.device.type != "cuda":
+            return self.function()
+        with torch.cuda.device(self.device), _tensor_cores():
+            if not self.enabled:
+                return self.function()
+            if self._stream is None:
+                return self._warm_up()
+            graph, result = self._recording or self._record()
+            graph.replay()
+            return result
+
+    def _warm_up(self) -> Result:
+        # On the stream that will record, so that cuBLAS has its workspace there beforehand.
+        self._stream = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            result = self.function()
+        torch.cuda.synchronize()
+        return result
+
+    def _record(self) -> tuple[torch.cuda.CUDAGraph, Result]:
+        graph = torch.cuda.CUDAGraph()
+        for generator in self._generators:
+            graph.register_generator_state(generator)
+        with torch.cuda.graph(graph, stream=self._stream):
+            self._recording = graph, self.function()
+        return self._recording
+
+
+@contextlib.contextmanager
+def _tensor_cores() -> Iterator[None]:
+    previous = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = previous

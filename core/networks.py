@@ -1,0 +1,91 @@
+"""The layers that policies and value functions are made of."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from .env import Seed
+from .features import Features, Preprocessor
+from .onehot import OneHotLinear
+from .seeding import integer_seed
+from .tanh import tanh_
+
+Activation: TypeAlias = Literal["tanh", "relu", "elu"]
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": tanh_,
+    "relu": torch.relu_,
+    "elu": nn.functional.elu_,
+}
+
+
+@contextlib.contextmanager
+def seeded_initialization(seed: Seed) -> Iterator[None]:
+    """Layers built inside draw their weights from `seed`, and the caller's random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(integer_seed(seed))
+        yield
+
+
+def orthogonal_linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class InputLayer(nn.Module):
+    """One linear layer over the dense features and the one-hot form of the codes, side by side."""
+
+    def __init__(self, preprocessor: Preprocessor, width: int) -> None:
+        super().__init__()
+        widths = [preprocessor.dense_size, *map(sum, preprocessor.code_sizes)]
+        dense, *tables = nn.init.orthogonal_(torch.empty(width, sum(widths)), math.sqrt(2)).split(widths, 1)
+        # Stored as (inputs, outputs): the gradient of a narrow input is several times faster that way.
+        self.weight = nn.Parameter(dense.T.contiguous()) if preprocessor.dense_size else None
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.tables = nn.ModuleList(
+            OneHotLinear(sizes, table.T) for sizes, table in zip(preprocessor.code_sizes, tables, strict=True)
+        )
+
+    def forward(self, features: Features) -> Tensor:
+        total: Tensor = self.bias
+        if self.weight is not None and features.dense is not None:
+            total = torch.addmm(total, features.dense, self.weight)
+        for table, codes in zip(self.tables, features.codes, strict=True):
+            total = total + table(codes)
+        return total
+
+
+class Torso(nn.Module):
+    """The hidden layers: features in, shape (batch, width) out."""
+
+    def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation) -> None:
+        super().__init__()
+        self.width = hidden[-1]
+        self.activation = ACTIVATIONS[activation]
+        self.input = InputLayer(preprocessor, hidden[0])
+        self.layers = nn.ModuleList(orthogonal_linear(*pair) for pair in itertools.pairwise(hidden))
+
+    def forward(self, features: Features) -> Tensor:
+        hidden = self.activation(self.input(features))
+        for layer in self.layers:
+            hidden = self.activation(layer(hidden))
+        return hidden
+
+
+class ValueNetwork(nn.Module):
+    """Features in, values of shape (batch,) out."""
+
+    def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation) -> None:
+        super().__init__()
+        self.torso = Torso(preprocessor, hidden, activation)
+        self.value = orthogonal_linear(self.torso.width, 1, gain=1.0)
+
+    def forward(self, features: Features) -> Tensor:
+        values: Tensor = self.value(self.torso(features))
+        return values.squeeze(1)

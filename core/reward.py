@@ -1,0 +1,117 @@
+"""The one interface through which any reward reaches any learner."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium as gym
+import torch
+from torch import Tensor, nn
+
+from .env import Field, Seed
+from .errors import ConfigError, did_you_mean
+from .settings import checked
+from .transition import Transition
+from .tree import Tree
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewardContext:
+    """What a reward is told about the task and the learner before training."""
+
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    fields: Mapping[str, Field]
+    num_envs: int
+    max_episode_steps: int | None
+    gamma: float
+    device: torch.device
+    seed: Seed
+    """This reward's own branch of the run's seed."""
+
+
+class Reward(nn.Module):
+    """A term that is added to the task's reward. Subclasses write `score`, and the rest as they need it.
+
+    Buffers, parameters and submodules are checkpointed, and so are `torch.Generator` attributes.
+    """
+
+    fields: tuple[str, ...] = ()
+    """The named fields that it reads. Only these are stored with each transition."""
+    stream: Literal["task", "intrinsic"] = "task"
+    """Which return it belongs to, for learners that estimate the two apart."""
+    task_weight: float = 1.0
+    """The weight of the environment's own reward beside this one, unless the user sets another."""
+    capturable: bool = False
+    """Whether `observe` and `score` use fixed shapes and stay on the device, as a CUDA graph requires."""
+
+    def __init__(self, weight: float = 1.0) -> None:
+        super().__init__()
+        self.weight: float = checked("reward.weight", weight, float)
+
+    @property
+    def name(self) -> str:
+        """What its term is called in the logs."""
+        return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__).strip("_")
+
+    def bind(self, context: RewardContext) -> None:
+        """Check that the task suits this reward, and build its state. Overrides call this first."""
+        for name in self.fields:
+            if name not in context.fields:
+                hint = did_you_mean(name, context.fields) or f" It has: {', '.join(context.fields) or 'none'}."
+                raise ConfigError(f"The reward reads the field {name!r}, which the environment lacks.{hint}")
+
+    def observe(self, step: Transition) -> Tree:
+        """See one step of every environment, in time order, and return what `score` needs to know of it.
+
+        Only rewards that depend on the episode so far need this. The result, tensors of shape
+        (num_envs, ...), is stored with the step and comes back as `batch.note`.
+        """
+        return None
+
+    def forget_episodes(self) -> None:
+        """Clear what `observe` remembers: a run is resuming without its environments' state."""
+
+    def score(self, batch: Transition) -> Tensor:
+        """The unweighted reward, shape (batch,), for transitions in any order. It changes no state."""
+        raise NotImplementedError(f"{type(self).__name__} must define score(batch).")
+
+    def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
+        """Learn from new experience of shape (time, envs), once it has been scored. Returns metrics."""
+        return {}
+
+    def terms(self, batch: Transition) -> dict[str, Tensor]:
+        """The weighted parts of this reward by name. They add up to it, and each is logged."""
+        score = self.score(batch)
+        if not isinstance(score, Tensor) or score.shape != batch.reward.shape:
+            got = f"shape {tuple(score.shape)}" if isinstance(score, Tensor) else type(score).__name__
+            raise ConfigError(
+                f"The reward {self.name} must give one number for each transition, as a tensor of shape "
+                f"{tuple(batch.reward.shape)}; got {got}."
+            )
+        return {self.name: self.weight * score.float()}
+
+    def settings(self) -> dict[str, Any]:
+        """What a run records of this reward: each constructor argument that is kept under its own name."""
+        names = ["weight", *inspect.signature(type(self)).parameters]
+        return {"name": self.name} | {name: getattr(self, name) for name in names if hasattr(self, name)}
+
+
+class Objective(nn.Module):
+    """What a learner maximises: the environment's reward, weighted, plus the terms of a `Reward`."""
+
+    def __init__(self, reward: Reward | None, task_weight: float, context: RewardContext) -> None:
+        super().__init__()
+        if reward is not None:
+            reward.bind(context)
+        self.reward, self.task_weight = reward, task_weight
+        self.fields = reward.fields if reward is not None else ()
+        self.capturable = reward is None or reward.capturable
+
+    def terms(self, batch: Transition) -> dict[str, Tensor]:
+        added = self.reward.terms(batch) if self.reward is not None else {}
+        return {"task": self.task_weight * batch.reward, **added}
+
+    def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
+        return self.reward.update(rollout) if self.reward is not None else {}

@@ -1,0 +1,136 @@
+"""Stepping environments with a policy, into storage that stays on the device."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from .env import Env, Seed
+from .errors import ConfigError, TrainingError
+from .memory import require_memory
+from .reward import Objective
+from .spaces import observation_leaves
+from .transition import Transition
+from .tree import Tree, path_name, tree_get, tree_items, tree_map
+
+Actor: TypeAlias = Callable[[Tree], tuple[Tensor, Tree]]
+"""From observations to the environment's actions, and whatever else the learner wants stored with them."""
+
+
+class Collector:
+    """Fills `rollout` and `extras`, of shape (steps, num_envs, ...), anew at each `collect`."""
+
+    rollout: Transition
+    extras: Tree
+
+    def __init__(self, env: Env, objective: Objective, steps: int) -> None:
+        self.env, self.objective, self.steps = env, objective, steps
+        self.capturable = env.capturable and objective.capturable
+        self.leaves = observation_leaves(env.observation_space)
+        self.obs = tree_map(torch.clone, env.reset())
+        batch_bytes = sum(values.nbytes for _, values in tree_items(self.obs))
+        require_memory(2 * steps * batch_bytes, env.device, f"A rollout of {steps:,} steps", "algo.rollout_steps")
+        self._slots: list[tuple[Transition, Tree]] = []
+        # The return and length so far of each running episode, and the totals of those that have ended.
+        self._running = torch.zeros(2, env.num_envs, dtype=torch.float64, device=env.device)
+        self._ended = torch.zeros(3, dtype=torch.float64, device=env.device)
+
+    @torch.no_grad()
+    def collect(self, act: Actor) -> None:
+        env, names, reward = self.env, self.objective.fields, self.objective.reward
+        for t in range(self.steps):
+            action, extras = act(self.obs)
+            fields = {name: env.current_fields()[name].clone() for name in names}
+            try:
+                result = env.step(action)
+            except (TrainingError, ConfigError):
+                # A NaN action can break an environment, but the cause is the observation that led to it.
+                self._check_observations(tree_map(lambda values: values.unsqueeze(0), self.obs))
+                raise
+            step = Transition(
+                obs=self.obs,
+                action=action,
+                reward=result.reward,
+                next_obs=result.final_obs,
+                terminated=result.terminated,
+                truncated=result.truncated,
+                fields=fields,
+                next_fields={name: result.fields[name] for name in names},
+            )
+            if reward is not None:
+                step = dataclasses.replace(step, note=reward.observe(step))
+            if not self._slots:
+                self._allocate(step, extras)
+            slot, extras_slot = self._slots[t]
+            tree_map(Tensor.copy_, (vars(slot), extras_slot, self.obs), (vars(step), extras, result.obs))
+        self._count_episodes()
+
+    def check(self) -> None:
+        """Stop the run if the last rollout holds a value that would silently ruin it."""
+        for obs in (self.rollout.obs, self.rollout.next_obs):
+            self._check_observations(obs)
+        _require_finite(self.rollout.reward, f"{self.env.name} returned a non-finite reward")
+
+    def take_episodes(self) -> dict[str, float]:
+        """The means over the episodes that have ended since the last call; empty if none has."""
+        total_return, total_length, count = self._ended.tolist()
+        self._ended.zero_()
+        if not count:
+            return {}
+        return {"episode_return": total_return / count, "episode_length": total_length / count, "episodes": count}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"env": self.env.state_dict(), "running": self._running, "ended": self._ended}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._ended.copy_(state["ended"])
+        if state["env"] is not None:
+            self._running.copy_(state["running"])
+            tree_map(Tensor.copy_, self.obs, self.env.load_state_dict(state["env"]))
+
+    def restart(self, seed: Seed) -> None:
+        """Drop the running episodes and begin new ones."""
+        self._running.zero_()
+        tree_map(Tensor.copy_, self.obs, self.env.reset(seed))
+        if self.objective.reward is not None:
+            self.objective.reward.forget_episodes()
+
+    def _allocate(self, step: Transition, extras: Tree) -> None:
+        def storage(values: Tensor) -> Tensor:
+            return values.new_zeros(self.steps, *values.shape)
+
+        def slot(t: int) -> tuple[Transition, Tree]:
+            return self.rollout.map(lambda values: values[t]), tree_map(lambda values: values[t], self.extras)
+
+        self.rollout, self.extras = step.map(storage), tree_map(storage, extras)
+        self._slots = [slot(t) for t in range(self.steps)]
+
+    def _count_episodes(self) -> None:
+        ended = self.rollout.ended
+        ends = ended.cumsum(0)
+        after_last_end = (ends == ends[-1]) & ~ended
+        gains = torch.stack([self.rollout.reward, torch.ones_like(self.rollout.reward)]).double()
+        running = (gains * after_last_end).sum(1) + self._running * (ends[-1] == 0)
+        self._ended[:2] += (self._running + gains.sum(1) - running).sum(1)
+        self._ended[2] += ends[-1].sum()
+        self._running.copy_(running)
+
+    def _check_observations(self, obs: Tree) -> None:
+        for leaf in self.leaves:
+            values, name = tree_get(obs, leaf.path), path_name(leaf.path)
+            if values.is_floating_point():
+                _require_finite(values, f"{self.env.name} returned a non-finite {name}")
+            elif leaf.kind == "categorical":
+                codes = values.reshape(-1, leaf.size) - torch.tensor(leaf.starts, device=values.device)
+                outside = (codes < 0) | (codes >= torch.tensor(leaf.sizes, device=values.device))
+                if outside.any():
+                    value = values.reshape(-1, leaf.size)[outside][0].item()
+                    raise TrainingError(f"{self.env.name} returned {name} = {value}, which is outside its space.")
+
+
+def _require_finite(values: Tensor, fault: str) -> None:
+    # One sum is far cheaper than a test of each element, and any NaN or infinity carries into it.
+    if not values.sum().isfinite() and len(faults := (~values.isfinite()).nonzero()):
+        raise TrainingError(f"{fault} ({values[tuple(faults[0])].item()}, in environment {faults[0][1].item()}).")

@@ -1,0 +1,120 @@
+"""The folder that holds one run."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from .errors import ConfigError, StorageError
+from .files import PathLike, load_tensors, read_text, require_version, save_tensors, write_text, writing
+
+FORMAT_VERSION = 1
+_REQUIRED = {"algo": dict, "env": str, "env_kwargs": dict, "num_envs": int, "backend": str, "steps": int}
+
+
+class RunDirectory:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        self.config_file = self.path / "config.yaml"
+        self.checkpoint_file = self.path / "checkpoint.pt"
+        self.policy_file = self.path / "policy.pt"
+        self.summary_file = self.path / "summary.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system drops the lock when its process ends, however that happens."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise StorageError(
+                    f"Another process is training in {self.path}. Wait for it, or choose another run_dir."
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def resumable_config(self) -> dict[str, Any] | None:
+        """The settings of the run to continue here, or None if a new one can start without losing anything."""
+        with writing(self.path):
+            if self.checkpoint_file.exists():
+                return self.read_config()
+            for file in (self.policy_file, self.summary_file):
+                if file.exists():
+                    raise StorageError(
+                        f"{self.path} has a {file.name} but no checkpoint.pt, so it cannot be resumed. "
+                        "Restore the checkpoint, or choose another run_dir."
+                    )
+            if self.config_file.exists() or self.metrics_file.exists():
+                self.read_config()  # they may be somebody else's files
+        return None
+
+    def read_config(self) -> dict[str, Any]:
+        advice = "Restore it, or choose another directory."
+        if not self.config_file.exists():
+            raise StorageError(f"{self.path} has no config.yaml, so it is not a whole run. {advice}")
+        try:
+            config = yaml.safe_load(read_text(self.config_file))
+        except yaml.YAMLError:
+            config = None
+        if not isinstance(config, dict) or "format_version" not in config:
+            raise StorageError(f"{self.config_file} is damaged, or was not written by Scout RL. {advice}")
+        require_version(self.config_file, config.pop("format_version"), FORMAT_VERSION)
+        for key, kind in _REQUIRED.items():
+            if not isinstance(config.get(key), kind):
+                raise StorageError(f"{self.config_file} is damaged: `{key}` is missing or malformed. {advice}")
+        return config
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        document = {"format_version": FORMAT_VERSION, **config}
+        write_text(self.config_file, yaml.safe_dump(document, sort_keys=False, allow_unicode=True))
+
+    def read_checkpoint(self) -> dict[str, Any]:
+        return load_tensors(self.checkpoint_file, "checkpoint", FORMAT_VERSION)
+
+    def write_checkpoint(self, contents: Mapping[str, Any]) -> None:
+        save_tensors(self.checkpoint_file, "checkpoint", FORMAT_VERSION, contents)
+
+    def checkpoint_stamp(self) -> tuple[int, int] | None:
+        """A value that changes whenever a checkpoint is written."""
+        if not self.checkpoint_file.exists():
+            return None
+        status = self.checkpoint_file.stat()
+        return status.st_ino, status.st_mtime_ns
+
+    def read_summary(self) -> dict[str, Any]:
+        """The last summary; empty if there is none to trust, since the checkpoint can supply it anew."""
+        with contextlib.suppress(StorageError, ValueError):
+            if isinstance(summary := json.loads(read_text(self.summary_file)), dict):
+                return summary
+        return {}
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        write_text(self.summary_file, json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n")
+
+    def require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+        if changes := list(_changes(stored, wanted)):
+            raise ConfigError(
+                f"The run in {self.path} was trained with other settings: {'; '.join(changes)}. "
+                "Use the same ones to resume it, or choose another run_dir."
+            )
+
+
+def _changes(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        if stored.get("name") != wanted.get("name"):
+            yield f"{key} was {stored.get('name')}, not {wanted.get('name')}"
+            return
+        for name in stored | wanted:
+            yield from _changes(stored.get(name), wanted.get(name), f"{key}.{name}" if key else name)
+    elif stored != wanted:
+        was, now = (value.get("name") if isinstance(value, dict) else value for value in (stored, wanted))
+        yield f"{key} was {'unset' if was is None else was}, not {'unset' if now is None else now}"
