@@ -83,7 +83,7 @@ def _copy(source: Array, target: Array) -> None:
         target[index] = source[index]
 
 
-@register_jitable
+@register_jitable(forceinline=True)  # a call would copy the descriptors of all the arrays, for every instance
 def _advance(
     reset: Any,
     step: Any,
@@ -178,10 +178,12 @@ def cuda_kernel(reset: Any, step: Any, observe: Any) -> Any:
 def _cuda_launcher(task: Task, buffers: Buffers, limit: int) -> Callable[[int], None]:
     cuda = import_cuda()
     device = buffers[0].state.device
-    kernel = cuda_kernel(task.reset, task.step, task.observe)
     blocks = math.ceil(len(buffers[0].state) / _BLOCK_SIZE)
     with torch.cuda.device(device):
         arrays = views(buffers, functools.partial(cuda.as_cuda_array, sync=False))
+        arguments = (*arrays, task.params, limit)
+        # Compiles now rather than during a graph capture, and spares each launch the type checks.
+        kernel = cuda_kernel(task.reset, task.step, task.observe).specialize(*arguments, STEP)
 
     @functools.cache
     def on_stream(handle: int) -> Any:
@@ -192,6 +194,6 @@ def _cuda_launcher(task: Task, buffers: Buffers, limit: int) -> Callable[[int], 
     def launch(mode: int) -> None:
         # The stream is looked up at each launch, because graph capture switches it.
         with torch.cuda.device(device):
-            on_stream(torch.cuda.current_stream().cuda_stream)(*arrays, task.params, limit, mode)
+            on_stream(torch.cuda.current_stream().cuda_stream)(*arguments, mode)
 
     return launch

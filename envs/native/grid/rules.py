@@ -74,7 +74,7 @@ def step(state: Array, action: int, step_count: int, layout: Layout, rng: Array)
 @register_jitable
 def observe(state: Array, layout: Layout, obs: tuple[Array, ...]) -> None:
     """Sweep the view away from the agent, holding each row's visibility in seven bits."""
-    image, direction = obs
+    direction, image = obs
     direction[0] = state[DIRECTION]
     for index in range(VIEW * VIEW * 3):
         image[index] = 0
@@ -82,15 +82,16 @@ def observe(state: Array, layout: Layout, obs: tuple[Array, ...]) -> None:
     x, y = state[X] + VIEW // 2 * dy, state[Y] - VIEW // 2 * dx  # the left end of the agent's row
     reached = 1 << VIEW // 2
     for row in range(VIEW - 1, -1, -1):
-        clear = 0
+        clear = codes = 0
         for column in range(VIEW):
-            clear |= (not _is_opaque(_cell(state, layout, x - column * dy, y + column * dx))) << column
+            cell = _cell(state, layout, x - column * dy, y + column * dx)
+            clear |= (not _is_opaque(cell)) << column
+            codes |= (cell & (1 << CONTENT_SHIFT) - 1) << CONTENT_SHIFT * column  # seven times nine bits
         lit = _spread(reached, (1 << VIEW) - 1 if layout.see_through_walls else clear)
         beside = lit | lit << 1 | lit >> 1
         visible = reached | beside
         for column in range(VIEW):
-            if visible >> column & 1:
-                _draw(image, column, row, _cell(state, layout, x - column * dy, y + column * dx))
+            _draw(image, column, row, (codes >> CONTENT_SHIFT * column) * (visible >> column & 1))
         if not lit:
             break
         reached = beside
