@@ -4,5 +4,6 @@ from ..core.policy import Policy, load_policy
 from .agent import Agent
 from .evaluation import Evaluation, evaluate
 from .ppo import PPO
+from .video import record_video
 
-__all__ = ["PPO", "Agent", "Evaluation", "Policy", "evaluate", "load_policy"]
+__all__ = ["PPO", "Agent", "Evaluation", "Policy", "evaluate", "load_policy", "record_video"]

@@ -23,7 +23,7 @@ from ..core.settings import Count, NonNegative, Settings, Whole, checked, plain
 from ..core.state import generators
 from ..envs import env_name, make, native
 from .presets import Preset
-from .runner import Runner, RunOptions
+from .runner import Callback, Runner, RunOptions
 
 Result = TypeVar("Result")
 
@@ -77,7 +77,9 @@ class Agent(ABC):
         self._owns_env = not isinstance(env, Env)
         if isinstance(env, Env):
             if num_envs is not None or env_kwargs or workers or backend != "auto" or device != "auto":
-                raise ConfigError("env is already built: give num_envs, device and the like to make() instead.")
+                raise ConfigError(
+                    "env is already built: give num_envs, device and the like to make() instead."
+                )
             preset = self.preset(env.name, env.capturable)
         else:
             device, name = resolve_device(device), env_name(env)
@@ -88,7 +90,13 @@ class Agent(ABC):
             preset = self.preset(name, device.type == "cuda" and (is_native or backend == "warp"))
             num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, Count)
             env = make(
-                env, num_envs, seed=self.seed, device=device, backend=backend, env_kwargs=env_kwargs, workers=workers
+                env,
+                num_envs,
+                seed=self.seed,
+                device=device,
+                backend=backend,
+                env_kwargs=env_kwargs,
+                workers=workers,
             )
         self.env, self.device = env, env.device
 
@@ -136,6 +144,7 @@ class Agent(ABC):
         log_every: int | None = None,
         checkpoint_seconds: float = 60.0,
         progress: bool = True,
+        callback: Callback | None = None,
     ) -> dict[str, Any]:
         """Train until `steps` in all, rounded up to a whole iteration, and return the run's summary.
 
@@ -146,6 +155,7 @@ class Agent(ABC):
             log_every: Steps between rows of metrics; by default a 500th of the first budget.
             checkpoint_seconds: The time between checkpoints.
             progress: Whether to show progress on standard error.
+            callback: Called with each row of metrics. If it returns True, training ends there.
         """
         if eval_episodes is None:
             eval_episodes = 100 if self._runner.directory or eval_every else 0
@@ -156,7 +166,7 @@ class Agent(ABC):
             log_every=None if log_every is None else checked("log_every", log_every, Count),
             checkpoint_seconds=checked("checkpoint_seconds", checkpoint_seconds, NonNegative),
         )
-        return self._runner.learn(options, show_progress=checked("progress", progress, bool))
+        return self._runner.learn(options, callback, show_progress=checked("progress", progress, bool))
 
     def graphed(self, function: Callable[[], Result], capturable: bool = True) -> Graphed[Result]:
         """`function`, run as a CUDA graph where it can be. Call this once all generators exist."""
@@ -165,7 +175,11 @@ class Agent(ABC):
 
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is learned, as plain values."""
-        algo = {key: value for key, value in self.config.to_dict().items() if key not in self.Config.execution_only}
+        algo = {
+            key: value
+            for key, value in self.config.to_dict().items()
+            if key not in self.Config.execution_only
+        }
         settings: dict[str, Any] = plain(
             {
                 "algo": {"name": self.name, **algo},
@@ -195,12 +209,16 @@ class Agent(ABC):
         if config is not None and not isinstance(config, self.Config):
             raise ConfigError(f"config must be a {type(self).__name__}.Config, got {type(config).__name__}.")
         if reward is not None and not isinstance(reward, Reward):
-            raise ConfigError(f"reward must be an instance of Reward, such as EpisodicCount(); got {reward!r}.")
+            raise ConfigError(
+                f"reward must be an instance of Reward, such as EpisodicCount(); got {reward!r}."
+            )
         return self.Config() if config is None else config
 
     def _stored_settings(self, directory: RunDirectory, stored: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return self.Config(**{key: value for key, value in stored["algo"].items() if key != "name"}).to_dict()
+            return self.Config(
+                **{key: value for key, value in stored["algo"].items() if key != "name"}
+            ).to_dict()
         except (ConfigError, TypeError) as error:
             raise StorageError(f"{directory.config_file} is damaged: {error}") from error
 

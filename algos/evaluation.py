@@ -104,7 +104,9 @@ def play(
     running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
     for _ in range(limit):
         obs = tree_map(lambda values: values.to(policy.device), obs)
-        step = env.step(policy.act_batch(obs, deterministic=deterministic, generator=generator).to(env.device))
+        step = env.step(
+            policy.act_batch(obs, deterministic=deterministic, generator=generator).to(env.device)
+        )
         yield step, running
         obs, running = step.obs, running & ~(step.terminated | step.truncated)
         if not running.any():

@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al., 2017)."""
+"""PPO: its settings, its losses and its update."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -72,11 +72,15 @@ class Batch(NamedTuple):
 def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """The negative of PPO's surrogate objective. `ratio` and `advantage` have shape (batch,)."""
     if ratio.shape != advantage.shape or ratio.ndim != 1:
-        raise ValueError(f"Expected two vectors, got shapes {tuple(ratio.shape)} and {tuple(advantage.shape)}.")
+        raise ValueError(
+            f"Expected two vectors, got shapes {tuple(ratio.shape)} and {tuple(advantage.shape)}."
+        )
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
 
 class PPO(Agent):
+    """Proximal policy optimisation (Schulman et al., 2017), for any supported action space."""
+
     name = "ppo"
     Config = PPOConfig
     config: PPOConfig

@@ -39,8 +39,7 @@ _PPO_ON_CPU = {
     r"CartPole-v\d": _CLASSIC,
     r"(Hopper|Walker2d|HalfCheetah|Ant|Humanoid|Swimmer)-v\d": _MUJOCO,
 }
-_PPO_ON_GPU = {
-}
+_PPO_ON_GPU = {}
 
 
 def ppo_preset(env_name: str, on_gpu: bool) -> Preset:

@@ -6,9 +6,9 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("scoutrl")
 _DEFAULT_METRIC_ROWS = 500
+
+Callback: TypeAlias = Callable[[dict[str, float]], bool | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,29 +70,33 @@ class Runner:
     def steps(self) -> int:
         return self.counters.steps
 
-    def learn(self, options: RunOptions, *, show_progress: bool) -> dict[str, Any]:
+    def learn(self, options: RunOptions, callback: Callback | None, *, show_progress: bool) -> dict[str, Any]:
         with contextlib.ExitStack() as stack:
             if self.directory:
                 stack.enter_context(self.directory.locked())
                 self._catch_up()
             if self._failure is not None:
-                raise TrainingError("This agent's last iteration failed, so it cannot go on.") from self._failure
+                raise TrainingError(
+                    "This agent's last iteration failed, so it cannot go on."
+                ) from self._failure
             progress = stack.enter_context(
                 contextlib.closing(Progress(self.steps, options.steps, enabled=show_progress))
             )
             self._log = None
             if self.steps < options.steps:
                 self._open_log(stack)
-                self._train(options, progress)
+                self._train(options, callback, progress)
             elif self.directory:
-                progress.say(f"{self.directory.path} already has {self.steps:,} steps. Raise steps to extend it.")
+                progress.say(
+                    f"{self.directory.path} already has {self.steps:,} steps. Raise steps to extend it."
+                )
             progress.close()
             if not self._is_summarised(options):
                 self._open_log(stack)
                 self._finish(options, progress)
         return dict(self._summary)
 
-    def _train(self, options: RunOptions, progress: Progress) -> None:
+    def _train(self, options: RunOptions, callback: Callback | None, progress: Progress) -> None:
         agent, env = self.agent, self.agent.env
         self.counters.first_budget = self.counters.first_budget or options.steps
         self.default_budget = options.steps
@@ -100,18 +106,22 @@ class Runner:
             config["algo"] |= plain(agent.config.to_dict())
             self.directory.write_config(config | {"log_every": log_every})
         start = f"Resuming at step {self.steps:,}:" if self.steps else "Training"
-        progress.say(f"{start} {agent.name} on {env.num_envs} × {env.name} ({env.backend} backend, {env.device})")
+        progress.say(
+            f"{start} {agent.name} on {env.num_envs} × {env.name} ({env.backend} backend, {env.device})"
+        )
         # A new run saves after its first iteration, so that an unusable directory shows at once.
         saved_at = time.monotonic() if self.steps else -math.inf
         with DeferredStop(enabled=self.directory is not None) as stop:
-            while self.steps < options.steps and not stop.received:
+            finished = False
+            while not (finished or stop.received):
                 metrics = self._iterate()
                 finished = self.steps >= options.steps
                 if options.eval_episodes and self._crossed(options.eval_every) and not finished:
                     metrics["eval_return"] = self._evaluate(options.eval_episodes).mean
                 if finished or self._crossed(log_every) or "eval_return" in metrics:
                     metrics |= agent.collector.take_episodes()
-                    self._write_metrics(metrics)
+                    row = self._write_metrics(metrics)
+                    finished |= callback is not None and bool(callback(row))
                 progress.update(self.steps, self._speed(), metrics.get("episode_return"))
                 if time.monotonic() - saved_at >= options.checkpoint_seconds and not finished:
                     self._save()
@@ -125,8 +135,12 @@ class Runner:
         started = time.perf_counter()
         try:
             metrics = _as_floats(agent.iterate(min(counters.steps / counters.first_budget, 1.0)))
-            if broken := [f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)]:
-                raise TrainingError(f"Learning diverged: {broken[0]}. Lower algo.lr, or scale the reward down.")
+            if broken := [
+                f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)
+            ]:
+                raise TrainingError(
+                    f"Learning diverged: {broken[0]}. Lower algo.lr, or scale the reward down."
+                )
         except BaseException as error:
             # An interrupted iteration leaves usable weights; one that met a NaN does not.
             self._failure = error if isinstance(error, Exception) else None
@@ -184,10 +198,11 @@ class Runner:
             self._log = MetricsLog(self.directory.metrics_file, self.steps)
             stack.callback(self._log.close)
 
-    def _write_metrics(self, metrics: Mapping[str, float]) -> None:
+    def _write_metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        row = {**metrics, "train_seconds": self.counters.train_seconds, "steps_per_second": self._speed()}
         if self._log is not None:
-            timing = {"train_seconds": self.counters.train_seconds, "steps_per_second": self._speed()}
-            self._log.write(self.steps, {**metrics, **timing})
+            self._log.write(self.steps, row)
+        return {"steps": self.steps, **row}
 
     def _save(self) -> None:
         if self.directory:
@@ -241,13 +256,17 @@ class Runner:
             ) from error
         restart = branch(agent.seed, f"restart at {self.steps}")
         if not same_device:
-            logger.warning("The run was saved on another kind of device, so it goes on with new random numbers.")
+            logger.warning(
+                "The run was saved on another kind of device, so it goes on with new random numbers."
+            )
             for name, generator in generators(agent).items():
                 generator.manual_seed(integer_seed(branch(restart, name)))
         if not has_env_state:
             logger.warning(f"The {agent.env.backend} backend cannot save its state: new episodes will start.")
             agent.collector.restart(restart)
-        self._summary = {key: value for key, value in directory.read_summary().items() if key != "format_version"}
+        self._summary = {
+            key: value for key, value in directory.read_summary().items() if key != "format_version"
+        }
         self._checkpoint_stamp, self._failure = stamp, None
 
 

@@ -1,0 +1,1 @@
+"""Benchmark suites, the peers that they run, and plots."""

@@ -1,0 +1,1 @@
+"""The `scoutrl` command. Hydra is imported only here."""

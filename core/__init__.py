@@ -1,6 +1,27 @@
 """The batched core: the environment protocol, spaces, networks, rollouts and run directories."""
 
-from .env import Env, Field, FieldValues, Step
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .errors import ConfigError, ScoutError, StorageError, TrainingError
 
-__all__ = ["ConfigError", "Env", "Field", "FieldValues", "ScoutError", "Step", "StorageError", "TrainingError"]
+if TYPE_CHECKING:
+    from .env import Env, Field, FieldValues, Step
+
+__all__ = [
+    "ConfigError",
+    "Env",
+    "Field",
+    "FieldValues",
+    "ScoutError",
+    "Step",
+    "StorageError",
+    "TrainingError",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, because worker processes and `scoutrl --help` need the errors but not a second of torch.
+    if name in __all__:
+        return getattr(importlib.import_module(".env", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -74,7 +74,12 @@ class ActionScaler(nn.Module):
         bounded = (np.abs(low) < _UNBOUNDED) & (np.abs(high) < _UNBOUNDED)
         lowest, highest = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
         precision = torch.float32 if self.dtype == torch.float32 else torch.float64
-        constants = {"offset": (highest + lowest) / 2, "scale": (highest - lowest) / 2, "low": low, "high": high}
+        constants = {
+            "offset": (highest + lowest) / 2,
+            "scale": (highest - lowest) / 2,
+            "low": low,
+            "high": high,
+        }
         for name, values in constants.items():
             self.register_buffer(name, torch.tensor(values, dtype=precision), persistent=False)
 

@@ -64,7 +64,9 @@ class Preprocessor(nn.Module):
         self.from_zero = nn.ModuleList(map(_FromZero, self.large))
         vector_size = sum(leaf.size for leaf in self.vectors)
         self.normalizer = Normalizer(vector_size) if normalize and vector_size else None
-        self.dense_size = vector_size + sum(sum(leaf.sizes) or leaf.size for leaf in self.binaries + self.small)
+        self.dense_size = vector_size + sum(
+            sum(leaf.sizes) or leaf.size for leaf in self.binaries + self.small
+        )
         self.code_sizes = [leaf.sizes for leaf in self.large]
 
     def update(self, obs: Tree) -> None:

@@ -1,6 +1,5 @@
 """Writing files atomically, and reading them without running anything they contain."""
 
-import codecs
 import contextlib
 import os
 import warnings
@@ -48,20 +47,6 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as file:
         file.write(text.encode())
-
-
-def read_text(path: Path) -> str:
-    """A text file as any editor saves it: UTF-8 or UTF-16, with or without a BOM, any line ending."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
-    try:
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise StorageError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def save_tensors(path: Path, kind: str, version: int, contents: Mapping[str, Any]) -> None:

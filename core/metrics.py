@@ -12,7 +12,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from .files import read_text, write_text, writing
+from .files import write_text, writing
+from .text import read_text
 
 
 def read_metrics(file: Path) -> list[dict[str, Any]]:

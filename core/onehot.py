@@ -23,7 +23,9 @@ class OneHotLinear(nn.Module):
     def __init__(self, sizes: tuple[int, ...], weight: Tensor) -> None:
         super().__init__()
         self.weight = nn.Parameter(weight.contiguous())
-        self.register_buffer("offsets", torch.tensor([0, *itertools.accumulate(sizes[:-1])]), persistent=False)
+        self.register_buffer(
+            "offsets", torch.tensor([0, *itertools.accumulate(sizes[:-1])]), persistent=False
+        )
         self.register_buffer("largest", torch.tensor(sizes) - 1, persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:
@@ -97,7 +99,9 @@ def _sum_rows_source(
             for k in range(0, count, 4):
                 a, b, c, d = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
                 for unit in range(width):
-                    output[sample, unit] += change[a, unit] + change[b, unit] + change[c, unit] + change[d, unit]
+                    output[sample, unit] += (
+                        change[a, unit] + change[b, unit] + change[c, unit] + change[d, unit]
+                    )
 
 
 def _spread_gradient_source(

@@ -37,7 +37,9 @@ class PolicySpec:
     """Whether it acts greedily unless told otherwise."""
 
     @classmethod
-    def for_spaces(cls, observations: gym.Space[Any], actions: gym.Space[Any], **network: Any) -> "PolicySpec":
+    def for_spaces(
+        cls, observations: gym.Space[Any], actions: gym.Space[Any], **network: Any
+    ) -> "PolicySpec":
         leaves = tuple(observation_leaves(observations))
         # On a partly seen grid, a greedy policy without memory walks in circles.
         greedy = not any(leaf.kind == "grid" for leaf in leaves)
@@ -55,7 +57,9 @@ class Policy(nn.Module):
     def __init__(self, spec: PolicySpec) -> None:
         super().__init__()
         self.spec = spec
-        self.preprocessor = Preprocessor(spec.leaves, flat=spec.encoder == "flat", normalize=spec.normalize_obs)
+        self.preprocessor = Preprocessor(
+            spec.leaves, flat=spec.encoder == "flat", normalize=spec.normalize_obs
+        )
         self.torso = Torso(self.preprocessor, spec.hidden, spec.activation)
         self.head: nn.Module = (
             GaussianHead(self.torso.width, spec.action.size, spec.initial_log_std)
@@ -137,7 +141,9 @@ def _leaf_values(observation: Any, leaf: Leaf) -> np.ndarray:
             "does not hold them. Pass one observation, without the info that reset() returns beside it."
         ) from error
     if values.shape != leaf.shape:
-        raise ConfigError(f"{name} must have shape {leaf.shape}, got {values.shape}. For batches use act_batch.")
+        raise ConfigError(
+            f"{name} must have shape {leaf.shape}, got {values.shape}. For batches use act_batch."
+        )
     if not np.isfinite(values).all():
         raise ConfigError(f"{name} holds a value that is not finite.")
     if leaf.sizes:

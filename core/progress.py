@@ -31,7 +31,9 @@ class Progress:
             self._episode_return = episode_return
         shown = "-" if self._episode_return is None else f"{self._episode_return:,.2f}"
         left = tqdm.format_interval(max(self.total - steps, 0) / steps_per_second)
-        status = f"{steps:,}/{self.total:,} steps, return {shown}, {steps_per_second:,.0f} steps/s, {left} left"
+        status = (
+            f"{steps:,}/{self.total:,} steps, return {shown}, {steps_per_second:,.0f} steps/s, {left} left"
+        )
         if self._bar is not None:
             self._bar.set_description_str(status, refresh=False)
             self._bar.update(min(steps, self.total) - self._bar.n)

@@ -1,7 +1,7 @@
 """The one interface through which any reward reaches any learner."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -59,7 +59,9 @@ class Reward(nn.Module):
         """Check that the task suits this reward, and build its state. Overrides call this first."""
         for name in self.fields:
             if name not in context.fields:
-                hint = did_you_mean(name, context.fields) or f" It has: {', '.join(context.fields) or 'none'}."
+                hint = (
+                    did_you_mean(name, context.fields) or f" It has: {', '.join(context.fields) or 'none'}."
+                )
                 raise ConfigError(f"The reward reads the field {name!r}, which the environment lacks.{hint}")
 
     def observe(self, step: Transition) -> Tree:
@@ -83,19 +85,31 @@ class Reward(nn.Module):
 
     def terms(self, batch: Transition) -> dict[str, Tensor]:
         """The weighted parts of this reward by name. They add up to it, and each is logged."""
-        score = self.score(batch)
-        if not isinstance(score, Tensor) or score.shape != batch.reward.shape:
-            got = f"shape {tuple(score.shape)}" if isinstance(score, Tensor) else type(score).__name__
-            raise ConfigError(
-                f"The reward {self.name} must give one number for each transition, as a tensor of shape "
-                f"{tuple(batch.reward.shape)}; got {got}."
-            )
-        return {self.name: self.weight * score.float()}
+        return {self.name: self.weight * one_per_row(self.score(batch), batch, f"The reward {self.name}")}
 
     def settings(self) -> dict[str, Any]:
         """What a run records of this reward: each constructor argument that is kept under its own name."""
         names = ["weight", *inspect.signature(type(self)).parameters]
         return {"name": self.name} | {name: getattr(self, name) for name in names if hasattr(self, name)}
+
+
+def one_per_row(values: Any, batch: Transition, source: str) -> Tensor:
+    """`values` as float32 of shape (batch,). Any other shape would broadcast silently."""
+    if not isinstance(values, Tensor) or values.shape != batch.reward.shape:
+        got = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else type(values).__name__
+        raise ConfigError(
+            f"{source} must give one number for each row, as a tensor of shape {tuple(batch.reward.shape)}; "
+            f"got {got}."
+        )
+    return values.float()
+
+
+def field_names(fields: Any) -> tuple[str, ...]:
+    """A reward's `fields` argument, which may be one name or a list of them."""
+    names = (fields,) if isinstance(fields, str) else fields
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"reward.fields must be a list of field names, got {fields!r}.")
+    return tuple(names)
 
 
 class Objective(nn.Module):

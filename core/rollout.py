@@ -31,7 +31,9 @@ class Collector:
         self.leaves = observation_leaves(env.observation_space)
         self.obs = tree_map(torch.clone, env.reset())
         batch_bytes = sum(values.nbytes for _, values in tree_items(self.obs))
-        require_memory(2 * steps * batch_bytes, env.device, f"A rollout of {steps:,} steps", "algo.rollout_steps")
+        require_memory(
+            2 * steps * batch_bytes, env.device, f"A rollout of {steps:,} steps", "algo.rollout_steps"
+        )
         self._slots: list[tuple[Transition, Tree]] = []
         # The return and length so far of each running episode, and the totals of those that have ended.
         self._running = torch.zeros(2, env.num_envs, dtype=torch.float64, device=env.device)
@@ -79,7 +81,11 @@ class Collector:
         self._ended.zero_()
         if not count:
             return {}
-        return {"episode_return": total_return / count, "episode_length": total_length / count, "episodes": count}
+        return {
+            "episode_return": total_return / count,
+            "episode_length": total_length / count,
+            "episodes": count,
+        }
 
     def state_dict(self) -> dict[str, Any]:
         return {"env": self.env.state_dict(), "running": self._running, "ended": self._ended}
@@ -127,10 +133,14 @@ class Collector:
                 outside = (codes < 0) | (codes >= torch.tensor(leaf.sizes, device=values.device))
                 if outside.any():
                     value = values.reshape(-1, leaf.size)[outside][0].item()
-                    raise TrainingError(f"{self.env.name} returned {name} = {value}, which is outside its space.")
+                    raise TrainingError(
+                        f"{self.env.name} returned {name} = {value}, which is outside its space."
+                    )
 
 
 def _require_finite(values: Tensor, fault: str) -> None:
     # One sum is far cheaper than a test of each element, and any NaN or infinity carries into it.
     if not values.sum().isfinite() and len(faults := (~values.isfinite()).nonzero()):
-        raise TrainingError(f"{fault} ({values[tuple(faults[0])].item()}, in environment {faults[0][1].item()}).")
+        raise TrainingError(
+            f"{fault} ({values[tuple(faults[0])].item()}, in environment {faults[0][1].item()})."
+        )

@@ -10,7 +10,8 @@ import filelock
 import yaml
 
 from .errors import ConfigError, StorageError
-from .files import PathLike, load_tensors, read_text, require_version, save_tensors, write_text, writing
+from .files import PathLike, load_tensors, require_version, save_tensors, write_text, writing
+from .text import read_text
 
 FORMAT_VERSION = 1
 _REQUIRED = {"algo": dict, "env": str, "env_kwargs": dict, "num_envs": int, "backend": str, "steps": int}
@@ -70,7 +71,9 @@ class RunDirectory:
         require_version(self.config_file, config.pop("format_version"), FORMAT_VERSION)
         for key, kind in _REQUIRED.items():
             if not isinstance(config.get(key), kind):
-                raise StorageError(f"{self.config_file} is damaged: `{key}` is missing or malformed. {advice}")
+                raise StorageError(
+                    f"{self.config_file} is damaged: `{key}` is missing or malformed. {advice}"
+                )
         return config
 
     def write_config(self, config: Mapping[str, Any]) -> None:
@@ -98,7 +101,9 @@ class RunDirectory:
         return {}
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        write_text(self.summary_file, json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n")
+        write_text(
+            self.summary_file, json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n"
+        )
 
     def require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
         if changes := list(_changes(stored, wanted)):

@@ -1,8 +1,12 @@
 """Typed, checked settings that remember which of them the user chose."""
 
+import ast
 import dataclasses
+import inspect
+import itertools
 import math
 import numbers
+import textwrap
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +32,7 @@ class Range:
 
 Count: TypeAlias = Annotated[int, Range(1)]
 Whole: TypeAlias = Annotated[int, Range(0)]
+Threads: TypeAlias = Annotated[int, Range(1, 1024)]
 Positive: TypeAlias = Annotated[float, Range(0, above_low=True)]
 NonNegative: TypeAlias = Annotated[float, Range(0)]
 Fraction: TypeAlias = Annotated[float, Range(0, 1)]
@@ -88,6 +93,17 @@ class Settings:
         kinds = typing.get_type_hints(type(self), include_extras=True)
         for name, value in self.to_dict().items():
             self.__dict__[name] = checked(f"algo.{name}", value, kinds[name])
+
+    @classmethod
+    def descriptions(cls) -> dict[str, str]:
+        """The string that follows each field in the source, which is its one piece of documentation."""
+        found = {}
+        for owner in reversed(cls.__mro__[:-1]):
+            body = ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]
+            for field, text in itertools.pairwise(getattr(body, "body", [])):
+                if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
+                    found[ast.unparse(field.target)] = " ".join(ast.literal_eval(text.value).split())
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -1,0 +1,9 @@
+defaults:
+  - quiet_hydra
+  - _self_
+
+suite: speed
+device: auto             # on a GPU, the GPU workloads are added
+only: null               # measure only the workloads whose name contains this
+seconds: 10              # how long each training speed is measured; stepping takes a third of it
+run_dir: runs/bench      # where the results go

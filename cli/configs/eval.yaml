@@ -1,0 +1,14 @@
+defaults:
+  - quiet_hydra
+  - _self_
+
+run: null                # a run directory or a policy file
+env: null                # by default the run's
+env_kwargs: {}           # added to the run's
+backend: null            # by default plain Gymnasium, the reference; auto is faster
+episodes: 100
+seed: 0
+deterministic: null      # true for greedy actions, false for sampled; by default the policy's own choice
+max_steps: null          # where to cut an episode; by default the time limit
+video: false             # true writes video.mp4 beside the policy; or a path that ends in .mp4 or .gif
+video_episodes: 3

@@ -1,0 +1,2 @@
+_target_: scoutrl.rewards.PotentialShaping
+potential: ???  # the name of a field; `scoutrl list env=...` shows them

@@ -1,0 +1,24 @@
+# A null is filled in from the task's preset, or from the run that is being resumed.
+defaults:
+  - algo: ppo
+  - reward: null
+  - quiet_hydra
+  - _self_
+
+env: null                # a Gymnasium id, or module:Name
+env_kwargs: {}
+num_envs: null
+backend: auto            # native, mujoco, warp, gymnasium or envpool
+workers: 0               # processes for the gymnasium backend
+device: auto             # cpu, cuda or cuda:N
+threads: null            # CPU threads; by default one for each core
+seed: 0
+steps: null              # the total budget, in environment steps
+task_weight: null        # the weight of the environment's own reward
+run_dir: null            # by default under runs/, named after the settings
+eval_episodes: 100
+eval_every: 0            # steps between evaluations; 0 evaluates only at the end
+log_every: null          # steps between rows of metrics
+checkpoint_seconds: 60
+progress: true
+plot: true               # draw curve.png at the end

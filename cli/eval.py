@@ -1,0 +1,45 @@
+"""`scoutrl eval`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from ..algos import evaluate, load_policy, record_video
+from ..core.errors import ConfigError
+from ..core.run_directory import RunDirectory
+from .hydra_app import resolved, run_verb
+from .main import prepare_process
+
+
+def main(arguments: Sequence[str]) -> None:
+    run_verb("eval", evaluate_run, arguments)
+
+
+def evaluate_run(config: DictConfig) -> float:
+    prepare_process()
+    values = resolved(config, "eval")
+    if values["run"] is None:
+        raise ConfigError("Say which run directory or policy file to evaluate, such as run=runs/hopper.")
+    path = Path(str(values["run"])).expanduser()
+    policy = load_policy(path)
+    run = RunDirectory(path if path.is_dir() else path.parent)
+    env, env_kwargs = values["env"], values["env_kwargs"] or {}
+    if not isinstance(env_kwargs, dict):
+        raise ConfigError(f"env_kwargs must map argument names to values, got {env_kwargs!r}.")
+    if run.checkpoint_file.exists() or (env is None and run.config_file.exists()):
+        stored = run.read_config()
+        if env in (None, stored["env"]):
+            env, env_kwargs = stored["env"], stored["env_kwargs"] | env_kwargs
+    if env is None:
+        raise ConfigError(
+            f"{path} does not say which environment it was trained in. Add env=... to the command."
+        )
+    shared = {key: values[key] for key in ("seed", "deterministic", "max_steps")} | {"env_kwargs": env_kwargs}
+    if values["video"]:  # first, so that a bad path or a missing renderer costs no waiting
+        video = run.path / "video.mp4" if values["video"] is True else Path(str(values["video"])).expanduser()
+        record_video(policy, env, video, values["video_episodes"], **shared)
+        print(f"Wrote {video}")
+    evaluation = evaluate(policy, env, values["episodes"], backend=values["backend"], **shared)
+    print(f"{env}: {evaluation}")
+    return evaluation.mean

@@ -1,0 +1,134 @@
+"""Running a verb under Hydra, with the rough edges of its grammar and its errors taken off."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.plugins.config_source import ConfigLoadError, ConfigResult
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from ..core.errors import ConfigError, did_you_mean
+from ..core.text import read_text
+
+CONFIGS = resources.files(f"{__package__}.configs")
+_PATH_KEYS = ("run_dir", "run", "video", "env_kwargs.xml_file")
+_OPEN_GROUPS = ("algo.", "reward.", "env_kwargs.")  # their keys are checked by whatever they are passed to
+
+
+def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
+    """Hand `arguments` to Hydra, which calls `job` once, or once for each run of a sweep."""
+    sweeping = "-m" in arguments or "--multirun" in arguments
+    overrides = [prepare_override(argument, sweeping) for argument in arguments]
+    if sweeping and not any(override.startswith("hydra.sweep.dir=") for override in overrides):
+        parents = [
+            override for override in overrides if override.startswith("run_dir=") and "','" not in override
+        ]
+        overrides += [parent.replace("run_dir", "hydra.sweep.dir", 1) for parent in parents]
+    FileConfigSource.load_config = _load_config_file  # type: ignore[method-assign]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints a traceback and exits before we can explain
+    own_arguments, sys.argv = sys.argv, [f"scoutrl {verb}", *_flags_first(overrides)]
+    try:
+        hydra.main(config_path=str(CONFIGS), config_name=verb, version_base="1.3")(job)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise ConfigError(_explain(error, verb)) from error
+    finally:
+        sys.argv = own_arguments
+
+
+def resolved(config: DictConfig, verb: str) -> dict[str, Any]:
+    """The config as plain values. A user's own top-level file may leave keys out, but not invent any."""
+    values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    assert isinstance(values, dict)
+    defaults = _defaults(verb)
+    for key in values:
+        if key not in defaults:
+            raise ConfigError(_unknown_key(str(key), verb))
+    return defaults | {str(key): value for key, value in values.items()}
+
+
+def prepare_override(argument: str, sweeping: bool) -> str:
+    """Quote a path, which Hydra's grammar may reject, and spare the open groups their `+`."""
+    key, equals, value = argument.partition("=")
+    if not equals or key.startswith("-"):
+        return argument
+    if key.lstrip("+") in _PATH_KEYS and value not in ("", "null") and value.lower() not in ("true", "false"):
+        if not (len(value) > 1 and value[0] == value[-1] and value[0] in "'\""):
+            paths = value.split(",") if sweeping else [value]
+            value = ",".join(
+                QuotedString(os.path.expanduser(path), Quote.single).with_quotes() for path in paths
+            )
+    return f"++{key}={value}" if key.startswith(_OPEN_GROUPS) else f"{key}={value}"
+
+
+def _flags_first(arguments: list[str]) -> list[str]:
+    """argparse wants the overrides in one run, but people put flags between them."""
+    overrides = [
+        each for each in arguments if each.startswith("~") or ("=" in each and not each.startswith("-"))
+    ]
+    return overrides + [each for each in arguments if each not in overrides]
+
+
+def _defaults(verb: str) -> dict[str, Any]:
+    defaults: dict[str, Any] = yaml.safe_load((CONFIGS / f"{verb}.yaml").read_text(encoding="utf-8"))
+    groups = [name for entry in defaults.pop("defaults") if isinstance(entry, dict) for name in entry]
+    return dict.fromkeys(groups) | defaults
+
+
+def _load_config_file(self: FileConfigSource, config_path: str) -> ConfigResult:
+    """In place of Hydra's reader, which silently misses a `# @package` line that follows a BOM."""
+    path = Path(self.path, self._normalize_file_name(config_path))
+    if not path.exists():
+        raise ConfigLoadError(f"Config not found: {path}")
+    text = read_text(path)
+    try:
+        if not isinstance(yaml.compose(text), yaml.MappingNode | yaml.SequenceNode | None):
+            raise ConfigError(f"{path} must hold `key: value` lines, with a space after each colon.")
+        config = OmegaConf.create(text)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}," if mark else path
+        raise ConfigError(f"{place} is not valid YAML: {getattr(error, 'problem', error)}.") from error
+    header = self._get_header_dict(text)
+    return ConfigResult(config=config, path=f"file://{self.path}", provider=self.provider, header=header)
+
+
+def _unknown_key(key: str, verb: str) -> str:
+    known = list(_defaults(verb))
+    if "algo" in known:
+        from .registry import algorithm_keys
+
+        known += algorithm_keys()
+    hint = f" Did you mean algo.{key}?" if f"algo.{key}" in known else did_you_mean(key, known)
+    return f"scoutrl {verb} has no key {key!r}.{hint or f' See scoutrl {verb} --help.'}"
+
+
+def _explain(error: Exception, verb: str) -> str:
+    message = str(error).strip()
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        hint = did_you_mean(name, error.options) or f" Choose from: {', '.join(error.options)}."
+        return f"There is no {group or 'config'} named {name!r}.{hint}"
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        return f"There is no config named {error.missing_cfg_file!r}. Give its folder with --config-dir."
+    if isinstance(error, OverrideParseException):
+        return (
+            f"Cannot read {error.override.lstrip('+')!r}. Write key=value, and quote text: key=\"'a (b)'\"."
+        )
+    if isinstance(error, MissingMandatoryValue):
+        return f"{error.full_key} has no default. Add {error.full_key}=... to the command."
+    if (unknown := re.match(r"Could not override '([^']*)'", message)) and unknown[1] not in _defaults(verb):
+        return _unknown_key(unknown[1], verb)
+    if ambiguous := re.match(r"Ambiguous value for argument '\+*([^=]*)=(.*)'", message):
+        key, values = ambiguous.groups()
+        return f"{key}={values} has several values. Add -m to sweep over them, or write {key}=[{values}] for a list."
+    return " ".join(message.split("\n\n")[0].split())

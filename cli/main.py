@@ -1,0 +1,86 @@
+"""Picks the verb, and turns a user's mistake into one message. It imports nothing slow before it must."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import metadata, resources
+
+from ..core.errors import ConfigError, ScoutError, did_you_mean
+
+_VERBS = {
+    "train": (
+        "Train an agent, or resume or extend a run.",
+        "scoutrl train algo=ppo env=Hopper-v5 steps=1e6 algo.lr=3e-4 run_dir=runs/hopper",
+    ),
+    "eval": ("Measure a trained policy, and record a video.", "scoutrl eval run=runs/hopper video=true"),
+    "list": (
+        "List environments, algorithms and rewards, or describe one.",
+        "scoutrl list [envs | algos | rewards | env=Hopper-v5 | algo=ppo | reward=potential]",
+    ),
+    "bench": ("Measure speed and memory beside other libraries.", "scoutrl bench suite=speed"),
+}
+_HYDRA_FLAGS = """\
+Hydra's flags work too: -m sweeps over comma-separated values, --cfg job prints the config,
+--config-dir adds your own configs, and --hydra-help lists the rest."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    verb, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if verb in ("-h", "--help", "help"):
+            print(_help())
+        elif verb == "--version":
+            print(f"scoutrl {metadata.version('scoutrl')}")
+        elif verb not in _VERBS:
+            hint = did_you_mean(verb, _VERBS) or f" Start with one of: {', '.join(_VERBS)}."
+            raise ConfigError(f"{verb!r} is not a scoutrl command.{hint}")
+        elif "-h" in rest or "--help" in rest:
+            print(_verb_help(verb))
+        else:
+            prepare_process()
+            importlib.import_module(f".{verb}", __package__).main(rest)
+        sys.stdout.flush()
+    except ScoutError as error:
+        if os.environ.get("SCOUTRL_TRACEBACK"):
+            raise
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as in `scoutrl list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def prepare_process() -> None:
+    """Show the library's log, and let `module:Name` and `_target_` find modules in the working directory."""
+    logger = logging.getLogger("scoutrl")
+    if not logger.handlers:
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
+def _help() -> str:
+    verbs = "\n".join(f"  {verb:<8}{summary}" for verb, (summary, _) in _VERBS.items())
+    return (
+        "Scout RL: deep reinforcement learning where reward is sparse, missing or hard to write.\n\n"
+        f"usage: scoutrl COMMAND [key=value ...]\n\n{verbs}\n\n"
+        "Try: scoutrl train env=MiniGrid-DoorKey-8x8-v0\nEach command has its own --help."
+    )
+
+
+def _verb_help(verb: str) -> str:
+    summary, example = _VERBS[verb]
+    text = f"{summary}\n\n  {example}"
+    config = resources.files(f"{__package__}.configs") / f"{verb}.yaml"
+    if not config.is_file():
+        return text
+    keys = config.read_text(encoding="utf-8").partition("- _self_\n\n")[2].replace("\n", "\n  ").rstrip()
+    if verb == "train":
+        groups = "algo: ppo                # `scoutrl list algo=ppo` shows the algo.* keys\n  "
+        keys = groups + "reward: null             # `scoutrl list rewards` shows the choices\n  " + keys
+    return f"{text}\n\nKeys and their defaults:\n  {keys}\n\n{_HYDRA_FLAGS}"

@@ -1,0 +1,92 @@
+"""The algorithms and rewards that the command line knows by name, and how a config becomes one."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import hydra.utils
+import yaml
+from hydra.core.config_store import ConfigStore
+
+from .. import algos
+from ..algos import Agent
+from ..core.errors import ConfigError, ScoutError, did_you_mean
+from ..core.reward import Reward
+from ..core.settings import Settings
+from .hydra_app import CONFIGS
+
+ALGORITHMS: dict[str, type[Agent]] = {agent.name: agent for agent in (algos.PPO,)}
+
+
+def register_algorithms() -> None:
+    """Make each algorithm a choice of Hydra's `algo` group, with its keys left to the preset."""
+    for name, agent in ALGORITHMS.items():
+        keys = dict.fromkeys(field.name for field in dataclasses.fields(agent.Config))
+        node = {"_target_": f"scoutrl.algos.{agent.__name__}", **keys}
+        ConfigStore.instance().store(group="algo", name=name, node=node, provider="scoutrl")
+
+
+def algorithm_keys() -> list[str]:
+    return [
+        f"algo.{field.name}" for agent in ALGORITHMS.values() for field in dataclasses.fields(agent.Config)
+    ]
+
+
+def reward_configs() -> dict[str, dict[str, Any]]:
+    files = sorted((CONFIGS / "reward").iterdir(), key=lambda file: file.name)
+    return {
+        file.name.removesuffix(".yaml"): yaml.safe_load(file.read_text(encoding="utf-8")) for file in files
+    }
+
+
+def build_algorithm(node: Mapping[str, Any] | str | None) -> tuple[type[Agent], Settings]:
+    """The class that `algo` names, and the settings that were chosen for it."""
+    if isinstance(node, str):
+        return choose("algo", node, ALGORITHMS), ALGORITHMS[node].Config()
+    if not isinstance(node, Mapping | None):
+        raise ConfigError(f"algo must be a name such as ppo, or hold its settings; got {node!r}.")
+    chosen = dict(node or {})
+    agent = locate(chosen.pop("_target_"), "algo") if "_target_" in chosen else algos.PPO
+    if not (isinstance(agent, type) and issubclass(agent, Agent)):
+        raise ConfigError(f"algo._target_ must be a subclass of scoutrl.algos.Agent, got {agent!r}.")
+    known = {field.name for field in dataclasses.fields(agent.Config)}
+    return agent, agent.Config(**{str(k): v for k, v in chosen.items() if v is not None or k not in known})
+
+
+def build_reward(node: Mapping[str, Any] | str | None) -> Reward | None:
+    if node is None:
+        return None
+    if isinstance(node, str):
+        node = choose("reward", node, reward_configs())
+    if not isinstance(node, Mapping) or "_target_" not in node:
+        raise ConfigError(
+            f"reward.* keys need a reward. Add reward= with one of: {', '.join(reward_configs())}."
+        )
+    parameters = inspect.signature(locate(node["_target_"], "reward")).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for key in node:
+            if key not in parameters and not key.startswith("_"):
+                hint = did_you_mean(key, parameters) or f" Its settings are: {', '.join(parameters)}."
+                raise ConfigError(f"reward.{key} is not a setting of this reward.{hint}")
+    try:
+        reward: Reward = hydra.utils.instantiate(node, _convert_="all")
+    except hydra.errors.InstantiationException as error:
+        if isinstance(error.__cause__, ScoutError):
+            raise error.__cause__ from None
+        raise
+    return reward
+
+
+def choose(group: str, name: str, options: Mapping[str, Any]) -> Any:
+    if name not in options:
+        hint = did_you_mean(name, options) or f" Choose from: {', '.join(options)}."
+        raise ConfigError(f"There is no {group} named {name!r}.{hint}")
+    return options[name]
+
+
+def locate(target: str, group: str) -> Any:
+    try:
+        return hydra.utils.get_object(target)
+    except (ImportError, ValueError) as error:
+        raise ConfigError(f"Cannot import {group}._target_={target}: {error.__cause__ or error}") from error

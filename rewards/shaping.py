@@ -1,0 +1,60 @@
+"""Potential-based shaping (Ng, Harada and Russell, 1999)."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..core.errors import ConfigError
+from ..core.reward import Reward, RewardContext, field_names, one_per_row
+from ..core.transition import Transition
+from ..core.tree import Tree
+
+
+class State:
+    """What a potential is given: `obs`, and each declared field by its name, all batched."""
+
+    def __init__(self, obs: Tree, fields: Mapping[str, Tensor]) -> None:
+        self.__dict__.update(fields, obs=obs)
+
+    def __getattr__(self, name: str) -> Any:
+        raise ConfigError(
+            f"The potential reads {name!r}, so list it: PotentialShaping(..., fields=[{name!r}])."
+        )
+
+
+class PotentialShaping(Reward):
+    """γΦ(s′) − Φ(s), which can speed learning up but leaves the best policy as it was.
+
+    Args:
+        potential: Φ. The name of a field, or a function from a batch of states `s` to shape (batch,).
+        fields: The fields that the function reads, as `s.name`. It can always read `s.obs`.
+        weight: Scales Φ. A negative weight makes low values of a field attractive.
+    """
+
+    def __init__(
+        self, potential: str | Callable[[State], Tensor], *, fields: Sequence[str] = (), weight: float = 1.0
+    ) -> None:
+        super().__init__(weight)
+        if not (isinstance(potential, str) or callable(potential)):
+            raise ConfigError(f"reward.potential must be a field's name or a function, got {potential!r}.")
+        self.potential = potential
+        self.capturable = isinstance(potential, str)
+        self.fields = (potential,) if isinstance(potential, str) else field_names(fields)
+
+    def bind(self, context: RewardContext) -> None:
+        super().bind(context)
+        if isinstance(self.potential, str) and (shape := context.fields[self.potential].shape):
+            raise ConfigError(f"A potential is one number, but the field {self.potential} has shape {shape}.")
+        self.gamma = context.gamma
+
+    def score(self, batch: Transition) -> Tensor:
+        # Nothing follows a termination, so its potential is 0. A time limit keeps it: the learner bootstraps.
+        after = torch.where(batch.terminated, 0.0, self._evaluate(batch.next_obs, batch.next_fields, batch))
+        return self.gamma * after - self._evaluate(batch.obs, batch.fields, batch)
+
+    def _evaluate(self, obs: Tree, fields: Mapping[str, Tensor], batch: Transition) -> Tensor:
+        if isinstance(self.potential, str):
+            return fields[self.potential]
+        return one_per_row(self.potential(State(obs, fields)), batch, "The potential")
