@@ -1,24 +1,78 @@
 """Between tensors and the NumPy batches of backends that follow Gymnasium's spaces."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ..core.env import Field
+from ..core.env import Field, Seed, Step
 from ..core.errors import ConfigError
-from ..core.spaces import Leaf
+from ..core.seeding import instance_seeds
+from ..core.spaces import Leaf, tensor_dtype
 from ..core.tree import Path, Tree, path_name
+from .layout import Layout
 
 
-def space_tree(space: spaces.Space[Any], leaf: Callable[[Path], Any], path: Path = ()) -> Tree:
+def small_seeds(seed: Seed, count: int) -> list[int]:
+    """A seed for each environment that fits a 32-bit integer, which is all that many simulators take."""
+    return [int(value) % 2**31 for value in instance_seeds(seed, count)]
+
+
+def step_layout(leaves: Iterable[Leaf], action_space: spaces.Space[Any], num_envs: int) -> Layout:
+    arrays: dict[Hashable, tuple[tuple[int, ...], str]] = {
+        (name, leaf.path): (leaf.shape, str(tensor_dtype(leaf.dtype)).removeprefix("torch."))
+        for leaf in leaves
+        for name in ("obs", "final_obs")
+    }
+    arrays |= {"reward": ((), "float32"), "terminated": ((), "bool"), "truncated": ((), "bool")}
+    arrays["action"] = (action_space.shape or (), str(action_space.dtype))
+    return Layout(num_envs, arrays)
+
+
+class StepBlock:
+    """NumPy arrays to write a step into, and the one `Step` that shows them as tensors on the device."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        space: spaces.Space[Any],
+        fields: Mapping[str, Tensor],
+        device: torch.device,
+        memory: Any = None,
+    ) -> None:
+        memory = np.zeros(layout.size, np.uint8) if memory is None else memory
+        self.arrays = layout.views(memory)
+        self._on_host = torch.frombuffer(memory, dtype=torch.uint8)
+        self._on_device = self._on_host.to(device)
+
+        def tensor(key: Hashable) -> Tensor:
+            slot = layout.slots[key]
+            return self._on_device[slot.start : slot.stop].view(tensor_dtype(slot.dtype)).view(slot.shape)
+
+        self.step = Step(
+            obs=_space_tree(space, lambda path: tensor(("obs", path))),
+            final_obs=_space_tree(space, lambda path: tensor(("final_obs", path))),
+            reward=tensor("reward"),
+            terminated=tensor("terminated"),
+            truncated=tensor("truncated"),
+            fields=fields,
+        )
+
+    def publish(self) -> Step:
+        if self._on_device is not self._on_host:
+            self._on_device.copy_(self._on_host)
+        return self.step
+
+
+def _space_tree(space: spaces.Space[Any], leaf: Callable[[Path], Any], path: Path = ()) -> Tree:
     """A tree shaped like `space` that holds `leaf(path)` for each of its arrays."""
     if isinstance(space, spaces.Dict):
-        return {key: space_tree(branch, leaf, (*path, key)) for key, branch in space.spaces.items()}
+        return {key: _space_tree(branch, leaf, (*path, key)) for key, branch in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(space_tree(branch, leaf, (*path, key)) for key, branch in enumerate(space.spaces))
+        return tuple(_space_tree(branch, leaf, (*path, key)) for key, branch in enumerate(space.spaces))
     return leaf(path)
 
 
@@ -48,10 +102,7 @@ class ActionConverter:
     def __call__(self, actions: Tensor) -> np.ndarray:
         array = actions.numpy(force=True)
         if array.shape != self._shape:
-            if (
-                array.shape[:1] != self._shape[:1]
-                or array.squeeze().shape != np.empty(self._shape).squeeze().shape
-            ):
+            if array.shape[:1] != self._shape[:1] or _long_axes(array.shape) != _long_axes(self._shape):
                 raise ConfigError(f"actions must have shape {self._shape}, got {array.shape}.")
             array = array.reshape(self._shape)
         if array.dtype == self._dtype:
@@ -65,3 +116,7 @@ class ActionConverter:
                 for bound in (self._space.low, self._space.high):
                     np.copyto(converted, bound, where=array == bound.astype(np.float32))
         return converted
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]

@@ -8,13 +8,12 @@ from __future__ import annotations
 import importlib
 import logging
 import numbers
-import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ConfigError, did_you_mean, missing_extra
 from . import registry
-from .sources import Source, Target, resolve
+from .sources import Source, Target, is_mujoco_task, resolve
 
 if TYPE_CHECKING:
     import torch
@@ -127,16 +126,7 @@ def _package(backend: str) -> Any:
 
 
 def _task_ids(backend: str) -> list[str]:
-    try:
-        return sorted(_package(backend).task_ids())
-    except (ImportError, AttributeError):  # TEMPORARY
-        return []
-
-
-def _is_mujoco_task(target: Target) -> bool:
-    # Whoever defined a task class has imported the package.
-    package = sys.modules.get(f"{__package__}.mujoco")
-    return target.creator is not None and package is not None and bool(package.is_task(target.creator))
+    return sorted(_package(backend).task_ids())
 
 
 def _known_target(env: Source) -> Target:
@@ -159,7 +149,7 @@ def _known_target(env: Source) -> Target:
 
 def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | None:
     """Why `backend` cannot run the target, as a clause; None if it can."""
-    if _is_mujoco_task(target):
+    if is_mujoco_task(target.creator):
         return None if backend in ("mujoco", "warp") else "it is a MuJoCo task class"
     if backend == "gymnasium":
         known = target.creator is not None or registry.find_spec(target.name)
@@ -179,7 +169,7 @@ def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | Non
 def _fastest(target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
     """The backend for `auto`, and a sentence for the log if a faster one had to be passed over."""
     if target.creator is not None:
-        return "mujoco" if _is_mujoco_task(target) else "gymnasium", ""
+        return "mujoco" if is_mujoco_task(target.creator) else "gymnasium", ""
     owner = next((name for name in ("native", "mujoco") if target.name in _task_ids(name)), None)
     reason = _obstacle(owner, target, kwargs) if owner else None
     if owner and reason is None:

@@ -14,9 +14,7 @@ from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
 MINIGRID_PREFIXES = ("MiniGrid-", "BabyAI-")
-ROBOTICS_PREFIXES = (
-    *("PointMaze", "AntMaze", "Fetch", "HandReach", "HandManipulate", "AdroitHand", "FrankaKitchen"),
-)
+ROBOTICS_PREFIXES = ("PointMaze", "AntMaze", "Fetch", "HandReach", "HandManipulate", "Adroit", "Franka")
 
 
 def installed(package: str) -> bool:

@@ -7,21 +7,24 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
 
 from ..core.errors import ConfigError, did_you_mean
 from .faults import describe_fault
 
-Source: TypeAlias = str | Callable[..., Any]
+if TYPE_CHECKING:
+    from .mujoco import MujocoTask
+
+Source: TypeAlias = "str | Callable[..., Any] | MujocoTask"
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
-    creator: Callable[..., Any] | None = None
-    """The function or class; None where `name` is an id."""
+    creator: Any = None
+    """The function, class or MuJoCo task; None where `name` is an id."""
 
 
 def resolve(source: Source) -> Target:
@@ -31,7 +34,7 @@ def resolve(source: Source) -> Target:
             f"env is a {type(source).__name__} that is already built, but a batch needs copies of it. "
             "Pass its id, or a function that returns one new Gymnasium environment."
         )
-    if callable(source):
+    if callable(source) or is_mujoco_task(source):
         return Target(_qualified_name(source), source)
     if not isinstance(source, str) or not source:
         raise ConfigError(f"env must be an id, `module:Name`, a function or a class, got {source!r}.")
@@ -44,7 +47,7 @@ def resolve(source: Source) -> Target:
             creator = functools.reduce(getattr, name.split("."), module)
         except AttributeError:
             creator = None
-        if callable(creator):
+        if callable(creator) or is_mujoco_task(creator):
             return Target(source, creator)
     if not any(
         name in (spec.id, spec.id.removesuffix(f"-v{spec.version}")) for spec in gym.registry.values()
@@ -54,6 +57,11 @@ def resolve(source: Source) -> Target:
             f"The module {module_name} neither registers nor defines {name!r}.{did_you_mean(name, known)}"
         )
     return Target(name)
+
+
+def is_mujoco_task(candidate: object) -> bool:
+    package = sys.modules.get(f"{__package__}.mujoco")  # whoever defined a task has imported it
+    return package is not None and bool(package.is_task(candidate))
 
 
 def _import(name: str) -> ModuleType:
@@ -71,7 +79,7 @@ def _import(name: str) -> ModuleType:
         raise ConfigError(f"Importing {name} failed: {describe_fault(error)}") from error
 
 
-def _qualified_name(creator: Callable[..., Any]) -> str:
+def _qualified_name(creator: Any) -> str:
     """A name that is the same in every process, unlike `repr`, which holds an address."""
     while isinstance(creator, functools.partial):
         creator = creator.func

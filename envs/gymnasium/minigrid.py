@@ -1,6 +1,8 @@
 """What is special about MiniGrid and BabyAI: grids of codes, missions and the agent's pose."""
 
 import contextlib
+import functools
+import logging
 import sys
 from typing import Any
 
@@ -83,3 +85,13 @@ def lost_mission(env: PlainEnv) -> str | None:
             if len(missions) > 1:
                 return str(world.mission)
     return None
+
+
+@functools.cache  # once, although evaluation builds the environment again
+def warn_of_lost_mission(name: str, example: str) -> None:
+    logging.getLogger("scoutrl").warning(
+        "The mission of %s changes between episodes (for example %r), but text is left out of observations, "
+        "so the agent may not know what is asked. minigrid's DictObservationSpaceWrapper encodes it.",
+        name,
+        example,
+    )

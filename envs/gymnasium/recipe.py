@@ -44,6 +44,10 @@ class Recipe:
         parameters: list[str] = []
         try:
             parameters = self._parameters()
+            if "mujoco" in sys.modules:  # looking up the parameters has imported the environment's module
+                from ..mujoco import quiet_mujoco
+
+                quiet_mujoco()
             kwargs = dict(self.kwargs)
             if self.render and "render_mode" in parameters:
                 kwargs["render_mode"] = "rgb_array"
@@ -56,9 +60,7 @@ class Recipe:
             raise ConfigError(self._explain(error, parameters)) from error
         if isinstance(env, gym.Env):
             return env
-        if type(env).__module__.startswith("gym.") or any(
-            base.__module__ == "gym.core" for base in type(env).__mro__
-        ):
+        if any(base.__module__ == "gym.core" for base in type(env).__mro__):
             raise ConfigError(f"{self.name} is written for the old Gym package. {OLD_API}")
         raise ConfigError(f"{self.name} must return one gymnasium.Env, but returned {type(env).__name__}.")
 

@@ -1,5 +1,6 @@
 """Pictures of an environment that was not built for rendering, with or without a display."""
 
+import ctypes.util
 import os
 import sys
 from typing import Any
@@ -13,7 +14,8 @@ from .recipe import PlainEnv
 
 def render_frame(name: str, env: PlainEnv) -> np.ndarray:
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        os.environ.setdefault("MUJOCO_GL", "egl")
+        if "mujoco" in sys.modules and "MUJOCO_GL" not in os.environ:  # or it would try to open a window
+            os.environ["MUJOCO_GL"] = "egl" if ctypes.util.find_library("EGL") else "osmesa"
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     world = env.unwrapped

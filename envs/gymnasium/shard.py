@@ -12,8 +12,8 @@ from gymnasium import spaces
 from ...core.errors import ConfigError, ScoutError, TrainingError
 from ...core.tree import Path, path_name
 from ..faults import describe_fault
+from ..layout import Layout
 from . import minigrid
-from .block import Layout
 from .goals import GoalFunction
 from .probe import Description
 from .recipe import PlainEnv, Recipe, find_attribute
