@@ -25,6 +25,9 @@ def render_frame(name: str, env: PlainEnv) -> np.ndarray:
     try:
         for painter, _ in modes:
             painter.render_mode = "rgb_array"
+            # Gymnasium's MuJoCo draws into whichever OpenGL context was used last, even another's.
+            if viewer := getattr(getattr(painter, "mujoco_renderer", None), "viewer", None):
+                viewer.make_context_current()
         frame: Any = env.render()
     except NotImplementedError:
         frame = None

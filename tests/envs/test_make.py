@@ -176,10 +176,11 @@ import gymnasium
 gymnasium.register("MiniGrid-Empty-5x5-v0", "gymnasium.envs.classic_control:AcrobotEnv")
 assert make("MiniGrid-Empty-5x5-v0").observation_space.shape == (6,)
 for name in ["HalfCheetah-v5", *["PointMaze_UMaze-v3"] * registry.installed("gymnasium_robotics")]:
-    with make_reference(name) as env:
+    with make_reference(name, 2) as env:
         env.reset()
         if ctypes.util.find_library("EGL"):
-            assert env.render().std() > 0
+            first, second = env.render(0), env.render(1)
+            assert (first != second).any() and (first == env.render(0)).all()
 """
     result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
