@@ -21,8 +21,13 @@ def family(env_id: str) -> str:
 
 
 def task_ids() -> list[str]:
-    # Its MultiRoom generates levels that cannot be solved.
-    return [name for name in load().list_all_envs() if family(name) in _FAMILIES and "MultiRoom" not in name]
+    return [name for name in load().list_all_envs() if _is_offered(name, family(name))]
+
+
+def _is_offered(env_id: str, its_family: str) -> bool:
+    is_retired = its_family == "mujoco.gym" and env_id.endswith(("-v2", "-v3"))
+    has_unsolvable_levels = "MultiRoom" in env_id
+    return its_family in _FAMILIES and not is_retired and not has_unsolvable_levels
 
 
 def supports(env_id: str, env_kwargs: Mapping[str, Any]) -> str | None:
