@@ -1,12 +1,13 @@
 """Batched MuJoCo: Gymnasium's locomotion tasks and your own models, on CPU threads or in MuJoCo Warp."""
 
+import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from ...core.env import Env, Seed
-from ...core.errors import ConfigError, did_you_mean
+from ...core.errors import ConfigError, did_you_mean, missing_extra
 from .library import quiet_mujoco
 from .locomotion import TASKS
 from .noise import Noise
@@ -20,6 +21,7 @@ __all__ = [
     "field",
     "is_task",
     "make_mujoco",
+    "make_warp",
     "quiet_mujoco",
     "supports",
     "task_ids",
@@ -58,6 +60,23 @@ def make_mujoco(
     from .threaded import ThreadedEnv
 
     return ThreadedEnv(_configure(env_id, env_kwargs), num_envs, seed, device, env_kwargs or {})
+
+
+def make_warp(
+    env_id: TaskSource,
+    *,
+    num_envs: int,
+    seed: Seed,
+    device: torch.device,
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> Env:
+    """Environments whose physics runs in MuJoCo Warp on `device`."""
+    task = _configure(env_id, env_kwargs)
+    if importlib.util.find_spec("mujoco_warp") is None:
+        raise missing_extra("backend=warp", "warp")
+    from .warp_env import WarpEnv
+
+    return WarpEnv(task, num_envs, seed, device, env_kwargs or {})
 
 
 def _configure(source: TaskSource, env_kwargs: Mapping[str, Any] | None) -> MujocoTask:

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ...core.env import Env, Field, Seed
+from ...core.env import Env, Field
 from ...core.errors import ConfigError, StorageError, TrainingError
 from .library import load_model
 from .model_fields import RESERVED_NAMES
@@ -23,10 +23,10 @@ class TaskEnv(Env):
     """A batch of one `MujocoTask`. A backend adds the physics."""
 
     state: State
-    """The simulations that will be acted on next."""
+    """The arrays of the simulations that will be acted on next. For their fields, use `current_fields`."""
 
     def __init__(
-        self, task: MujocoTask, num_envs: int, seed: Seed, device: torch.device, env_kwargs: Mapping[str, Any]
+        self, task: MujocoTask, num_envs: int, device: torch.device, env_kwargs: Mapping[str, Any]
     ) -> None:
         if isinstance(num_envs, bool) or not isinstance(num_envs, int | np.integer) or num_envs < 1:
             raise ConfigError(f"num_envs must be a whole number of at least 1, got {num_envs!r}.")
@@ -49,7 +49,6 @@ class TaskEnv(Env):
             raise ConfigError(f"{self.name} cannot name a field {min(taken)}: the state uses that name.")
         self._constants: dict[Any, Array] = {}
         self._action_shape = (self.num_envs, self.model.nu)
-        self._seed = seed
         self._running = False
         self._camera: Camera | None = None
 

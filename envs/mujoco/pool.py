@@ -46,7 +46,7 @@ class SimulationPool:
         self.states = np.zeros((num_envs, mujoco.mj_stateSize(model, _STATE_PARTS)))
         self.previous, self.successor, self.current = np.zeros((3, num_envs, layout.width))
         self.actions = np.zeros((num_envs, model.nu))
-        self._starts = np.zeros((num_envs, model.nq + model.nv))
+        self.starts = np.zeros((num_envs, model.nq + model.nv))
         self._queue = np.zeros(kernel.FIRST_INDEX + num_envs, np.int64)
         self._faults = np.zeros(num_envs, np.uint8)
         self._fatal_warnings = np.zeros(int(mujoco.mjtWarning.mjNWARNING), np.int32)
@@ -69,7 +69,7 @@ class SimulationPool:
             "successor": self.successor.ctypes.data,
             "current": self.current.ctypes.data,
             "actions": self.actions.ctypes.data,
-            "starts": self._starts.ctypes.data,
+            "starts": self.starts.ctypes.data,
             "queue": self._queue.ctypes.data,
             "faults": self._faults.ctypes.data,
             "geom_body": model.geom_bodyid.ctypes.data,
@@ -85,11 +85,14 @@ class SimulationPool:
         """Apply `actions`."""
         self._run(kernel.STEP, self._num_envs)
 
-    def reset(self, indices: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
-        self._starts[indices, : self._model.nq] = qpos
-        self._starts[indices, self._model.nq :] = qvel
+    def reset(self, indices: np.ndarray) -> None:
+        """Put these simulations in their row of `starts`: positions, then velocities."""
         self._queue[kernel.FIRST_INDEX : kernel.FIRST_INDEX + len(indices)] = indices
         self._run(kernel.RESET, len(indices))
+
+    def __getstate__(self) -> None:
+        # The kernel holds raw addresses, so a copy would go on writing to the original.
+        raise TypeError(f"{self._name} cannot be copied. Make another, and use load_state_dict.")
 
     def _run(self, operation: int, length: int) -> None:
         queue = self._queue
@@ -182,7 +185,7 @@ def _locate_contacts(model: Any, data: Any) -> dict[str, int]:
     }
     # The count lies between the warning counters and the end of the structure's header.
     start = data.warning.number.ctypes.data
-    header = np.frombuffer((ctypes.c_int32 * 256).from_address(start), np.int32)
+    header = np.ctypeslib.as_array((ctypes.c_int32 * 256).from_address(start))
     before = header.copy()
     data.ncon = 1
     (position,) = np.flatnonzero(header != before)

@@ -30,10 +30,12 @@ class Camera:
             self._options.flags[int(flag)] = shown
         self._scene = mujoco.MjvScene(model, task.max_geom)
         self._viewport = mujoco.MjrRect(0, 0, task.width, task.height)
-        self._gl = _gl_context()
+        self._gl = _gl_platform().GLContext(task.width, task.height)
         self._gl.make_current()
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        # Left to the garbage collector, the buffers would be freed in another camera's context, or too late.
+        atexit.register(self.close)
 
     def picture(self, qpos: np.ndarray) -> np.ndarray:
         self._data.qpos[:] = qpos
@@ -49,8 +51,10 @@ class Camera:
         return pixels[::-1].copy()
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._gl.make_current()
         self._context.free()
+        self._gl.free()
 
 
 def _choose_view(model: Any, task: MujocoTask) -> Any:
@@ -77,27 +81,28 @@ def _choose_view(model: Any, task: MujocoTask) -> Any:
 
 
 @functools.cache
-def _gl_context() -> Any:
-    """One OpenGL context for the whole process, from the first platform that works."""
+def _gl_platform() -> Any:
+    """The first of MuJoCo's OpenGL modules that can make a context."""
     failures = []
     for platform in _platforms():
         users_choice, was_loaded = os.environ.get("PYOPENGL_PLATFORM"), "OpenGL" in sys.modules
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("error" if platform == "glfw" else "default")  # GLFW only warns
-                context = importlib.import_module(f"mujoco.{platform}").GLContext(1, 1)
+                module = importlib.import_module(f"mujoco.{platform}")
+                context = module.GLContext(1, 1)
                 context.make_current()
+                context.free()
         except Exception as error:  # a missing driver surfaces as almost any kind of exception
             failures.append(f"{platform}: {error}")
             # PyOpenGL binds to one platform when it is imported, so the next attempt needs a fresh copy.
             if users_choice is None:
                 os.environ.pop("PYOPENGL_PLATFORM", None)
             if not was_loaded:
-                for module in [name for name in sys.modules if name.partition(".")[0] == "OpenGL"]:
-                    del sys.modules[module]
+                for loaded in [name for name in sys.modules if name.partition(".")[0] == "OpenGL"]:
+                    del sys.modules[loaded]
         else:
-            atexit.register(context.free)  # while the driver is still loaded
-            return context
+            return module
     raise ConfigError(
         f"Rendering MuJoCo needs OpenGL, and none works here ({'; '.join(failures)}). On Debian or Ubuntu, "
         "run: apt install libegl1 libgl1-mesa-dri (or libosmesa6), and leave MUJOCO_GL unset."

@@ -21,6 +21,10 @@ OPTIONAL_ARRAYS = (
 )
 
 
+class UnknownName(ConfigError, AttributeError):
+    """A task read something that the state does not have."""
+
+
 @dataclass(frozen=True)
 class Quantity:
     """A named field: what it means and how to compute it."""
@@ -95,9 +99,9 @@ class State:
             value = self.__dict__[name] = quantity.compute(self)
             return value
         if name in OPTIONAL_ARRAYS:
-            raise AttributeError(f"To read {name}, add it to the task's `arrays`.")
+            raise UnknownName(f"To read {name}, add it to the task's `arrays`.")
         known = [*self.__dict__, *self.__dict__.get("_quantities", ())]
-        raise AttributeError(f"The state has no array or field named {name!r}.{did_you_mean(name, known)}")
+        raise UnknownName(f"The state has no array or field named {name!r}.{did_you_mean(name, known)}")
 
     def constant(self, values: Any) -> Array:
         """Numbers or indices that never change, as an array that can be combined with this state's."""

@@ -5,6 +5,7 @@ import inspect
 import math
 import numbers
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
@@ -17,6 +18,16 @@ from .noise import Noise
 from .state import Array, Quantity, State
 
 Method = TypeVar("Method", bound=Callable[..., Array])
+
+_COUNTS = (
+    "frame_skip",
+    "max_episode_steps",
+    "max_contacts",
+    "max_constraints",
+    "width",
+    "height",
+    "max_geom",
+)
 
 
 def field(description: str) -> Callable[[Method], Method]:
@@ -49,6 +60,9 @@ class MujocoTask:
     """Physics steps in one environment step."""
     max_episode_steps: int | None = 1000
     reset_noise_scale: float = 0.01
+    max_contacts: int | None = None
+    """Under Warp, the room kept for each environment, as is `max_constraints`. None suits most models."""
+    max_constraints: int | None = None
 
     render_mode: str | None = None
     width: int = 480
@@ -59,6 +73,13 @@ class MujocoTask:
     """Attributes of a free camera, such as `distance`, to use in place of the model's `track` camera."""
     max_geom: int = 1000
     visual_options: Mapping[int, bool] | None = None
+
+    _folder: ClassVar[Path] = Path()
+
+    def __init_subclass__(cls) -> None:
+        # The caller's frame, because a module that was loaded by its path cannot be found by its name.
+        if "xml_file" in vars(cls):
+            cls._folder = Path(sys._getframe(1).f_globals.get("__file__", "")).parent.absolute()
 
     def __init__(self, **settings: Any) -> None:
         self._apply(settings)
@@ -94,13 +115,7 @@ class MujocoTask:
         if not self.xml_file:
             raise ConfigError(f"{self.title} must set xml_file.")
         path = Path(self.xml_file).expanduser()
-        if "xml_file" in vars(self):
-            return path
-        owner = next(base for base in type(self).__mro__ if "xml_file" in vars(base))
-        try:
-            return Path(inspect.getfile(owner)).parent / path
-        except (TypeError, OSError):  # defined in a notebook
-            return path
+        return path if "xml_file" in vars(self) else self._folder / path
 
     @property
     def title(self) -> str:
@@ -146,7 +161,9 @@ def _checked(name: str, value: Any, default: Any) -> Any:
 
     if name == "max_episode_steps" and value in (None, -1):
         return default if value is None else None  # as in `gymnasium.make`, where -1 removes the limit
-    if name in ("frame_skip", "max_episode_steps", "width", "height", "max_geom"):
+    if name in ("max_contacts", "max_constraints") and value is None:
+        return None
+    if name in _COUNTS:
         require(_is_number(value) and value >= 1 and value % 1 == 0, "a whole number of at least 1")
         return int(value)
     if name == "render_mode":

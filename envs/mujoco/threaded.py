@@ -21,7 +21,7 @@ class ThreadedEnv(TaskEnv):
     def __init__(
         self, task: MujocoTask, num_envs: int, seed: Seed, device: torch.device, env_kwargs: Mapping[str, Any]
     ) -> None:
-        super().__init__(task, num_envs, seed, device, env_kwargs)
+        super().__init__(task, num_envs, device, env_kwargs)
         self._describe(self._resting_rows())
         self._pool = SimulationPool(self.name, self.model, self._layout, self.num_envs, task.frame_skip)
         self._previous = self._view(self._pool.previous)
@@ -29,6 +29,8 @@ class ThreadedEnv(TaskEnv):
         self.state = self._view(self._pool.current, self._view(np.zeros_like(self._pool.current)))
         self._state_is_linked = False
         self._streams = seed_streams(seed, self.num_envs)
+        self._streams_after_start = self._streams.copy()
+        self._start_is_spent = np.ones(self.num_envs, bool)
         self._episode_steps = np.zeros(self.num_envs, np.int64)
 
         # The results are written through NumPy, whose calls cost a fraction of torch's on small batches.
@@ -54,6 +56,7 @@ class ThreadedEnv(TaskEnv):
     def reset(self, seed: Seed | None = None) -> Tensor:
         if seed is not None:
             self._streams[:] = seed_streams(seed, self.num_envs)
+            self._start_is_spent[:] = True
         self._running = False
         self._restart(np.arange(self.num_envs))
         self._running = True
@@ -97,6 +100,7 @@ class ThreadedEnv(TaskEnv):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Tensor:
         self._restore(state, self._saved())
+        self._start_is_spent[:] = True
         self._state_is_linked = False
         self._upload()
         obs: Tensor = self._result.obs
@@ -116,13 +120,23 @@ class ThreadedEnv(TaskEnv):
         return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
     def _restart(self, indices: np.ndarray) -> None:
-        noise = Noise(self._streams[indices], np)
-        qpos, qvel = self.model.qpos0[None].repeat(len(indices), 0), np.zeros((len(indices), self.model.nv))
-        self._pool.reset(indices, *self.task.initial_state(qpos, qvel, noise))
-        self._streams[indices] = noise.streams
+        if np.count_nonzero(self._start_is_spent[indices]):
+            self._draw_starts()
+        self._pool.reset(indices)
+        self._start_is_spent[indices] = True
+        self._streams[indices] = self._streams_after_start[indices]
         self._episode_steps[indices] = 0
         self._state_is_linked = False
         self._obs[indices] = self.task.observation(self._linked_state())[indices]
+
+    def _draw_starts(self) -> None:
+        """Draw ahead for every environment that lacks a start: one costs about as much as all of them."""
+        spent = self._start_is_spent.nonzero()[0]
+        noise = Noise(self._streams[spent], np)
+        qpos, qvel = self.model.qpos0[None].repeat(len(spent), 0), np.zeros((len(spent), self.model.nv))
+        self._pool.starts[spent] = np.concatenate(self.task.initial_state(qpos, qvel, noise), axis=1)
+        self._streams_after_start[spent] = noise.streams
+        self._start_is_spent[:] = False
 
     def _linked_state(self) -> State:
         """`state`, with its `previous` brought up to date. Most steps never need that."""

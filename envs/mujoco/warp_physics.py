@@ -1,0 +1,169 @@
+"""MuJoCo Warp's simulations, seen as torch tensors that share their memory."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import mujoco
+import mujoco_warp as mjw
+import numpy as np
+import torch
+import warp as wp
+from torch import Tensor
+
+from ...core.errors import ConfigError
+from .state import FORCE_ARRAYS, Layout
+from .task import MujocoTask
+
+_DIVERGED = int(mjw.OverflowType.BADQACC)
+_HARMLESS = int(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS)
+_OUT_OF_ROOM = int(mjw.OverflowType.ALL) & ~(_DIVERGED | _HARMLESS)
+
+
+class WarpPhysics:
+    """Steps and resets worlds with fixed shapes and no reads by the host, so a CUDA graph can hold it."""
+
+    def __init__(
+        self, task: MujocoTask, model: Any, layout: Layout, num_envs: int, device: torch.device
+    ) -> None:
+        if wp.config.log_level == wp.LOG_INFO:  # the default, which reports every module that it loads
+            wp.config.log_level = wp.LOG_WARNING
+        wp.init()
+        self._device = wp.device_from_torch(device)
+        self._layout, self._frame_skip = layout, task.frame_skip
+        # Warp has no PGS, which Humanoid asks for. All of MuJoCo's solvers converge to the same forces.
+        model = copy.copy(model)
+        model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+        with wp.ScopedDevice(self._device):
+            try:
+                self._model = mjw.put_model(model)
+            except (NotImplementedError, ValueError) as error:
+                raise ConfigError(
+                    f"MuJoCo Warp cannot run {task.title}: {error} Use backend=mujoco."
+                ) from None
+            self._data = mjw.make_data(
+                model,
+                nworld=num_envs,
+                nconmax=task.max_contacts or max(48, 3 * model.ngeom),
+                # Enough for every geom to lie on the ground at two points, with every joint at a limit.
+                njmax=task.max_constraints or max(64, 8 * model.ngeom + model.nv),
+            )
+            self._mask = wp.zeros(num_envs, dtype=wp.bool)
+            state_size = mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
+            self._saved = wp.zeros((num_envs, state_size), dtype=wp.float32)
+        self._model.opt.warn_overflow = 0  # `faults` reports them
+        # To add a conditional node, Warp would suspend torch's capture behind its back. Newton's loop runs
+        # inside one kernel on robot-sized models, so it needs no such node.
+        self._model.opt.graph_conditional = False
+        wp.synchronize_device(self._device)
+        self.capturable = self._device.is_cuda and wp.is_mempool_enabled(self._device)
+        self._captures: list[Any] = []
+
+        data = self._data
+        names = [name for name in layout.copied if np.prod(layout.shapes[name])]
+        self._arrays = {name: wp.to_torch(getattr(data, name)) for name in names}
+        self._contacts = {
+            name: wp.to_torch(getattr(data.contact, name))
+            for name in ("geom", "worldid", "dist", "includemargin", "type")
+        }
+        self._contact_count, self._overflow = wp.to_torch(data.nacon), wp.to_torch(data.overflow)
+        self._mask_tensor, self.saved = wp.to_torch(self._mask), wp.to_torch(self._saved)
+        self._contact_slots = torch.arange(data.naconmax, device=device)
+        self._geom_body = torch.tensor(model.geom_bodyid, dtype=torch.int64, device=device)
+        self._geom_is_fixed = torch.tensor(model.body_weldid[model.geom_bodyid] == 0, device=device)
+
+    def step(self, actions: Tensor) -> Tensor:
+        """Advance every world, and return the rows of the layout."""
+        self._arrays["ctrl"].copy_(actions)
+        with self._launching():
+            for _ in range(self._frame_skip):
+                mjw.step(self._model, self._data)
+            if self._layout.needs_forces:
+                mjw.rne_postconstraint(self._model, self._data)
+        return self._rows()
+
+    def reset(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> Tensor:
+        """Restart the masked worlds. Only their rows of the result are meaningful."""
+        self._mask_tensor.copy_(mask)
+        with self._launching():
+            mjw.reset_data(self._model, self._data, self._mask)
+        for name, start in (("qpos", qpos), ("qvel", qvel)):
+            self._arrays[name].copy_(torch.where(mask[:, None], start, self._arrays[name]))
+        for name in self._arrays.keys() & FORCE_ARRAYS:
+            self._arrays[name].zero_()  # as after mj_resetData; the next step computes them anew
+        # This runs on every world, but it leaves alone all that a step starts from.
+        with self._launching():
+            mjw.forward(self._model, self._data)
+        return self._rows()
+
+    def faults(self) -> tuple[Tensor, Tensor]:
+        """Which worlds have diverged, and which have run out of room for contacts, since their reset."""
+        motion = torch.cat([self._arrays["qpos"], self._arrays["qvel"]], dim=1)
+        diverged = ((self._overflow & _DIVERGED) != 0) | ~(motion.abs() < mujoco.mjMAXVAL).all(1)
+        return diverged, (self._overflow & _OUT_OF_ROOM) != 0
+
+    def save(self) -> None:
+        """Write the integration state to `saved`."""
+        with self._launching():
+            mjw.get_state(self._model, self._data, self._saved, int(mjw.State.INTEGRATION))
+
+    def load(self) -> None:
+        self._overflow.zero_()
+        with self._launching():
+            mjw.set_state(self._model, self._data, self._saved, int(mjw.State.INTEGRATION))
+
+    def meet_stream(self) -> Any:
+        """Torch's current stream as Warp's. Call this on a stream before capturing it."""
+        return _wrap_stream(torch.cuda.current_stream(self._mask_tensor.device))
+
+    @contextlib.contextmanager
+    def _launching(self) -> Iterator[None]:
+        """Put Warp's kernels in order with torch's."""
+        if not self._device.is_cuda:
+            with wp.ScopedDevice(self._device):
+                yield
+        elif torch.cuda.is_current_stream_capturing():
+            # Warp must know of torch's capture to give its scratch arrays to the graph. A capture may not
+            # wait for a stream outside it.
+            stream = self.meet_stream()
+            with (
+                wp.ScopedStream(stream, sync_enter=False, sync_exit=False),
+                wp.ScopedCapture(stream=stream, force_module_load=False, external=True) as capture,
+            ):
+                yield
+            self._captures.append(capture.graph)  # keeps the recorded kernels loaded
+        else:
+            # Warp frees scratch arrays in order with its own stream, which torch's streams do not wait for.
+            theirs, own = self.meet_stream(), wp.get_stream(self._device)
+            own.wait_stream(theirs)
+            with wp.ScopedDevice(self._device):
+                yield
+            theirs.wait_stream(own)
+
+    def _rows(self) -> Tensor:
+        return torch.cat([*(array.flatten(1) for array in self._arrays.values()), self._touches_ground()], 1)
+
+    def _touches_ground(self) -> Tensor:
+        # All worlds share one list of contacts, whose entries past the count are stale.
+        contacts, worlds, (bodies,) = self._contacts, len(self.saved), self._layout.shapes["touches_ground"]
+        active = (
+            (self._contact_slots < self._contact_count)
+            & (contacts["dist"] < contacts["includemargin"])
+            & ((contacts["type"] & 1) != 0)  # the others serve only sensors
+            & (contacts["geom"] >= 0).all(1)
+        )
+        geoms = torch.where(active[:, None], contacts["geom"], 0).long()
+        world = torch.where(active, contacts["worldid"], 0).long()
+        grounded = active[:, None] & self._geom_is_fixed[geoms].flip(1)
+        cells = world[:, None] * bodies + self._geom_body[geoms]
+        counts = self.saved.new_zeros(worlds * bodies)
+        counts.scatter_add_(0, cells.flatten(), grounded.flatten().float())
+        return counts.clamp_(max=1).view(worlds, bodies)
+
+
+@functools.cache
+def _wrap_stream(stream: torch.cuda.Stream) -> Any:
+    """Kept for good: when any wrapper of a stream is dropped, Warp forgets the stream."""
+    return wp.stream_from_torch(stream)
