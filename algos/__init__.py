@@ -6,4 +6,6 @@ from .evaluation import Evaluation, evaluate
 from .ppo import PPO
 from .video import record_video
 
+ALGORITHMS: dict[str, type[Agent]] = {agent.name: agent for agent in (PPO,)}
+
 __all__ = ["PPO", "Agent", "Evaluation", "Policy", "evaluate", "load_policy", "record_video"]

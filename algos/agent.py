@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..core.device import resolve_device
-from ..core.env import Env
+from ..core.env import Env, Seed
 from ..core.errors import ConfigError, StorageError
 from ..core.files import PathLike
 from ..core.graphs import Graphed
@@ -80,14 +80,14 @@ class Agent(ABC):
                 raise ConfigError(
                     "env is already built: give num_envs, device and the like to make() instead."
                 )
-            preset = self.preset(env.name, env.capturable)
+            preset = self.preset(env.name, env.capturable, config)
         else:
             device, name = resolve_device(device), env_name(env)
             if stored:
                 backend = stored["backend"] if backend == "auto" and name == stored["env"] else backend
                 num_envs = stored["num_envs"] if num_envs is None else num_envs
             is_native = backend in ("auto", "native") and native.supports(name, env_kwargs or {}) is None
-            preset = self.preset(name, device.type == "cuda" and (is_native or backend == "warp"))
+            preset = self.preset(name, device.type == "cuda" and (is_native or backend == "warp"), config)
             num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, Count)
             env = make(
                 env,
@@ -114,17 +114,21 @@ class Agent(ABC):
             raise
 
     @classmethod
-    def preset(cls, env_name: str, on_gpu: bool) -> Preset:
-        """The tuned settings for a task. `on_gpu` says whether the environments themselves step on a GPU."""
+    def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
+        """A task's tuned settings, given whether it steps on a GPU and the user's own `config`."""
         return Preset()
 
     @abstractmethod
     def build(self) -> None:
-        """Create `policy`, `collector` and the rest from `config`, on `device`. Initial weights are seeded."""
+        """Create `policy`, `collector` and the rest from `config`, on `device`. Weights are seeded."""
 
     @abstractmethod
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         """Collect experience and learn from it; return metrics. `progress`, 0 to 1, is for schedules."""
+
+    def restart_episodes(self, seed: Seed) -> None:
+        """Drop the running episodes, whose state a checkpoint could not hold, and begin new ones."""
+        self.collector.restart(seed)
 
     @property
     def steps_per_iteration(self) -> int:

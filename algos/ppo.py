@@ -12,6 +12,7 @@ from ..core.networks import Activation, ValueNetwork
 from ..core.optim import Adam
 from ..core.policy import Policy, PolicySpec
 from ..core.returns import RewardScaler, generalized_advantages
+from ..core.reward import sum_of_terms
 from ..core.rollout import Collector
 from ..core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, Range, Settings, Widths
 from ..core.tree import Tree, tree_map
@@ -86,7 +87,7 @@ class PPO(Agent):
     config: PPOConfig
 
     @classmethod
-    def preset(cls, env_name: str, on_gpu: bool) -> Preset:
+    def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
         return ppo_preset(env_name, on_gpu)
 
     def build(self) -> None:
@@ -128,7 +129,7 @@ class PPO(Agent):
     @torch.no_grad()
     def _score_rollout(self) -> dict[str, Tensor]:
         terms = self.objective.terms(self.collector.rollout.flatten())
-        self.rewards.copy_(torch.stack(list(terms.values())).sum(0).view_as(self.rewards))
+        self.rewards.copy_(sum_of_terms(terms).view_as(self.rewards))
         return {f"reward/{name}": term.mean() for name, term in terms.items()}
 
     def _learn_from_rollout(self) -> dict[str, Tensor]:

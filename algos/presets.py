@@ -39,11 +39,24 @@ _PPO_ON_CPU = {
     r"CartPole-v\d": _CLASSIC,
     r"(Hopper|Walker2d|HalfCheetah|Ant|Humanoid|Swimmer)-v\d": _MUJOCO,
 }
-_PPO_ON_GPU = {}
+_PPO_ON_GPU = {
+    r"(MiniGrid|BabyAI)-.*": _MINIGRID,
+}
+
+_SAC_PAPER = Preset(1, 1_000_000)
+_SAC_FAST = _SAC_PAPER.but(num_envs=16, updates_per_step=0.125, lr=1e-3)
+_SAC = {
+    "paper": {".*": _SAC_PAPER},
+    "fast": {".*": _SAC_FAST},
+}
 
 
 def ppo_preset(env_name: str, on_gpu: bool) -> Preset:
     return (on_gpu and _find(_PPO_ON_GPU, env_name)) or _find(_PPO_ON_CPU, env_name) or _GENERAL
+
+
+def sac_preset(env_name: str, style: str) -> Preset:
+    return _find(_SAC[style], env_name) or Preset()
 
 
 def _find(presets: Mapping[str, Preset], env_name: str) -> Preset | None:

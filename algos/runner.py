@@ -105,10 +105,9 @@ class Runner:
             config = agent.settings() | {"device": str(agent.device)} | dataclasses.asdict(options)
             config["algo"] |= plain(agent.config.to_dict())
             self.directory.write_config(config | {"log_every": log_every})
-        start = f"Resuming at step {self.steps:,}:" if self.steps else "Training"
-        progress.say(
-            f"{start} {agent.name} on {env.num_envs} × {env.name} ({env.backend} backend, {env.device})"
-        )
+        start = f"Resuming from step {self.steps:,}" if self.steps else f"Training {agent.name}"
+        place = f", into {self.directory.path}" if self.directory else ""
+        progress.say(f"{start} for {options.steps:,} steps in all ({env.backend} backend){place}.")
         # A new run saves after its first iteration, so that an unusable directory shows at once.
         saved_at = time.monotonic() if self.steps else -math.inf
         with DeferredStop(enabled=self.directory is not None) as stop:
@@ -177,7 +176,7 @@ class Runner:
         evaluation = evaluate(agent.policy, agent.env, episodes, seed=agent.seed)
         agent.collector.load_state_dict(state)
         if state["env"] is None:
-            agent.collector.restart(branch(agent.seed, f"restart at {self.steps}"))
+            agent.restart_episodes(branch(agent.seed, f"restart at {self.steps}"))
         return evaluation
 
     def _is_summarised(self, options: RunOptions) -> bool:
@@ -263,7 +262,7 @@ class Runner:
                 generator.manual_seed(integer_seed(branch(restart, name)))
         if not has_env_state:
             logger.warning(f"The {agent.env.backend} backend cannot save its state: new episodes will start.")
-            agent.collector.restart(restart)
+            agent.restart_episodes(restart)
         self._summary = {
             key: value for key, value in directory.read_summary().items() if key != "format_version"
         }

@@ -35,7 +35,8 @@ def evaluate_run(config: DictConfig) -> float:
         raise ConfigError(
             f"{path} does not say which environment it was trained in. Add env=... to the command."
         )
-    shared = {key: values[key] for key in ("seed", "deterministic", "max_steps")} | {"env_kwargs": env_kwargs}
+    shared = {key: values[key] for key in ("seed", "deterministic", "max_steps")}
+    shared["env_kwargs"] = env_kwargs
     if values["video"]:  # first, so that a bad path or a missing renderer costs no waiting
         video = run.path / "video.mp4" if values["video"] is True else Path(str(values["video"])).expanduser()
         record_video(policy, env, video, values["video_episodes"], **shared)

@@ -1,5 +1,6 @@
 """Running a verb under Hydra, with the rough edges of its grammar and its errors taken off."""
 
+import functools
 import os
 import re
 import sys
@@ -10,15 +11,17 @@ from typing import Any
 
 import hydra
 import yaml
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.plugins import Plugins
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from hydra.plugins.config_source import ConfigLoadError, ConfigResult
+from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ..core.errors import ConfigError, did_you_mean
 from ..core.text import read_text
+from .main import exit_on_mistake
 
 CONFIGS = resources.files(f"{__package__}.configs")
 _PATH_KEYS = ("run_dir", "run", "video", "env_kwargs.xml_file")
@@ -34,7 +37,10 @@ def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[st
             override for override in overrides if override.startswith("run_dir=") and "','" not in override
         ]
         overrides += [parent.replace("run_dir", "hydra.sweep.dir", 1) for parent in parents]
-    FileConfigSource.load_config = _load_config_file  # type: ignore[method-assign]
+    Plugins.instance()  # registers the readers
+    SourcesRegistry.instance().resolve("file").load_config = _load_config_file  # type: ignore[method-assign]
+    if not sweeping:
+        job = _exiting_on_mistakes(job)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints a traceback and exits before we can explain
     own_arguments, sys.argv = sys.argv, [f"scoutrl {verb}", *_flags_first(overrides)]
     try:
@@ -61,13 +67,24 @@ def prepare_override(argument: str, sweeping: bool) -> str:
     key, equals, value = argument.partition("=")
     if not equals or key.startswith("-"):
         return argument
-    if key.lstrip("+") in _PATH_KEYS and value not in ("", "null") and value.lower() not in ("true", "false"):
-        if not (len(value) > 1 and value[0] == value[-1] and value[0] in "'\""):
-            paths = value.split(",") if sweeping else [value]
-            value = ",".join(
-                QuotedString(os.path.expanduser(path), Quote.single).with_quotes() for path in paths
-            )
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    if key.lstrip("+") in _PATH_KEYS and value.lower() not in ("", "null", "true", "false") and not is_quoted:
+        paths = map(os.path.expanduser, value.split(",") if sweeping else [value])
+        value = ",".join(QuotedString(path, Quote.single).with_quotes() for path in paths)
+    if key.lstrip("+").startswith("env_kwargs.") and re.fullmatch(r"\d+(\.\d+)?[eE]\d", value):
+        value = str(int(float(value))) if float(value).is_integer() else value  # it may have to be an int
     return f"++{key}={value}" if key.startswith(_OPEN_GROUPS) else f"{key}={value}"
+
+
+def _exiting_on_mistakes(job: Callable[[DictConfig], Any]) -> Callable[[DictConfig], Any]:
+    """Hydra would print the whole command before the message, which only helps in a sweep."""
+
+    @functools.wraps(job)
+    def guarded(config: DictConfig) -> Any:
+        with exit_on_mistake():
+            return job(config)
+
+    return guarded
 
 
 def _flags_first(arguments: list[str]) -> list[str]:
@@ -84,7 +101,7 @@ def _defaults(verb: str) -> dict[str, Any]:
     return dict.fromkeys(groups) | defaults
 
 
-def _load_config_file(self: FileConfigSource, config_path: str) -> ConfigResult:
+def _load_config_file(self: ConfigSource, config_path: str) -> ConfigResult:
     """In place of Hydra's reader, which silently misses a `# @package` line that follows a BOM."""
     path = Path(self.path, self._normalize_file_name(config_path))
     if not path.exists():
@@ -130,5 +147,5 @@ def _explain(error: Exception, verb: str) -> str:
         return _unknown_key(unknown[1], verb)
     if ambiguous := re.match(r"Ambiguous value for argument '\+*([^=]*)=(.*)'", message):
         key, values = ambiguous.groups()
-        return f"{key}={values} has several values. Add -m to sweep over them, or write {key}=[{values}] for a list."
+        return f"{key}={values} has several values. Add -m to sweep, or write {key}=[{values}] for a list."
     return " ".join(message.split("\n\n")[0].split())

@@ -5,9 +5,10 @@ import json
 import textwrap
 from collections.abc import Sequence
 
+from ..algos import ALGORITHMS
 from ..core.errors import ConfigError, did_you_mean
 from ..envs import env_name, list_environments, make
-from .registry import ALGORITHMS, choose, locate, reward_configs
+from .registry import choose, locate, reward_configs
 
 _TOPICS = ("envs", "algos", "rewards")
 _KEYS = ("env", "algo", "reward")
@@ -85,7 +86,7 @@ def _environment(name: str) -> str:
 
 def _algorithm(name: str, env: str | None) -> str:
     agent = choose("algo", name, ALGORITHMS)
-    preset = agent.preset(env_name(env) if env else "", on_gpu=False)
+    preset = agent.preset(env_name(env) if env else "", False, agent.Config())
     values, meanings = agent.Config(**preset.settings).to_dict(), agent.Config.descriptions()
     rows = [("num_envs", preset.num_envs, ""), ("steps", f"{preset.steps:,}", "")]
     rows += [(f"algo.{key}", override_text(value), meanings.get(key, "")) for key, value in values.items()]

@@ -1,10 +1,11 @@
 """Picks the verb, and turns a user's mistake into one message. It imports nothing slow before it must."""
 
+import contextlib
 import importlib
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import metadata, resources
 
 from ..core.errors import ConfigError, ScoutError, did_you_mean
@@ -29,28 +30,39 @@ Hydra's flags work too: -m sweeps over comma-separated values, --cfg job prints 
 def main(arguments: Sequence[str] | None = None) -> None:
     verb, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        if verb in ("-h", "--help", "help"):
-            print(_help())
-        elif verb == "--version":
-            print(f"scoutrl {metadata.version('scoutrl')}")
-        elif verb not in _VERBS:
-            hint = did_you_mean(verb, _VERBS) or f" Start with one of: {', '.join(_VERBS)}."
-            raise ConfigError(f"{verb!r} is not a scoutrl command.{hint}")
-        elif "-h" in rest or "--help" in rest:
-            print(_verb_help(verb))
-        else:
-            prepare_process()
-            importlib.import_module(f".{verb}", __package__).main(rest)
+        with exit_on_mistake():
+            _dispatch(verb, rest)
         sys.stdout.flush()
-    except ScoutError as error:
-        if os.environ.get("SCOUTRL_TRACEBACK"):
-            raise
-        sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # as in `scoutrl list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+
+
+@contextlib.contextmanager
+def exit_on_mistake() -> Iterator[None]:
+    try:
+        yield
+    except ScoutError as error:
+        if os.environ.get("SCOUTRL_TRACEBACK"):
+            raise
+        sys.exit(f"error: {error}")
+
+
+def _dispatch(verb: str, arguments: list[str]) -> None:
+    if verb in ("-h", "--help", "help"):
+        print(_help())
+    elif verb == "--version":
+        print(f"scoutrl {metadata.version('scoutrl')}")
+    elif verb not in _VERBS:
+        hint = did_you_mean(verb, _VERBS) or f" Start with one of: {', '.join(_VERBS)}."
+        raise ConfigError(f"{verb!r} is not a scoutrl command.{hint}")
+    elif "-h" in arguments or "--help" in arguments:
+        print(_verb_help(verb))
+    else:
+        prepare_process()
+        importlib.import_module(f".{verb}", __package__).main(arguments)
 
 
 def prepare_process() -> None:

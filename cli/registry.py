@@ -9,14 +9,11 @@ import hydra.utils
 import yaml
 from hydra.core.config_store import ConfigStore
 
-from .. import algos
-from ..algos import Agent
+from ..algos import ALGORITHMS, PPO, Agent
 from ..core.errors import ConfigError, ScoutError, did_you_mean
 from ..core.reward import Reward
 from ..core.settings import Settings
 from .hydra_app import CONFIGS
-
-ALGORITHMS: dict[str, type[Agent]] = {agent.name: agent for agent in (algos.PPO,)}
 
 
 def register_algorithms() -> None:
@@ -47,7 +44,7 @@ def build_algorithm(node: Mapping[str, Any] | str | None) -> tuple[type[Agent], 
     if not isinstance(node, Mapping | None):
         raise ConfigError(f"algo must be a name such as ppo, or hold its settings; got {node!r}.")
     chosen = dict(node or {})
-    agent = locate(chosen.pop("_target_"), "algo") if "_target_" in chosen else algos.PPO
+    agent = locate(chosen.pop("_target_"), "algo") if "_target_" in chosen else PPO
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise ConfigError(f"algo._target_ must be a subclass of scoutrl.algos.Agent, got {agent!r}.")
     known = {field.name for field in dataclasses.fields(agent.Config)}

@@ -59,7 +59,7 @@ def train(config: DictConfig) -> float | None:
 
 
 def run_name(values: Mapping[str, Any], agent: type[Agent], settings: Settings, reward: Reward | None) -> str:
-    """A name that depends only on the seed and on the settings that the user chose and that affect learning."""
+    """A name that depends only on the seed and on the user's own settings that affect learning."""
     chosen = {
         "algo": {
             key: value for key, value in settings.explicit().items() if key not in settings.execution_only

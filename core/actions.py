@@ -62,6 +62,7 @@ class ActionScaler(nn.Module):
     scale: Tensor
     low: Tensor
     high: Tensor
+    choices: Tensor
 
     def __init__(self, spec: ActionSpec) -> None:
         super().__init__()
@@ -69,6 +70,7 @@ class ActionScaler(nn.Module):
         self.dtype = tensor_dtype(spec.dtype)
         if not spec.continuous:
             self.register_buffer("offset", torch.tensor(spec.starts), persistent=False)
+            self.register_buffer("choices", torch.tensor(spec.sizes), persistent=False)
             return
         low, high = np.array(spec.low), np.array(spec.high)
         bounded = (np.abs(low) < _UNBOUNDED) & (np.abs(high) < _UNBOUNDED)
@@ -92,3 +94,15 @@ class ActionScaler(nn.Module):
         else:
             action = action + self.offset
         return action.to(self.dtype).reshape(-1, *self.spec.shape)
+
+    def invert(self, action: Tensor) -> Tensor:
+        """The policy's form of actions that an environment received."""
+        action = action.reshape(-1, self.spec.size) - self.offset
+        if not self.spec.continuous:
+            return action.long()
+        return (action / self.scale.clamp(min=1e-30)).float()  # bounds may coincide
+
+    def uniform(self, count: int, generator: torch.Generator) -> Tensor:
+        """Uniformly random actions, in the policy's form."""
+        shares = torch.rand(count, self.spec.size, generator=generator, device=self.offset.device)
+        return 2 * shares - 1 if self.spec.continuous else (shares * self.choices).long()

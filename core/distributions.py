@@ -5,7 +5,6 @@ distributions these take a generator and never read a value back from the device
 """
 
 import math
-from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +13,6 @@ from .networks import orthogonal_linear
 
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _IMPOSSIBLE = -1e9  # finite, so that its probability of 0 times its logarithm is 0, not NaN
-
-
-class Distribution(Protocol):
-    def sample(self, generator: torch.Generator | None = None) -> Tensor: ...
-    def mode(self) -> Tensor: ...
-    def log_prob(self, action: Tensor) -> Tensor: ...
-    def entropy(self) -> Tensor: ...
 
 
 class Gaussian:
@@ -40,6 +32,28 @@ class Gaussian:
 
     def entropy(self) -> Tensor:
         return (self.log_std + (0.5 + _LOG_SQRT_TWO_PI)).sum(-1).expand(self.mean.shape[0])
+
+
+class SquashedGaussian:
+    """tanh of a Gaussian, so that actions lie within (-1, 1)."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std = mean, log_std
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        return Gaussian(self.mean, self.log_std).sample(generator).tanh()
+
+    def mode(self) -> Tensor:
+        return self.mean.tanh()
+
+    def sample_with_log_prob(self, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+        """Both are differentiable in the parameters, as the actor's loss needs."""
+        noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
+        unsquashed = torch.addcmul(self.mean, self.log_std.exp(), noise)
+        # log(1 - tanh² u) = 2 (log 2 + u - softplus 2u), which stays exact where tanh u rounds to 1.
+        log_slope = nn.functional.softplus(unsquashed, beta=2).sub(unsquashed, alpha=0.5)
+        log_prob = log_slope.mul(4).sub(self.log_std).addcmul(noise, noise, value=-0.5).sum(1)
+        return unsquashed.tanh(), log_prob - self.mean.shape[1] * (_LOG_SQRT_TWO_PI + math.log(4))
 
 
 class Categorical:
@@ -77,6 +91,18 @@ class GaussianHead(nn.Module):
 
     def forward(self, hidden: Tensor) -> Gaussian:
         return Gaussian(self.mean(hidden), self.log_std)
+
+
+class SquashedGaussianHead(nn.Module):
+    """A mean and a spread for each state."""
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.moments = orthogonal_linear(width, 2 * size, gain=0.01)
+
+    def forward(self, hidden: Tensor) -> SquashedGaussian:
+        mean, log_std = self.moments(hidden).chunk(2, 1)
+        return SquashedGaussian(mean, log_std.clamp(-20, 2))
 
 
 class CategoricalHead(nn.Module):

@@ -107,6 +107,9 @@ class Env(ABC):
     def render(self, index: int = 0) -> np.ndarray:
         """A picture of one environment: uint8, shape (height, width, 3)."""
 
+    def check(self) -> None:  # noqa: B027 (most backends raise at once)
+        """Raise a fault that `step` could only note, because it ran inside a CUDA graph."""
+
     def compute_reward(self, achieved_goal: Tensor, desired_goal: Tensor) -> Tensor:
         """The reward for each row of two batches of goals."""
         raise NotImplementedError(f"{self.name} has no compute_reward.")

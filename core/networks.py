@@ -39,14 +39,17 @@ def orthogonal_linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> 
 
 
 class InputLayer(nn.Module):
-    """One linear layer over the dense features and the one-hot form of the codes, side by side."""
+    """One linear layer over the dense features and the one-hot form of the codes, side by side.
 
-    def __init__(self, preprocessor: Preprocessor, width: int) -> None:
+    `extra_size` leaves room for values, such as an action, that the caller appends to the dense features.
+    """
+
+    def __init__(self, preprocessor: Preprocessor, width: int, extra_size: int = 0) -> None:
         super().__init__()
-        widths = [preprocessor.dense_size, *map(sum, preprocessor.code_sizes)]
+        widths = [preprocessor.dense_size + extra_size, *map(sum, preprocessor.code_sizes)]
         dense, *tables = nn.init.orthogonal_(torch.empty(width, sum(widths)), math.sqrt(2)).split(widths, 1)
         # Stored as (inputs, outputs): the gradient of a narrow input is several times faster that way.
-        self.weight = nn.Parameter(dense.T.contiguous()) if preprocessor.dense_size else None
+        self.weight = nn.Parameter(dense.T.contiguous()) if widths[0] else None
         self.bias = nn.Parameter(torch.zeros(width))
         self.tables = nn.ModuleList(
             OneHotLinear(sizes, table.T) for sizes, table in zip(preprocessor.code_sizes, tables, strict=True)
@@ -84,7 +87,8 @@ class ValueNetwork(nn.Module):
     def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation) -> None:
         super().__init__()
         self.torso = Torso(preprocessor, hidden, activation)
-        self.value = orthogonal_linear(self.torso.width, 1, gain=1.0)
+        # Values start near 0: random ones would drown a sparse reward in the first advantages.
+        self.value = orthogonal_linear(self.torso.width, 1, gain=0.01)
 
     def forward(self, features: Features) -> Tensor:
         values: Tensor = self.value(self.torso(features))

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from .jit import cpu_kernel
 
 
 class Adam(nn.Module):
     """Adam with gradient clipping, whose whole state, the learning rate included, is tensors on the device.
 
-    The parameters become views of one tensor, so a step is a dozen operations however many layers there
-    are. torch.optim spends longer than that in Python, and over a second on imports at its first step.
+    The parameters become views of one tensor, so a step is one kernel on a CPU and a few on a GPU, however
+    many layers there are. torch.optim takes longer than that in Python, and a second to import.
     Build it after moving the networks to their device.
     """
 
@@ -45,6 +48,15 @@ class Adam(nn.Module):
     def step(self, gradient: Tensor) -> Tensor:
         """As `minimize`, from a flat gradient, which is overwritten."""
         norm = gradient.dot(gradient).sqrt()
+        if gradient.device.type == "cpu":
+            shrink = min(self.max_grad_norm / (norm.item() + 1e-6), 1.0) if self.max_grad_norm else 1.0
+            arrays = (self.flat, gradient, self.momentum, self.second_moment, self.count)
+            _fused_step(*[array.numpy() for array in arrays], shrink, self.lr.item(), *self.betas, self.eps)
+        else:
+            self.step_with_torch(gradient, norm)
+        return norm
+
+    def step_with_torch(self, gradient: Tensor, norm: Tensor) -> None:
         if self.max_grad_norm is not None:
             gradient *= (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
         first, second = self.betas
@@ -55,7 +67,35 @@ class Adam(nn.Module):
         step_size = self.lr * correction / (1 - first**self.count)
         denominator = torch.sqrt(self.second_moment, out=gradient).add_(self.eps * correction)
         self.flat.addcmul_(torch.div(self.momentum, denominator, out=gradient), step_size, value=-1)
-        return norm
+
+
+@cpu_kernel
+def _fused_step(
+    parameters: np.ndarray,
+    gradient: np.ndarray,
+    momentum: np.ndarray,
+    second_moment: np.ndarray,
+    count: np.ndarray,
+    shrink: float,
+    lr: float,
+    first: float,
+    second: float,
+    eps: float,
+) -> None:
+    """`step_with_torch` in one pass over memory."""
+    f = np.float32
+    count[()] += 1
+    correction = np.sqrt(1 - second ** count[()])
+    step_size, floor = f(lr * correction / (1 - first ** count[()])), f(eps * correction)
+    for i in range(len(parameters)):
+        value = gradient[i] * f(shrink)
+        mean = momentum[i] + f(1 - first) * (value - momentum[i])
+        square = second_moment[i] + f(1 - second) * (value * value - second_moment[i])
+        # A dead unit's moments would decay into subnormal numbers, which some CPUs are very slow at.
+        mean = f(0) if abs(mean) < f(1e-30) else mean
+        square = f(0) if square < f(1e-30) else square
+        momentum[i], second_moment[i] = mean, square
+        parameters[i] -= step_size * mean / (np.sqrt(square) + floor)
 
 
 def flatten_parameters(parameters: list[nn.Parameter]) -> Tensor:

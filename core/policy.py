@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from .actions import ActionScaler, ActionSpec
-from .distributions import CategoricalHead, Distribution, GaussianHead
+from .distributions import CategoricalHead, GaussianHead, SquashedGaussianHead
 from .errors import ConfigError, StorageError
 from .features import Features, Preprocessor
 from .files import PathLike, load_tensors, save_tensors
@@ -33,6 +33,8 @@ class PolicySpec:
     encoder: Literal["auto", "flat"] = "auto"
     normalize_obs: bool = True
     initial_log_std: float = 0.0
+    squashed: bool = False
+    """Whether continuous actions are the tanh of a Gaussian whose spread depends on the state."""
     deterministic: bool = True
     """Whether it acts greedily unless told otherwise."""
 
@@ -48,7 +50,8 @@ class PolicySpec:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "PolicySpec":
         leaves = tuple(Leaf(**leaf) for leaf in saved["leaves"])
-        return cls(**saved | {"leaves": leaves, "action": ActionSpec(**saved["action"])})
+        network = {key: value for key, value in saved.items() if key not in ("leaves", "action")}
+        return cls(leaves=leaves, action=ActionSpec(**saved["action"]), **network)
 
 
 class Policy(nn.Module):
@@ -61,11 +64,13 @@ class Policy(nn.Module):
             spec.leaves, flat=spec.encoder == "flat", normalize=spec.normalize_obs
         )
         self.torso = Torso(self.preprocessor, spec.hidden, spec.activation)
-        self.head: nn.Module = (
-            GaussianHead(self.torso.width, spec.action.size, spec.initial_log_std)
-            if spec.action.continuous
-            else CategoricalHead(self.torso.width, spec.action.sizes)
-        )
+        self.head: nn.Module
+        if not spec.action.continuous:
+            self.head = CategoricalHead(self.torso.width, spec.action.sizes)
+        elif spec.squashed:
+            self.head = SquashedGaussianHead(self.torso.width, spec.action.size)
+        else:
+            self.head = GaussianHead(self.torso.width, spec.action.size, spec.initial_log_std)
         self.to_env = ActionScaler(spec.action)
 
     @property
@@ -77,9 +82,9 @@ class Policy(nn.Module):
     def device(self) -> torch.device:
         return self.to_env.offset.device
 
-    def distribution(self, features: Features) -> Distribution:
-        distribution: Distribution = self.head(self.torso(features))
-        return distribution
+    def distribution(self, features: Features) -> Any:
+        """The distribution of actions, of the kind that `head` makes."""
+        return self.head(self.torso(features))
 
     def reset(self) -> None:
         """Call at the start of each episode. It clears the policy's memory, where it has one."""

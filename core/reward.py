@@ -1,5 +1,6 @@
 """The one interface through which any reward reaches any learner."""
 
+import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -104,6 +105,10 @@ def one_per_row(values: Any, batch: Transition, source: str) -> Tensor:
     return values.float()
 
 
+def sum_of_terms(terms: Mapping[str, Tensor]) -> Tensor:
+    return functools.reduce(torch.add, terms.values())
+
+
 def field_names(fields: Any) -> tuple[str, ...]:
     """A reward's `fields` argument, which may be one name or a list of them."""
     names = (fields,) if isinstance(fields, str) else fields
@@ -126,6 +131,9 @@ class Objective(nn.Module):
     def terms(self, batch: Transition) -> dict[str, Tensor]:
         added = self.reward.terms(batch) if self.reward is not None else {}
         return {"task": self.task_weight * batch.reward, **added}
+
+    def total(self, batch: Transition) -> Tensor:
+        return sum_of_terms(self.terms(batch))
 
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
         return self.reward.update(rollout) if self.reward is not None else {}

@@ -41,7 +41,7 @@ class Collector:
 
     @torch.no_grad()
     def collect(self, act: Actor) -> None:
-        env, names, reward = self.env, self.objective.fields, self.objective.reward
+        env, names = self.env, self.objective.fields
         for t in range(self.steps):
             action, extras = act(self.obs)
             fields = {name: env.current_fields()[name].clone() for name in names}
@@ -61,16 +61,33 @@ class Collector:
                 fields=fields,
                 next_fields={name: result.fields[name] for name in names},
             )
-            if reward is not None:
-                step = dataclasses.replace(step, note=reward.observe(step))
+            step = self._with_note(step)
             if not self._slots:
                 self._allocate(step, extras)
             slot, extras_slot = self._slots[t]
             tree_map(Tensor.copy_, (vars(slot), extras_slot, self.obs), (vars(step), extras, result.obs))
         self._count_episodes()
 
+    def example(self, action: Tensor) -> Transition:
+        """A made-up step with the shapes of a real one. It ends its episodes, so no reward remembers it."""
+        fields = {name: self.env.current_fields()[name] for name in self.objective.fields}
+        ended = torch.ones(self.env.num_envs, dtype=torch.bool, device=self.env.device)
+        step = Transition(
+            obs=self.obs,
+            action=action,
+            reward=torch.zeros(self.env.num_envs, device=self.env.device),
+            next_obs=self.obs,
+            terminated=~ended,
+            truncated=ended,
+            fields=fields,
+            next_fields=fields,
+        )
+        with torch.no_grad():
+            return self._with_note(step)
+
     def check(self) -> None:
         """Stop the run if the last rollout holds a value that would silently ruin it."""
+        self.env.check()
         for obs in (self.rollout.obs, self.rollout.next_obs):
             self._check_observations(obs)
         _require_finite(self.rollout.reward, f"{self.env.name} returned a non-finite reward")
@@ -102,6 +119,10 @@ class Collector:
         tree_map(Tensor.copy_, self.obs, self.env.reset(seed))
         if self.objective.reward is not None:
             self.objective.reward.forget_episodes()
+
+    def _with_note(self, step: Transition) -> Transition:
+        reward = self.objective.reward
+        return step if reward is None else dataclasses.replace(step, note=reward.observe(step))
 
     def _allocate(self, step: Transition, extras: Tree) -> None:
         def storage(values: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class RunDirectory:
             lock.release()
 
     def resumable_config(self) -> dict[str, Any] | None:
-        """The settings of the run to continue here, or None if a new one can start without losing anything."""
+        """The settings of the run to continue here; None if a new one can start and lose nothing."""
         with writing(self.path):
             if self.checkpoint_file.exists():
                 return self.read_config()

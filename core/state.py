@@ -17,7 +17,7 @@ def save_state(owner: object) -> dict[str, Any]:
 
 
 def load_state(owner: object, state: Mapping[str, Any]) -> bool:
-    """Restore in place. False if a generator was saved on another kind of device, and so was left as it is."""
+    """Restore in place. False if the generators were saved on another kind of device, and so left alone."""
     for name, part in _parts(owner):
         if isinstance(part, Tensor):
             part.detach().copy_(state["parts"][name])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.errors import ConfigError
-from ..core.reward import Reward, RewardContext
+from ..core.reward import Reward, RewardContext, sum_of_terms
 from ..core.seeding import branch
 from ..core.transition import Transition
 from ..core.tree import Tree
@@ -57,7 +57,7 @@ class Sum(_Combination):
     """The weighted sum of rewards. Each part is logged on its own."""
 
     def score(self, batch: Transition) -> Tensor:
-        return _total(self._unweighted_terms(batch))
+        return sum_of_terms(self._unweighted_terms(batch))
 
     def terms(self, batch: Transition) -> dict[str, Tensor]:
         return {name: self.weight * term for name, term in self._unweighted_terms(batch).items()}
@@ -74,11 +74,9 @@ class Product(_Combination):
         return "_times_".join(part.name for part in self._parts())
 
     def score(self, batch: Transition) -> Tensor:
-        return torch.stack([_total(part.terms(own)) for part, own in self._with_own_notes(batch)]).prod(0)
-
-
-def _total(terms: Mapping[str, Tensor]) -> Tensor:
-    return torch.stack(list(terms.values())).sum(0)
+        return torch.stack([sum_of_terms(part.terms(own)) for part, own in self._with_own_notes(batch)]).prod(
+            0
+        )
 
 
 def _merged(mappings: Iterator[Mapping[str, Any]]) -> dict[str, Any]:

@@ -1,0 +1,109 @@
+"""One measurement in a process of its own, so that start-up time and peak memory belong to one library."""
+
+import json
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import TrainingError
+from .workloads import Workload
+
+_EPISODE_WINDOW = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    workload: Workload
+    library: str
+    seconds: float
+    """How long to measure; for a workload with a target, when to give up, from the process's start."""
+    seed: int = 0
+
+
+class Meter:
+    """Told of each finished update, it keeps the time and says when to stop."""
+
+    def __init__(self, trial: Trial, spawned: float) -> None:
+        self.trial, self.spawned = trial, spawned
+        # On a GPU the second update records graphs, and JAX may compile again in its second.
+        self._warm_up = 2 if trial.workload.device == "cuda" or trial.library == "sbx" else 1
+        self._episodes: deque[tuple[float, float]] = deque()
+        self._warm: tuple[int, float] | None = None
+        self.result: dict[str, Any] = {}
+
+    def update(self, steps: int, mean_return: float = 0.0, episodes: float = 0) -> bool:
+        now, target = time.time(), self.trial.workload.target
+        self.result.setdefault("startup_seconds", now - self.spawned)
+        self.result |= {"steps": steps, "seconds": now - self.spawned}
+        self._warm_up -= 1
+        if self._warm is not None:
+            self.result["steps_per_second"] = (steps - self._warm[0]) / (now - self._warm[1])
+        elif self._warm_up <= 0:
+            self._warm = steps, now
+        if target is None:
+            return self._warm is not None and now > self._warm[1] + self.trial.seconds
+        self.result["solved"] = self._note_episodes(mean_return, episodes) and self.result["return"] >= target
+        return self.result["solved"] or now > self.spawned + self.trial.seconds
+
+    def repeat(self, step: Callable[[], Any], steps_each: int) -> None:
+        """Time a function that steps environments."""
+        steps = 0
+        while not self.update(steps):
+            deadline = time.time() + 0.1
+            while time.time() < deadline:
+                step()
+                steps += steps_each
+
+    def _note_episodes(self, mean_return: float, episodes: float) -> bool:
+        """Keeps the fewest latest updates that hold 100 episodes. False until there are that many."""
+        window = self._episodes
+        window.append((mean_return, episodes))
+        while sum(count for _, count in window) - window[0][1] >= _EPISODE_WINDOW:
+            window.popleft()
+        total = sum(count for _, count in window)
+        self.result["return"] = sum(mean * count for mean, count in window) / total if total else None
+        return total >= _EPISODE_WINDOW
+
+
+def run_trial(trial: Trial, folder: Path) -> dict[str, Any]:
+    """Run `trial` in a new process that works in `folder`."""
+    command = [sys.executable, "-m", f"{__package__}.trial", json.dumps(asdict(trial)), repr(time.time())]
+    result: dict[str, Any] = json.loads(run_process(command, folder).splitlines()[-1])
+    return result
+
+
+def run_process(command: list[str], folder: Path) -> str:
+    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if finished.returncode:
+        last_words = finished.stderr.strip().rpartition("\n")[2]
+        raise TrainingError(last_words or f"The process ended with status {finished.returncode}.")
+    return finished.stdout
+
+
+def _peak_megabytes() -> float:
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage would report the parent's peak if that was higher
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def _main(description: dict[str, Any], spawned: float) -> None:
+    from . import contenders
+
+    trial = Trial(workload=Workload(**description.pop("workload")), **description)
+    meter = Meter(trial, spawned)
+    (contenders.STEPPERS if trial.workload.kind == "step" else contenders.TRAINERS)[trial.library](
+        trial, meter
+    )
+    print("\n" + json.dumps(meter.result | {"peak_megabytes": _peak_megabytes()}))
+
+
+if __name__ == "__main__":
+    _main(json.loads(sys.argv[1]), float(sys.argv[2]))

@@ -1,0 +1,60 @@
+"""Real processes, stopped at arbitrary moments."""
+
+import random
+import signal
+import subprocess
+import time
+
+import pytest
+from runs import COMMAND, assert_same_run
+
+from scoutrl.cli.main import main
+
+SETTINGS = [
+    "num_envs=4",
+    "algo.rollout_steps=8",
+    "algo.epochs=1",
+    "algo.hidden=[16]",
+    "steps=2400",
+    "device=cpu",
+]
+# Saving after every iteration makes it likely that a kill lands in the middle of a write.
+OPTIONS = ["eval_episodes=0", "plot=false", "checkpoint_seconds=0", "threads=1"]
+
+
+def stop_while_training(arguments, run_dir, number, delay):
+    def last_save():
+        return checkpoint.stat().st_mtime_ns if checkpoint.exists() else None
+
+    checkpoint = run_dir / "checkpoint.pt"
+    before = last_save()
+    with subprocess.Popen(
+        [*COMMAND, *arguments, f"run_dir={run_dir}"], stderr=subprocess.PIPE, text=True
+    ) as run:
+        while last_save() == before and run.poll() is None:
+            time.sleep(0.002)
+        time.sleep(delay)
+        run.send_signal(number)
+        messages = run.communicate(timeout=120)[1]
+    return run.returncode, messages
+
+
+@pytest.mark.parametrize(
+    "task",
+    [["env=MiniGrid-DoorKey-5x5-v0", "reward=episodic_count"], ["env=Ant-v5"], ["env=Humanoid-v5"]],
+    ids=lambda task: task[0],
+)
+def test_a_run_that_was_stopped_and_killed_ends_bit_for_bit_the_same(task, tmp_path):
+    arguments, moments = ["train", *task, *SETTINGS, *OPTIONS], random.Random(task[0])
+    main([*arguments, f"run_dir={tmp_path / 'whole'}"])
+    status, messages = stop_while_training(
+        arguments, tmp_path / "cut", signal.SIGTERM, moments.uniform(0, 0.1)
+    )
+    assert status == 128 + signal.SIGTERM, messages
+    assert "saved at step" in messages
+    status, messages = stop_while_training(
+        arguments, tmp_path / "cut", signal.SIGKILL, moments.uniform(0, 0.1)
+    )
+    assert status == -signal.SIGKILL, messages
+    main([*arguments, f"run_dir={tmp_path / 'cut'}"])
+    assert_same_run(tmp_path / "whole", tmp_path / "cut")

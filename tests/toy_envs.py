@@ -1,0 +1,100 @@
+"""Tiny tasks whose right answers are known."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Constant(gym.Env):
+    """Reward 1 at every step, and an end after `length` of them: a time limit, a termination or both."""
+
+    observation_space = spaces.Box(-1, 1, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=5, terminate=False, truncate=True):
+        self.length, self.terminate, self.truncate = length, terminate, truncate
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        ended = self.time >= self.length
+        return self.observe(), 1.0, ended and self.terminate, ended and self.truncate, {}
+
+    def observe(self):
+        return np.zeros(1, np.float32)
+
+
+class Counter(Constant):
+    """The observation is the step number."""
+
+    observation_space = spaces.Box(0, 100, (1,), np.float32)
+
+    def observe(self):
+        return np.array([self.time], np.float32)
+
+
+class GoesBad(Constant):
+    """After `healthy_steps`, one of its results is no longer finite."""
+
+    def __init__(self, what="observation", healthy_steps=40):
+        super().__init__()
+        self.what, self.steps_left = what, healthy_steps
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        self.steps_left -= 1
+        if self.steps_left < 0 and self.what == "exception":
+            raise OSError("the motor is on fire")
+        if self.steps_left < 0:
+            obs, reward = (obs * np.nan, reward) if self.what == "observation" else (obs, np.inf)
+        return obs, reward, *rest
+
+
+OBSERVATIONS = {
+    "box": (spaces.Box(990, 1010, (2,), np.float32), lambda cue: np.array([1000 + cue, 1000], np.float32)),
+    "scalar": (spaces.Box(0, 1, (), np.float64), lambda cue: np.array(float(cue))),
+    "discrete": (spaces.Discrete(3, start=5), lambda cue: 5 + 2 * cue),
+    "large_discrete": (spaces.Discrete(500, start=-3), lambda cue: 496 * cue),
+    "multi_discrete": (spaces.MultiDiscrete([2, 4], start=[0, -2]), lambda cue: np.array([1, cue - 2])),
+    "multi_binary": (spaces.MultiBinary(3), lambda cue: np.array([0, cue, 1], np.int8)),
+    "nested": (
+        spaces.Dict(
+            a=spaces.Dict(b=spaces.Box(-1, 1, (2,), np.float32)),
+            c=spaces.Tuple((spaces.Discrete(3), spaces.Box(-1, 1, (1, 2), np.float32))),
+        ),
+        lambda cue: {"a": {"b": np.zeros(2, np.float32)}, "c": (cue, np.ones((1, 2), np.float32))},
+    ),
+    "one_key": (
+        spaces.Dict(x=spaces.Box(990, 1010, (2,), np.float32)),
+        lambda cue: {"x": np.array([1000 + cue, 1000], np.float32)},
+    ),
+}
+ACTIONS = {
+    "box": (spaces.Box(2, 5, (1,), np.float32), ([2.5], [4.5])),
+    "matrix": (spaces.Box(-1, 1, (2, 1), np.float64), ([[0.5], [-0.5]], [[-0.5], [0.5]])),
+    "discrete": (spaces.Discrete(3, start=-1), (-1, 1)),
+    "multi_discrete": (spaces.MultiDiscrete([2, 3], start=[1, -1]), ([1, 1], [2, -1])),
+    "multi_binary": (spaces.MultiBinary(2), ([0, 1], [1, 0])),
+}
+
+
+class Match(gym.Env):
+    """One step: see one of two cues, and answer with the action that belongs to it. The best return is 1."""
+
+    def __init__(self, observations="box", actions="discrete"):
+        self.observation_space, self.encode = OBSERVATIONS[observations]
+        self.action_space, self.answers = ACTIONS[actions]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return self.encode(self.cue), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        error = np.abs(np.asarray(action) - self.answers[self.cue]).mean()
+        return self.encode(self.cue), float(1 - error), True, False, {}
