@@ -1,0 +1,224 @@
+"""The ring on the CPU, where numba does in one call what would take torch dozens.
+
+The kernels copy bytes between addresses. One compiled version thus serves every tree and dtype, and no
+tensor is wrapped as an array, which would cost more than the copy itself.
+"""
+
+import inspect
+import pathlib
+import struct
+from typing import Any, NoReturn
+
+import numba
+import numpy as np
+import torch
+from numba.core import cgutils
+from torch import Tensor
+
+from ..jit import cpu_kernel
+from ..transition import Transition
+from ..tree import Path, tree_get, tree_items, tree_map
+from .ring import ENDED, FLAG_BITS, TERMINATED, TRUNCATED, Ring
+from .sample import Sample
+
+_OLDEST, _WRITTEN, _EPISODES = range(3)
+_SLOT, _SUCCESSOR = range(2)
+
+
+def _kernel(function: Any) -> Any:
+    return cpu_kernel(function, pathlib.Path(inspect.getfile(Ring)))
+
+
+@numba.extending.intrinsic
+def _bytes_at(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return numba.types.CPointer(numba.uint8)(numba.int64), generate
+
+
+@numba.extending.intrinsic
+def _copy(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, start = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, to, start, arguments[2], 1)
+
+    return numba.void(numba.int64, numba.int64, numba.int64), generate
+
+
+@_kernel
+def _write(
+    sources: np.ndarray,
+    columns: np.ndarray,
+    links: np.ndarray,
+    survivors: np.ndarray,
+    counters: np.ndarray,
+    num_envs: int,
+    steps: int,
+) -> None:
+    """`sources` has an address for each of `columns`, then those of the two flags."""
+    slots = len(links)
+    for item in range(steps * num_envs):
+        serial = counters[_WRITTEN]
+        counters[_WRITTEN] += 1
+        slot, successor = serial % slots, (serial + num_envs) % slots
+        flags = _bytes_at(sources[-2])[item] * TERMINATED + _bytes_at(sources[-1])[item] * TRUNCATED
+        if flags:
+            entry = counters[_EPISODES] % len(survivors)
+            counters[_EPISODES] += 1
+            counters[_OLDEST] = max(counters[_OLDEST], survivors[entry])
+            survivors[entry] = serial + 1
+            successor = slots + entry
+        links[slot] = successor << FLAG_BITS | flags
+        for leaf in range(len(columns)):
+            start, size, place = columns[leaf, 0], columns[leaf, 1], columns[leaf, 2]
+            _copy(start + size * (slot if place == _SLOT else successor), sources[leaf] + size * item, size)
+    counters[_OLDEST] = max(counters[_OLDEST], counters[_WRITTEN] - (slots - num_envs))
+
+
+@_kernel
+def _among_held(bits: np.ndarray, counters: np.ndarray) -> None:
+    for item in range(len(bits)):
+        bits[item] = counters[_OLDEST] + bits[item] % (counters[_WRITTEN] - counters[_OLDEST])
+
+
+@numba.extending.register_jitable
+def _length(links: np.ndarray, serial: int, written: int, num_envs: int, limit: int) -> int:
+    limit = min(limit, (written - 1 - serial) // num_envs + 1)
+    slot, length = serial % len(links), 1
+    while length < limit and not links[slot] & ENDED:
+        slot += num_envs if slot + num_envs < len(links) else num_envs - len(links)
+        length += 1
+    return length
+
+
+@_kernel
+def _steps_ahead(serials: np.ndarray, links: np.ndarray, written: int, num_envs: int, limit: int) -> Any:
+    lengths = np.empty_like(serials)
+    for item in range(len(serials)):
+        lengths[item] = _length(links, serials[item], written, num_envs, limit)
+    return lengths
+
+
+@_kernel
+def _sample(
+    serials: np.ndarray,
+    links: np.ndarray,
+    rewards: np.ndarray,
+    written: int,
+    num_envs: int,
+    powers: np.ndarray,
+    columns: np.ndarray,
+    targets: np.ndarray,
+    reward: np.ndarray,
+    discount: np.ndarray,
+) -> None:
+    rows = np.empty((2, len(serials)), np.int64)
+    for item in range(len(serials)):
+        rows[_SLOT, item] = serials[item] % len(links)
+    for item in range(len(serials)):
+        slot, length = rows[_SLOT, item], 1
+        total, link = rewards[slot], links[slot]
+        while length < len(powers) - 1 and not link & ENDED and serials[item] + length * num_envs < written:
+            slot = link >> FLAG_BITS
+            total, link = total + powers[length] * rewards[slot], links[slot]
+            length += 1
+        reward[item], discount[item] = total, 0 if link & TERMINATED else powers[length]
+        rows[_SUCCESSOR, item] = link >> FLAG_BITS
+    # A column at a time, in a loop short enough for the processor to overlap the cache misses.
+    for leaf in range(len(columns)):
+        start, size, place = columns[leaf, 0], columns[leaf, 1], columns[leaf, 2]
+        for item in range(len(serials)):
+            _copy(targets[leaf] + size * item, start + size * rows[place, item], size)
+
+
+class HostRing(Ring):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._links, self._survivors = self.links.numpy(), self.survivors.numpy()
+        self._counters, self._rewards = self.counters.numpy(), self.steps["reward"].numpy()
+        # The address, row size and destination of the column that each leaf of a rollout belongs in.
+        columns = {path: _describe(each, _SLOT) for path, each in tree_items(self.states | self.steps)}
+        for (name, *keys), column in tree_items(self.states):
+            columns[f"next_{name}", *keys] = _describe(column, _SUCCESSOR)
+        self._paths: list[Path] = [*columns, ("terminated",), ("truncated",)]
+        self._write_columns = np.array(list(columns.values()))
+        self._sample_paths = [path for path in columns if path[0] in ("obs", "action", "next_obs")]
+        self._sample_columns = np.array([columns[path] for path in self._sample_paths])
+        self._sources = np.zeros(len(self._paths), np.int64)
+        self._pack = struct.Struct(f"{len(self._paths)}q").pack_into
+        self._expected: dict[int, list[tuple[Path, tuple[int, ...], torch.dtype]]] = {}
+        self._outputs: dict[int, tuple[dict[str, Any], tuple[np.ndarray, ...]]] = {}
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError("A copy of a replay buffer would write to the original's memory. Use its state_dict.")
+
+    def __len__(self) -> int:
+        return int(self._counters[_WRITTEN] - self._counters[_OLDEST])
+
+    def write(self, rollout: Transition) -> None:
+        steps, parts = rollout.reward.shape[0], vars(rollout)
+        leaves = []  # keeps the converted ones alive while their addresses are in use
+        for path, shape, dtype in self._expected.get(steps) or self._expect(steps):
+            leaf: Any = parts
+            for key in path:
+                leaf = leaf[key]
+            ready = leaf.dtype is dtype and leaf.shape == shape and leaf.is_cpu and leaf.is_contiguous()
+            leaves.append(leaf if ready else self.conform(rollout, path))
+        self._pack(self._sources, 0, *map(Tensor.data_ptr, leaves))
+        _write(
+            self._sources,
+            self._write_columns,
+            self._links,
+            self._survivors,
+            self._counters,
+            self.num_envs,
+            steps,
+        )
+
+    def draw(self, count: int, generator: torch.Generator) -> Tensor:
+        bits = torch.empty(count, dtype=torch.int64).random_(generator=generator)
+        _among_held(bits.numpy(), self._counters)
+        return bits
+
+    def steps_ahead(self, serials: Tensor, limit: int) -> Tensor:
+        written = self._counters[_WRITTEN]
+        return torch.from_numpy(_steps_ahead(serials.numpy(), self._links, written, self.num_envs, limit))
+
+    def sample(self, serials: Tensor, powers: Tensor) -> Sample:
+        count = serials.shape[0]
+        outputs, arrays = self._outputs.get(count) or self._allocate_outputs(count)
+        _sample(
+            serials.numpy(),
+            self._links,
+            self._rewards,
+            self._counters[_WRITTEN],
+            self.num_envs,
+            powers.numpy(),
+            self._sample_columns,
+            *arrays,
+        )
+        return Sample(**outputs, index=serials)
+
+    def _expect(self, steps: int) -> list[tuple[Path, tuple[int, ...], torch.dtype]]:
+        expected = [(path, (steps, *self.inputs[path][0]), self.inputs[path][1]) for path in self._paths]
+        self._expected = {steps: expected}
+        return expected
+
+    def _allocate_outputs(self, count: int) -> tuple[dict[str, Any], tuple[np.ndarray, ...]]:
+        obs, reward = self.states["obs"], self.steps["reward"]
+        like = {
+            "obs": obs,
+            "action": self.steps["action"],
+            "reward": reward,
+            "next_obs": obs,
+            "discount": reward,
+        }
+        outputs = tree_map(lambda column: column.new_empty(count, *column.shape[1:]), like)
+        targets = np.array([tree_get(outputs, path).data_ptr() for path in self._sample_paths])
+        self._outputs = {count: (outputs, (targets, outputs["reward"].numpy(), outputs["discount"].numpy()))}
+        return self._outputs[count]
+
+
+def _describe(column: Tensor, place: int) -> tuple[int, int, int]:
+    return column.data_ptr(), column.nbytes // len(column), place
