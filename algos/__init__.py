@@ -4,8 +4,9 @@ from ..core.policy import Policy, load_policy
 from .agent import Agent
 from .evaluation import Evaluation, evaluate
 from .ppo import PPO
+from .sac import SAC
 from .video import record_video
 
-ALGORITHMS: dict[str, type[Agent]] = {agent.name: agent for agent in (PPO,)}
+ALGORITHMS: dict[str, type[Agent]] = {agent.name: agent for agent in (PPO, SAC)}
 
-__all__ = ["PPO", "Agent", "Evaluation", "Policy", "evaluate", "load_policy", "record_video"]
+__all__ = ["PPO", "SAC", "Agent", "Evaluation", "Policy", "evaluate", "load_policy", "record_video"]

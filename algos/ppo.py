@@ -56,6 +56,8 @@ class PPOConfig(Settings):
     """Standardise real-valued observations. The statistics are part of the policy."""
     normalize_reward: bool = True
     """Divide rewards by the spread of the discounted return."""
+    min_advantage_std: Positive = 1e-8
+    """Advantages are divided by their spread, or by this if it is larger: without reward they are noise."""
     cuda_graphs: bool = True
     """On a GPU, replay rollout and update as CUDA graphs."""
 
@@ -162,9 +164,10 @@ class PPO(Agent):
         ).flatten()
         targets = advantages + values.flatten()
         variance, mean = torch.var_mean(advantages, correction=0)
+        spread = variance.sqrt().clamp(min=config.min_advantage_std)
         action, log_prob = (stored.flatten(0, 1) for stored in self.collector.extras)
         # Standardised over the rollout, so that no minibatch is too small to have a spread.
-        batch = Batch(features, action, log_prob, (advantages - mean) / (variance.sqrt() + 1e-8), targets)
+        batch = Batch(features, action, log_prob, (advantages - mean) / spread, targets)
         return batch, 1 - variance / (targets.var(correction=0) + 1e-8)
 
     def _loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:

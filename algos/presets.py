@@ -32,12 +32,23 @@ _CLASSIC = _GENERAL.but(num_envs=64, steps=300_000, rollout_steps=32, minibatch_
 _MINIGRID = _GENERAL.but(
     num_envs=128, rollout_steps=32, minibatch_size=1024, epochs=4, lr=2e-3, entropy_weight=0.01
 )
-_MUJOCO = _GENERAL.but(num_envs=16, rollout_steps=256, lr=5e-4, initial_log_std=-0.5)
+_MUJOCO = _GENERAL.but(num_envs=32, rollout_steps=128, minibatch_size=512, lr=7e-4, initial_log_std=-0.5)
 
 _PPO_ON_CPU = {
     r"(MiniGrid|BabyAI)-.*": _MINIGRID,
     r"CartPole-v\d": _CLASSIC,
-    r"(Hopper|Walker2d|HalfCheetah|Ant|Humanoid|Swimmer)-v\d": _MUJOCO,
+    r"Hopper-v\d": _MUJOCO.but(gamma=0.995, lr=6e-4),
+    r"Walker2d-v\d": _MUJOCO,
+    r"HalfCheetah-v\d": _MUJOCO.but(rollout_steps=64, gamma=0.98, gae_lambda=0.92, initial_log_std=-0.7),
+    r"Ant-v\d": _MUJOCO.but(
+        rollout_steps=64,
+        minibatch_size=256,
+        epochs=5,
+        lr=5e-4,
+        gamma=0.98,
+        gae_lambda=0.9,
+        initial_log_std=-1,
+    ),
 }
 _PPO_ON_GPU = {
     r"(MiniGrid|BabyAI)-.*": _MINIGRID,

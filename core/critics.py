@@ -54,8 +54,11 @@ class CriticEnsemble(nn.Module):
                 hidden = self.activation(torch.addcmul(self.shifts[depth], self.gains[depth], hidden))
             elif depth:
                 hidden = self.activation(hidden)
+            if action is not None and depth == len(self.weights) - 1:
+                # Several times faster than a matrix product with one column.
+                return (hidden * weight.mT).sum(2) + bias.squeeze(2)
             hidden = torch.baddbmm(bias, hidden, weight)
-        values: Tensor = hidden.mT if action is None else hidden.squeeze(2)
+        values: Tensor = hidden.mT
         return values
 
 

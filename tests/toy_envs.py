@@ -37,6 +37,23 @@ class Counter(Constant):
         return np.array([self.time], np.float32)
 
 
+class Corridor(Counter):
+    """Reward 1 for getting 40 cells to the right within 60 steps, which chance never does."""
+
+    observation_space = spaces.Box(-1.5, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.cell = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.time, self.cell = self.time + 1, self.cell + 2 * action - 1
+        return self.observe(), float(self.cell == 40), self.cell == 40, self.time == 60, {}
+
+    def observe(self):
+        return np.array([self.cell / 40], np.float32)
+
+
 class GoesBad(Constant):
     """After `healthy_steps`, one of its results is no longer finite."""
 
@@ -98,3 +115,36 @@ class Match(gym.Env):
         assert self.action_space.contains(action), action
         error = np.abs(np.asarray(action) - self.answers[self.cue]).mean()
         return self.encode(self.cue), float(1 - error), True, False, {}
+
+
+class BitFlip(gym.Env):
+    """Flip one bit a step until all ten equal the goal's, which chance almost never achieves."""
+
+    BITS = 10
+    action_space = spaces.Discrete(BITS)
+    observation_space = spaces.Dict(
+        dict.fromkeys(
+            ["observation", "achieved_goal", "desired_goal"], spaces.Box(-1, 1, (BITS,), np.float32)
+        )
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits, self.goal = self.np_random.choice(np.float32([-1, 1]), (2, self.BITS))
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.bits[action] *= -1
+        self.time += 1
+        success = bool(self.compute_terminated(self.bits, self.goal, {}))
+        return self.observe(), float(success), success, self.time == self.BITS, {"success": success}
+
+    def observe(self):
+        return {"observation": 0 * self.bits, "achieved_goal": self.bits.copy(), "desired_goal": self.goal}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return self.compute_terminated(achieved_goal, desired_goal, info).astype(np.float32)
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return (achieved_goal == desired_goal).all(-1)

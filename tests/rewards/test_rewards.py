@@ -5,9 +5,9 @@ import pytest
 import torch
 from gymnasium import spaces
 from runs import assert_identical
-from toy_envs import Counter
+from toy_envs import Corridor, Counter
 
-from scoutrl.algos import PPO, evaluate
+from scoutrl.algos import PPO
 from scoutrl.core import ConfigError, Field
 from scoutrl.envs import make
 from scoutrl.rewards import EpisodicCount, PotentialShaping, Product, Reward, RewardContext, Sum, Transition
@@ -128,15 +128,15 @@ def test_weight_zero_reproduces_the_plain_learner():
     assert_identical(*(agent.policy.state_dict() for agent in agents))
 
 
-def test_shaping_solves_mountain_car_where_the_plain_reward_does_not():
-    def mean_return(reward):
-        config = PPO.Config(rollout_steps=64, minibatch_size=256, epochs=4, lr=3e-3, gae_lambda=0.9)
-        agent = PPO("MountainCar-v0", config, num_envs=32, reward=reward, device="cpu")
-        agent.learn(60_000, progress=False)
-        return evaluate(agent.policy, "MountainCar-v0", episodes=10, deterministic=False).mean
+def test_shaping_solves_a_task_whose_reward_is_too_far_away():
+    def best_return(reward):
+        agent = PPO(Corridor, PPO.Config(rollout_steps=64, lr=0.01, hidden=(8,)), reward=reward)
+        rows = []
+        agent.learn(4000, callback=rows.append, progress=False)
+        return max(row.get("episode_return", 0) for row in rows)
 
-    assert mean_return(None) == -200
-    assert mean_return(PotentialShaping(lambda s: s.obs[:, 1].abs(), weight=300)) > -180
+    assert best_return(None) == 0
+    assert best_return(PotentialShaping(lambda s: s.obs[:, 0])) > 0.8
 
 
 def test_the_count_alone_makes_an_agent_cover_more_ground():
