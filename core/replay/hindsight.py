@@ -55,7 +55,10 @@ class Hindsight:
 
         return dataclasses.replace(
             batch,
-            **{name: aimed(getattr(batch, name)) for name in ("obs", "next_obs", "fields", "next_fields")},
+            obs=aimed(batch.obs),
+            next_obs=aimed(batch.next_obs),
+            fields=aimed(batch.fields),
+            next_fields=aimed(batch.next_fields),
             reward=replaced(batch.reward, self.compute_reward(achieved, goals)),
             terminated=replaced(batch.terminated, terminated),
             truncated=replaced(batch.truncated, batch.ended[rows] & ~terminated),

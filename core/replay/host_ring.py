@@ -4,9 +4,12 @@ The kernels copy bytes between addresses. One compiled version thus serves every
 tensor is wrapped as an array, which would cost more than the copy itself.
 """
 
+import functools
 import inspect
+import operator
 import pathlib
 import struct
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numba
@@ -23,9 +26,12 @@ from .sample import Sample
 
 _OLDEST, _WRITTEN, _EPISODES = range(3)
 _SLOT, _SUCCESSOR = range(2)
+_SHORT_ROLLOUT = 64
+_NO_ROLLOUT: tuple[Transition | None, tuple[int, ...], int, Sequence[Tensor]] = (None, (), 0, ())
 
 
 def _kernel(function: Any) -> Any:
+    """Compiled again when the ring's constants change, too."""
     return cpu_kernel(function, pathlib.Path(inspect.getfile(Ring)))
 
 
@@ -146,8 +152,11 @@ class HostRing(Ring):
         self._sample_paths = [path for path in columns if path[0] in ("obs", "action", "next_obs")]
         self._sample_columns = np.array([columns[path] for path in self._sample_paths])
         self._sources = np.zeros(len(self._paths), np.int64)
-        self._pack = struct.Struct(f"{len(self._paths)}q").pack_into
-        self._expected: dict[int, list[tuple[Path, tuple[int, ...], torch.dtype]]] = {}
+        self._set_sources = functools.partial(
+            struct.Struct(f"{len(self._paths)}q").pack_into, self._sources.data, 0
+        )
+        self._leaves, self._last = _leaf_getter(self._paths), _NO_ROLLOUT
+        self._shapes: dict[int, list[tuple[Path, tuple[int, ...], torch.dtype]]] = {}
         self._outputs: dict[int, tuple[dict[str, Any], tuple[np.ndarray, ...]]] = {}
 
     def __getstate__(self) -> NoReturn:
@@ -157,15 +166,21 @@ class HostRing(Ring):
         return int(self._counters[_WRITTEN] - self._counters[_OLDEST])
 
     def write(self, rollout: Transition) -> None:
-        steps, parts = rollout.reward.shape[0], vars(rollout)
-        leaves = []  # keeps the converted ones alive while their addresses are in use
-        for path, shape, dtype in self._expected.get(steps) or self._expect(steps):
-            leaf: Any = parts
-            for key in path:
-                leaf = leaf[key]
-            ready = leaf.dtype is dtype and leaf.shape == shape and leaf.is_cpu and leaf.is_contiguous()
-            leaves.append(leaf if ready else self.conform(rollout, path))
-        self._pack(self._sources, 0, *map(Tensor.data_ptr, leaves))
+        leaves = self._leaves(rollout)
+        checked, addresses, steps, _ = self._last
+        # A collector refills one rollout, and checking its leaves again would take longer than the copy.
+        if rollout is not checked or tuple(map(Tensor.data_ptr, leaves)) != addresses:
+            steps = rollout.reward.shape[0]
+            leaves = [
+                leaf
+                if leaf.dtype is dtype and leaf.shape == shape and leaf.is_cpu and leaf.is_contiguous()
+                else self.conform(rollout, path)
+                for leaf, (path, shape, dtype) in zip(leaves, self._expected(steps), strict=True)
+            ]
+            addresses = tuple(map(Tensor.data_ptr, leaves))
+            self._set_sources(*addresses)
+            # The leaves are kept so that no other tensor gets their addresses; a long rollout is let go.
+            self._last = (rollout, addresses, steps, leaves) if steps <= _SHORT_ROLLOUT else _NO_ROLLOUT
         _write(
             self._sources,
             self._write_columns,
@@ -200,10 +215,11 @@ class HostRing(Ring):
         )
         return Sample(**outputs, index=serials)
 
-    def _expect(self, steps: int) -> list[tuple[Path, tuple[int, ...], torch.dtype]]:
-        expected = [(path, (steps, *self.inputs[path][0]), self.inputs[path][1]) for path in self._paths]
-        self._expected = {steps: expected}
-        return expected
+    def _expected(self, steps: int) -> list[tuple[Path, tuple[int, ...], torch.dtype]]:
+        if steps not in self._shapes:
+            inputs = [(path, *self.inputs[path]) for path in self._paths]
+            self._shapes = {steps: [(path, (steps, *shape), dtype) for path, shape, dtype in inputs]}
+        return self._shapes[steps]
 
     def _allocate_outputs(self, count: int) -> tuple[dict[str, Any], tuple[np.ndarray, ...]]:
         obs, reward = self.states["obs"], self.steps["reward"]
@@ -222,3 +238,9 @@ class HostRing(Ring):
 
 def _describe(column: Tensor, place: int) -> tuple[int, int, int]:
     return column.data_ptr(), column.nbytes // len(column), place
+
+
+def _leaf_getter(paths: list[Path]) -> Callable[[Transition], Sequence[Tensor]]:
+    if all(len(path) == 1 for path in paths):
+        return operator.attrgetter(*(str(path[0]) for path in paths))
+    return lambda rollout: [tree_get(vars(rollout), path) for path in paths]

@@ -52,7 +52,7 @@ class SumTree:
         return total
 
     def find(self, masses: Tensor) -> Tensor:
-        """The first position at which the running sum exceeds each mass; past the total, some later one."""
+        """The first position at which the running sum exceeds each mass; any leaf if there is none."""
         positions = torch.zeros_like(masses, dtype=torch.int64)
         for level in reversed(self._levels):
             children = level[positions.clamp_(max=len(level) - 1), :-1]

@@ -125,6 +125,20 @@ def test_rollouts_of_other_strides_and_dtypes_are_converted(device):
     assert not sample.obs.requires_grad
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_rollout_that_is_refilled_or_given_new_leaves_is_read_anew(device, dtype):
+    rollout = counting([1], truncated=[0])
+    rollout = dataclasses.replace(rollout, reward=rollout.reward.to(dtype), note={"bonus": torch.zeros(1, 1)})
+    replay = make_replay(10, rollout, device, max_episode_steps=1)
+    replay.add(rollout)
+    rollout.reward.fill_(2)
+    replay.add(rollout)
+    rollout.note["bonus"] = torch.full((1, 1), 10.0)
+    replay.add(rollout)
+    sample = replay.sample(50, score=lambda batch: batch.reward + batch.note["bonus"])
+    assert by_index(sample, "reward") == [(1,), (2,), (12,)]
+
+
 def test_misuse_is_refused_and_stores_nothing(device):
     rollout = Stream(2, 0.1).rollout(3)
     replay = make_replay(10, rollout, device)
