@@ -28,38 +28,65 @@ class Preset:
 
 
 _GENERAL = Preset(8, 1_000_000, {"rollout_steps": 256})
-_CLASSIC = _GENERAL.but(num_envs=64, steps=300_000, rollout_steps=32, minibatch_size=512, epochs=8, lr=1e-3)
-_MINIGRID = _GENERAL.but(
-    num_envs=128, rollout_steps=32, minibatch_size=1024, epochs=4, lr=2e-3, entropy_weight=0.01
+_CLASSIC = Preset(64, 300_000, {"rollout_steps": 32, "minibatch_size": 512, "epochs": 8, "lr": 1e-3})
+_PENDULUM = _CLASSIC.but(gamma=0.95, gae_lambda=0.9, lr=2e-3, minibatch_size=256)
+# Early successes are rare, so the wide clip lets each one count, and the floor ignores rollouts without any.
+_MINIGRID = Preset(64).but(
+    rollout_steps=128,
+    minibatch_size=1024,
+    epochs=3,
+    lr=1e-3,
+    final_lr_fraction=0.3,
+    gae_lambda=0.96,
+    clip=0.5,
+    entropy_weight=0.004,
+    min_advantage_std=0.002,
+    activation="relu",
+    normalize_obs=False,
+    normalize_reward=False,
 )
-_MUJOCO = _GENERAL.but(num_envs=32, rollout_steps=128, minibatch_size=512, lr=7e-4, initial_log_std=-0.5)
+_MUJOCO = Preset(32).but(rollout_steps=128, minibatch_size=512, lr=7e-4, initial_log_std=-0.5)
+_ANT = _MUJOCO.but(
+    rollout_steps=64, minibatch_size=256, epochs=5, lr=5e-4, gamma=0.98, gae_lambda=0.9, initial_log_std=-1
+)
 
 _PPO_ON_CPU = {
     r"(MiniGrid|BabyAI)-.*": _MINIGRID,
-    r"CartPole-v\d": _CLASSIC,
-    r"Hopper-v\d": _MUJOCO.but(gamma=0.995, lr=6e-4),
+    r"(CartPole|Acrobot|MountainCar|MountainCarContinuous)-v\d": _CLASSIC,
+    r"Pendulum-v\d": _PENDULUM,
+    # With less noise or a longer horizon, a hopper often learns to stand still and never leaves that.
+    r"Hopper-v\d": _MUJOCO.but(gamma=0.993, lr=6e-4, initial_log_std=0, entropy_weight=0.002),
     r"Walker2d-v\d": _MUJOCO,
     r"HalfCheetah-v\d": _MUJOCO.but(rollout_steps=64, gamma=0.98, gae_lambda=0.92, initial_log_std=-0.7),
-    r"Ant-v\d": _MUJOCO.but(
-        rollout_steps=64,
-        minibatch_size=256,
-        epochs=5,
-        lr=5e-4,
-        gamma=0.98,
-        gae_lambda=0.9,
-        initial_log_std=-1,
+    r"Ant-v\d": _ANT,
+    r"Humanoid-v\d": _ANT.but(steps=10_000_000, hidden=(256, 256), lr=2e-4),
+    r"Swimmer-v\d": _MUJOCO.but(gamma=0.9999, gae_lambda=0.98),
+    r"MetaWorld/.*": _MUJOCO.but(num_envs=16, steps=300_000, lr=5e-4, minibatch_size=256),
+}
+_WIDE: dict[str, Any] = {"num_envs": 1024, "minibatch_size": 8192}
+_PPO_ON_GPU = {
+    r"MiniGrid-.*": _MINIGRID.but(**_WIDE, steps=10_000_000, rollout_steps=64, lr=2e-3),
+    r"(CartPole|MountainCar|MountainCarContinuous)-v\d": _CLASSIC.but(**_WIDE, steps=2_000_000),
+    r"Pendulum-v\d": _PENDULUM.but(**_WIDE, steps=3_000_000, lr=5e-3),
+    r"(Hopper|Walker2d|HalfCheetah|Ant|Humanoid|Swimmer)-v\d": _MUJOCO.but(
+        **_WIDE, steps=20_000_000, rollout_steps=32, epochs=5
     ),
 }
-_PPO_ON_GPU = {
-    r"(MiniGrid|BabyAI)-.*": _MINIGRID,
-}
 
-_SAC_PAPER = Preset(1, 1_000_000)
-_SAC_FAST = _SAC_PAPER.but(num_envs=16, updates_per_step=0.125, lr=1e-3)
-_SAC = {
-    "paper": {".*": _SAC_PAPER},
-    "fast": {".*": _SAC_FAST},
+_SAC_SMALL = Preset(1, 20_000, {"hidden": (64, 64), "lr": 2e-3, "batch_size": 128, "warmup_steps": 1000})
+_SAC_TOYS = {
+    r"(Pendulum|MountainCarContinuous)-v\d": _SAC_SMALL.but(gamma=0.98, tau=0.02),
+    r"(CartPole|Acrobot|MountainCar)-v\d": _SAC_SMALL.but(
+        num_envs=10, steps=100_000, lr=1e-3, updates_per_step=0.1, tau=0.02, n_step=3
+    ),
+    r"PointMaze_.*": _SAC_SMALL.but(
+        num_envs=5, steps=30_000, hidden=(128, 128), gamma=0.97, tau=0.02, updates_per_step=0.2
+    ),
 }
+_SAC_FAST = Preset(16, 1_000_000).but(
+    hidden=(128, 128), lr=1e-3, tau=0.02, updates_per_step=0.125, n_step=3, normalize_obs=True
+)
+_SAC = {"paper": _SAC_TOYS | {".*": Preset(1)}, "fast": _SAC_TOYS | {".*": _SAC_FAST}}
 
 
 def ppo_preset(env_name: str, on_gpu: bool) -> Preset:

@@ -1,5 +1,6 @@
 """Stable-Baselines3 and SBX, given the same task, network and settings as Scout RL."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -42,8 +43,30 @@ class _Report(BaseCallback):
 
 def train(trial: "Trial", meter: "Meter") -> None:
     work = trial.workload
-    env = vector_env(work.env, work.num_envs or 1, work.settings, trial.seed)
-    ppo(trial.library, env, work.settings, trial.seed).learn(work.steps, callback=_Report(meter))
+    if work.peer_defaults:
+        algorithm = getattr(stable_baselines3, work.algo.upper())
+        model = algorithm("MlpPolicy", work.env, seed=trial.seed, device="cpu")
+    else:
+        env = vector_env(work.env, work.num_envs or 1, work.settings, trial.seed)
+        model = {"ppo": ppo, "sac": sac}[work.algo](trial.library, env, work.settings, trial.seed)
+    model.learn(work.steps, callback=_Report(meter))
+
+
+def sac(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
+    return importlib.import_module("sbx" if library == "sbx" else "stable_baselines3").SAC(
+        "MlpPolicy",
+        env,
+        learning_rate=settings["lr"],
+        gamma=settings["gamma"],
+        tau=settings["tau"],
+        batch_size=settings["batch_size"],
+        buffer_size=settings["buffer_size"],
+        learning_starts=settings["warmup_steps"],
+        gradient_steps=settings["updates_per_step"] * env.num_envs,
+        policy_kwargs={"net_arch": list(settings["hidden"]), "n_critics": settings["critics"]},
+        seed=seed,
+        device="cpu",
+    )
 
 
 def ppo(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:

@@ -20,13 +20,13 @@ import torch
 from ..algos import ALGORITHMS, evaluate, load_policy
 from ..core.errors import TrainingError, missing_extra
 from ..core.settings import plain
+from .replay_speed import measure_replay
 from .trial import Trial, run_process, run_trial
 from .workloads import Workload
 
 logger = logging.getLogger("scoutrl")
 _OPTIONAL_PEERS = ("envpool", "sbx")
 _PACKAGES = "scoutrl torch numba numpy gymnasium minigrid mujoco stable-baselines3 sbx-rl jax envpool"
-_SOLVE_SEEDS = (0, 1, 2)
 _SOLVE_LIMIT_SECONDS = 1800
 _STARTS = 3
 
@@ -34,6 +34,10 @@ _STARTS = 3
 def run_speed_suite(workloads: Sequence[Workload], seconds: float) -> Iterator[dict[str, Any]]:
     """One row for each workload and library, as it is measured. A failure becomes a row with an `error`."""
     for workload in map(_with_preset, workloads):
+        if workload.kind == "replay":
+            logger.info("Measuring %s", workload.name)
+            yield from ({"kind": "replay", **row} for row in measure_replay())
+            continue
         ours: dict[str, Any] = {}
         for library in ("scoutrl", *workload.peers):
             logger.info("Measuring %s: %s", workload.name, library)
@@ -76,7 +80,7 @@ def _with_preset(workload: Workload) -> Workload:
 
 def _measure(workload: Workload, library: str, seconds: float, ours: dict[str, Any]) -> dict[str, Any]:
     if library == "scoutrl":  # fill the kernel cache: every figure is for a second start
-        _run(dataclasses.replace(workload, steps=1), library, 0)
+        _run(dataclasses.replace(workload, steps=workload.settings.get("warmup_steps", 0) + 1), library, 0)
     if workload.kind == "start":
         return {"seconds": statistics.median(_time_one_update(workload, library) for _ in range(_STARTS))}
     if workload.kind == "memory":
@@ -84,12 +88,15 @@ def _measure(workload: Workload, library: str, seconds: float, ours: dict[str, A
         short, long = (_run(each, library, _SOLVE_LIMIT_SECONDS) for each in (workload, longer))
         return long | {"peak_megabytes_at_a_tenth": short["peak_megabytes"]}
     if workload.kind == "solve" and library == "scoutrl":
-        runs = [_run(workload, library, _SOLVE_LIMIT_SECONDS, seed) for seed in _SOLVE_SEEDS]
+        runs = [_run(workload, library, _SOLVE_LIMIT_SECONDS, seed) for seed in workload.seeds]
         means = {key: statistics.mean(run.get(key) or 0.0 for run in runs) for key in runs[0]}
         return means | {"solved": all(run["solved"] for run in runs), "seeds": runs}
     if workload.kind == "solve":
-        return _run(workload, library, workload.patience * ours.get("seconds", 0))
-    return _run(workload, library, seconds / 3 if workload.kind == "step" else seconds)
+        return _run(workload, library, workload.patience * ours.get("seconds", 0), workload.seeds[0])
+    result = _run(workload, library, seconds / 3 if workload.kind == "step" else seconds)
+    if ratio := workload.settings.get("updates_per_step"):
+        result["updates_per_second"] = ratio * result["steps_per_second"]
+    return result
 
 
 def _run(workload: Workload, library: str, seconds: float, seed: int = 0) -> dict[str, Any]:
@@ -153,7 +160,13 @@ def _result(row: dict[str, Any]) -> str:
         return f"{row['seconds']:.2f} s"
     if row["kind"] == "memory":
         return f"{row['steps']:,} steps; {row['peak_megabytes_at_a_tenth']:,.0f} MB at a tenth of them"
-    return f"{row['steps_per_second']:,.0f} steps/s"
+    if row["kind"] == "replay":
+        figures = {key: value for key, value in row.items() if isinstance(value, float)}
+        return ", ".join(
+            f"{key.replace('_', ' ')}: {float(f'{value:.3g}'):,g}" for key, value in figures.items()
+        )
+    updates = f", {row['updates_per_second']:,.0f} updates/s" if "updates_per_second" in row else ""
+    return f"{row['steps_per_second']:,.0f} steps/s{updates}"
 
 
 def _lead(ours: dict[str, Any], row: dict[str, Any]) -> str:
@@ -161,4 +174,5 @@ def _lead(ours: dict[str, Any], row: dict[str, Any]) -> str:
         return ""
     if row["kind"] in ("solve", "start"):
         return f"{'over ' if row.get('solved') is False else ''}{row['seconds'] / ours['seconds']:.2f}×"
-    return f"{ours['steps_per_second'] / row['steps_per_second']:.2f}×"
+    rate = "calls_per_second" if row["kind"] == "replay" else "steps_per_second"
+    return f"{ours[rate] / row[rate]:.2f}×" if rate in row else ""

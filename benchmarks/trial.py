@@ -13,8 +13,6 @@ from typing import Any
 from ..core.errors import TrainingError
 from .workloads import Workload
 
-_EPISODE_WINDOW = 100
-
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
@@ -38,6 +36,9 @@ class Meter:
 
     def update(self, steps: int, mean_return: float = 0.0, episodes: float = 0) -> bool:
         now, target = time.time(), self.trial.workload.target
+        is_judged = target is not None and self._note_episodes(mean_return, episodes)
+        if steps <= self.trial.workload.settings.get("warmup_steps", -1):
+            return False
         self.result.setdefault("startup_seconds", now - self.spawned)
         self.result |= {"steps": steps, "seconds": now - self.spawned}
         self._warm_up -= 1
@@ -47,7 +48,7 @@ class Meter:
             self._warm = steps, now
         if target is None:
             return self._warm is not None and now > self._warm[1] + self.trial.seconds
-        self.result["solved"] = self._note_episodes(mean_return, episodes) and self.result["return"] >= target
+        self.result["solved"] = is_judged and self.result["return"] >= target
         return self.result["solved"] or now > self.spawned + self.trial.seconds
 
     def repeat(self, step: Callable[[], Any], steps_each: int) -> None:
@@ -60,14 +61,14 @@ class Meter:
                 steps += steps_each
 
     def _note_episodes(self, mean_return: float, episodes: float) -> bool:
-        """Keeps the fewest latest updates that hold 100 episodes. False until there are that many."""
-        window = self._episodes
+        """Keeps the fewest latest updates that hold enough episodes. False until there are that many."""
+        window, wanted = self._episodes, self.trial.workload.window
         window.append((mean_return, episodes))
-        while sum(count for _, count in window) - window[0][1] >= _EPISODE_WINDOW:
+        while sum(count for _, count in window) - window[0][1] >= wanted:
             window.popleft()
         total = sum(count for _, count in window)
         self.result["return"] = sum(mean * count for mean, count in window) / total if total else None
-        return total >= _EPISODE_WINDOW
+        return total >= wanted
 
 
 def run_trial(trial: Trial, folder: Path) -> dict[str, Any]:
