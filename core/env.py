@@ -14,6 +14,8 @@ from .errors import did_you_mean
 from .tree import Tree
 
 Seed: TypeAlias = int | np.random.SeedSequence
+ACTION_MASK = "action_mask"
+"""The field that an environment with action masks has: 1 for each legal choice."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,13 @@ class Env(ABC):
     @abstractmethod
     def render(self, index: int = 0) -> np.ndarray:
         """A picture of one environment: uint8, shape (height, width, 3)."""
+
+    def current_action_mask(self) -> Tensor | None:
+        """Bool, shape (num_envs, choices): the legal actions now; None where there are no masks.
+
+        The choices of a MultiDiscrete action stand one part after another.
+        """
+        return self.current_fields()[ACTION_MASK] > 0 if ACTION_MASK in self.fields else None
 
     def check(self) -> None:  # noqa: B027 (most backends raise at once)
         """Raise a fault that `step` could only note, because it ran inside a CUDA graph."""

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from .errors import ConfigError
 from .tree import Path, path_name
+from .words import VOCABULARY_SIZE
 
 MAX_CATEGORIES = 1_000_000
 """The most one-hot inputs that one part of an observation may need."""
@@ -22,6 +23,13 @@ class GridCodes(spaces.Box):
     def __init__(self, height: int, width: int, sizes: tuple[int, ...] = (11, 6, 3)) -> None:
         super().__init__(0, 255, (height, width, len(sizes)), np.uint8)
         self.sizes = sizes
+
+
+class Words(spaces.Box):
+    """A text as the numbers of its first `length` words, from `core.words.encode_words`."""
+
+    def __init__(self, length: int = 32) -> None:
+        super().__init__(0, VOCABULARY_SIZE - 1, (length,), np.int16)
 
 
 @dataclass(frozen=True)

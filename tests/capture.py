@@ -51,7 +51,7 @@ def meta_env(name, monkeypatch):
 
 
 def assert_capturable(agent, monkeypatch):
-    """Each graphed function does exactly the same in every iteration after the first. Returns their number."""
+    """Each graphed function does exactly the same at every call after the first. Returns their number."""
     recordings = {}
 
     def record(graphed):
