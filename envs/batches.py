@@ -8,12 +8,15 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ..core.env import Field, Seed, Step
+from ..core.env import ACTION_MASK, Field, Seed, Step
 from ..core.errors import ConfigError
 from ..core.seeding import instance_seeds
-from ..core.spaces import Leaf, tensor_dtype
-from ..core.tree import Path, Tree, path_name
+from ..core.spaces import Leaf, Words, tensor_dtype
+from ..core.tree import Path, Tree, path_name, tree_get
 from .layout import Layout
+
+MAX_WORDS = 256
+"""Where the longest texts are cut."""
 
 
 def small_seeds(seed: Seed, count: int) -> list[int]:
@@ -21,7 +24,26 @@ def small_seeds(seed: Seed, count: int) -> list[int]:
     return [int(value) % 2**31 for value in instance_seeds(seed, count)]
 
 
-def step_layout(leaves: Iterable[Leaf], action_space: spaces.Space[Any], num_envs: int) -> Layout:
+def with_words(space: spaces.Space[Any]) -> spaces.Space[Any]:
+    """`space` with each `Text` replaced by enough `Words` for its longest string."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, with_words(branch)) for key, branch in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([with_words(branch) for branch in space.spaces])
+    return Words(min((space.max_length + 1) // 2, MAX_WORDS)) if isinstance(space, spaces.Text) else space
+
+
+def text_paths(space: spaces.Space[Any], leaves: Iterable[Leaf]) -> frozenset[Path]:
+    return frozenset(leaf.path for leaf in leaves if isinstance(tree_get(space, leaf.path), spaces.Text))
+
+
+def mask_field(size: int) -> dict[str, Field]:
+    return {ACTION_MASK: Field("1 for each legal action, else 0", (size,))}
+
+
+def step_layout(
+    leaves: Iterable[Leaf], action_space: spaces.Space[Any], num_envs: int, mask_size: int = 0
+) -> Layout:
     arrays: dict[Hashable, tuple[tuple[int, ...], str]] = {
         (name, leaf.path): (leaf.shape, str(tensor_dtype(leaf.dtype)).removeprefix("torch."))
         for leaf in leaves
@@ -29,6 +51,9 @@ def step_layout(leaves: Iterable[Leaf], action_space: spaces.Space[Any], num_env
     }
     arrays |= {"reward": ((), "float32"), "terminated": ((), "bool"), "truncated": ((), "bool")}
     arrays["action"] = (action_space.shape or (), str(action_space.dtype))
+    if mask_size:  # the two fields, and what the step shows
+        arrays |= dict.fromkeys(("mask", "final_mask"), ((mask_size,), "float32"))
+        arrays["legal"] = ((mask_size,), "bool")
     return Layout(num_envs, arrays)
 
 
@@ -47,11 +72,7 @@ class StepBlock:
         self.arrays = layout.views(memory)
         self._on_host = torch.frombuffer(memory, dtype=torch.uint8)
         self._on_device = self._on_host.to(device)
-
-        def tensor(key: Hashable) -> Tensor:
-            slot = layout.slots[key]
-            return self._on_device[slot.start : slot.stop].view(tensor_dtype(slot.dtype)).view(slot.shape)
-
+        self._layout, tensor = layout, self.tensor
         self.step = Step(
             obs=_space_tree(space, lambda path: tensor(("obs", path))),
             final_obs=_space_tree(space, lambda path: tensor(("final_obs", path))),
@@ -59,9 +80,16 @@ class StepBlock:
             terminated=tensor("terminated"),
             truncated=tensor("truncated"),
             fields=fields,
+            action_mask=tensor("legal") if "legal" in layout.slots else None,
         )
 
+    def tensor(self, key: Hashable) -> Tensor:
+        slot = self._layout.slots[key]
+        return self._on_device[slot.start : slot.stop].view(tensor_dtype(slot.dtype)).view(slot.shape)
+
     def publish(self) -> Step:
+        if self.step.action_mask is not None:
+            np.not_equal(self.arrays["mask"], 0, out=self.arrays["legal"])
         if self._on_device is not self._on_host:
             self._on_device.copy_(self._on_host)
         return self.step
@@ -83,6 +111,7 @@ def observation_fields(leaves: Iterable[Leaf]) -> dict[str, tuple[Path, Field]]:
         parts = leaf.path if leaf.path and isinstance(leaf.path[0], str) else ("obs", *leaf.path)
         description = path_name(leaf.path) if leaf.path else "The observation"
         fields.setdefault("_".join(map(str, parts)), (leaf.path, Field(description, leaf.shape)))
+    fields.pop(ACTION_MASK, None)  # learners take a field of this name for a checked, flat mask
     return fields
 
 

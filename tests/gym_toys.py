@@ -119,3 +119,53 @@ class Goals(gym.Env):
         if self.style == "single":
             return -float(difference[0]) - float(difference[1])
         return -(difference[0] + difference[1]) if self.style == "misleading" else -difference.sum(-1)
+
+
+class Masked(Counter):
+    """Shows `masks[count]` after `count` steps, by way of `source`, and ends at the last. None shows none."""
+
+    def __init__(self, masks, source="info", action_space=None):
+        super().__init__(length=len(masks) - 1)
+        self.masks, self.source = masks, source
+        self.action_space = spaces.Discrete(3) if action_space is None else action_space
+        if source == "observation":
+            mask_space = spaces.MultiBinary(len(masks[0]))
+            self.observation_space = spaces.Dict(count=self.observation_space, action_mask=mask_space)
+        if source == "method":
+            self.action_masks = lambda: self.masks[int(self.array[0])]
+
+    def show(self):
+        count, mask = self.array.copy(), self.masks[int(self.array[0])]
+        if self.source == "observation":
+            return {"count": count, "action_mask": np.array(mask, np.int8)}, {}
+        return count, {"action_mask": mask} if self.source == "info" and mask is not None else {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show()
+
+    def step(self, action):
+        _, *outcome, _ = super().step(0)
+        observation, info = self.show()
+        return observation, *outcome, info
+
+
+class Talker(Counter):
+    """Says `lines[count]` after `count` steps, and ends at the last."""
+
+    observation_space = spaces.Dict(count=Counter.observation_space, heard=spaces.Tuple([spaces.Text(9)]))
+
+    def __init__(self, lines=("go left", "", "Now STOP!")):
+        super().__init__(length=len(lines) - 1)
+        self.lines = lines
+
+    def show(self):
+        return {"count": self.array.copy(), "heard": (self.lines[int(self.array[0])],)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show(), {}
+
+    def step(self, action):
+        _, *outcome, _ = super().step(0)
+        return self.show(), *outcome, {}

@@ -16,14 +16,15 @@ from torch import Tensor
 
 from ...core.env import Env, FieldValues, Seed, Step
 from ...core.errors import ConfigError, TrainingError
-from ...core.spaces import GridCodes, observation_leaves
+from ...core.spaces import GridCodes, Words, observation_leaves
 from ...core.tree import Tree, tree_get
+from ...core.words import encode_words
 from ..batches import ActionConverter, StepBlock, observation_fields, small_seeds, step_layout
-from ..gymnasium.minigrid import warn_of_lost_mission
+from ..missions import mission_length
 from . import catalog, library
 from .fields import Reading, task_readings
 
-_MISSION_MATTERS = ("BabyAI-", *(f"MiniGrid-{name}" for name in ("Fetch", "GoTo", "PutNear", "LockedRoom")))
+_MISSION = ("mission",)
 
 
 def make_envpool(
@@ -45,13 +46,14 @@ class EnvPoolEnv(Env):
         self._pool = self._new_pool(small_seeds(seed, num_envs))
         self._started = False
         with warnings.catch_warnings(action="ignore"):  # Gymnasium remarks on EnvPool's float64 bounds
-            self.observation_space = _true_space(self._family, self._pool.observation_space)
+            self.observation_space = _true_space(env_id, self._pool.observation_space)
             self.action_space = self._pool.action_space
         self.max_episode_steps = self._pool.config["max_episode_steps"] or None
         self.render_fps = {"minigrid": 10.0, "mujoco.metaworld": 80.0}.get(self._family, 30.0)
         self._convert_actions = ActionConverter(self.action_space, num_envs)
         leaves = observation_leaves(self.observation_space)
-        self._paths = [leaf.path for leaf in leaves]
+        self._paths = [leaf.path for leaf in leaves if leaf.path != _MISSION]
+        self._has_mission = len(self._paths) < len(leaves)
 
         # The first reset shows what `info` holds. It is kept for the caller's first reset.
         self._unused_reset = self._pool.reset()
@@ -69,8 +71,6 @@ class EnvPoolEnv(Env):
         )
         self._info: Mapping[str, Any] = {}
         self._restarts: tuple[np.ndarray, Mapping[str, Any]] | None = None
-        if env_id.startswith(_MISSION_MATTERS):
-            self._check_missions()
 
     def reset(self, seed: Seed | None = None) -> Tree:
         self._require_open()
@@ -78,8 +78,7 @@ class EnvPoolEnv(Env):
             self._pool, self._unused_reset = self._new_pool(small_seeds(seed, self.num_envs)), None
         observation, self._info = self._unused_reset or self._pool.reset()
         self._unused_reset, self._restarts, self._started = None, None, True
-        for path in self._paths:
-            self._block.arrays["obs", path][...] = tree_get(observation, path)
+        self._begin_episodes(slice(None), observation)
         return self._block.publish().obs
 
     def step(self, actions: Tensor) -> Step:
@@ -95,12 +94,13 @@ class EnvPoolEnv(Env):
         arrays["truncated"][...] = truncated & ~terminated
         for path in self._paths:
             arrays["obs", path][...] = arrays["final_obs", path][...] = tree_get(observation, path)
+        if self._has_mission:  # it lasts for the whole episode
+            arrays["final_obs", _MISSION][...] = arrays["obs", _MISSION]
         self._restarts = None
         if len(ended := np.flatnonzero(terminated | truncated)):
             observation, info = self._pool.reset(ended.astype(np.int32))
             self._restarts = (info["env_id"], info)
-            for path in self._paths:
-                arrays["obs", path][info["env_id"]] = tree_get(observation, path)
+            self._begin_episodes(info["env_id"], observation)
         return self._block.publish()
 
     def current_fields(self) -> Mapping[str, Tensor]:
@@ -129,11 +129,13 @@ class EnvPoolEnv(Env):
             **{**defaults, **self.env_kwargs},
         )
 
-    def _check_missions(self) -> None:
-        texts = self._new_pool(list(range(8))).reset()[0]["mission"]
-        missions = sorted({bytes(text).rstrip(b"\0").decode().replace(" a ", " the ") for text in texts})
-        if len(missions) > 1:
-            warn_of_lost_mission(self._id, missions[0])
+    def _begin_episodes(self, rows: np.ndarray | slice, observation: Tree) -> None:
+        for path in self._paths:
+            self._block.arrays["obs", path][rows] = tree_get(observation, path)
+        if self._has_mission:
+            missions, letters = self._block.arrays["obs", _MISSION], observation["mission"]
+            texts = letters.view(f"S{letters.shape[1]}")[:, 0].tolist()  # which drops the padding
+            missions[rows] = [encode_words(text.decode(), missions.shape[1]) for text in texts]
 
     def _require_open(self) -> None:
         if self._pool is None:
@@ -157,12 +159,19 @@ class EnvPoolEnv(Env):
         return torch.from_numpy(values).to(self.device)
 
 
-def _true_space(family: str, space: spaces.Space[Any]) -> spaces.Space[Any]:
+def _true_space(env_id: str, space: spaces.Space[Any]) -> spaces.Space[Any]:
     if not isinstance(space, spaces.Dict):
         return space
-    if family == "minigrid":
+    if catalog.family(env_id) == "minigrid":
         height, width, _ = space["image"].shape or ()
-        return spaces.Dict({"image": GridCodes(height, width), "direction": spaces.Discrete(4)})
+        parts: dict[str, spaces.Space[Any]] = {
+            "direction": spaces.Discrete(4),
+            "image": GridCodes(height, width),
+        }
+        suite, _, task = env_id.partition("-")
+        if length := mission_length(task, babyai=suite == "BabyAI"):
+            parts["mission"] = Words(length)
+        return spaces.Dict(parts)
     # DeepMind Control's arrays are unbounded, but EnvPool gives the smallest positive number as their low.
     return spaces.Dict(
         [(key, spaces.Box(-np.inf, np.inf, part.shape, np.float64)) for key, part in space.spaces.items()]

@@ -9,14 +9,23 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ...core.env import Env, Field, FieldValues, Seed, Step
+from ...core.env import ACTION_MASK, Env, Field, FieldValues, Seed, Step
 from ...core.errors import ConfigError, TrainingError
 from ...core.spaces import GridCodes, observation_leaves
 from ...core.tree import Path, Tree, path_name, tree_get
-from ..batches import ActionConverter, StepBlock, observation_fields, small_seeds, step_layout
+from ..batches import (
+    ActionConverter,
+    StepBlock,
+    mask_field,
+    observation_fields,
+    small_seeds,
+    step_layout,
+    text_paths,
+    with_words,
+)
 from ..sources import Target
 from .hosts import InProcess, Workers
-from .minigrid import warn_of_lost_mission
+from .masks import MaskFormat
 from .probe import Description
 from .recipe import Recipe
 from .shard import SUCCESS_KEYS, Plan
@@ -53,8 +62,7 @@ class GymnasiumEnv(Env):
         self.goal_conditioned = found.goal_conditioned
         leaves = observation_leaves(self.observation_space)
         self._convert_actions = ActionConverter(self.action_space, self.num_envs)
-        if found.lost_mission:
-            warn_of_lost_mission(self.name, found.lost_mission)
+        self._mask_format = MaskFormat(self.action_space, found.mask_source) if found.mask_source else None
 
         from_obs = {
             name: entry
@@ -70,9 +78,12 @@ class GymnasiumEnv(Env):
             else:
                 self.fields.setdefault(key, Field(f"info[{key!r}]; 0 where it is missing", shape))
 
-        layout = step_layout(leaves, self.action_space, self.num_envs)
         shapes = {name: field.shape for name, field in self.fields.items() if name not in from_obs}
-        plan = Plan(recipe, found, layout, tuple(leaf.path for leaf in leaves), shapes)
+        if mask_size := self._mask_format.size if self._mask_format else 0:
+            self.fields |= mask_field(mask_size)
+        layout = step_layout(leaves, self.action_space, self.num_envs, mask_size)
+        paths = tuple(leaf.path for leaf in leaves)
+        plan = Plan(recipe, found, layout, paths, text_paths(found.observation_space, leaves), shapes)
         memory = self._host.start(plan, self.num_envs)
         final_fields = FieldValues(self.fields, functools.partial(self._field, final=True))
         self._current_fields = FieldValues(self.fields, functools.partial(self._field, final=False))
@@ -139,6 +150,9 @@ class GymnasiumEnv(Env):
         for path, start, size in self._category_ranges:
             for name in observations:
                 self._check_categories(path, self._block.arrays[name, path], start, size)
+        if self._mask_format and (fault := self._mask_format.first_fault(self._block.arrays["mask"])):
+            self.close()
+            raise TrainingError(f"{self.name} (environment {fault[0]}): {fault[1]}")
         return self._block.publish()
 
     def _check_categories(self, path: Path, values: np.ndarray, start: np.ndarray, size: np.ndarray) -> None:
@@ -152,6 +166,8 @@ class GymnasiumEnv(Env):
             )
 
     def _field(self, name: str, final: bool) -> Tensor:
+        if name == ACTION_MASK:
+            return self._block.tensor("final_mask" if final else "mask")
         if name in self._field_paths:
             step = self._block.step
             leaf: Tensor = tree_get(step.final_obs if final else step.obs, self._field_paths[name])
@@ -173,7 +189,7 @@ class GymnasiumEnv(Env):
 
 
 def _with_grid_codes(found: Description) -> spaces.Space[Any]:
-    space = found.observation_space
+    space = with_words(found.observation_space)
     if found.code_sizes is None:
         return space
     image = space["image"] if isinstance(space, spaces.Dict) else space

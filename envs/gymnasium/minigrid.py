@@ -1,24 +1,22 @@
 """What is special about MiniGrid and BabyAI: grids of codes, missions and the agent's pose."""
 
 import contextlib
-import functools
-import logging
+import re
 import sys
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from .recipe import PlainEnv, layers
+from ..missions import LONGEST_BABYAI_MISSION, mission_length
+from .recipe import PlainEnv
 
 FIELDS = {
     "agent_position": ("The agent's cell: column from the left, row from the top", (2,)),
     "agent_direction": ("Where the agent faces: 0 east, 1 south, 2 west, 3 north", ()),
 }
 
-# Their missions name a colour, but only one object can be meant.
-_SINGLE_TARGET = {"KeyCorridorEnv", "UnlockPickupEnv", "BlockedUnlockPickupEnv", "ObstructedMazeEnv"}
-_MISSION_ENCODERS = {"DictObservationSpaceWrapper", "FlatObsWrapper"}
+_OWN_MISSION_LENGTH = 32
 
 
 def is_minigrid(env: PlainEnv) -> bool:
@@ -41,12 +39,19 @@ def step_limit(world: Any) -> int | None:
     return int(world.max_steps) if getattr(world, "fixed_max_steps", True) else None
 
 
-def without_mission(space: spaces.Space[Any]) -> spaces.Space[Any]:
+def with_plain_mission(env: PlainEnv) -> spaces.Space[Any]:
+    """The observation space, with the mission as a `Text` if it tells something, and else without it."""
     from minigrid.core.mission import MissionSpace
 
-    if isinstance(space, spaces.Dict) and isinstance(space.spaces.get("mission"), MissionSpace):
-        return spaces.Dict([(key, branch) for key, branch in space.spaces.items() if key != "mission"])
-    return space
+    space = env.observation_space
+    if not (isinstance(space, spaces.Dict) and isinstance(space.spaces.get("mission"), MissionSpace)):
+        return space
+    parts = dict(space.spaces)
+    if words := _mission_length(env, parts["mission"]):
+        parts["mission"] = spaces.Text(2 * words - 1)  # the shortest text with that many words
+    else:
+        del parts["mission"]
+    return spaces.Dict(list(parts.items()))
 
 
 def code_sizes(world: Any, observation: Any) -> tuple[int, int, int] | None:
@@ -70,28 +75,25 @@ def code_sizes(world: Any, observation: Any) -> tuple[int, int, int] | None:
     return (objects, colours, len(STATE_TO_IDX)) if np.array_equal(image, view.encode(visible)) else None
 
 
-def lost_mission(env: PlainEnv) -> str | None:
-    """An example of the mission, if it differs between episodes in a way that the agent cannot see."""
-    world: Any = env.unwrapped
-    if _SINGLE_TARGET & {base.__name__ for base in type(world).__mro__}:
-        return None
-    if _MISSION_ENCODERS & {type(layer).__name__ for layer in layers(env)}:
-        return None
+def _mission_length(env: PlainEnv, space: Any) -> int:
+    level = type(env.unwrapped)
+    babyai = any(base.__name__ == "RoomGridLevel" for base in level.__mro__)
+    if level.__module__.startswith("minigrid."):
+        return mission_length(level.__name__, babyai=babyai)
+    if babyai:
+        return LONGEST_BABYAI_MISSION
+    # The user's own level. Its space may admit fewer missions than it gives, so both are consulted.
     missions = set()
     with contextlib.suppress(Exception):  # a reset that fails is reported when the run meets it
         for seed in range(8):
-            env.reset(seed=seed)
-            missions.add(world.mission.replace(" a ", " the "))
-            if len(missions) > 1:
-                return str(world.mission)
-    return None
+            missions.add(env.reset(seed=seed)[0]["mission"])
+    if any(len(choices) > 1 for choices in space.ordered_placeholders or ()):
+        wordiest = [max(choices, key=_count_words) for choices in space.ordered_placeholders]
+        missions.add(space.mission_func(*wordiest))
+    elif len(missions) < 2:
+        return 0
+    return max(_OWN_MISSION_LENGTH, *map(_count_words, missions))
 
 
-@functools.cache  # once, although evaluation builds the environment again
-def warn_of_lost_mission(name: str, example: str) -> None:
-    logging.getLogger("scoutrl").warning(
-        "The mission of %s changes between episodes (for example %r), but text is left out of observations, "
-        "so the agent may not know what is asked. minigrid's DictObservationSpaceWrapper encodes it.",
-        name,
-        example,
-    )
+def _count_words(text: Any) -> int:
+    return len(re.findall(r"\w+", str(text)))

@@ -11,9 +11,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from ...core.errors import ConfigError
+from ...core.errors import ConfigError, TrainingError
 from ..faults import describe_fault
-from . import minigrid
+from . import masks, minigrid
 from .recipe import OLD_API, PlainEnv, Recipe, find_attribute, layers
 
 PROBE_STEPS = 200
@@ -33,7 +33,7 @@ class Description:
     state_fields: dict[str, tuple[str, Shape]] = field(default_factory=dict)
     """The description and shape of each field that is read from the environment itself."""
     code_sizes: tuple[int, int, int] | None = None
-    lost_mission: str | None = None
+    mask_source: masks.MaskSource | None = None
 
 
 def describe(recipe: Recipe) -> Description:
@@ -67,13 +67,15 @@ def _describe(name: str, env: PlainEnv) -> Description:
         state_fields=_declared_fields(name, env),
     )
     if is_minigrid := minigrid.is_minigrid(env):
-        found.observation_space = minigrid.without_mission(space)
         found.code_sizes = minigrid.code_sizes(env.unwrapped, observation)
         found.state_fields = {**minigrid.FIELDS, **found.state_fields}
         limits += filter(None, [minigrid.step_limit(env.unwrapped)])
     found.max_episode_steps = min(limits, default=None)
-    found.info_shapes = _info_shapes(name, env, info)
-    found.lost_mission = minigrid.lost_mission(env) if is_minigrid else None
+    has_method = callable(find_attribute(env, masks.METHOD))
+    found.mask_source = masks.find_source(env.action_space, space, info, has_method)
+    found.info_shapes = _info_shapes(name, env, observation, info, found.mask_source)
+    if is_minigrid:
+        found.observation_space = minigrid.with_plain_mission(env)
     return found
 
 
@@ -94,6 +96,8 @@ def _declared_fields(name: str, env: PlainEnv) -> dict[str, tuple[str, Shape]]:
     read = find_attribute(env, "state_field_values")
     if not isinstance(declared, Mapping) or not callable(read):
         raise ConfigError(f"{name} needs both a dict `state_fields` and a method `state_field_values`.")
+    if masks.KEY in declared:
+        raise ConfigError(f"{name} declares the field {masks.KEY!r}. Put masks in `info`, or rename it.")
     values, fields = read(), {}
     for key, entry in declared.items():
         shape = _numeric_shape(values.get(key))
@@ -109,7 +113,9 @@ def _declared_fields(name: str, env: PlainEnv) -> dict[str, tuple[str, Shape]]:
     return fields
 
 
-def _info_shapes(name: str, env: PlainEnv, info: Mapping[str, Any]) -> dict[str, Shape]:
+def _info_shapes(
+    name: str, env: PlainEnv, observation: Any, info: Mapping[str, Any], mask_source: masks.MaskSource | None
+) -> dict[str, Shape]:
     """The keys whose values were numbers of one shape whenever they appeared in a short random episode."""
     seen: dict[str, set[Shape | None]] = {}
 
@@ -121,10 +127,20 @@ def _info_shapes(name: str, env: PlainEnv, info: Mapping[str, Any]) -> dict[str,
     note(info)
     actions = copy.deepcopy(env.action_space)  # copies of an environment may share one space
     actions.seed(0)
-    for _ in range(PROBE_STEPS):
+    mask_format = masks.MaskFormat(actions, mask_source) if mask_source else None
+    mask_method = find_attribute(env, masks.METHOD)
+    for count in range(PROBE_STEPS):
         try:
-            result: Any = env.step(actions.sample())
+            if mask_format is None:
+                action = actions.sample()
+            else:
+                action = mask_format.sample(
+                    mask_format.read(observation, info, mask_method), actions.np_random
+                )
+            result: Any = env.step(action)
         except Exception as error:
+            if isinstance(error, TrainingError) and count == 0:
+                raise ConfigError(f"{name} failed to start: {error}") from error
             if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):  # from a wrapper
                 raise ConfigError(
                     f"{name} follows the old Gym API: step returns 4 values. {OLD_API}"
@@ -134,9 +150,12 @@ def _info_shapes(name: str, env: PlainEnv, info: Mapping[str, Any]) -> dict[str,
             raise ConfigError(f"{name} follows the old Gym API: step does not return 5 values. {OLD_API}")
         if not isinstance(result[4], Mapping):
             raise ConfigError(f"The info that {name} returns from step must be a dict, got {result[4]!r}.")
-        note(result[4])
+        observation, info = result[0], result[4]
+        note(info)
         if np.any(result[2]) or np.any(result[3]):
             break
+    if seen.pop(masks.KEY, None) and mask_source is None and masks.choice_counts(actions):
+        raise ConfigError(f"{name} has info[{masks.KEY!r}] after a step. Give it in the info of reset too.")
     steady = {key: shapes.pop() for key, shapes in seen.items() if len(shapes) == 1}
     return {key: shape for key, shape in steady.items() if shape is not None}
 

@@ -4,16 +4,17 @@ import contextlib
 import logging
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
 from ...core.errors import ConfigError, ScoutError, TrainingError
 from ...core.tree import Path, path_name
+from ...core.words import encode_words
 from ..faults import describe_fault
 from ..layout import Layout
-from . import minigrid
+from . import masks, minigrid
 from .goals import GoalFunction
 from .probe import Description
 from .recipe import PlainEnv, Recipe, find_attribute
@@ -22,6 +23,8 @@ from .rendering import render_frame
 logger = logging.getLogger("scoutrl")
 
 SUCCESS_KEYS = ("success", "is_success")
+
+Column: TypeAlias = tuple[Path, tuple[int, ...], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Plan:
     layout: Layout
     paths: tuple[Path, ...]
     """Where the arrays of an observation are."""
+    text_paths: frozenset[Path]
+    """Which of them the environment gives as a string."""
     field_shapes: dict[str, tuple[int, ...]]
     """The fields that come from `info` or from the environment's state."""
 
@@ -47,6 +52,10 @@ class Shard:
         self._terminated, self._truncated = arrays["terminated"], arrays["truncated"]
         self._obs, self._final_obs = (_columns(arrays, name, plan.paths) for name in ("obs", "final_obs"))
         self._scalar_actions = isinstance(plan.description.action_space, spaces.Discrete)
+        source = plan.description.mask_source
+        self._mask_format = masks.MaskFormat(plan.description.action_space, source) if source else None
+        if source:
+            self._masks, self._final_masks = arrays["mask"], arrays["final_mask"]
         self._infos: list[Mapping[str, Any]] = [{} for _ in rows]
         self._states: dict[int, Mapping[str, Any]] = {}
         self._final_fields: dict[int, dict[str, np.ndarray]] = {}
@@ -65,6 +74,7 @@ class Shard:
         if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
             raise ConfigError(f"{self._name} returns the same object each time. It must build a new one.")
         self._readers = [find_attribute(env, "state_field_values") for env in self._envs]
+        self._mask_methods = [find_attribute(env, masks.METHOD) for env in self._envs]
         self._is_minigrid = minigrid.is_minigrid(self._envs[0])
         self._goal_functions = {
             name: GoalFunction(find_attribute(self._envs[0], name))
@@ -84,13 +94,17 @@ class Shard:
         actions = self._actions.copy()  # an environment may keep or change its action
         infos, final_obs, reward_column, write = self._infos, self._final_obs, self._reward, self._write
         self._terminated[:] = self._truncated[:] = False
-        ended, index = [], 0
+        ended, index, mask_format = [], 0, self._mask_format
         try:
             for index, env in enumerate(self._envs):
                 action = actions[index] if self._scalar_actions else actions[index, ...]
                 observation, reward, terminated, truncated, infos[index] = env.step(action)
                 write(final_obs, index, observation)
                 reward_column[index] = reward if type(reward) is float else self._as_number(reward)
+                if mask_format:
+                    self._final_masks[index] = mask_format.read(
+                        observation, infos[index], self._mask_methods[index], terminated or truncated
+                    )
                 if terminated or truncated:
                     (self._terminated if terminated else self._truncated)[index] = True
                     ended.append(index)
@@ -99,6 +113,8 @@ class Shard:
             raise self._failure(index, "step", error) from error
         for (_, _, column), (_, _, final_column) in zip(self._obs, final_obs, strict=True):
             column[...] = final_column
+        if mask_format:
+            self._masks[...] = self._final_masks
         for index in ended:
             self._reset_one(index, None)
 
@@ -139,11 +155,14 @@ class Shard:
         try:
             observation, self._infos[index] = self._envs[index].reset(seed=seed)
             self._write(self._obs, index, observation)
+            if self._mask_format:
+                method = self._mask_methods[index]
+                self._masks[index] = self._mask_format.read(observation, self._infos[index], method)
         except Exception as error:
             raise self._failure(index, "reset", error) from error
 
-    @staticmethod
-    def _write(columns: list[tuple[Path, tuple[int, ...], np.ndarray]], index: int, observation: Any) -> None:
+    def _write(self, columns: list[Column], index: int, observation: Any) -> None:
+        text_paths = self._plan.text_paths
         for path, shape, column in columns:
             value = observation
             try:
@@ -153,6 +172,10 @@ class Shard:
                 raise TrainingError(
                     f"{path_name(path)} is in its observation_space, but is missing."
                 ) from None
+            if text_paths and path in text_paths:
+                if not isinstance(value, str):
+                    raise TrainingError(f"{path_name(path)} must be a string, got {value!r}.")
+                value = encode_words(value, shape[0])
             # Assignment alone would broadcast a wrong shape, and store None as NaN.
             if getattr(value, "shape", None) != shape and (value is None or np.shape(value) != shape):
                 found = "is None" if value is None else f"has shape {np.shape(value)}"
@@ -200,7 +223,5 @@ class Shard:
         return TrainingError(f"{self._name} (environment {self._rows[index]}) failed in {during}: {cause}")
 
 
-def _columns(
-    arrays: Mapping[Hashable, np.ndarray], name: str, paths: Sequence[Path]
-) -> list[tuple[Path, tuple[int, ...], np.ndarray]]:
+def _columns(arrays: Mapping[Hashable, np.ndarray], name: str, paths: Sequence[Path]) -> list[Column]:
     return [(path, arrays[name, path].shape[1:], arrays[name, path]) for path in paths]

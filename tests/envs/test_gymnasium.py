@@ -1,5 +1,4 @@
 import functools
-import logging
 
 import gymnasium as gym
 import numpy as np
@@ -114,8 +113,8 @@ def test_actions_of_the_wrong_shape_are_refused():
 
 
 def test_unsupported_spaces_are_refused():
-    text = spaces.Dict(a=spaces.Tuple((spaces.Discrete(2), spaces.Text(5))))
-    with pytest.raises(ConfigError, match=r"observation\['a'\]\[1\] is a Text"):
+    text = spaces.Dict(a=spaces.Tuple((spaces.Discrete(2), spaces.Sequence(spaces.Discrete(2)))))
+    with pytest.raises(ConfigError, match=r"observation\['a'\]\[1\] is a Sequence"):
         make(lambda: Sampler(text))
     with pytest.raises(ConfigError, match="action space is a Tuple"):
         make(lambda: Sampler(action_space=spaces.Tuple((spaces.Discrete(2),))))
@@ -287,23 +286,6 @@ def test_only_symbolic_views_are_grid_codes(wrap, sizes):
     space = make(lambda: wrap(gym.make("MiniGrid-DoorKey-5x5-v0"))).observation_space
     image = space["image"] if isinstance(space, spaces.Dict) else space
     assert (image.sizes if isinstance(image, GridCodes) else None) == sizes
-
-
-@pytest.mark.parametrize(
-    ("env_id", "warns"),
-    [
-        ("MiniGrid-GoToDoor-5x5-v0", True),
-        ("MiniGrid-Fetch-5x5-N2-v0", True),
-        ("BabyAI-PickupLoc-v0", True),
-        ("BabyAI-GoToRedBall-v0", False),
-        ("MiniGrid-KeyCorridorS3R1-v0", False),
-    ],
-)
-def test_a_mission_that_matters_is_reported(env_id, warns, caplog, capsys):
-    with caplog.at_level(logging.WARNING, "scoutrl"):
-        make(env_id, 8, backend="gymnasium").reset()
-    assert ("mission" in caplog.text) == warns
-    assert capsys.readouterr().out == ""
 
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "MiniGrid-Empty-Random-6x6-v0"])

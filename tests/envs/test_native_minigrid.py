@@ -10,6 +10,7 @@ from native_planner import Planner
 from native_support import GRID_IDS, encode_level, grid_reference, native, start_from, states_of
 
 from scoutrl.core.spaces import GridCodes
+from scoutrl.core.words import encode_words
 from scoutrl.envs.native.grid.rules import DONE, FORWARD, PICK_UP, RIGHT, TOGGLE
 
 BUSY_ACTIONS = [0, 1, 2, 2, 2, 3, 3, 4, 5, 5, 6]
@@ -63,6 +64,10 @@ class Lockstep:
     def compare(obs, expected):
         assert np.array_equal(obs["image"][0].numpy(), expected["image"])
         assert obs["direction"].item() == expected["direction"]
+        if " key from the " in expected["mission"]:
+            assert np.array_equal(obs["mission"][0].numpy(), encode_words(expected["mission"], 17))
+        else:
+            assert "mission" not in obs
 
 
 def required_events(env_id):

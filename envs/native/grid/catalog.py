@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from gymnasium import spaces
 
-from ....core.spaces import GridCodes
+from ....core import words
+from ....core.spaces import GridCodes, Words
 from ..task import Array, Task
-from . import levels, room_chain, room_levels, rules
+from . import levels, mission, room_chain, room_levels, rules
 from .fields import grid_fields
 from .picture import render
 from .state import CELLS, VIEW, WALL_CELL, Layout
@@ -118,12 +120,15 @@ _LEVELS = {
 def _task(env_id: str, max_steps: int | None = None) -> Task:
     level = _LEVELS[env_id]
     layout = level.layout._replace(max_steps=int(max_steps or level.layout.max_steps))
+    parts: dict[str, spaces.Space[Any]] = {"direction": spaces.Discrete(4), "image": GridCodes(VIEW, VIEW)}
+    if has_mission := level.generate is levels.locked_room:
+        parts["mission"] = Words(mission.LENGTH)
     return Task(
         name=env_id,
         reset=level.generate,
         step=rules.step,
-        observe=rules.observe,
-        observation_space=spaces.Dict([("direction", spaces.Discrete(4)), ("image", GridCodes(VIEW, VIEW))]),
+        observe=mission.observe_locked_room if has_mission else rules.observe,
+        observation_space=spaces.Dict(parts),
         action_space=spaces.Discrete(7),
         state_size=CELLS + layout.width * layout.height + level.scratch,
         state_dtype=torch.int16,
@@ -132,6 +137,7 @@ def _task(env_id: str, max_steps: int | None = None) -> Task:
         fields=grid_fields(layout, level.goal, level.fields),
         render=functools.partial(render, env_id, layout),
         render_fps=10,
+        sources=(Path(words.__file__),) if has_mission else (),
     )
 
 
