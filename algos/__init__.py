@@ -1,8 +1,9 @@
 """Learning algorithms, and what to do with the policies that they produce."""
 
-from ..core.policy import Policy, load_policy
+from ..core.policy import Policy
 from .agent import Agent
 from .evaluation import Evaluation, evaluate
+from .loading import load_policy
 from .ppo import PPO
 from .sac import SAC
 from .video import record_video

@@ -6,15 +6,17 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..core.device import resolve_device
 from ..core.env import Env, Seed
 from ..core.errors import ConfigError, StorageError
 from ..core.files import PathLike
+from ..core.frames import FrameStack
 from ..core.graphs import Graphed
 from ..core.networks import seeded_initialization
 from ..core.policy import Policy
+from ..core.policy_spec import PolicySettings, PolicySpec, visible_leaves
 from ..core.reward import Objective, Reward, RewardContext
 from ..core.rollout import Collector
 from ..core.run_directory import RunDirectory
@@ -38,12 +40,13 @@ class Agent(ABC):
         config: Settings that replace those of the task's preset.
         reward: Terms to add to the environment's reward.
         task_weight: The weight of the environment's reward; by default, what `reward` asks for.
+        encoder: Your own network from a batch of raw observations to shape (batch, features).
         run_dir: Where to log and checkpoint. A run that is already there is resumed.
         num_envs, device, backend, env_kwargs, workers: For `make`, when `env` is not built yet.
     """
 
     name: ClassVar[str]
-    Config: ClassVar[type[Settings]]
+    Config: ClassVar[type[PolicySettings]]
     config: Any
     policy: Policy
     collector: Collector
@@ -55,6 +58,7 @@ class Agent(ABC):
         *,
         reward: Reward | None = None,
         task_weight: float | None = None,
+        encoder: nn.Module | None = None,
         seed: int = 0,
         run_dir: PathLike | None = None,
         num_envs: int | None = None,
@@ -65,6 +69,9 @@ class Agent(ABC):
     ) -> None:
         started = time.perf_counter()
         config = self._checked_arguments(config, reward)
+        if not isinstance(encoder, nn.Module | None):
+            raise ConfigError(f"encoder must be an instance of torch.nn.Module, got {encoder!r}.")
+        self._encoders = [] if encoder is None else [encoder]  # in a list: the policy checkpoints it
         self.seed: int = checked("seed", seed, Whole)
         if task_weight is None:
             task_weight = 1.0 if reward is None else reward.task_weight
@@ -139,12 +146,18 @@ class Agent(ABC):
         """The environment steps trained on so far."""
         return self._runner.steps
 
+    @property
+    def best_policy(self) -> Policy | None:
+        """A copy of the policy as it was at its best evaluation; None before the first."""
+        return self._runner.best_policy()
+
     def learn(
         self,
         steps: float | None = None,
         *,
         eval_episodes: int | None = None,
         eval_every: int = 0,
+        target_return: float | None = None,
         log_every: int | None = None,
         checkpoint_seconds: float = 60.0,
         progress: bool = True,
@@ -156,15 +169,23 @@ class Agent(ABC):
             steps: The total budget; by default the preset's, or that of the run being resumed.
             eval_episodes: Episodes for each evaluation. By default 100, or none if nothing would record them.
             eval_every: Steps between evaluations during training; 0 evaluates only at the end.
+            target_return: Stop once an evaluation reaches this. By default there are then 20 of them.
             log_every: Steps between rows of metrics; by default a 500th of the first budget.
             checkpoint_seconds: The time between checkpoints.
             progress: Whether to show progress on standard error.
             callback: Called with each row of metrics. If it returns True, training ends there.
         """
+        steps = checked("steps", self._runner.default_budget if steps is None else steps, Count)
+        if target_return is not None:
+            target_return = checked("target_return", target_return, float)
+            eval_every = eval_every or max(1, steps // 20)
+            if eval_episodes == 0:
+                raise ConfigError("target_return is judged by evaluation, so eval_episodes must be above 0.")
         if eval_episodes is None:
             eval_episodes = 100 if self._runner.directory or eval_every else 0
         options = RunOptions(
-            steps=checked("steps", self._runner.default_budget if steps is None else steps, Count),
+            steps=steps,
+            target_return=target_return,
             eval_episodes=checked("eval_episodes", eval_episodes, Whole),
             eval_every=checked("eval_every", eval_every, Whole),
             log_every=None if log_every is None else checked("log_every", log_every, Count),
@@ -172,9 +193,14 @@ class Agent(ABC):
         )
         return self._runner.learn(options, callback, show_progress=checked("progress", progress, bool))
 
+    def make_policy(self, **spec: Any) -> Policy:
+        """The policy that `config` describes, on `device`. `spec` holds further fields of `PolicySpec`."""
+        described = PolicySpec.for_env(self.env, self.config, custom_encoder=bool(self._encoders), **spec)
+        return Policy(described, *self._encoders).to(self.device)
+
     def graphed(self, function: Callable[[], Result], capturable: bool = True) -> Graphed[Result]:
         """`function`, run as a CUDA graph where it can be. Call this once all generators exist."""
-        enabled = capturable and getattr(self.config, "cuda_graphs", True)
+        enabled = capturable and self.config.cuda_graphs
         return Graphed(function, self.device, generators=generators(self).values(), enabled=enabled)
 
     def settings(self) -> dict[str, Any]:
@@ -192,6 +218,7 @@ class Agent(ABC):
                 "num_envs": self.env.num_envs,
                 "backend": self.env.backend,
                 "seed": self.seed,
+                "encoder": type(self._encoders[0]) if self._encoders else None,
                 "reward": self.objective.reward,
                 "task_weight": self.objective.task_weight,
             }
@@ -227,8 +254,9 @@ class Agent(ABC):
             raise StorageError(f"{directory.config_file} is damaged: {error}") from error
 
     def _reward_context(self) -> RewardContext:
+        frames = FrameStack(visible_leaves(self.env, self.config), self.config.frame_stack)
         return RewardContext(
-            observation_space=self.env.observation_space,
+            observation_space=frames.space(self.env.observation_space),
             action_space=self.env.action_space,
             fields=self.env.fields,
             num_envs=self.env.num_envs,

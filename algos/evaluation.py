@@ -100,13 +100,14 @@ def play(
     limit = env.max_episode_steps or _STEPS_WITHOUT_TIME_LIMIT
     limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
     generator = make_generator(branch(seed, "actions"), policy.device)
-    obs = env.reset(seed)
+    obs, state = env.reset(seed), policy.initial_state(env.num_envs)
     running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
     for _ in range(limit):
-        obs = tree_map(lambda values: values.to(policy.device), obs)
-        step = env.step(
-            policy.act_batch(obs, deterministic=deterministic, generator=generator).to(env.device)
+        obs, mask = tree_map(lambda values: values.to(policy.device), (obs, env.current_action_mask()))
+        action, state = policy.act_batch(
+            obs, state, deterministic=deterministic, action_mask=mask, generator=generator
         )
+        step = env.step(action.to(env.device))
         yield step, running
         obs, running = step.obs, running & ~(step.terminated | step.truncated)
         if not running.any():

@@ -1,27 +1,29 @@
 """PPO: its settings, its losses and its update."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..core.env import legal_actions
 from ..core.features import Features
-from ..core.networks import Activation, ValueNetwork
+from ..core.networks import ValueNetwork
 from ..core.optim import Adam
-from ..core.policy import Policy, PolicySpec
+from ..core.policy_spec import PolicySettings
+from ..core.recurrent import MemoryKind
 from ..core.returns import RewardScaler, generalized_advantages
 from ..core.reward import sum_of_terms
 from ..core.rollout import Collector
-from ..core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, Range, Settings, Widths
+from ..core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, Range, Settings
 from ..core.tree import Tree, tree_map
 from .agent import Agent
 from .presets import Preset, ppo_preset
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOConfig(Settings):
+class PPOConfig(PolicySettings):
     lr: Positive = 3e-4
     """Adam's learning rate at the start."""
     final_lr_fraction: PositiveFraction = 0.05
@@ -44,32 +46,34 @@ class PPOConfig(Settings):
     """The weight of the value function's squared error."""
     max_grad_norm: Positive = 0.5
     """Longer gradients are shortened to this."""
-    hidden: Widths = (64, 64)
-    """The hidden layers of the policy, and of the separate value network."""
-    activation: Activation = "tanh"
-    """`tanh`, `relu` or `elu`."""
-    encoder: Literal["auto", "flat"] = "auto"
-    """`auto` treats categories and grid codes as one-hot; `flat` feeds all raw values to the MLP."""
+    memory: MemoryKind = "none"
+    """`gru` or `lstm` gives the policy and the value network a memory of the episode."""
     initial_log_std: Annotated[float, Range(-10, 5)] = 0.0
     """The log of the first action noise, where 1 is half the action range."""
-    normalize_obs: bool = True
-    """Standardise real-valued observations. The statistics are part of the policy."""
     normalize_reward: bool = True
     """Divide rewards by the spread of the discounted return."""
     min_advantage_std: Positive = 1e-8
     """Advantages are divided by their spread, or by this if it is larger: without reward they are noise."""
-    cuda_graphs: bool = True
-    """On a GPU, replay rollout and update as CUDA graphs."""
-
-    execution_only: ClassVar[tuple[str, ...]] = ("cuda_graphs",)
 
 
 class Batch(NamedTuple):
+    """Transitions, flattened with time first."""
+
     features: Features
+    mask: Tensor | None
     action: Tensor
     log_prob: Tensor
     advantage: Tensor
     value_target: Tensor
+
+
+class Sequences(NamedTuple):
+    """What recurrent networks need to replay a batch: each environment's memory before its first step."""
+
+    actor_memory: Tensor | None = None
+    critic_memory: Tensor | None = None
+    starts: Tensor | None = None
+    """Where an episode starts, shape (time, envs)."""
 
 
 def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
@@ -90,25 +94,19 @@ class PPO(Agent):
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
-        return ppo_preset(env_name, on_gpu)
+        return ppo_preset(env_name, on_gpu, recurrent=getattr(config, "memory", "none") != "none")
 
     def build(self) -> None:
         config, env = self.config, self.env
-        spec = PolicySpec.for_spaces(
-            env.observation_space,
-            env.action_space,
-            hidden=config.hidden,
-            activation=config.activation,
-            encoder=config.encoder,
-            normalize_obs=config.normalize_obs,
-            initial_log_std=config.initial_log_std,
-        )
-        self.policy = Policy(spec).to(self.device)
-        self.critic = ValueNetwork(self.policy.preprocessor, config.hidden, config.activation).to(self.device)
+        self.policy = self.make_policy(memory=config.memory, initial_log_std=config.initial_log_std)
+        self.critic = ValueNetwork(self.policy.preprocessor, config.hidden, config.activation, config.memory)
+        self.critic.to(self.device)
+        self.actor_memory = self.policy.memory.initial_state(env.num_envs, self.device)
+        self.critic_memory = self.critic.memory.initial_state(env.num_envs, self.device)
         parameters = [*self.policy.parameters(), *self.critic.parameters()]
         self.optimizer = Adam(parameters, config.lr, eps=1e-5, max_grad_norm=config.max_grad_norm)
         self.reward_scaler = RewardScaler(env.num_envs, config.gamma).to(self.device)
-        self.collector = Collector(env, self.objective, config.rollout_steps)
+        self.collector = Collector(env, self.objective, self.policy.frames, config.rollout_steps)
         self.rewards = torch.zeros(config.rollout_steps, env.num_envs, device=self.device)
         self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
         self._score = self.graphed(self._score_rollout, self.objective.capturable)
@@ -123,10 +121,16 @@ class PPO(Agent):
         return {**terms, **self._update(), **self.objective.update(self.collector.rollout), "lr": lr}
 
     def _act(self, obs: Tree) -> tuple[Tensor, Tree]:
-        distribution = self.policy.distribution(self.policy.preprocessor(obs))
+        features, mask = self.policy.preprocessor(obs), self.env.current_action_mask()
+        memory = starts = None
+        if self.actor_memory is not None:
+            starts = self.collector.starts
+            memory = self.actor_memory * ~starts.unsqueeze(1)
+        distribution, next_memory = self.policy.distribution(features, mask, memory)
+        tree_map(Tensor.copy_, self.actor_memory, next_memory)
         action = distribution.sample(self.generator)
         # Only the environment's copy is clipped: the probabilities belong to the action as it was drawn.
-        return self.policy.to_env(action), (action, distribution.log_prob(action))
+        return self.policy.to_env(action), (action, distribution.log_prob(action), memory, starts)
 
     @torch.no_grad()
     def _score_rollout(self) -> dict[str, Tensor]:
@@ -135,48 +139,78 @@ class PPO(Agent):
         return {f"reward/{name}": term.mean() for name, term in terms.items()}
 
     def _learn_from_rollout(self) -> dict[str, Tensor]:
-        batch, explained_variance = self._prepare_batch()
-        size = len(batch.advantage)
-        minibatches = -(-size // self.config.minibatch_size)
+        batch, sequences, explained_variance = self._prepare_batch()
         for _ in range(self.config.epochs):
             last_epoch = []
-            for rows in self._shuffled(size).tensor_split(minibatches):
-                loss, diagnostics = self._loss(_select(batch, rows))
+            for minibatch in self._minibatches(batch, sequences):
+                loss, diagnostics = self._loss(*minibatch)
                 last_epoch.append(diagnostics | {"gradient_norm": self.optimizer.minimize(loss)})
         means = tree_map(lambda *values: torch.stack(values).mean(), *last_epoch)
         return means | {"explained_variance": explained_variance}
 
     @torch.no_grad()
-    def _prepare_batch(self) -> tuple[Batch, Tensor]:
-        config, rollout, preprocess = self.config, self.collector.rollout, self.policy.preprocessor
-        flat = rollout.flatten()
-        preprocess.update(flat.obs)
-        features = preprocess(flat.obs)
-        values = self.critic(features).view_as(self.rewards)
+    def _prepare_batch(self) -> tuple[Batch, Sequences, Tensor]:
+        config, rollout, preprocessor = self.config, self.collector.rollout, self.policy.preprocessor
+        flat, (action, log_prob, actor_memory, starts) = rollout.flatten(), self.collector.extras
+        preprocessor.update(flat.obs)
+        features, next_features = preprocessor.prepare(flat.obs), preprocessor.prepare(flat.next_obs)
+        values, memory = self.critic(
+            preprocessor.encode(features, config.minibatch_size), self.critic_memory, starts
+        )
+        # Each successor is valued with the memory of its own episode, also where a time limit ended that.
+        next_values, _ = self.critic(preprocessor.encode(next_features, config.minibatch_size), memory)
+        sequences = Sequences()
+        if self.critic_memory is not None:
+            sequences = Sequences(actor_memory[0], self.critic_memory.clone(), starts)
+            self.critic_memory.copy_(memory[-self.env.num_envs :])
         advantages = generalized_advantages(
             self.reward_scaler(self.rewards, rollout.ended) if config.normalize_reward else self.rewards,
-            values,
-            self.critic(preprocess(flat.next_obs)).view_as(values),
+            values.view_as(self.rewards),
+            next_values.view_as(self.rewards),
             terminated=rollout.terminated,
             truncated=rollout.truncated,
             gamma=config.gamma,
             gae_lambda=config.gae_lambda,
         ).flatten()
-        targets = advantages + values.flatten()
-        variance, mean = torch.var_mean(advantages, correction=0)
-        spread = variance.sqrt().clamp(min=config.min_advantage_std)
-        action, log_prob = (stored.flatten(0, 1) for stored in self.collector.extras)
+        targets = advantages + values
         # Standardised over the rollout, so that no minibatch is too small to have a spread.
-        batch = Batch(features, action, log_prob, (advantages - mean) / spread, targets)
-        return batch, 1 - variance / (targets.var(correction=0) + 1e-8)
+        variance, mean = torch.var_mean(advantages, correction=0)
+        advantages = (advantages - mean) / variance.sqrt().clamp(min=config.min_advantage_std)
+        batch = Batch(
+            features,
+            legal_actions(flat.fields),
+            action.flatten(0, 1),
+            log_prob.flatten(),
+            advantages,
+            targets,
+        )
+        return batch, sequences, 1 - variance / (targets.var(correction=0) + 1e-8)
 
-    def _loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        config = self.config
-        distribution = self.policy.distribution(batch.features)
+    def _minibatches(self, batch: Batch, sequences: Sequences) -> Iterator[tuple[Batch, Sequences]]:
+        """Even parts of the batch: single transitions, or with memory, the whole rollouts of environments."""
+        size, num_envs = len(batch.advantage), self.env.num_envs
+        count = -(-size // self.config.minibatch_size)
+        if sequences.starts is None:
+            yield from (
+                (_select(batch, rows), sequences) for rows in self._shuffled(size).tensor_split(count)
+            )
+            return
+        first_rows = torch.arange(0, size, num_envs, device=self.device).unsqueeze(1)
+        for envs in self._shuffled(num_envs).tensor_split(min(count, num_envs)):
+            actor_memory, critic_memory = _rows(sequences[:2], envs)
+            chosen = Sequences(actor_memory, critic_memory, sequences.starts.index_select(1, envs))
+            yield _select(batch, (first_rows + envs).flatten()), chosen
+
+    def _loss(self, batch: Batch, sequences: Sequences) -> tuple[Tensor, dict[str, Tensor]]:
+        config, features = self.config, self.policy.preprocessor.encode(batch.features)
+        distribution, _ = self.policy.distribution(
+            features, batch.mask, sequences.actor_memory, sequences.starts
+        )
+        values, _ = self.critic(features, sequences.critic_memory, sequences.starts)
         log_ratio = distribution.log_prob(batch.action) - batch.log_prob
         ratio = log_ratio.exp()
         policy_loss = clipped_policy_loss(ratio, batch.advantage, config.clip)
-        value_loss = torch.nn.functional.mse_loss(self.critic(batch.features), batch.value_target)
+        value_loss = torch.nn.functional.mse_loss(values, batch.value_target)
         loss = policy_loss.add(value_loss, alpha=config.value_weight)
         entropy = distribution.entropy().mean()
         if config.entropy_weight:
@@ -197,5 +231,9 @@ class PPO(Agent):
 
 
 def _select(batch: Batch, rows: Tensor) -> Batch:
-    features, *rest = tree_map(lambda values: values.index_select(0, rows), batch)
+    features, *rest = _rows(batch, rows)
     return Batch(Features(*features), *rest)
+
+
+def _rows(tree: Tree, rows: Tensor) -> Tree:
+    return tree_map(lambda values: values.index_select(0, rows), tree)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _SHORTEST_ROLLOUT = 8
+_SEQUENCE_LENGTH = 32
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Preset:
 
 _GENERAL = Preset(8, 1_000_000, {"rollout_steps": 256})
 _CLASSIC = Preset(64, 300_000, {"rollout_steps": 32, "minibatch_size": 512, "epochs": 8, "lr": 1e-3})
-_PENDULUM = _CLASSIC.but(gamma=0.95, gae_lambda=0.9, lr=2e-3, minibatch_size=256)
+_PENDULUM = _CLASSIC.but(gamma=0.97, minibatch_size=256, initial_log_std=-0.5, entropy_weight=0.01)
 # Early successes are rare, so the wide clip lets each one count, and the floor ignores rollouts without any.
 _MINIGRID = Preset(64).but(
     rollout_steps=128,
@@ -89,8 +90,13 @@ _SAC_FAST = Preset(16, 1_000_000).but(
 _SAC = {"paper": _SAC_TOYS | {".*": Preset(1)}, "fast": _SAC_TOYS | {".*": _SAC_FAST}}
 
 
-def ppo_preset(env_name: str, on_gpu: bool) -> Preset:
-    return (on_gpu and _find(_PPO_ON_GPU, env_name)) or _find(_PPO_ON_CPU, env_name) or _GENERAL
+def ppo_preset(env_name: str, on_gpu: bool, *, recurrent: bool) -> Preset:
+    preset = (on_gpu and _find(_PPO_ON_GPU, env_name)) or _find(_PPO_ON_CPU, env_name) or _GENERAL
+    if not recurrent:
+        return preset
+    # Memory is unrolled one step at a time, so many short sequences are much faster than a few long ones.
+    num_envs = preset.num_envs * preset.settings["rollout_steps"] // _SEQUENCE_LENGTH
+    return preset.but(num_envs=num_envs, rollout_steps=_SEQUENCE_LENGTH)
 
 
 def sac_preset(env_name: str, style: str) -> Preset:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..core.errors import StorageError, TrainingError
 from ..core.metrics import MetricsLog
+from ..core.policy import Policy
 from ..core.progress import Progress
 from ..core.run_directory import RunDirectory
 from ..core.seeding import branch, integer_seed
@@ -39,6 +40,7 @@ class RunOptions:
     steps: int
     eval_episodes: int
     eval_every: int
+    target_return: float | None
     log_every: int | None
     checkpoint_seconds: float
 
@@ -50,6 +52,8 @@ class Counters:
     """Schedules span this many steps, so that extending a run does not wind them back."""
     timed_steps: int = 0
     train_seconds: float = 0.0
+    last_evaluation: tuple[int, float] | None = None
+    """The step and the mean return of the latest evaluation during training."""
 
 
 class Runner:
@@ -63,12 +67,21 @@ class Runner:
         # The first iteration compiles kernels, and on a GPU the second records graphs.
         self._cold_iterations = 2 if agent.device.type == "cuda" else 1
         self._last_speed = 0.0
+        self._best: dict[str, Any] | None = None
         self._catch_up()
         self.startup_seconds = time.perf_counter() - started
 
     @property
     def steps(self) -> int:
         return self.counters.steps
+
+    def best_policy(self) -> Policy | None:
+        if self._best is None:
+            return None
+        best = copy.deepcopy(self.agent.policy)
+        best.load_state_dict(self._best["weights"])
+        best.reset()
+        return best
 
     def learn(self, options: RunOptions, callback: Callback | None, *, show_progress: bool) -> dict[str, Any]:
         with contextlib.ExitStack() as stack:
@@ -83,7 +96,9 @@ class Runner:
                 contextlib.closing(Progress(self.steps, options.steps, enabled=show_progress))
             )
             self._log = None
-            if self.steps < options.steps:
+            if self._has_reached(options.target_return):
+                progress.say(f"The target return was reached at step {self.steps:,}.")
+            elif self.steps < options.steps:
                 self._open_log(stack)
                 self._train(options, callback, progress)
             elif self.directory:
@@ -93,7 +108,7 @@ class Runner:
             progress.close()
             if not self._is_summarised(options):
                 self._open_log(stack)
-                self._finish(options, progress)
+                self._finish(options, callback, progress)
         return dict(self._summary)
 
     def _train(self, options: RunOptions, callback: Callback | None, progress: Progress) -> None:
@@ -117,6 +132,8 @@ class Runner:
                 finished = self.steps >= options.steps
                 if options.eval_episodes and self._crossed(options.eval_every) and not finished:
                     metrics["eval_return"] = self._evaluate(options.eval_episodes).mean
+                    self.counters.last_evaluation = self.steps, metrics["eval_return"]
+                    finished = self._has_reached(options.target_return)
                 if finished or self._crossed(log_every) or "eval_return" in metrics:
                     metrics |= agent.collector.take_episodes()
                     row = self._write_metrics(metrics)
@@ -167,7 +184,18 @@ class Runner:
         counters = self.counters
         return counters.timed_steps / counters.train_seconds if counters.timed_steps else self._last_speed
 
+    def _has_reached(self, target: float | None) -> bool:
+        steps, mean = self.counters.last_evaluation or (None, 0.0)
+        return target is not None and steps == self.steps and mean >= target
+
     def _evaluate(self, episodes: int) -> Evaluation:
+        evaluation = self._play(episodes)
+        if self._best is None or evaluation.mean > self._best["return"]:
+            weights = {name: values.cpu().clone() for name, values in self.agent.policy.state_dict().items()}
+            self._best = {"return": evaluation.mean, "steps": self.steps, "weights": weights}
+        return evaluation
+
+    def _play(self, episodes: int) -> Evaluation:
         agent = self.agent
         if agent.env.source is not None:
             return evaluate(agent.policy, agent.env, episodes, seed=agent.seed)
@@ -184,12 +212,16 @@ class Runner:
         is_evaluated = options.eval_episodes in (0, self._summary.get("eval_episodes"))
         return has_policy and is_evaluated and self._summary.get("steps") == self.steps
 
-    def _finish(self, options: RunOptions, progress: Progress) -> None:
+    def _finish(self, options: RunOptions, callback: Callback | None, progress: Progress) -> None:
         evaluation = None
         if options.eval_episodes:
             evaluation = self._evaluate(options.eval_episodes)
             progress.say(f"Evaluation: {evaluation}")
-            self._write_metrics({"eval_return": evaluation.mean})
+            row = self._write_metrics({"eval_return": evaluation.mean})
+            if callback is not None:
+                callback(row)
+            if self._best is not None and self._best["steps"] == self.steps:
+                self._save()
         self._publish(evaluation)
 
     def _open_log(self, stack: contextlib.ExitStack) -> None:
@@ -206,7 +238,7 @@ class Runner:
     def _save(self) -> None:
         if self.directory:
             state = {"settings": self.agent.settings(), "counters": dataclasses.asdict(self.counters)}
-            self.directory.write_checkpoint(state | save_state(self.agent))
+            self.directory.write_checkpoint(state | {"best": self._best} | save_state(self.agent))
             self._checkpoint_stamp = self.directory.checkpoint_stamp()
         self._publish(None)
 
@@ -227,10 +259,14 @@ class Runner:
             "eval_return_std": evaluation and evaluation.std,
             "eval_success_rate": evaluation and evaluation.success_rate,
             "eval_episodes": len(evaluation.returns) if evaluation else 0,
+            "best_return": self._best and self._best["return"],
+            "best_steps": self._best and self._best["steps"],
             "eval_actions": "greedy" if agent.policy.deterministic else "sampled",
         }
         if self.directory:
             agent.policy.save(self.directory.policy_file)
+            if best := self.best_policy():
+                best.save(self.directory.best_policy_file)
             self.directory.write_summary(self._summary)
 
     def _catch_up(self) -> None:
@@ -245,7 +281,7 @@ class Runner:
             current = agent.settings()
             algo = {key: defaults.get(key) for key in current["algo"]} | saved["settings"]["algo"]
             directory.require_same(saved["settings"] | {"algo": algo}, current)
-            self.counters = Counters(**saved["counters"])
+            self.counters, self._best = Counters(**saved["counters"]), saved["best"]
             same_device = load_state(agent, saved)
             has_env_state = saved["parts"]["collector"]["env"] is not None
         except (KeyError, TypeError, RuntimeError) as error:

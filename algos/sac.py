@@ -5,23 +5,23 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
 
 from ..core.actions import ActionSpec
 from ..core.critics import CriticEnsemble
-from ..core.env import Seed
+from ..core.env import Seed, legal_actions
 from ..core.errors import ConfigError
 from ..core.features import Features
 from ..core.networks import Activation
 from ..core.optim import Adam, flatten_parameters
-from ..core.policy import Policy, PolicySpec
+from ..core.policy_spec import PolicySettings
 from ..core.replay import Hindsight, Replay, Sample
 from ..core.rollout import Collector
-from ..core.settings import Count, Fraction, Positive, PositiveFraction, Settings, Whole, Widths
-from ..core.tree import Tree
+from ..core.settings import Count, Fraction, Positive, PositiveFraction, Range, Settings, Whole, Widths
+from ..core.tree import Tree, tree_map
 from .agent import Agent
 from .presets import Preset, sac_preset
 
@@ -29,7 +29,7 @@ _WORK_PER_ITERATION = 50  # steps or updates between chances to log, save and st
 
 
 @dataclass(frozen=True, kw_only=True)
-class SACConfig(Settings):
+class SACConfig(PolicySettings):
     preset: Literal["paper", "fast"] = "paper"
     """`paper` learns most from each step; `fast` uses many environments to learn sooner by the clock."""
     lr: Positive = 3e-4
@@ -64,18 +64,11 @@ class SACConfig(Settings):
     """Above 0, replay favours large errors; 0.6 is usual. The bias is corrected fully by the budget's end."""
     hindsight: Fraction = 0.0
     """The share of samples whose goal is replaced by one reached later in the episode; 0.8 is usual."""
+    random_shift: Annotated[float, Range(0, 0.5)] = 0.05
+    """Sampled images are moved at random by up to this share of their sides."""
     hidden: Widths = (256, 256)
-    """The hidden layers of the actor and of each critic."""
     activation: Activation = "relu"
-    """`tanh`, `relu` or `elu`."""
-    encoder: Literal["auto", "flat"] = "auto"
-    """`auto` treats categories and grid codes as one-hot; `flat` feeds all raw values to the MLP."""
     normalize_obs: bool = False
-    """Standardise real-valued observations. The statistics are part of the policy."""
-    cuda_graphs: bool = True
-    """On a GPU, replay each update as one CUDA graph."""
-
-    execution_only: ClassVar[tuple[str, ...]] = ("cuda_graphs",)
 
 
 def critic_loss(values: Tensor, targets: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -100,16 +93,7 @@ class SAC(Agent):
     def build(self) -> None:
         config, env = self.config, self.env
         action = self._supported_actions()
-        spec = PolicySpec.for_spaces(
-            env.observation_space,
-            env.action_space,
-            hidden=config.hidden,
-            activation=config.activation,
-            encoder=config.encoder,
-            normalize_obs=config.normalize_obs,
-            squashed=True,
-        )
-        self.policy = Policy(spec).to(self.device)
+        self.policy = self.make_policy(squashed=True)
         self.critics = CriticEnsemble(
             self.policy.preprocessor,
             action,
@@ -128,9 +112,12 @@ class SAC(Agent):
             if action.continuous
             else config.target_entropy_share * math.log(action.sizes[0])
         )
-        self.critic_optimizer = Adam(self.critics.parameters(), config.lr)
-        self.actor_optimizer = Adam([*self.policy.parameters(), self.log_temperature], config.lr)
-        self.collector = Collector(env, self.objective, steps=1)
+        # Only the critics train the encoders of images and texts; the actor's gradient would blur them.
+        shared = dict.fromkeys(self.policy.preprocessor.parameters())
+        actor = [parameter for parameter in self.policy.parameters() if parameter not in shared]
+        self.critic_optimizer = Adam([*self.critics.parameters(), *shared], config.lr)
+        self.actor_optimizer = Adam([*actor, self.log_temperature], config.lr)
+        self.collector = Collector(env, self.objective, self.policy.frames, steps=1)
         self.replay = Replay(
             config.buffer_size,
             self.collector.example(self._act_randomly(None)[0]),
@@ -180,10 +167,16 @@ class SAC(Agent):
         return math.floor(max(steps - self.config.warmup_steps, 0) * self.config.updates_per_step + 1e-9)
 
     def _act(self, obs: Tree) -> tuple[Tensor, None]:
-        return self.policy.act_batch(obs, deterministic=False, generator=self.generator), None
+        distribution, _ = self.policy.distribution(
+            self.policy.preprocessor(obs), self.env.current_action_mask()
+        )
+        return self.policy.to_env(distribution.sample(self.generator)), None
 
     def _act_randomly(self, obs: Tree) -> tuple[Tensor, None]:
-        return self.policy.to_env(self.policy.to_env.uniform(self.env.num_envs, self.generator)), None
+        to_env, mask = self.policy.to_env, self.env.current_action_mask()
+        if mask is None:
+            return to_env(to_env.uniform(self.env.num_envs, self.generator)), None
+        return to_env(torch.multinomial(mask.float(), 1, generator=self.generator)), None
 
     def _update(self, with_actor: bool) -> dict[str, Tensor]:
         objective = self.objective
@@ -193,17 +186,26 @@ class SAC(Agent):
                 score=None if objective.reward is None and objective.task_weight == 1 else objective.total,
                 importance_exponent=self.importance_exponent,
             )
-            features, temperature = self.policy.preprocessor(batch.obs), self.log_temperature.exp()
+            temperature = self.log_temperature.exp()
+        features = self._features(batch.obs)
         metrics = self._step_critics(batch, features, temperature)
         if with_actor:
-            metrics |= self._step_actor(features, temperature)
-        self.target_weights.lerp_(self.critic_optimizer.flat, self.config.tau)
+            features = features._replace(dense=tree_map(Tensor.detach, features.dense))
+            metrics |= self._step_actor(features, legal_actions(batch.fields), temperature)
+        self.target_weights.lerp_(self.critic_optimizer.flat[: len(self.target_weights)], self.config.tau)
         return metrics
+
+    def _features(self, obs: Tree) -> Features:
+        preprocessor = self.policy.preprocessor
+        features = preprocessor.prepare(obs)
+        if self.config.random_shift:
+            features = preprocessor.shift_images(features, self.config.random_shift, self.generator)
+        return preprocessor.encode(features)
 
     def _step_critics(self, batch: Sample, features: Features, temperature: Tensor) -> dict[str, Tensor]:
         with torch.no_grad():
-            next_features = self.policy.preprocessor(batch.next_obs)
-            value, entropy = self._value_and_entropy(next_features, for_target=True)
+            next_features, next_mask = self._features(batch.next_obs), legal_actions(batch.next_fields)
+            value, entropy = self._value_and_entropy(next_features, next_mask, for_target=True)
             targets = torch.addcmul(batch.reward, batch.discount, torch.addcmul(value, temperature, entropy))
             action = self.policy.to_env.invert(batch.action)
         if self.policy.spec.action.continuous:
@@ -216,16 +218,21 @@ class SAC(Agent):
             self.replay.update_priorities(batch.index, errors.abs().mean(0))
         return {"critic_loss": loss.detach(), "target_value": targets.mean(), "gradient_norm": gradient_norm}
 
-    def _step_actor(self, features: Features, temperature: Tensor) -> dict[str, Tensor]:
-        value, entropy = self._value_and_entropy(features, for_target=False)
+    def _step_actor(self, features: Features, mask: Tensor | None, temperature: Tensor) -> dict[str, Tensor]:
+        value, entropy = self._value_and_entropy(features, mask, for_target=False)
         loss = -torch.addcmul(value, temperature, entropy).mean()
         mean_entropy = entropy.detach().mean()
-        self.actor_optimizer.minimize(loss + self.log_temperature * (mean_entropy - self.target_entropy))
+        target: Tensor | float = self.target_entropy
+        if mask is not None:  # a share of what the legal actions allow, or it could be out of reach
+            target = self.config.target_entropy_share * mask.sum(1).log().mean()
+        self.actor_optimizer.minimize(loss + self.log_temperature * (mean_entropy - target))
         return {"actor_loss": loss.detach(), "entropy": mean_entropy, "temperature": temperature}
 
-    def _value_and_entropy(self, features: Features, *, for_target: bool) -> tuple[Tensor, Tensor]:
+    def _value_and_entropy(
+        self, features: Features, mask: Tensor | None, *, for_target: bool
+    ) -> tuple[Tensor, Tensor]:
         """The policy's expected Q and its entropy: exact for discrete actions, else from one sample."""
-        distribution = self.policy.distribution(features)
+        distribution, _ = self.policy.distribution(features, mask)
         critics = self.target_critics if for_target else self.critics
         if self.policy.spec.action.continuous:
             action, log_prob = distribution.sample_with_log_prob(self.generator)

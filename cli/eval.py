@@ -10,6 +10,7 @@ from ..core.errors import ConfigError
 from ..core.run_directory import RunDirectory
 from .hydra_app import resolved, run_verb
 from .main import prepare_process
+from .registry import build_encoder
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -22,7 +23,7 @@ def evaluate_run(config: DictConfig) -> float:
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to evaluate, such as run=runs/hopper.")
     path = Path(str(values["run"])).expanduser()
-    policy = load_policy(path)
+    policy = load_policy(path, encoder=build_encoder(values["encoder"]))
     run = RunDirectory(path if path.is_dir() else path.parent)
     env, env_kwargs = values["env"], values["env_kwargs"] or {}
     if not isinstance(env_kwargs, dict):

@@ -25,7 +25,12 @@ from .main import exit_on_mistake
 
 CONFIGS = resources.files(f"{__package__}.configs")
 _PATH_KEYS = ("run_dir", "run", "video", "env_kwargs.xml_file")
-_OPEN_GROUPS = ("algo.", "reward.", "env_kwargs.")  # their keys are checked by whatever they are passed to
+_OPEN_GROUPS = (
+    "algo.",
+    "reward.",
+    "encoder.",
+    "env_kwargs.",
+)  # their keys are checked by whatever they are passed to
 
 
 def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:

@@ -60,19 +60,31 @@ def build_reward(node: Mapping[str, Any] | str | None) -> Reward | None:
         raise ConfigError(
             f"reward.* keys need a reward. Add reward= with one of: {', '.join(reward_configs())}."
         )
-    parameters = inspect.signature(locate(node["_target_"], "reward")).parameters
+    reward: Reward = _instantiate(node, "reward")
+    return reward
+
+
+def build_encoder(node: Any) -> Any:
+    if node is not None and not (isinstance(node, Mapping) and "_target_" in node):
+        raise ConfigError(
+            "Name your own network as encoder._target_=module.Class. For ours, see algo.encoder."
+        )
+    return None if node is None else _instantiate(node, "encoder")
+
+
+def _instantiate(node: Mapping[str, Any], group: str) -> Any:
+    parameters = inspect.signature(locate(node["_target_"], group)).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in node:
             if key not in parameters and not key.startswith("_"):
                 hint = did_you_mean(key, parameters) or f" Its settings are: {', '.join(parameters)}."
-                raise ConfigError(f"reward.{key} is not a setting of this reward.{hint}")
+                raise ConfigError(f"{group}.{key} is not a setting of this {group}.{hint}")
     try:
-        reward: Reward = hydra.utils.instantiate(node, _convert_="all")
+        return hydra.utils.instantiate(node, _convert_="all")
     except hydra.errors.InstantiationException as error:
         if isinstance(error.__cause__, ScoutError):
             raise error.__cause__ from None
         raise
-    return reward
 
 
 def choose(group: str, name: str, options: Mapping[str, Any]) -> Any:

@@ -14,14 +14,23 @@ from omegaconf import DictConfig
 
 from ..algos import Agent
 from ..core.errors import ConfigError
+from ..core.networks import seeded_initialization
 from ..core.reward import Reward
 from ..core.settings import Count, Settings, Threads, Whole, checked, plain
 from .hydra_app import resolved, run_verb
 from .main import prepare_process
-from .registry import build_algorithm, build_reward, register_algorithms
+from .registry import build_algorithm, build_encoder, build_reward, register_algorithms
 
 _AGENT_KEYS = ("task_weight", "seed", "num_envs", "device", "backend", "env_kwargs", "workers")
-_LEARN_KEYS = ("steps", "eval_episodes", "eval_every", "log_every", "checkpoint_seconds", "progress")
+_LEARN_KEYS = (
+    "steps",
+    "eval_episodes",
+    "eval_every",
+    "target_return",
+    "log_every",
+    "checkpoint_seconds",
+    "progress",
+)
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -46,6 +55,8 @@ def train(config: DictConfig) -> float | None:
         run_dir = Path(str(values["run_dir"]))
     run_dir = run_dir.expanduser()
     options = {key: values[key] for key in _AGENT_KEYS}
+    with seeded_initialization(checked("seed", values["seed"], Whole)):
+        options["encoder"] = build_encoder(values["encoder"])
     with agent_class(values["env"], settings, reward=reward, run_dir=run_dir, **options) as agent:
         summary = agent.learn(**{key: values[key] for key in _LEARN_KEYS})
     if plot:
@@ -65,6 +76,7 @@ def run_name(values: Mapping[str, Any], agent: type[Agent], settings: Settings, 
             key: value for key, value in settings.explicit().items() if key not in settings.execution_only
         },
         "reward": values["reward"],
+        "encoder": values["encoder"],
         "env_kwargs": values["env_kwargs"],
         "num_envs": None if values["num_envs"] is None else checked("num_envs", values["num_envs"], Count),
         "backend": None if values["backend"] == "auto" else values["backend"],

@@ -109,6 +109,7 @@ class CategoricalHead(nn.Module):
     """Logits for each part of a discrete action. Parts with fewer choices are padded with impossible ones."""
 
     padding: Tensor
+    mask_columns: Tensor
 
     def __init__(self, width: int, sizes: tuple[int, ...]) -> None:
         super().__init__()
@@ -116,7 +117,11 @@ class CategoricalHead(nn.Module):
         self.logits = orthogonal_linear(width, self.parts * self.choices, gain=0.01)
         unused = torch.arange(self.choices) >= torch.tensor(sizes).unsqueeze(1)
         self.register_buffer("padding", unused.flatten() * _IMPOSSIBLE, persistent=False)
+        self.register_buffer("mask_columns", (~unused).flatten().cumsum(0) - 1, persistent=False)
 
-    def forward(self, hidden: Tensor) -> Categorical:
+    def forward(self, hidden: Tensor, mask: Tensor | None = None) -> Categorical:
+        """`mask`, bool of shape (batch, sum of sizes), marks the legal choices."""
         logits = torch.addmm((self.logits.bias + self.padding).unsqueeze(1), self.logits.weight, hidden.T)
+        if mask is not None:
+            logits = logits.masked_fill(~mask.T[self.mask_columns], _IMPOSSIBLE)
         return Categorical(logits.view(self.parts, self.choices, -1))

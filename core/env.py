@@ -18,6 +18,11 @@ ACTION_MASK = "action_mask"
 """The field that an environment with action masks has: 1 for each legal choice."""
 
 
+def legal_actions(fields: Mapping[str, Tensor]) -> Tensor | None:
+    """The action mask among field values, as bools; None if there is none."""
+    return fields[ACTION_MASK] > 0 if ACTION_MASK in fields else None
+
+
 @dataclass(frozen=True)
 class Field:
     """A quantity that a person would talk about, such as `x_velocity` or `door_is_open`."""
@@ -114,7 +119,7 @@ class Env(ABC):
 
         The choices of a MultiDiscrete action stand one part after another.
         """
-        return self.current_fields()[ACTION_MASK] > 0 if ACTION_MASK in self.fields else None
+        return legal_actions(self.current_fields()) if ACTION_MASK in self.fields else None
 
     def check(self) -> None:  # noqa: B027 (most backends raise at once)
         """Raise a fault that `step` could only note, because it ran inside a CUDA graph."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from .env import Seed
 from .features import Features, Preprocessor
 from .onehot import OneHotLinear
+from .recurrent import Memory, MemoryKind
 from .seeding import integer_seed
 from .tanh import tanh_
 
@@ -82,14 +83,18 @@ class Torso(nn.Module):
 
 
 class ValueNetwork(nn.Module):
-    """Features in, values of shape (batch,) out."""
-
-    def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation) -> None:
+    def __init__(
+        self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation, memory: MemoryKind
+    ) -> None:
         super().__init__()
         self.torso = Torso(preprocessor, hidden, activation)
+        self.memory = Memory(memory, self.torso.width)
         # Values start near 0: random ones would drown a sparse reward in the first advantages.
         self.value = orthogonal_linear(self.torso.width, 1, gain=0.01)
 
-    def forward(self, features: Features) -> Tensor:
-        values: Tensor = self.value(self.torso(features))
-        return values.squeeze(1)
+    def forward(
+        self, features: Features, memory: Tensor | None = None, starts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Values of shape (batch,), and the new memory. `starts` is as for `Memory`."""
+        hidden, memory = self.memory(self.torso(features), memory, starts)
+        return self.value(hidden).squeeze(1), memory

@@ -1,9 +1,8 @@
 """A policy that is complete in itself: raw observations in, the environment's actions out."""
 
 import dataclasses
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -12,58 +11,50 @@ from torch import Tensor, nn
 
 from .actions import ActionScaler, ActionSpec
 from .distributions import CategoricalHead, GaussianHead, SquashedGaussianHead
+from .env import ACTION_MASK
 from .errors import ConfigError, StorageError
 from .features import Features, Preprocessor
 from .files import PathLike, load_tensors, save_tensors
-from .networks import Activation, Torso, seeded_initialization
-from .spaces import Leaf, observation_leaves, tensor_dtype
-from .tree import Tree, path_name, tree_get
+from .frames import FrameStack
+from .networks import Torso, seeded_initialization
+from .policy_spec import PolicySpec
+from .raw_inputs import is_batched, mask_tensor, observation_tensors
+from .recurrent import Memory
+from .spaces import observation_leaves
+from .tree import Tree, path_name, tree_get, tree_map
 
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True, kw_only=True)
-class PolicySpec:
-    """All that is needed to rebuild a policy, as plain values."""
+class PolicyState(NamedTuple):
+    """What a policy carries through an episode, for a batch. It starts as zeros."""
 
-    leaves: tuple[Leaf, ...]
-    action: ActionSpec
-    hidden: tuple[int, ...]
-    activation: Activation
-    encoder: Literal["auto", "flat"] = "auto"
-    normalize_obs: bool = True
-    initial_log_std: float = 0.0
-    squashed: bool = False
-    """Whether continuous actions are the tanh of a Gaussian whose spread depends on the state."""
-    deterministic: bool = True
-    """Whether it acts greedily unless told otherwise."""
-
-    @classmethod
-    def for_spaces(
-        cls, observations: gym.Space[Any], actions: gym.Space[Any], **network: Any
-    ) -> "PolicySpec":
-        leaves = tuple(observation_leaves(observations))
-        # On a partly seen grid, a greedy policy without memory walks in circles.
-        greedy = not any(leaf.kind == "grid" for leaf in leaves)
-        return cls(leaves=leaves, action=ActionSpec.of(actions), deterministic=greedy, **network)
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "PolicySpec":
-        leaves = tuple(Leaf(**leaf) for leaf in saved["leaves"])
-        network = {key: value for key, value in saved.items() if key not in ("leaves", "action")}
-        return cls(leaves=leaves, action=ActionSpec(**saved["action"]), **network)
+    memory: Tensor | None
+    frames: tuple[Tensor, ...]
 
 
 class Policy(nn.Module):
     """The network together with its observation statistics, key layout and action scaling."""
 
-    def __init__(self, spec: PolicySpec) -> None:
+    def __init__(self, spec: PolicySpec, encoder: nn.Module | None = None) -> None:
         super().__init__()
         self.spec = spec
+        self.frames = FrameStack(spec.leaves, spec.frame_stack)
+        leaves = [
+            dataclasses.replace(leaf, shape=(spec.frame_stack, *leaf.shape))
+            if leaf in self.frames.images
+            else leaf
+            for leaf in spec.leaves
+        ]
         self.preprocessor = Preprocessor(
-            spec.leaves, flat=spec.encoder == "flat", normalize=spec.normalize_obs
+            leaves,
+            flat=spec.encoder == "flat",
+            normalize=spec.normalize_obs,
+            image_encoder=spec.image_encoder,
+            custom=encoder,
         )
         self.torso = Torso(self.preprocessor, spec.hidden, spec.activation)
+        self.memory = Memory(spec.memory, self.torso.width)
         self.head: nn.Module
         if not spec.action.continuous:
             self.head = CategoricalHead(self.torso.width, spec.action.sizes)
@@ -72,6 +63,8 @@ class Policy(nn.Module):
         else:
             self.head = GaussianHead(self.torso.width, spec.action.size, spec.initial_log_std)
         self.to_env = ActionScaler(spec.action)
+        self._episode: PolicyState | None = None
+        self.eval()  # dropout and batch statistics in a user's encoder would make acting and learning differ
 
     @property
     def deterministic(self) -> bool:
@@ -82,29 +75,75 @@ class Policy(nn.Module):
     def device(self) -> torch.device:
         return self.to_env.offset.device
 
-    def distribution(self, features: Features) -> Any:
-        """The distribution of actions, of the kind that `head` makes."""
-        return self.head(self.torso(features))
-
     def reset(self) -> None:
-        """Call at the start of each episode. It clears the policy's memory, where it has one."""
+        """Call at the start of each episode. It clears the memory and the stacked frames that `act` keeps."""
+        self._episode = None
 
-    def act(self, observation: Any, *, deterministic: bool | None = None) -> Any:
+    def act(self, observation: Any, *, deterministic: bool | None = None, action_mask: Any = None) -> Any:
         """The action for one observation, both exactly as the plain Gymnasium environment has them."""
-        action = self.act_batch(self._as_batch(observation), deterministic=deterministic)[0].cpu().numpy()
-        if not self.spec.action.continuous and not self.spec.action.shape:
-            return int(action)
-        return action.astype(self.spec.action.dtype)
+        obs, mask, rows = self._inputs(observation, action_mask, batched=False)
+        state = self._episode or self.initial_state(rows)
+        actions, self._episode = self.act_batch(obs, state, deterministic=deterministic, action_mask=mask)
+        action = actions.cpu().numpy().astype(self.spec.action.dtype)[0, ...]
+        return action if self.spec.action.continuous or action.ndim else int(action)
+
+    def predict(
+        self,
+        observation: Any,
+        state: PolicyState | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool | None = None,
+        action_masks: Any = None,
+    ) -> tuple[np.ndarray, PolicyState]:
+        """Actions for one observation or a batch of them, in Stable-Baselines3's calling convention."""
+        batched = is_batched(observation, self.spec.leaves[0])
+        obs, mask, rows = self._inputs(observation, action_masks, batched=batched)
+        if state is None:
+            state = self.initial_state(rows)
+        elif episode_start is not None:
+            keep = ~torch.as_tensor(episode_start, dtype=torch.bool, device=self.device).reshape(rows)
+            state = PolicyState(*tree_map(lambda part: part * keep.view(-1, *[1] * (part.ndim - 1)), state))
+        actions, state = self.act_batch(obs, state, deterministic=deterministic, action_mask=mask)
+        return actions.cpu().numpy().astype(self.spec.action.dtype)[slice(None) if batched else 0, ...], state
+
+    def initial_state(self, rows: int) -> PolicyState:
+        return PolicyState(self.memory.initial_state(rows, self.device), self.frames.blank(rows, self.device))
 
     @torch.no_grad()
     def act_batch(
-        self, obs: Tree, *, deterministic: bool | None = None, generator: torch.Generator | None = None
-    ) -> Tensor:
-        """The actions for a batch of observations, as tensors on the policy's device."""
-        distribution = self.distribution(self.preprocessor(obs))
+        self,
+        obs: Tree,
+        state: PolicyState,
+        *,
+        deterministic: bool | None = None,
+        action_mask: Tensor | None = None,
+        generator: torch.Generator | None = None,
+    ) -> tuple[Tensor, PolicyState]:
+        """The actions for a batch of tensors on the policy's device, and the state for the next step."""
+        if self.spec.masked and action_mask is None:
+            raise ConfigError(
+                "This policy was trained with action masks, so it needs one: pass action_mask=."
+            )
+        distribution, state = self(obs, state, action_mask)
         greedy = self.deterministic if deterministic is None else deterministic
-        action: Tensor = self.to_env(distribution.mode() if greedy else distribution.sample(generator))
-        return action
+        return self.to_env(distribution.mode() if greedy else distribution.sample(generator)), state
+
+    def forward(self, obs: Tree, state: PolicyState, mask: Tensor | None = None) -> tuple[Any, PolicyState]:
+        """The distribution of actions for raw observations, and the state for the next step."""
+        obs = self.frames.push(state.frames, obs)
+        distribution, memory = self.distribution(self.preprocessor(obs), mask, state.memory)
+        return distribution, PolicyState(memory, self.frames.stacks(obs))
+
+    def distribution(
+        self,
+        features: Features,
+        mask: Tensor | None = None,
+        memory: Tensor | None = None,
+        starts: Tensor | None = None,
+    ) -> tuple[Any, Tensor | None]:
+        """The distribution that `head` makes, and the new memory. `starts` is as for `Memory`."""
+        hidden, memory = self.memory(self.torso(features), memory, starts)
+        return self.head(hidden) if mask is None else self.head(hidden, mask), memory
 
     def check_spaces(self, observations: gym.Space[Any], actions: gym.Space[Any], env_name: str) -> None:
         """Refuse an environment that this policy cannot act in."""
@@ -124,50 +163,34 @@ class Policy(nn.Module):
         contents = {"spec": dataclasses.asdict(self.spec), "weights": weights}
         save_tensors(Path(path).expanduser(), "policy", FORMAT_VERSION, contents)
 
-    def _as_batch(self, observation: Any) -> Tree:
-        root: dict[Any, Any] = {}
-        for leaf in self.spec.leaves:
-            branch, keys = root, ("root", *leaf.path)
-            for key in keys[:-1]:
-                branch = branch.setdefault(key, {})
-            values = torch.tensor(_leaf_values(observation, leaf), dtype=tensor_dtype(leaf.dtype))
-            branch[keys[-1]] = values.unsqueeze(0).to(self.device)
-        return root["root"]
+    @classmethod
+    def load(cls, file: Path, encoder: nn.Module | None = None) -> "Policy":
+        """Read what `save` wrote. `encoder` receives the saved weights."""
+        saved = load_tensors(file, "policy", FORMAT_VERSION)
+        is_custom = isinstance(saved.get("spec"), dict) and saved["spec"].get("encoder") == "custom"
+        if is_custom != (encoder is not None):
+            raise ConfigError(
+                f"{file} was trained with your own encoder, whose code it lacks. Pass one as encoder=."
+                if is_custom
+                else f"{file} was trained without an encoder of your own, so leave encoder= out."
+            )
+        try:
+            with seeded_initialization(0):
+                policy = cls(PolicySpec.from_dict(saved["spec"]), encoder)
+            policy.load_state_dict(saved["weights"])
+        except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+            if is_custom:
+                raise ConfigError(f"The encoder is not of the kind that {file} was trained with.") from error
+            raise StorageError(f"{file} is damaged: its weights do not fit its description.") from error
+        return policy
 
-
-def _leaf_values(observation: Any, leaf: Leaf) -> np.ndarray:
-    name = path_name(leaf.path)
-    try:
-        found = tree_get(observation, leaf.path)
-        values = np.array(found.detach().cpu() if isinstance(found, Tensor) else found, dtype=np.float64)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise ConfigError(
-            f"The policy needs {name}, numbers of shape {leaf.shape}, and this {type(observation).__name__} "
-            "does not hold them. Pass one observation, without the info that reset() returns beside it."
-        ) from error
-    if values.shape != leaf.shape:
-        raise ConfigError(
-            f"{name} must have shape {leaf.shape}, got {values.shape}. For batches use act_batch."
+    def _inputs(self, observation: Any, mask: Any, *, batched: bool) -> tuple[Tree, Tensor | None, int]:
+        obs = observation_tensors(observation, self.spec.leaves, self.device, batched=batched)
+        rows = len(tree_get(obs, self.spec.leaves[0].path))
+        if mask is None and self.spec.masked and isinstance(observation, dict):
+            mask = observation.get(ACTION_MASK)
+        return (
+            obs,
+            None if mask is None else mask_tensor(mask, self.spec.action.sizes, rows, self.device),
+            rows,
         )
-    if not np.isfinite(values).all():
-        raise ConfigError(f"{name} holds a value that is not finite.")
-    if leaf.sizes:
-        codes = values.ravel() - leaf.starts
-        if ((codes < 0) | (codes >= leaf.sizes)).any():
-            raise ConfigError(f"{name} holds a value outside the space that the policy was trained on.")
-    return values
-
-
-def load_policy(path: PathLike) -> Policy:
-    """The policy in a file or a run directory, on the CPU."""
-    file = Path(path).expanduser()
-    if file.is_dir():
-        file /= "policy.pt"
-    saved = load_tensors(file, "policy", FORMAT_VERSION)
-    try:
-        with seeded_initialization(0):
-            policy = Policy(PolicySpec.from_dict(saved["spec"]))
-        policy.load_state_dict(saved["weights"])
-    except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
-        raise StorageError(f"{file} is damaged: its weights do not fit its description.") from error
-    return policy

@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from .env import Env, Seed
+from .env import ACTION_MASK, Env, Seed
 from .errors import ConfigError, TrainingError
+from .frames import FrameStack
 from .memory import require_memory
 from .reward import Objective
 from .spaces import observation_leaves
@@ -20,16 +21,23 @@ Actor: TypeAlias = Callable[[Tree], tuple[Tensor, Tree]]
 
 
 class Collector:
-    """Fills `rollout` and `extras`, of shape (steps, num_envs, ...), anew at each `collect`."""
+    """Fills `rollout` and `extras`, of shape (steps, num_envs, ...), anew at each `collect`.
+
+    `obs` is what will be acted on next, and `starts` marks where that begins an episode.
+    """
 
     rollout: Transition
     extras: Tree
 
-    def __init__(self, env: Env, objective: Objective, steps: int) -> None:
-        self.env, self.objective, self.steps = env, objective, steps
+    def __init__(self, env: Env, objective: Objective, frames: FrameStack, steps: int) -> None:
+        self.env, self.objective, self.frames, self.steps = env, objective, frames, steps
+        self.fields = tuple(
+            dict.fromkeys(objective.fields + ((ACTION_MASK,) if ACTION_MASK in env.fields else ()))
+        )
         self.capturable = env.capturable and objective.capturable
         self.leaves = observation_leaves(env.observation_space)
-        self.obs = tree_map(torch.clone, env.reset())
+        self.obs = tree_map(torch.clone, frames.push(frames.blank(env.num_envs, env.device), env.reset()))
+        self.starts = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
         batch_bytes = sum(values.nbytes for _, values in tree_items(self.obs))
         require_memory(
             2 * steps * batch_bytes, env.device, f"A rollout of {steps:,} steps", "algo.rollout_steps"
@@ -41,7 +49,7 @@ class Collector:
 
     @torch.no_grad()
     def collect(self, act: Actor) -> None:
-        env, names = self.env, self.objective.fields
+        env, names = self.env, self.fields
         for t in range(self.steps):
             action, extras = act(self.obs)
             fields = {name: env.current_fields()[name].clone() for name in names}
@@ -51,11 +59,12 @@ class Collector:
                 # A NaN action can break an environment, but the cause is the observation that led to it.
                 self._check_observations(tree_map(lambda values: values.unsqueeze(0), self.obs))
                 raise
+            stacks = self.frames.stacks(self.obs)
             step = Transition(
                 obs=self.obs,
                 action=action,
                 reward=result.reward,
-                next_obs=result.final_obs,
+                next_obs=self.frames.push(stacks, result.final_obs),
                 terminated=result.terminated,
                 truncated=result.truncated,
                 fields=fields,
@@ -65,12 +74,14 @@ class Collector:
             if not self._slots:
                 self._allocate(step, extras)
             slot, extras_slot = self._slots[t]
-            tree_map(Tensor.copy_, (vars(slot), extras_slot, self.obs), (vars(step), extras, result.obs))
+            tree_map(Tensor.copy_, (vars(slot), extras_slot), (vars(step), extras))
+            torch.logical_or(result.terminated, result.truncated, out=self.starts)
+            tree_map(Tensor.copy_, self.obs, self.frames.push(stacks, result.obs, self.starts))
         self._count_episodes()
 
     def example(self, action: Tensor) -> Transition:
         """A made-up step with the shapes of a real one. It ends its episodes, so no reward remembers it."""
-        fields = {name: self.env.current_fields()[name] for name in self.objective.fields}
+        fields = {name: self.env.current_fields()[name] for name in self.fields}
         ended = torch.ones(self.env.num_envs, dtype=torch.bool, device=self.env.device)
         step = Transition(
             obs=self.obs,
@@ -105,20 +116,25 @@ class Collector:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return {"env": self.env.state_dict(), "running": self._running, "ended": self._ended}
+        return {"env": self.env.state_dict(), "episodes": self._episodes(), "ended": self._ended}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._ended.copy_(state["ended"])
         if state["env"] is not None:
-            self._running.copy_(state["running"])
-            tree_map(Tensor.copy_, self.obs, self.env.load_state_dict(state["env"]))
+            self.env.load_state_dict(state["env"])
+            tree_map(Tensor.copy_, self._episodes(), state["episodes"])
 
     def restart(self, seed: Seed) -> None:
         """Drop the running episodes and begin new ones."""
         self._running.zero_()
-        tree_map(Tensor.copy_, self.obs, self.env.reset(seed))
+        self.starts.fill_(True)
+        obs = self.frames.push(self.frames.stacks(self.obs), self.env.reset(seed), self.starts)
+        tree_map(Tensor.copy_, self.obs, obs)
         if self.objective.reward is not None:
             self.objective.reward.forget_episodes()
+
+    def _episodes(self) -> Tree:
+        return {"obs": self.obs, "starts": self.starts, "running": self._running}
 
     def _with_note(self, step: Transition) -> Transition:
         reward = self.objective.reward

@@ -23,6 +23,7 @@ class RunDirectory:
         self.config_file = self.path / "config.yaml"
         self.checkpoint_file = self.path / "checkpoint.pt"
         self.policy_file = self.path / "policy.pt"
+        self.best_policy_file = self.path / "best_policy.pt"
         self.summary_file = self.path / "summary.json"
         self.metrics_file = self.path / "metrics.jsonl"
 

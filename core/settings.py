@@ -54,6 +54,8 @@ def checked(name: str, value: Any, kind: Any) -> Any:
             raise ConfigError(f"{name} must be one of {choices}; got {value!r}.{hint}")
         return value
     if origin is tuple:
+        if arguments[0] is str and isinstance(value, Sequence):
+            return (value,) if isinstance(value, str) else tuple(map(str, value))
         if isinstance(value, str) or not isinstance(value, Sequence) or not value:
             raise ConfigError(f"{name} must be a list with at least one entry, like [64,64]; got {value!r}.")
         return tuple(checked(f"each entry of {name}", entry, arguments[0]) for entry in value)

@@ -15,6 +15,7 @@ from .words import VOCABULARY_SIZE
 
 MAX_CATEGORIES = 1_000_000
 """The most one-hot inputs that one part of an observation may need."""
+_SMALLEST_IMAGE = 8
 
 
 class GridCodes(spaces.Box):
@@ -37,13 +38,15 @@ class Leaf:
     """One array of an observation."""
 
     path: Path
-    kind: Literal["vector", "binary", "categorical", "grid"]
+    kind: Literal["vector", "binary", "categorical", "grid", "image", "text"]
     shape: tuple[int, ...]
     dtype: str
     sizes: tuple[int, ...] = ()
     """For categories and grids: how many values each element of the flattened array can take."""
     starts: tuple[int, ...] = ()
     """For categories and grids: the lowest value of each element."""
+    channels_last: bool = False
+    """For images: whether height and width are followed by an axis of channels."""
 
     @property
     def size(self) -> int:
@@ -62,7 +65,14 @@ def observation_leaves(space: gym.Space[Any], path: Path = ()) -> list[Leaf]:
     if isinstance(space, GridCodes):
         sizes = space.sizes * (shape[0] * shape[1])
         return [Leaf(path, "grid", shape, dtype, sizes, (0,) * len(sizes))]
+    if isinstance(space, Words):
+        return [Leaf(path, "text", shape, dtype)]
     if isinstance(space, spaces.Box):
+        channels_last = len(shape) > 2 and shape[-1] < min(shape[-3:-1])
+        sides = shape[-3:-1] if channels_last else shape[-2:]
+        is_bytes = dtype == "uint8" and (space.low == 0).all() and (space.high == 255).all()
+        if is_bytes and len(sides) == 2 and min(sides) >= _SMALLEST_IMAGE:
+            return [Leaf(path, "image", shape, dtype, channels_last=channels_last)]
         return [Leaf(path, "vector", shape, dtype)]
     if isinstance(space, spaces.MultiBinary):
         return [Leaf(path, "binary", shape, dtype)]

@@ -1,6 +1,6 @@
 """Observations are trees: a tensor, or dicts and tuples of trees, shaped like the Gymnasium space."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 Tree: TypeAlias = Any
@@ -28,6 +28,17 @@ def tree_get(tree: Tree, path: Path) -> Any:
     for key in path:
         tree = tree[key]
     return tree
+
+
+def tree_from_items(items: Iterable[tuple[Path, Any]]) -> Tree:
+    """The inverse of `tree_items`. Whole numbers from 0 up become a tuple, and other keys a dict."""
+    branches: dict[str | int, list[tuple[Path, Any]]] = {}
+    for path, value in items:
+        if not path:
+            return value
+        branches.setdefault(path[0], []).append((path[1:], value))
+    tree = {key: tree_from_items(branch) for key, branch in branches.items()}
+    return tuple(tree.values()) if list(tree) == list(range(len(tree))) else tree
 
 
 def path_name(path: Path, root: str = "observation") -> str:

@@ -6,6 +6,7 @@ run: null                # a run directory or a policy file
 env: null                # by default the run's
 env_kwargs: {}           # added to the run's
 backend: null            # by default plain Gymnasium, the reference; auto is faster
+encoder: null            # for a policy with your own network: encoder._target_=module.Class
 episodes: 100
 seed: 0
 deterministic: null      # true for greedy actions, false for sampled; by default the policy's own choice

@@ -15,9 +15,11 @@ threads: null            # CPU threads; by default one for each core
 seed: 0
 steps: null              # the total budget, in environment steps
 task_weight: null        # the weight of the environment's own reward
+encoder: null            # your own network, as encoder._target_=module.Class
 run_dir: null            # by default under runs/, named after the settings
 eval_episodes: 100
 eval_every: 0            # steps between evaluations; 0 evaluates only at the end
+target_return: null      # stop once an evaluation reaches this
 log_every: null          # steps between rows of metrics
 checkpoint_seconds: 60
 progress: true

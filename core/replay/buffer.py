@@ -61,6 +61,7 @@ class Replay:
             self._priorities = Priorities(ring, tree_type(ring.slots, self.device), priority_exponent)
         self.nbytes = ring.nbytes + tree_bytes
         self._powers = torch.tensor([gamma**k for k in range(self.n_step + 1)]).to(self.device, torch.float32)
+        self._has_fields = bool(example.fields)
         self._empty = True
 
     def __len__(self) -> int:
@@ -93,7 +94,7 @@ class Replay:
         serials = (self._ring if self._priorities is None else self._priorities).draw(
             batch_size, self.generator
         )
-        if score is None and self.hindsight is None:
+        if score is None and self.hindsight is None and not self._has_fields:
             sample = self._ring.sample(serials, self._powers)
         else:
             sample = self._relabelled(serials, score)
@@ -132,14 +133,22 @@ class Replay:
             # Reaching the new goal can end the episode sooner.
             length = length.minimum((~steps.terminated).view(-1, n_step).cumprod(1).sum(1) + 1)
         rewards = steps.reward if score is None else one_per_row(score(steps), steps, "The score")
-        first, last = (steps.obs, steps.action), (steps.next_obs, steps.terminated)
+        first = (steps.obs, steps.fields, steps.action)
+        last = (steps.next_obs, steps.next_fields, steps.terminated)
         if n_step > 1:
             starts = torch.arange(0, len(rewards), n_step, device=self.device)
             first, last = take(first, starts), take(last, starts + length - 1)
-        (obs, action), (next_obs, terminated) = first, last
+        (obs, fields, action), (next_obs, next_fields, terminated) = first, last
         reward, discount = n_step_return(rewards.reshape(-1, n_step), length, terminated, self._powers)
         return Sample(
-            obs=obs, action=action, reward=reward, next_obs=next_obs, discount=discount, index=serials
+            obs=obs,
+            action=action,
+            reward=reward,
+            next_obs=next_obs,
+            fields=fields,
+            next_fields=next_fields,
+            discount=discount,
+            index=serials,
         )
 
     def _with_future_goals(self, hindsight: Hindsight, serials: Tensor, steps: Transition) -> Transition:

@@ -1,6 +1,6 @@
 """What a learner gets from replay, and the arithmetic that turns several steps into one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -17,6 +17,9 @@ class Sample:
     """The discounted sum over the k <= n steps that were used."""
     next_obs: Tree
     """The true successor of the last step used."""
+    fields: dict[str, Tensor] = field(default_factory=dict)
+    """The stored fields of `obs`; `next_fields` holds those of `next_obs`."""
+    next_fields: dict[str, Tensor] = field(default_factory=dict)
     discount: Tensor
     """gamma**k, or 0 where the episode terminated."""
     weight: Tensor | None = None

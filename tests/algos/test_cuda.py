@@ -3,6 +3,7 @@ import torch
 from capture import assert_capturable, meta_env
 
 from scoutrl.algos import PPO, evaluate
+from scoutrl.core.tree import tree_map
 from scoutrl.rewards import EpisodicCount, PotentialShaping, Reward, Sum
 
 SMALL = {"rollout_steps": 3, "minibatch_size": 8, "epochs": 1}
@@ -69,8 +70,7 @@ def test_an_update_on_the_gpu_equals_one_on_the_cpu(task):
     for agent in agents:
         agent._collect()
     gpu.collector.rollout.map(torch.Tensor.copy_, cpu.collector.rollout)
-    for target, source in zip(gpu.collector.extras, cpu.collector.extras, strict=True):
-        target.copy_(source)
+    tree_map(torch.Tensor.copy_, gpu.collector.extras, cpu.collector.extras)
     for agent in agents:
         agent._score_rollout()
         agent._learn_from_rollout()

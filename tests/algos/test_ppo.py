@@ -57,7 +57,7 @@ def test_a_time_limit_bootstraps_and_a_termination_wins_a_tie(terminate, value):
     )
     agent = PPO(make(functools.partial(Constant, terminate=terminate)), config)
     agent.learn(1500, progress=False)
-    estimate = agent.critic(agent.policy.preprocessor(torch.zeros(1, 1)))
+    estimate, _ = agent.critic(agent.policy.preprocessor(torch.zeros(1, 1)))
     assert estimate.item() == pytest.approx(value, rel=0.03)
 
 
