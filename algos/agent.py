@@ -14,6 +14,7 @@ from ..core.errors import ConfigError, StorageError
 from ..core.files import PathLike
 from ..core.frames import FrameStack
 from ..core.graphs import Graphed
+from ..core.memory import keep_freed_memory
 from ..core.networks import seeded_initialization
 from ..core.policy import Policy
 from ..core.policy_spec import PolicySettings, PolicySpec, visible_leaves
@@ -68,6 +69,7 @@ class Agent(ABC):
         workers: int = 0,
     ) -> None:
         started = time.perf_counter()
+        keep_freed_memory()
         config = self._checked_arguments(config, reward)
         if not isinstance(encoder, nn.Module | None):
             raise ConfigError(f"encoder must be an instance of torch.nn.Module, got {encoder!r}.")

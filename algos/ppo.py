@@ -1,6 +1,6 @@
 """PPO: its settings, its losses and its update."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -140,11 +140,14 @@ class PPO(Agent):
 
     def _learn_from_rollout(self) -> dict[str, Tensor]:
         batch, sequences, explained_variance = self._prepare_batch()
-        for _ in range(self.config.epochs):
-            last_epoch = []
+        last_epoch = []
+        for epochs_left in reversed(range(self.config.epochs)):
             for minibatch in self._minibatches(batch, sequences):
-                loss, diagnostics = self._loss(*minibatch)
-                last_epoch.append(diagnostics | {"gradient_norm": self.optimizer.minimize(loss)})
+                loss, diagnose = self._loss(*minibatch)
+                diagnostics = {} if epochs_left else diagnose()
+                gradient_norm = self.optimizer.minimize(loss)
+                if diagnostics:
+                    last_epoch.append(diagnostics | {"gradient_norm": gradient_norm})
         means = tree_map(lambda *values: torch.stack(values).mean(), *last_epoch)
         return means | {"explained_variance": explained_variance}
 
@@ -201,7 +204,7 @@ class PPO(Agent):
             chosen = Sequences(actor_memory, critic_memory, sequences.starts.index_select(1, envs))
             yield _select(batch, (first_rows + envs).flatten()), chosen
 
-    def _loss(self, batch: Batch, sequences: Sequences) -> tuple[Tensor, dict[str, Tensor]]:
+    def _loss(self, batch: Batch, sequences: Sequences) -> tuple[Tensor, Callable[[], dict[str, Tensor]]]:
         config, features = self.config, self.policy.preprocessor.encode(batch.features)
         distribution, _ = self.policy.distribution(
             features, batch.mask, sequences.actor_memory, sequences.starts
@@ -212,17 +215,20 @@ class PPO(Agent):
         policy_loss = clipped_policy_loss(ratio, batch.advantage, config.clip)
         value_loss = torch.nn.functional.mse_loss(values, batch.value_target)
         loss = policy_loss.add(value_loss, alpha=config.value_weight)
-        entropy = distribution.entropy().mean()
         if config.entropy_weight:
-            loss = loss.sub(entropy, alpha=config.entropy_weight)
-        with torch.no_grad():
-            return loss, {
+            loss = loss.sub(distribution.entropy().mean(), alpha=config.entropy_weight)
+
+        @torch.no_grad()
+        def diagnose() -> dict[str, Tensor]:
+            return {
                 "policy_loss": policy_loss.detach(),
                 "value_loss": value_loss.detach(),
-                "entropy": entropy.detach(),
+                "entropy": distribution.entropy().mean(),
                 "approx_kl": (ratio - 1 - log_ratio).mean(),
                 "clip_fraction": ((ratio - 1).abs() > config.clip).float().mean(),
             }
+
+        return loss, diagnose
 
     def _shuffled(self, size: int) -> Tensor:
         if self.device.type == "cpu":

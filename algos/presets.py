@@ -78,7 +78,13 @@ _SAC_SMALL = Preset(1, 20_000, {"hidden": (64, 64), "lr": 2e-3, "batch_size": 12
 _SAC_TOYS = {
     r"(Pendulum|MountainCarContinuous)-v\d": _SAC_SMALL.but(gamma=0.98, tau=0.02),
     r"(CartPole|Acrobot|MountainCar)-v\d": _SAC_SMALL.but(
-        num_envs=10, steps=100_000, lr=1e-3, updates_per_step=0.1, tau=0.02, n_step=3
+        num_envs=10,
+        steps=100_000,
+        lr=1e-3,
+        updates_per_step=0.1,
+        tau=0.02,
+        n_step=3,
+        target_entropy_share=0.2,
     ),
     r"PointMaze_.*": _SAC_SMALL.but(
         num_envs=5, steps=30_000, hidden=(128, 128), gamma=0.97, tau=0.02, updates_per_step=0.2

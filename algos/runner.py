@@ -135,7 +135,7 @@ class Runner:
                     self.counters.last_evaluation = self.steps, metrics["eval_return"]
                     finished = self._has_reached(options.target_return)
                 if finished or self._crossed(log_every) or "eval_return" in metrics:
-                    metrics |= agent.collector.take_episodes()
+                    metrics |= agent.collector.episodes.take()
                     row = self._write_metrics(metrics)
                     finished |= callback is not None and bool(callback(row))
                 progress.update(self.steps, self._speed(), metrics.get("episode_return"))

@@ -243,7 +243,7 @@ class SAC(Agent):
 
     def _combined(self, values: Tensor, for_target: bool) -> Tensor:
         if len(values) <= 2:
-            return values.amin(0)
+            return values.min(0).values
         if not for_target:
             return values.mean(0)
         # The minimum of a whole large ensemble would be far too low (Chen et al., 2021).

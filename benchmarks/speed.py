@@ -93,7 +93,7 @@ def _measure(workload: Workload, library: str, seconds: float, ours: dict[str, A
         return means | {"solved": all(run["solved"] for run in runs), "seeds": runs}
     if workload.kind == "solve":
         return _run(workload, library, workload.patience * ours.get("seconds", 0), workload.seeds[0])
-    result = _run(workload, library, seconds / 3 if workload.kind == "step" else seconds)
+    result = _run(workload, library, seconds / 4 if workload.kind == "step" else seconds)
     if ratio := workload.settings.get("updates_per_step"):
         result["updates_per_second"] = ratio * result["steps_per_second"]
     return result

@@ -42,6 +42,12 @@ class ActionSpec:
             "Use Box, Discrete, MultiDiscrete or MultiBinary."
         )
 
+    def matches(self, other: "ActionSpec") -> bool:
+        """In any dtype, and with bounds as exact as the printed ones of an imported agent."""
+        if (self.shape, self.sizes, self.starts) != (other.shape, other.sizes, other.starts):
+            return False
+        return np.allclose(self.low + self.high, other.low + other.high, rtol=1e-6, atol=1e-8)
+
     @property
     def continuous(self) -> bool:
         return not self.sizes

@@ -50,10 +50,10 @@ class SquashedGaussian:
         """Both are differentiable in the parameters, as the actor's loss needs."""
         noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
         unsquashed = torch.addcmul(self.mean, self.log_std.exp(), noise)
-        # log(1 - tanh² u) = 2 (log 2 + u - softplus 2u), which stays exact where tanh u rounds to 1.
-        log_slope = nn.functional.softplus(unsquashed, beta=2).sub(unsquashed, alpha=0.5)
-        log_prob = log_slope.mul(4).sub(self.log_std).addcmul(noise, noise, value=-0.5).sum(1)
-        return unsquashed.tanh(), log_prob - self.mean.shape[1] * (_LOG_SQRT_TWO_PI + math.log(4))
+        # -log(1 - tanh² u) = 4 correction - log 4, which stays exact where tanh u rounds to 1.
+        correction = nn.functional.softplus(unsquashed, beta=2).sub(unsquashed, alpha=0.5)
+        of_noise = noise.square().mul_(-0.5).sub_(_LOG_SQRT_TWO_PI + math.log(4))
+        return unsquashed.tanh(), of_noise.add(correction, alpha=4).sub(self.log_std).sum(1)
 
 
 class Categorical:
@@ -96,13 +96,16 @@ class GaussianHead(nn.Module):
 class SquashedGaussianHead(nn.Module):
     """A mean and a spread for each state."""
 
-    def __init__(self, width: int, size: int) -> None:
+    def __init__(self, width: int, size: int, mean_limit: float | None = None) -> None:
         super().__init__()
+        self.mean_limit = mean_limit
         self.moments = orthogonal_linear(width, 2 * size, gain=0.01)
 
     def forward(self, hidden: Tensor) -> SquashedGaussian:
         mean, log_std = self.moments(hidden).chunk(2, 1)
-        return SquashedGaussian(mean, log_std.clamp(-20, 2))
+        if self.mean_limit is not None:
+            mean = mean.clamp(-self.mean_limit, self.mean_limit)
+        return SquashedGaussian(mean, nn.functional.hardtanh(log_std, -20, 2))
 
 
 class CategoricalHead(nn.Module):

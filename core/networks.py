@@ -40,14 +40,11 @@ def orthogonal_linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> 
 
 
 class InputLayer(nn.Module):
-    """One linear layer over the dense features and the one-hot form of the codes, side by side.
+    """One linear layer over the dense features and the one-hot form of the codes, side by side."""
 
-    `extra_size` leaves room for values, such as an action, that the caller appends to the dense features.
-    """
-
-    def __init__(self, preprocessor: Preprocessor, width: int, extra_size: int = 0) -> None:
+    def __init__(self, preprocessor: Preprocessor, width: int) -> None:
         super().__init__()
-        widths = [preprocessor.dense_size + extra_size, *map(sum, preprocessor.code_sizes)]
+        widths = [preprocessor.dense_size, *map(sum, preprocessor.code_sizes)]
         dense, *tables = nn.init.orthogonal_(torch.empty(width, sum(widths)), math.sqrt(2)).split(widths, 1)
         # Stored as (inputs, outputs): the gradient of a narrow input is several times faster that way.
         self.weight = nn.Parameter(dense.T.contiguous()) if widths[0] else None
@@ -97,4 +94,4 @@ class ValueNetwork(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """Values of shape (batch,), and the new memory. `starts` is as for `Memory`."""
         hidden, memory = self.memory(self.torso(features), memory, starts)
-        return self.value(hidden).squeeze(1), memory
+        return torch.addmv(self.value.bias, hidden, self.value.weight[0]), memory

@@ -59,7 +59,7 @@ class Policy(nn.Module):
         if not spec.action.continuous:
             self.head = CategoricalHead(self.torso.width, spec.action.sizes)
         elif spec.squashed:
-            self.head = SquashedGaussianHead(self.torso.width, spec.action.size)
+            self.head = SquashedGaussianHead(self.torso.width, spec.action.size, spec.mean_limit)
         else:
             self.head = GaussianHead(self.torso.width, spec.action.size, spec.initial_log_std)
         self.to_env = ActionScaler(spec.action)
@@ -74,6 +74,16 @@ class Policy(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.to_env.offset.device
+
+    def is_greedy(self, deterministic: bool | None) -> bool:
+        """What a `deterministic=` argument means for this policy."""
+        greedy = self.deterministic if deterministic is None else deterministic
+        if self.spec.greedy_only and not greedy:
+            raise ConfigError(
+                "This agent explored with gSDE, which is not supported, so it can only act greedily. "
+                "Leave deterministic= out."
+            )
+        return greedy
 
     def reset(self) -> None:
         """Call at the start of each episode. It clears the memory and the stacked frames that `act` keeps."""
@@ -125,7 +135,7 @@ class Policy(nn.Module):
                 "This policy was trained with action masks, so it needs one: pass action_mask=."
             )
         distribution, state = self(obs, state, action_mask)
-        greedy = self.deterministic if deterministic is None else deterministic
+        greedy = self.is_greedy(deterministic)
         return self.to_env(distribution.mode() if greedy else distribution.sample(generator)), state
 
     def forward(self, obs: Tree, state: PolicyState, mask: Tensor | None = None) -> tuple[Any, PolicyState]:
@@ -155,7 +165,7 @@ class Policy(nn.Module):
                     f"The policy reads {path_name(leaf.path)} as a {leaf.kind} of shape {leaf.shape}, "
                     f"but {env_name} has {observations}."
                 )
-        if dataclasses.replace(ActionSpec.of(actions), dtype=self.spec.action.dtype) != self.spec.action:
+        if not self.spec.action.matches(ActionSpec.of(actions)):
             raise ConfigError(f"The policy was trained for another action space than {env_name}'s {actions}.")
 
     def save(self, path: PathLike) -> None:

@@ -53,10 +53,14 @@ class PolicySpec:
     initial_log_std: float = 0.0
     squashed: bool = False
     """Whether continuous actions are the tanh of a Gaussian whose spread depends on the state."""
+    mean_limit: float | None = None
+    """A bound on that Gaussian's mean, which some imported agents have."""
     masked: bool = False
     """Whether it was trained with action masks, and so knows nothing of illegal actions."""
     deterministic: bool = True
     """Whether it acts greedily unless told otherwise."""
+    greedy_only: bool = False
+    """Whether it was imported without the noise that it explored with, and so cannot sample."""
 
     @classmethod
     def for_env(

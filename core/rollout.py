@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .env import ACTION_MASK, Env, Seed
+from .episodes import EpisodeTotals
 from .errors import ConfigError, TrainingError
 from .frames import FrameStack
 from .memory import require_memory
@@ -43,9 +44,7 @@ class Collector:
             2 * steps * batch_bytes, env.device, f"A rollout of {steps:,} steps", "algo.rollout_steps"
         )
         self._slots: list[tuple[Transition, Tree]] = []
-        # The return and length so far of each running episode, and the totals of those that have ended.
-        self._running = torch.zeros(2, env.num_envs, dtype=torch.float64, device=env.device)
-        self._ended = torch.zeros(3, dtype=torch.float64, device=env.device)
+        self.episodes = EpisodeTotals(env.num_envs, env.device)
 
     @torch.no_grad()
     def collect(self, act: Actor) -> None:
@@ -77,7 +76,7 @@ class Collector:
             tree_map(Tensor.copy_, (vars(slot), extras_slot), (vars(step), extras))
             torch.logical_or(result.terminated, result.truncated, out=self.starts)
             tree_map(Tensor.copy_, self.obs, self.frames.push(stacks, result.obs, self.starts))
-        self._count_episodes()
+        self.episodes.add(self.rollout.reward, self.rollout.ended)
 
     def example(self, action: Tensor) -> Transition:
         """A made-up step with the shapes of a real one. It ends its episodes, so no reward remembers it."""
@@ -103,30 +102,18 @@ class Collector:
             self._check_observations(obs)
         _require_finite(self.rollout.reward, f"{self.env.name} returned a non-finite reward")
 
-    def take_episodes(self) -> dict[str, float]:
-        """The means over the episodes that have ended since the last call; empty if none has."""
-        total_return, total_length, count = self._ended.tolist()
-        self._ended.zero_()
-        if not count:
-            return {}
-        return {
-            "episode_return": total_return / count,
-            "episode_length": total_length / count,
-            "episodes": count,
-        }
-
     def state_dict(self) -> dict[str, Any]:
-        return {"env": self.env.state_dict(), "episodes": self._episodes(), "ended": self._ended}
+        return {"env": self.env.state_dict(), "episodes": self._episodes(), "ended": self.episodes.ended}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._ended.copy_(state["ended"])
+        self.episodes.ended.copy_(state["ended"])
         if state["env"] is not None:
             self.env.load_state_dict(state["env"])
             tree_map(Tensor.copy_, self._episodes(), state["episodes"])
 
     def restart(self, seed: Seed) -> None:
         """Drop the running episodes and begin new ones."""
-        self._running.zero_()
+        self.episodes.running.zero_()
         self.starts.fill_(True)
         obs = self.frames.push(self.frames.stacks(self.obs), self.env.reset(seed), self.starts)
         tree_map(Tensor.copy_, self.obs, obs)
@@ -134,7 +121,7 @@ class Collector:
             self.objective.reward.forget_episodes()
 
     def _episodes(self) -> Tree:
-        return {"obs": self.obs, "starts": self.starts, "running": self._running}
+        return {"obs": self.obs, "starts": self.starts, "running": self.episodes.running}
 
     def _with_note(self, step: Transition) -> Transition:
         reward = self.objective.reward
@@ -149,16 +136,6 @@ class Collector:
 
         self.rollout, self.extras = step.map(storage), tree_map(storage, extras)
         self._slots = [slot(t) for t in range(self.steps)]
-
-    def _count_episodes(self) -> None:
-        ended = self.rollout.ended
-        ends = ended.cumsum(0)
-        after_last_end = (ends == ends[-1]) & ~ended
-        gains = torch.stack([self.rollout.reward, torch.ones_like(self.rollout.reward)]).double()
-        running = (gains * after_last_end).sum(1) + self._running * (ends[-1] == 0)
-        self._ended[:2] += (self._running + gains.sum(1) - running).sum(1)
-        self._ended[2] += ends[-1].sum()
-        self._running.copy_(running)
 
     def _check_observations(self, obs: Tree) -> None:
         for leaf in self.leaves:

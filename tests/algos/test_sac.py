@@ -52,11 +52,18 @@ def test_each_critic_of_the_ensemble_is_its_own_network(layer_norm):
     inputs = torch.randn(6, 4, generator=torch.Generator().manual_seed(0))
     features = SAC("Pendulum-v1", small()).policy.preprocessor(inputs[:, :3])
     for member, values in enumerate(critics(features, inputs[:, 3:])):
-        hidden = (inputs @ critics.input.weight + critics.input.bias)[:, 4 * member : 4 * member + 4]
-        for weight, bias in zip(critics.weights, critics.biases, strict=True):
-            hidden = torch.layer_norm(hidden, hidden.shape[1:]) if layer_norm else hidden
-            hidden = hidden.relu() @ weight[member] + bias[member]
+        hidden = inputs
+        for depth, (weight, bias) in enumerate(zip(critics.weights, critics.biases, strict=True)):
+            if depth:
+                hidden = (torch.layer_norm(hidden, hidden.shape[1:]) if layer_norm else hidden).relu()
+            hidden = hidden @ weight[member] + bias[member]
         torch.testing.assert_close(values, hidden[:, 0])
+        parameters = list(critics.weights)
+        ours, plain = (
+            torch.autograd.grad(each.square().sum(), parameters, retain_graph=True)
+            for each in (values, hidden)
+        )
+        torch.testing.assert_close(ours, plain)
 
 
 @pytest.mark.parametrize(
