@@ -37,14 +37,7 @@ class _Tanh(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        (output,) = ctx.saved_tensors
-        backward = torch.ops.aten.tanh_backward
-        # Unless the graph is kept, nothing needs the output any more, and its memory is already in the cache.
-        result: Tensor = (
-            backward(gradient, output)
-            if torch.is_grad_enabled()
-            else backward.grad_input(gradient, output, grad_input=output.detach())
-        )
+        result: Tensor = torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
         return result
 
 
