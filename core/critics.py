@@ -41,14 +41,13 @@ class CriticEnsemble(nn.Module):
             OneHotLinear(sizes, _uniform((sum(sizes), members * hidden[0]), fan_ins[0]))
             for sizes in preprocessor.code_sizes
         )
-        self._layers = list(zip(self.weights, self.biases, strict=True))  # a ParameterList is slow to walk
         normalized = hidden if layer_norm else ()
         self.gains = nn.ParameterList(torch.ones(members, 1, width) for width in normalized)
         self.shifts = nn.ParameterList(torch.zeros(members, 1, width) for width in normalized)
 
     def forward(self, features: Features, action: Tensor | None = None) -> Tensor:
         """Shape (members, batch) for a continuous `action`; without one, (members, choices, batch)."""
-        (first, first_bias), *later = self._layers
+        (first, first_bias), *later = zip(self.weights, self.biases, strict=True)
         output: Tensor = first_bias
         if dense := [part for part in (features.dense, action) if part is not None]:
             output = torch.baddbmm(output, torch.cat(dense, 1).expand(self.members, -1, -1), first)
