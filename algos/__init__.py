@@ -3,6 +3,7 @@
 from ..core.policy import Policy
 from .agent import Agent
 from .evaluation import Evaluation, evaluate
+from .export import export_policy
 from .loading import load_policy
 from .ppo import PPO
 from .sac import SAC
@@ -10,4 +11,14 @@ from .video import record_video
 
 ALGORITHMS: dict[str, type[Agent]] = {agent.name: agent for agent in (PPO, SAC)}
 
-__all__ = ["PPO", "SAC", "Agent", "Evaluation", "Policy", "evaluate", "load_policy", "record_video"]
+__all__ = [
+    "PPO",
+    "SAC",
+    "Agent",
+    "Evaluation",
+    "Policy",
+    "evaluate",
+    "export_policy",
+    "load_policy",
+    "record_video",
+]

@@ -24,7 +24,7 @@ from ..core.text import read_text
 from .main import exit_on_mistake
 
 CONFIGS = resources.files(f"{__package__}.configs")
-_PATH_KEYS = ("run_dir", "run", "video", "env_kwargs.xml_file")
+_PATH_KEYS = ("run_dir", "run", "out", "video", "env_kwargs.xml_file")
 _OPEN_GROUPS = (
     "algo.",
     "reward.",

@@ -16,6 +16,10 @@ _VERBS = {
         "scoutrl train algo=ppo env=Hopper-v5 steps=1e6 algo.lr=3e-4 run_dir=runs/hopper",
     ),
     "eval": ("Measure a trained policy, and record a video.", "scoutrl eval run=runs/hopper video=true"),
+    "export": (
+        "Write a policy as ONNX or a torch.export program.",
+        "scoutrl export run=runs/hopper [format=torch] [out=hopper.onnx]",
+    ),
     "list": (
         "List environments, algorithms and rewards, or describe one.",
         "scoutrl list [envs | algos | rewards | env=Hopper-v5 | algo=ppo | reward=potential]",

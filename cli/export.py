@@ -1,0 +1,56 @@
+"""`scoutrl export`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from omegaconf import DictConfig
+
+from ..algos import export_policy, load_policy
+from ..algos.export import SUFFIXES
+from ..algos.export_graph import input_ports, output_ports
+from ..core.errors import ConfigError
+from ..core.run_directory import RunDirectory
+from ..core.settings import checked
+from .hydra_app import resolved, run_verb
+from .main import prepare_process
+from .registry import build_encoder
+
+
+def main(arguments: Sequence[str]) -> None:
+    run_verb("export", export_run, arguments)
+
+
+def export_run(config: DictConfig) -> None:
+    prepare_process()
+    values = resolved(config, "export")
+    if values["run"] is None:
+        raise ConfigError("Say which run directory or policy file to export, such as run=runs/hopper.")
+    path = Path(str(values["run"])).expanduser()
+    policy = load_policy(path, encoder=build_encoder(values["encoder"]))
+    source = RunDirectory(path).policy_file if path.is_dir() else path
+    destination = _destination(source, values["out"], values["format"])
+    file = export_policy(policy, destination, deterministic=values["deterministic"])
+    print(f"Wrote {file}, checked against policy.act.")
+    inputs, outputs = input_ports(policy), output_ports(policy, policy.is_greedy(values["deterministic"]))
+    layouts = {
+        port: f"{port.dtype} ({', '.join(map(str, ('batch', *port.shape)))})" for port in inputs + outputs
+    }
+    name_width, layout_width = max(len(port.name) for port in layouts), max(map(len, layouts.values()))
+    for title, ports in (("Inputs", inputs), ("Outputs", outputs)):
+        print(f"{title}:")
+        for port in ports:
+            print(f"  {port.name:<{name_width}}  {layouts[port]:<{layout_width}}  {port.meaning}".rstrip())
+
+
+def _destination(source: Path, out: Any, format_name: Any) -> Path:
+    suffix = SUFFIXES[checked("format", format_name or "onnx", Literal["onnx", "torch"])]
+    if out is None:
+        return source.with_suffix(suffix)
+    file = Path(str(out)).expanduser()
+    if file.is_dir() or str(out).endswith(("/", os.sep)):
+        return file / source.with_suffix(suffix).name
+    if format_name and file.suffix != suffix:
+        raise ConfigError(f"With format={format_name}, out must end in {suffix}; got {file}.")
+    return file
