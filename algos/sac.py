@@ -24,6 +24,7 @@ from ..core.settings import Count, Fraction, Positive, PositiveFraction, Range, 
 from ..core.tree import Tree, tree_map
 from .agent import Agent
 from .presets import Preset, sac_preset
+from .sac_shortcut import Shortcut, shortcut_applies
 
 _WORK_PER_ITERATION = 50  # steps or updates between chances to log, save and stop
 
@@ -128,6 +129,7 @@ class SAC(Agent):
             hindsight=self._hindsight(),
             max_episode_steps=env.max_episode_steps,
         )
+        self._stepper: SAC | Shortcut = Shortcut(self) if shortcut_applies(self) else self
         self.importance_exponent = torch.ones((), device=self.device)
         self._rounds = max(1, int(_WORK_PER_ITERATION / env.num_envs / max(config.updates_per_step, 1)))
         self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
@@ -188,10 +190,14 @@ class SAC(Agent):
             )
             temperature = self.log_temperature.exp()
         features = self._features(batch.obs)
-        metrics = self._step_critics(batch, features, temperature)
+        with torch.no_grad():
+            next_features = self._features(batch.next_obs)
+        metrics, errors = self._stepper.step_critics(batch, features, next_features, temperature)
+        if self.config.priority_exponent:
+            self.replay.update_priorities(batch.index, errors.abs().mean(0))
         if with_actor:
             features = features._replace(dense=tree_map(Tensor.detach, features.dense))
-            metrics |= self._step_actor(features, legal_actions(batch.fields), temperature)
+            metrics |= self._stepper.step_actor(features, legal_actions(batch.fields), temperature)
         self.target_weights.lerp_(self.critic_optimizer.flat[: len(self.target_weights)], self.config.tau)
         return metrics
 
@@ -202,9 +208,11 @@ class SAC(Agent):
             features = preprocessor.shift_images(features, self.config.random_shift, self.generator)
         return preprocessor.encode(features)
 
-    def _step_critics(self, batch: Sample, features: Features, temperature: Tensor) -> dict[str, Tensor]:
+    def step_critics(
+        self, batch: Sample, features: Features, next_features: Features, temperature: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
         with torch.no_grad():
-            next_features, next_mask = self._features(batch.next_obs), legal_actions(batch.next_fields)
+            next_mask = legal_actions(batch.next_fields)
             value, entropy = self._value_and_entropy(next_features, next_mask, for_target=True)
             targets = torch.addcmul(batch.reward, batch.discount, torch.addcmul(value, temperature, entropy))
             action = self.policy.to_env.invert(batch.action)
@@ -213,12 +221,10 @@ class SAC(Agent):
         else:
             values = self.critics(features).gather(1, action.T.expand(self.config.critics, 1, -1)).squeeze(1)
         loss, errors = critic_loss(values, targets, batch.weight)
-        gradient_norm = self.critic_optimizer.minimize(loss)
-        if self.config.priority_exponent:
-            self.replay.update_priorities(batch.index, errors.abs().mean(0))
-        return {"critic_loss": loss.detach(), "target_value": targets.mean(), "gradient_norm": gradient_norm}
+        norm = self.critic_optimizer.minimize(loss)
+        return {"critic_loss": loss.detach(), "target_value": targets.mean(), "gradient_norm": norm}, errors
 
-    def _step_actor(self, features: Features, mask: Tensor | None, temperature: Tensor) -> dict[str, Tensor]:
+    def step_actor(self, features: Features, mask: Tensor | None, temperature: Tensor) -> dict[str, Tensor]:
         value, entropy = self._value_and_entropy(features, mask, for_target=False)
         loss = -torch.addcmul(value, temperature, entropy).mean()
         mean_entropy = entropy.detach().mean()

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from .networks import orthogonal_linear
 
+LOG_STD_RANGE = (-20.0, 2.0)
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _IMPOSSIBLE = -1e9  # finite, so that its probability of 0 times its logarithm is 0, not NaN
 
@@ -50,10 +51,15 @@ class SquashedGaussian:
         """Both are differentiable in the parameters, as the actor's loss needs."""
         noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
         unsquashed = torch.addcmul(self.mean, self.log_std.exp(), noise)
-        # -log(1 - tanh² u) = 4 correction - log 4, which stays exact where tanh u rounds to 1.
-        correction = nn.functional.softplus(unsquashed, beta=2).sub(unsquashed, alpha=0.5)
-        of_noise = noise.square().mul_(-0.5).sub_(_LOG_SQRT_TWO_PI + math.log(4))
-        return unsquashed.tanh(), of_noise.add(correction, alpha=4).sub(self.log_std).sum(1)
+        return unsquashed.tanh(), squashed_log_prob(unsquashed, noise, self.log_std).sum(1)
+
+
+def squashed_log_prob(unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    """The log-density of tanh(unsquashed) in each dimension, given the unit noise that it was drawn with."""
+    # -log(1 - tanh² u) = 4 correction - log 4, which stays exact where tanh u rounds to 1.
+    correction = nn.functional.softplus(unsquashed, beta=2).sub(unsquashed, alpha=0.5)
+    of_noise = noise.square().mul_(-0.5).sub_(_LOG_SQRT_TWO_PI + math.log(4))
+    return of_noise.add(correction, alpha=4).sub(log_std)
 
 
 class Categorical:
@@ -105,7 +111,7 @@ class SquashedGaussianHead(nn.Module):
         mean, log_std = self.moments(hidden).chunk(2, 1)
         if self.mean_limit is not None:
             mean = mean.clamp(-self.mean_limit, self.mean_limit)
-        return SquashedGaussian(mean, nn.functional.hardtanh(log_std, -20, 2))
+        return SquashedGaussian(mean, nn.functional.hardtanh(log_std, *LOG_STD_RANGE))
 
 
 class CategoricalHead(nn.Module):

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
+from numba import prange
 from torch import Tensor, nn
 
-from .jit import cpu_kernel
+from .jit import cpu_kernel, kernel_threads
+
+_BLOCK = 16384  # parameters that are worth a thread
 
 
 class Adam(nn.Module):
@@ -51,6 +54,7 @@ class Adam(nn.Module):
         if gradient.device.type == "cpu":
             shrink = min(self.max_grad_norm / (norm.item() + 1e-6), 1.0) if self.max_grad_norm else 1.0
             arrays = (self.flat, gradient, self.momentum, self.second_moment, self.count)
+            kernel_threads()
             _fused_step(*[array.numpy() for array in arrays], shrink, self.lr.item(), *self.betas, self.eps)
         else:
             self.step_with_torch(gradient, norm)
@@ -69,8 +73,7 @@ class Adam(nn.Module):
         self.flat.addcmul_(torch.div(self.momentum, denominator, out=gradient), step_size, value=-1)
 
 
-@cpu_kernel
-def _fused_step(
+def _fused_source(
     parameters: np.ndarray,
     gradient: np.ndarray,
     momentum: np.ndarray,
@@ -87,15 +90,26 @@ def _fused_step(
     count[()] += 1
     correction = np.sqrt(1 - second ** count[()])
     step_size, floor = f(lr * correction / (1 - first ** count[()])), f(eps * correction)
-    for i in range(len(parameters)):
-        value = gradient[i] * f(shrink)
-        mean = momentum[i] + f(1 - first) * (value - momentum[i])
-        square = second_moment[i] + f(1 - second) * (value * value - second_moment[i])
-        # A dead unit's moments would decay into subnormal numbers, which some CPUs are very slow at.
-        mean = f(0) if abs(mean) < f(1e-30) else mean
-        square = f(0) if square < f(1e-30) else square
-        momentum[i], second_moment[i] = mean, square
-        parameters[i] -= step_size * mean / (np.sqrt(square) + floor)
+    for block in prange((len(parameters) + _BLOCK - 1) // _BLOCK):
+        part = slice(block * _BLOCK, (block + 1) * _BLOCK)
+        weights, slopes, means, squares = (
+            parameters[part],
+            gradient[part],
+            momentum[part],
+            second_moment[part],
+        )
+        for i in range(len(weights)):
+            value = slopes[i] * f(shrink)
+            mean = means[i] + f(1 - first) * (value - means[i])
+            square = squares[i] + f(1 - second) * (value * value - squares[i])
+            # A dead unit's moments would decay into subnormal numbers, which some CPUs are very slow at.
+            mean = f(0) if abs(mean) < f(1e-30) else mean
+            square = f(0) if square < f(1e-30) else square
+            means[i], squares[i] = mean, square
+            weights[i] -= step_size * mean / (np.sqrt(square) + floor)
+
+
+_fused_step = cpu_kernel(_fused_source, parallel=True)
 
 
 def flatten_parameters(parameters: list[nn.Parameter]) -> Tensor:
