@@ -47,7 +47,10 @@ def build_algorithm(node: Mapping[str, Any] | str | None) -> tuple[type[Agent], 
     agent = locate(chosen.pop("_target_"), "algo") if "_target_" in chosen else PPO
     if not (isinstance(agent, type) and issubclass(agent, Agent)):
         raise ConfigError(f"algo._target_ must be a subclass of scoutrl.algos.Agent, got {agent!r}.")
-    known = {field.name for field in dataclasses.fields(agent.Config)}
+    # Under `_target_`, the unset keys of the algorithm that Hydra's group chose are still there.
+    known = {
+        field.name for each in (agent, *ALGORITHMS.values()) for field in dataclasses.fields(each.Config)
+    }
     return agent, agent.Config(**{str(k): v for k, v in chosen.items() if v is not None or k not in known})
 
 
