@@ -49,7 +49,7 @@ class RunDirectory:
         with writing(self.path):
             if self.checkpoint_file.exists():
                 return self.read_config()
-            for file in (self.policy_file, self.summary_file):
+            for file in (self.policy_file, self.best_policy_file, self.summary_file):
                 if file.exists():
                     raise StorageError(
                         f"{self.path} has a {file.name} but no checkpoint.pt, so it cannot be resumed. "
