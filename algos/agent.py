@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 
 
 class Agent(ABC):
-    """An algorithm subclasses this, names its `Config`, and writes `build` and `iterate`.
+    """An algorithm subclasses this and its `Config`, and writes `build` and `iterate`.
 
     Every attribute that is a tensor or a generator, or has a `state_dict`, is checkpointed.
 
@@ -47,7 +47,7 @@ class Agent(ABC):
     """
 
     name: ClassVar[str]
-    Config: ClassVar[type[PolicySettings]]
+    Config: ClassVar[type[PolicySettings]] = PolicySettings
     config: Any
     policy: Policy
     collector: Collector
@@ -178,6 +178,8 @@ class Agent(ABC):
             callback: Called with each row of metrics. If it returns True, training ends there.
         """
         steps = checked("steps", self._runner.default_budget if steps is None else steps, Count)
+        if callback is not None and not callable(callback):
+            raise ConfigError(f"callback must be a function that takes a row of metrics, got {callback!r}.")
         if target_return is not None:
             target_return = checked("target_return", target_return, float)
             eval_every = eval_every or max(1, steps // 20)
@@ -199,6 +201,10 @@ class Agent(ABC):
         """The policy that `config` describes, on `device`. `spec` holds further fields of `PolicySpec`."""
         described = PolicySpec.for_env(self.env, self.config, custom_encoder=bool(self._encoders), **spec)
         return Policy(described, *self._encoders).to(self.device)
+
+    def make_collector(self, steps: int) -> Collector:
+        """What gathers `steps` steps of every environment at a time. Call this once `policy` exists."""
+        return Collector(self.env, self.objective, self.policy.frames, steps)
 
     def graphed(self, function: Callable[[], Result], capturable: bool = True) -> Graphed[Result]:
         """`function`, run as a CUDA graph where it can be. Call this once all generators exist."""

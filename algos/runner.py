@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("scoutrl")
 _DEFAULT_METRIC_ROWS = 500
 
-Callback: TypeAlias = Callable[[dict[str, float]], bool | None]
+Callback: TypeAlias = Callable[[dict[str, float]], object]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,7 @@ class Counters:
     timed_steps: int = 0
     train_seconds: float = 0.0
     last_evaluation: tuple[int, float] | None = None
-    """The step and the mean return of the latest evaluation during training."""
+    """The step and the mean return of the latest evaluation."""
 
 
 class Runner:
@@ -68,6 +69,7 @@ class Runner:
         self._cold_iterations = 2 if agent.device.type == "cuda" else 1
         self._last_speed = 0.0
         self._best: dict[str, Any] | None = None
+        self._evaluation: Evaluation | None = None  # of the policy as it stands, within one `learn`
         self._catch_up()
         self.startup_seconds = time.perf_counter() - started
 
@@ -95,7 +97,7 @@ class Runner:
             progress = stack.enter_context(
                 contextlib.closing(Progress(self.steps, options.steps, enabled=show_progress))
             )
-            self._log = None
+            self._log = self._evaluation = None
             if self._has_reached(options.target_return):
                 progress.say(f"The target return was reached at step {self.steps:,}.")
             elif self.steps < options.steps:
@@ -132,12 +134,10 @@ class Runner:
                 finished = self.steps >= options.steps
                 if options.eval_episodes and self._crossed(options.eval_every) and not finished:
                     metrics["eval_return"] = self._evaluate(options.eval_episodes).mean
-                    self.counters.last_evaluation = self.steps, metrics["eval_return"]
                     finished = self._has_reached(options.target_return)
                 if finished or self._crossed(log_every) or "eval_return" in metrics:
                     metrics |= agent.collector.episodes.take()
-                    row = self._write_metrics(metrics)
-                    finished |= callback is not None and bool(callback(row))
+                    finished |= self._asks_to_stop(callback, self._write_metrics(metrics))
                 progress.update(self.steps, self._speed(), metrics.get("episode_return"))
                 if time.monotonic() - saved_at >= options.checkpoint_seconds and not finished:
                     self._save()
@@ -146,8 +146,18 @@ class Runner:
             if stop.received:
                 progress.say(f"{stop.received.name}: saved at step {self.steps:,}. Run it again to resume.")
 
+    def _asks_to_stop(self, callback: Callback | None, row: dict[str, float]) -> bool:
+        try:
+            answer = None if callback is None else callback(row)
+        except Exception:
+            self._save()  # the fault is not the agent's, so its work is worth keeping
+            raise
+        # Only a real True, since a callback such as `lambda row: file.write(...)` returns a number.
+        return isinstance(answer, bool | np.bool_ | torch.BoolTensor) and bool(answer)
+
     def _iterate(self) -> dict[str, float]:
         agent, counters = self.agent, self.counters
+        self._evaluation = None
         started = time.perf_counter()
         try:
             metrics = _as_floats(agent.iterate(min(counters.steps / counters.first_budget, 1.0)))
@@ -189,8 +199,9 @@ class Runner:
         return target is not None and steps == self.steps and mean >= target
 
     def _evaluate(self, episodes: int) -> Evaluation:
-        evaluation = self._play(episodes)
-        if self._best is None or evaluation.mean > self._best["return"]:
+        evaluation = self._evaluation = self._play(episodes)
+        self.counters.last_evaluation = self.steps, evaluation.mean
+        if self._best is None or evaluation.mean >= self._best["return"]:  # a tie goes to the more trained
             weights = {name: values.cpu().clone() for name, values in self.agent.policy.state_dict().items()}
             self._best = {"return": evaluation.mean, "steps": self.steps, "weights": weights}
         return evaluation
@@ -208,20 +219,22 @@ class Runner:
         return evaluation
 
     def _is_summarised(self, options: RunOptions) -> bool:
-        has_policy = self.directory is None or self.directory.policy_file.exists()
+        directory = self.directory
+        has_policy = directory is None or (
+            directory.policy_file.exists() and (self._best is None or directory.best_policy_file.exists())
+        )
         is_evaluated = options.eval_episodes in (0, self._summary.get("eval_episodes"))
         return has_policy and is_evaluated and self._summary.get("steps") == self.steps
 
     def _finish(self, options: RunOptions, callback: Callback | None, progress: Progress) -> None:
-        evaluation = None
-        if options.eval_episodes:
+        evaluation = self._evaluation  # training may have stopped because of it
+        if evaluation is None and options.eval_episodes:
             evaluation = self._evaluate(options.eval_episodes)
-            progress.say(f"Evaluation: {evaluation}")
-            row = self._write_metrics({"eval_return": evaluation.mean})
-            if callback is not None:
-                callback(row)
+            self._asks_to_stop(callback, self._write_metrics({"eval_return": evaluation.mean}))
             if self._best is not None and self._best["steps"] == self.steps:
                 self._save()
+        if evaluation is not None:
+            progress.say(f"Evaluation: {evaluation}")
         self._publish(evaluation)
 
     def _open_log(self, stack: contextlib.ExitStack) -> None:
@@ -287,7 +300,7 @@ class Runner:
         except (KeyError, TypeError, RuntimeError) as error:
             raise StorageError(
                 f"{directory.checkpoint_file} does not fit this agent: it is damaged, or the environment's "
-                "spaces or the reward's code have changed. Choose another run_dir."
+                "spaces, the encoder or the reward's code have changed. Choose another run_dir."
             ) from error
         restart = branch(agent.seed, f"restart at {self.steps}")
         if not same_device:

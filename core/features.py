@@ -77,7 +77,7 @@ class Preprocessor(nn.Module):
         self.images = [leaf for leaf in others if leaf.kind == "image"]
         self.texts = [leaf for leaf in others if leaf.kind == "text"]
         encoders: list[ImageEncoder | TextEncoder] = [
-            *(ImageEncoder(_planes(_zeros(leaf), leaf).shape[1:], image_encoder) for leaf in self.images),
+            *(ImageEncoder(_planes(_example(leaf), leaf).shape[1:], image_encoder) for leaf in self.images),
             *(TextEncoder(leaf.size) for leaf in self.texts),
         ]
         self.encoders = nn.ModuleList(encoders if custom is None else [custom])
@@ -155,13 +155,15 @@ def _planes(images: Tensor, leaf: Leaf) -> Tensor:
     return images.unsqueeze(1).flatten(1, -3)
 
 
-def _zeros(leaf: Leaf, rows: int = 1, device: torch.device | None = None) -> Tensor:
-    return torch.zeros(rows, *leaf.shape, dtype=tensor_dtype(leaf.dtype), device=device)
+def _example(leaf: Leaf, rows: int = 1, device: torch.device | None = None) -> Tensor:
+    """Zeros, except that categories take their lowest value: an encoder may look them up in a table."""
+    values = torch.tensor(leaf.starts or 0, dtype=tensor_dtype(leaf.dtype), device=device)
+    return values.expand(rows, leaf.size).reshape(rows, *leaf.shape).contiguous()
 
 
 def _output_size(encoder: nn.Module, leaves: Sequence[Leaf]) -> int:
     device = next((parameter.device for parameter in encoder.parameters()), None)
-    example = tree_from_items((leaf.path, _zeros(leaf, 2, device)) for leaf in leaves)
+    example = tree_from_items((leaf.path, _example(leaf, 2, device)) for leaf in leaves)
     try:
         with torch.no_grad():
             output = encoder.eval()(example)

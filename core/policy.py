@@ -1,5 +1,6 @@
 """A policy that is complete in itself: raw observations in, the environment's actions out."""
 
+import copy
 import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -175,7 +176,7 @@ class Policy(nn.Module):
 
     @classmethod
     def load(cls, file: Path, encoder: nn.Module | None = None) -> "Policy":
-        """Read what `save` wrote. `encoder` receives the saved weights."""
+        """Read what `save` wrote. A copy of `encoder` receives the saved weights."""
         saved = load_tensors(file, "policy", FORMAT_VERSION)
         is_custom = isinstance(saved.get("spec"), dict) and saved["spec"].get("encoder") == "custom"
         if is_custom != (encoder is not None):
@@ -184,6 +185,10 @@ class Policy(nn.Module):
                 if is_custom
                 else f"{file} was trained without an encoder of your own, so leave encoder= out."
             )
+        if not isinstance(encoder, nn.Module | None):
+            raise ConfigError(f"encoder must be an instance of torch.nn.Module, got {encoder!r}.")
+        # The original may belong to another policy, or to an agent in training.
+        encoder = None if encoder is None else copy.deepcopy(encoder).cpu()
         try:
             with seeded_initialization(0):
                 policy = cls(PolicySpec.from_dict(saved["spec"]), encoder)

@@ -10,7 +10,7 @@ from torch import Tensor
 from .errors import ConfigError
 from .spaces import Leaf, tensor_dtype
 from .tree import Tree, path_name, tree_from_items, tree_get
-from .words import encode_words
+from .words import VOCABULARY_SIZE, encode_words
 
 
 def observation_tensors(
@@ -30,10 +30,13 @@ def is_batched(observation: Any, leaf: Leaf) -> bool:
 
 def mask_tensor(mask: Any, sizes: Sequence[int], rows: int, device: torch.device) -> Tensor:
     """Bool, shape (rows, choices). Gymnasium's tuple of one mask for each part is joined."""
-    if isinstance(mask, tuple) and np.ndim(mask[0]):
-        mask = np.concatenate(mask, -1)
-    legal = np.asarray(mask.cpu() if isinstance(mask, Tensor) else mask) != 0
-    if not sizes or legal.size != rows * sum(sizes):
+    if not sizes:
+        raise ConfigError("This policy's actions are continuous, so it takes no action_mask.")
+    try:
+        legal = _flat_mask(mask) != 0
+    except (TypeError, ValueError):
+        raise ConfigError(f"action_mask must be an array of 0 and 1, got {mask!r}.") from None
+    if legal.size != rows * sum(sizes):
         raise ConfigError(
             f"action_mask must have one entry for each of {sum(sizes)} choices, got {legal.shape}."
         )
@@ -41,6 +44,12 @@ def mask_tensor(mask: Any, sizes: Sequence[int], rows: int, device: torch.device
     if not all(part.any(1).all() for part in np.split(legal, np.cumsum(sizes)[:-1], 1)):
         raise ConfigError("action_mask allows no action.")
     return torch.tensor(legal, device=device)
+
+
+def _flat_mask(mask: Any) -> np.ndarray:
+    if isinstance(mask, tuple | list) and mask and not np.isscalar(mask[0]):
+        return np.concatenate([np.atleast_1d(_flat_mask(part)) for part in mask], -1)
+    return np.asarray(mask.cpu().numpy() if isinstance(mask, Tensor) else mask, np.float32)
 
 
 def _values(observation: Any, leaf: Leaf) -> np.ndarray:
@@ -68,8 +77,17 @@ def _checked(values: np.ndarray, leaf: Leaf, batched: bool) -> np.ndarray:
         raise ConfigError(f"{name} must have shape {leaf.shape}, got {shape}.{hint}")
     if not np.isfinite(values).all():
         raise ConfigError(f"{name} holds a value that is not finite.")
+    if leaf.kind == "image" and not _whole_and_below(values, 256):
+        # Pixels scaled to [0, 1] would otherwise be cast to a black image.
+        raise ConfigError(f"{name} must hold whole numbers from 0 to 255, as the images of training did.")
+    if leaf.kind == "text" and not _whole_and_below(values, VOCABULARY_SIZE):
+        raise ConfigError(f"{name} must be a string.")
     if leaf.sizes:
         codes = values.reshape(-1, leaf.size) - leaf.starts
         if ((codes < 0) | (codes >= leaf.sizes)).any():
             raise ConfigError(f"{name} holds a value outside the space that the policy was trained on.")
     return values if batched else values[None]
+
+
+def _whole_and_below(values: np.ndarray, limit: int) -> bool:
+    return np.array_equal(values, values.clip(0, limit - 1).round())
