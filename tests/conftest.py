@@ -1,4 +1,6 @@
+import importlib
 import os
+from pathlib import Path
 
 # Test processes run side by side, and OpenMP threads that share a core spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -20,3 +22,10 @@ def torch_threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def example(monkeypatch):
+    """Imports a module of examples/ by its name."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    return importlib.import_module

@@ -4,6 +4,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from scoutrl.core.spaces import GridCodes
+
 
 class Constant(gym.Env):
     """Reward 1 at every step, and an end after `length` of them: a time limit, a termination or both."""
@@ -71,6 +73,57 @@ class GoesBad(Constant):
         return obs, reward, *rest
 
 
+class Film(Constant):
+    """A picture whose brightness is the step number, counting from 1."""
+
+    observation_space = spaces.Box(0, 255, (8, 10, 3), np.uint8)
+
+    def observe(self):
+        return np.full((8, 10, 3), self.time + 1, np.uint8)
+
+
+class Forbidden(gym.Env):
+    """Higher actions pay more, but which are legal is random and unseen. An illegal one is an error."""
+
+    def __init__(self, source="info", sizes=(4,)):
+        self.source, self.sizes = source, sizes
+        self.action_space = spaces.Discrete(*sizes) if len(sizes) == 1 else spaces.MultiDiscrete(sizes)
+        parts = {"action_mask": spaces.MultiBinary(sum(sizes))} if source == "observation" else {}
+        self.observation_space = spaces.Dict(time=spaces.Discrete(4), **parts)
+        if source == "method":
+            self.action_masks = lambda: np.concatenate(self.masks)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe()
+
+    def step(self, action):
+        assert all(mask[choice] for mask, choice in zip(self.masks, np.ravel(action), strict=True)), "illegal"
+        is_best = np.array_equal(np.ravel(action), [mask.nonzero()[0][-1] for mask in self.masks])
+        self.time += 1
+        observation, info = self.observe()
+        return observation, is_best / 3, self.time == 3, False, info
+
+    def observe(self):
+        self.masks = tuple(np.int8(self.np_random.permutation(size) < 2) for size in self.sizes)
+        if self.source == "observation":
+            return {"time": self.time, "action_mask": np.concatenate(self.masks)}, {}
+        mask = self.masks if len(self.sizes) > 1 else self.masks[0]
+        return {"time": self.time}, {"action_mask": mask} if self.source == "info" else {}
+
+
+def picture(cue):
+    """Height, width, channels: a bright band at the top or at the bottom."""
+    pixels = np.zeros((12, 16, 3), np.uint8)
+    pixels[8 * cue : 8 * cue + 4] = 255
+    return pixels
+
+
+def image_space(*shape):
+    return spaces.Box(0, 255, shape, np.uint8)
+
+
 OBSERVATIONS = {
     "box": (spaces.Box(990, 1010, (2,), np.float32), lambda cue: np.array([1000 + cue, 1000], np.float32)),
     "scalar": (spaces.Box(0, 1, (), np.float64), lambda cue: np.array(float(cue))),
@@ -89,6 +142,24 @@ OBSERVATIONS = {
         spaces.Dict(x=spaces.Box(990, 1010, (2,), np.float32)),
         lambda cue: {"x": np.array([1000 + cue, 1000], np.float32)},
     ),
+    "image": (image_space(12, 16, 3), picture),
+    "channels_first": (image_space(3, 12, 16), lambda cue: picture(cue).transpose(2, 0, 1).copy()),
+    "grey": (image_space(12, 16), lambda cue: picture(cue)[..., 0].copy()),
+    "cue_in_image": (
+        spaces.Dict(camera=image_space(12, 16, 3), speed=spaces.Box(-1, 1, (1,), np.float32)),
+        lambda cue: {"camera": picture(cue), "speed": np.zeros(1, np.float32)},
+    ),
+    "cue_beside_image": (
+        spaces.Dict(camera=image_space(12, 16, 3), speed=spaces.Box(-1, 1, (1,), np.float32)),
+        lambda cue: {"camera": picture(0), "speed": np.float32([2 * cue - 1])},
+    ),
+    "grid": (GridCodes(3, 3), lambda cue: np.full((3, 3, 3), cue, np.uint8)),
+    # The two missions have the same words.
+    "mission": (
+        spaces.Dict(mission=spaces.Text(20), room=spaces.Discrete(2)),
+        lambda cue: {"mission": ("red, not blue", "blue, not red")[cue], "room": 0},
+    ),
+    "sequence": (spaces.Sequence(spaces.Discrete(2)), lambda cue: (cue,)),
 }
 ACTIONS = {
     "box": (spaces.Box(2, 5, (1,), np.float32), ([2.5], [4.5])),
@@ -96,6 +167,9 @@ ACTIONS = {
     "discrete": (spaces.Discrete(3, start=-1), (-1, 1)),
     "multi_discrete": (spaces.MultiDiscrete([2, 3], start=[1, -1]), ([1, 1], [2, -1])),
     "multi_binary": (spaces.MultiBinary(2), ([0, 1], [1, 0])),
+    "unbounded": (spaces.Box(-np.inf, np.inf, (1,), np.float32), ([-0.5], [0.5])),
+    "masked": (spaces.Discrete(3), (0, 2)),
+    "tuple": (spaces.Tuple([spaces.Discrete(2)]), ((0,), (1,))),
 }
 
 
@@ -105,16 +179,18 @@ class Match(gym.Env):
     def __init__(self, observations="box", actions="discrete"):
         self.observation_space, self.encode = OBSERVATIONS[observations]
         self.action_space, self.answers = ACTIONS[actions]
+        self.info = {"action_mask": np.int8([1, 0, 1])} if actions == "masked" else {}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.cue = int(self.np_random.integers(2))
-        return self.encode(self.cue), {}
+        return self.encode(self.cue), self.info
 
     def step(self, action):
         assert self.action_space.contains(action), action
+        assert not self.info or self.info["action_mask"][action], action
         error = np.abs(np.asarray(action) - self.answers[self.cue]).mean()
-        return self.encode(self.cue), float(1 - error), True, False, {}
+        return self.encode(self.cue), float(1 - error), True, False, self.info
 
 
 class BitFlip(gym.Env):
