@@ -46,12 +46,24 @@ _MINIGRID = Preset(64).but(
     normalize_obs=False,
     normalize_reward=False,
 )
+# Guessing pays half at once, so the policy must stay random for long enough to find that the cue matters.
+_MEMORY = _MINIGRID.but(
+    num_envs=256,
+    steps=2_000_000,
+    rollout_steps=16,
+    epochs=2,
+    lr=2e-3,
+    gae_lambda=0.9,
+    clip=0.2,
+    entropy_weight=0.05,
+)
 _MUJOCO = Preset(32).but(rollout_steps=128, minibatch_size=512, lr=7e-4, initial_log_std=-0.5)
 _ANT = _MUJOCO.but(
     rollout_steps=64, minibatch_size=256, epochs=5, lr=5e-4, gamma=0.98, gae_lambda=0.9, initial_log_std=-1
 )
 
 _PPO_ON_CPU = {
+    r"MiniGrid-MemoryS7-v\d": _MEMORY,
     r"(MiniGrid|BabyAI)-.*": _MINIGRID,
     r"(CartPole|Acrobot|MountainCar|MountainCarContinuous)-v\d": _CLASSIC,
     r"Pendulum-v\d": _PENDULUM,
@@ -67,6 +79,7 @@ _PPO_ON_CPU = {
 }
 _WIDE: dict[str, Any] = {"num_envs": 1024, "minibatch_size": 8192}
 _PPO_ON_GPU = {
+    r"MiniGrid-MemoryS7-v\d": _MEMORY,
     r"MiniGrid-.*": _MINIGRID.but(**_WIDE, steps=10_000_000, rollout_steps=64, lr=2e-3),
     r"(CartPole|MountainCar|MountainCarContinuous)-v\d": _CLASSIC.but(**_WIDE, steps=2_000_000),
     r"Pendulum-v\d": _PENDULUM.but(**_WIDE, steps=3_000_000, lr=5e-3),
@@ -99,7 +112,7 @@ _SAC = {"paper": _SAC_TOYS | {".*": Preset(1)}, "fast": _SAC_TOYS | {".*": _SAC_
 
 def ppo_preset(env_name: str, on_gpu: bool, *, recurrent: bool) -> Preset:
     preset = (on_gpu and _find(_PPO_ON_GPU, env_name)) or _find(_PPO_ON_CPU, env_name) or _GENERAL
-    if not recurrent:
+    if not recurrent or preset.settings["rollout_steps"] <= _SEQUENCE_LENGTH:
         return preset
     # Memory is unrolled one step at a time, so many short sequences are much faster than a few long ones.
     num_envs = preset.num_envs * preset.settings["rollout_steps"] // _SEQUENCE_LENGTH
