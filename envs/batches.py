@@ -30,7 +30,11 @@ def with_words(space: spaces.Space[Any]) -> spaces.Space[Any]:
         return spaces.Dict([(key, with_words(branch)) for key, branch in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple([with_words(branch) for branch in space.spaces])
-    return Words(min((space.max_length + 1) // 2, MAX_WORDS)) if isinstance(space, spaces.Text) else space
+    return Words(text_length(space)) if isinstance(space, spaces.Text) else space
+
+
+def text_length(space: spaces.Text) -> int:
+    return min((space.max_length + 1) // 2, MAX_WORDS)
 
 
 def text_paths(space: spaces.Space[Any], leaves: Iterable[Leaf]) -> frozenset[Path]:

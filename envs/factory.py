@@ -11,6 +11,8 @@ import numbers
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from gymnasium.vector import VectorEnv
+
 from ..core.errors import ConfigError, did_you_mean, missing_extra
 from . import registry
 from .sources import Source, Target, is_mujoco_task, resolve
@@ -28,7 +30,7 @@ _PACKAGES = {"native": "native", "mujoco": "mujoco", "warp": "mujoco", "envpool"
 
 
 def make(
-    env: Source,
+    env: Source | VectorEnv[Any, Any, Any],
     num_envs: int = 1,
     *,
     seed: Seed = 0,
@@ -42,6 +44,8 @@ def make(
     `env` is a Gymnasium id, `module:Name`, a function or class that returns a Gymnasium environment, or a
     MuJoCo task class. `backend="auto"` picks the fastest one that implements the same task with these
     `env_kwargs`. `workers` spreads the gymnasium backend over that many processes.
+
+    A Gymnasium `VectorEnv` that is already built becomes a batch of its own size, which closes it.
     """
     from ..core.device import resolve_device
 
@@ -51,10 +55,17 @@ def make(
             + did_you_mean(str(backend), ("auto", *BACKENDS))
         )
     num_envs = _whole_number("num_envs", num_envs, 1, MAX_ENVS)
+    if isinstance(env, VectorEnv):
+        if num_envs not in (1, env.num_envs) or backend not in ("auto", "gymnasium") or env_kwargs or workers:
+            raise ConfigError(
+                f"env is a VectorEnv that is already built, with {env.num_envs} environments. "
+                "Leave out num_envs, backend, env_kwargs and workers."
+            )
+        return _adopt(env, seed, resolve_device(device))
     workers = min(_whole_number("workers", workers, 0, MAX_ENVS), num_envs)
     if workers and backend not in ("auto", "gymnasium"):
         raise ConfigError(f"workers is for the gymnasium backend; {backend} does not use processes.")
-    kwargs, target, chosen_device = _keywords(env_kwargs), _known_target(env), resolve_device(device)
+    kwargs, target, chosen_device = keyword_arguments(env_kwargs), _known_target(env), resolve_device(device)
     note = ""
     if backend == "auto":
         backend, note = _fastest(target, kwargs)
@@ -83,7 +94,7 @@ def make_reference(
     import torch
 
     num_envs = _whole_number("num_envs", num_envs, 1, MAX_ENVS)
-    kwargs, target = _keywords(env_kwargs), _known_target(env)
+    kwargs, target = keyword_arguments(env_kwargs), _known_target(env)
     backend = _fastest(target, kwargs)[0] if _obstacle("gymnasium", target, kwargs) else "gymnasium"
     built = _build(backend, target, num_envs, seed, torch.device("cpu"), kwargs, render=render)
     built.source = env
@@ -113,7 +124,7 @@ def _whole_number(name: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
-def _keywords(env_kwargs: Any) -> dict[str, Any]:
+def keyword_arguments(env_kwargs: Any) -> dict[str, Any]:
     if env_kwargs is None:
         return {}
     if not isinstance(env_kwargs, Mapping) or not all(isinstance(key, str) for key in env_kwargs):
@@ -181,6 +192,18 @@ def _fastest(target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
     return "envpool", ""
 
 
+def _adopt(env: VectorEnv[Any, Any, Any], seed: Seed, device: torch.device) -> Env:
+    from .gymnasium.env import GymnasiumEnv
+    from .gymnasium.vector import VectorHost, vector_name
+
+    name = vector_name(env)
+    built = GymnasiumEnv(
+        name, VectorHost(env), num_envs=env.num_envs, seed=seed, device=device, env_kwargs={}
+    )
+    logger.info("%s × %d on %s, from a Gymnasium VectorEnv.", name, env.num_envs, device)
+    return built
+
+
 def _build(
     backend: str,
     target: Target,
@@ -196,8 +219,13 @@ def _build(
     built: Env
     if backend == "gymnasium":
         from .gymnasium.env import GymnasiumEnv
+        from .gymnasium.hosts import InProcess, Workers
+        from .gymnasium.recipe import Recipe
 
-        built = GymnasiumEnv(target, workers=workers, render=render, **settings)
+        recipe = Recipe.of(target, kwargs, render)
+        built = GymnasiumEnv(
+            target.name, Workers(recipe, workers) if workers else InProcess(recipe), **settings
+        )
     else:
         built = getattr(_package(backend), f"make_{backend}")(target.creator or target.name, **settings)
     built.name = target.name

@@ -4,6 +4,8 @@ Every backend asks here, so that their spaces agree. A name is matched by its st
 task and its ids have in common.
 """
 
+import re
+
 LONGEST_BABYAI_MISSION = 72
 """Four clauses such as "put the red key in front of you next to the blue ball in front of you", joined."""
 
@@ -25,3 +27,8 @@ def mission_length(task: str, *, babyai: bool) -> int:
     """0 where the mission tells nothing. `task` is a class name, or an id without its first part."""
     lengths = _BABYAI if babyai else _MINIGRID
     return next((length for start, length in lengths.items() if task.startswith(start)), 0)
+
+
+def count_words(text: object) -> int:
+    """As `encode_words` counts them."""
+    return len(re.findall(r"\w+", str(text)))

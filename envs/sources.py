@@ -29,7 +29,9 @@ class Target:
 
 def resolve(source: Source) -> Target:
     """Import what `source` refers to. Whether a bare id exists is for the backends to say."""
-    if isinstance(source, gym.Env | gym.vector.VectorEnv):
+    if isinstance(source, gym.vector.VectorEnv):
+        raise ConfigError("env is a VectorEnv that is already built. Pass scoutrl.envs.make(env) instead.")
+    if isinstance(source, gym.Env):
         raise ConfigError(
             f"env is a {type(source).__name__} that is already built, but a batch needs copies of it. "
             "Pass its id, or a function that returns one new Gymnasium environment."
@@ -76,7 +78,9 @@ def _import(name: str) -> ModuleType:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise ConfigError(f"There is no module named {name!r}, installed or in {os.getcwd()}.") from None
-        raise ConfigError(f"Importing {name} failed: {describe_fault(error)}") from error
+        is_old = isinstance(error, ModuleNotFoundError) and error.name == "gym"
+        hint = ". That is the old Gym package: port the environment to gymnasium." * is_old
+        raise ConfigError(f"Importing {name} failed: {describe_fault(error)}{hint}") from error
 
 
 def _qualified_name(creator: Any) -> str:

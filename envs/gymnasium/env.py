@@ -23,11 +23,9 @@ from ..batches import (
     text_paths,
     with_words,
 )
-from ..sources import Target
-from .hosts import InProcess, Workers
+from .hosts import Host
 from .masks import MaskFormat
 from .probe import Description
-from .recipe import Recipe
 from .shard import SUCCESS_KEYS, Plan
 
 
@@ -36,27 +34,25 @@ class GymnasiumEnv(Env):
 
     def __init__(
         self,
-        target: Target,
+        name: str,
+        host: Host,
         *,
         num_envs: int,
         seed: Seed,
         device: torch.device,
         env_kwargs: dict[str, Any],
-        workers: int = 0,
-        render: bool = False,
     ) -> None:
-        self.name, self.num_envs, self.device, self.env_kwargs = target.name, num_envs, device, env_kwargs
+        self.name, self.num_envs, self.device, self.env_kwargs = name, num_envs, device, env_kwargs
         self._first_seeds: list[int] | None = small_seeds(seed, num_envs)
         self._closed = False
-        recipe = Recipe.of(target, env_kwargs, render)
-        self._host = Workers(recipe, workers) if workers else InProcess(recipe)
+        self._host = host
         try:
-            self._start(recipe, self._host.describe())
+            self._start(host.describe())
         except BaseException:
             self.close()
             raise
 
-    def _start(self, recipe: Recipe, found: Description) -> None:
+    def _start(self, found: Description) -> None:
         self.observation_space, self.action_space = _with_grid_codes(found), found.action_space
         self.max_episode_steps, self.render_fps = found.max_episode_steps, found.render_fps
         self.goal_conditioned = found.goal_conditioned
@@ -83,7 +79,7 @@ class GymnasiumEnv(Env):
             self.fields |= mask_field(mask_size)
         layout = step_layout(leaves, self.action_space, self.num_envs, mask_size)
         paths = tuple(leaf.path for leaf in leaves)
-        plan = Plan(recipe, found, layout, paths, text_paths(found.observation_space, leaves), shapes)
+        plan = Plan(found, layout, paths, text_paths(found.observation_space, leaves), shapes)
         memory = self._host.start(plan, self.num_envs)
         final_fields = FieldValues(self.fields, functools.partial(self._field, final=True))
         self._current_fields = FieldValues(self.fields, functools.partial(self._field, final=False))

@@ -12,9 +12,9 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import cloudpickle
 import gymnasium as gym
@@ -28,6 +28,22 @@ CLOSE_SECONDS = 3.0
 """How long workers may take to close their environments before they are killed."""
 
 
+class Host(Protocol):
+    """What holds the environments of a batch, and answers to the methods of `Shard`."""
+
+    def describe(self) -> Description: ...
+
+    def start(self, plan: Plan, num_envs: int) -> Any:
+        """Build the environments, and return the block that they write to."""
+
+    def call_all(self, method: str, *arguments: Any) -> list[Any]: ...
+
+    def call_owner(self, row: int, method: str, *arguments: Any) -> Any: ...
+
+    @property
+    def close(self) -> Callable[[], object]: ...
+
+
 class InProcess:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
@@ -37,9 +53,8 @@ class InProcess:
         return describe(self._recipe)
 
     def start(self, plan: Plan, num_envs: int) -> Any:
-        """Build the environments, and return the block that they write to."""
         block = mmap.mmap(-1, plan.layout.size)
-        self._shard = Shard(plan, range(num_envs), block)
+        self._shard = Shard(self._recipe, plan, range(num_envs), block)
         return block
 
     def call_all(self, method: str, *arguments: Any) -> list[Any]:

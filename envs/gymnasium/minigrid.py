@@ -1,14 +1,13 @@
 """What is special about MiniGrid and BabyAI: grids of codes, missions and the agent's pose."""
 
 import contextlib
-import re
 import sys
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from ..missions import LONGEST_BABYAI_MISSION, mission_length
+from ..missions import LONGEST_BABYAI_MISSION, count_words, mission_length
 from .recipe import PlainEnv
 
 FIELDS = {
@@ -88,12 +87,8 @@ def _mission_length(env: PlainEnv, space: Any) -> int:
         for seed in range(8):
             missions.add(env.reset(seed=seed)[0]["mission"])
     if any(len(choices) > 1 for choices in space.ordered_placeholders or ()):
-        wordiest = [max(choices, key=_count_words) for choices in space.ordered_placeholders]
+        wordiest = [max(choices, key=count_words) for choices in space.ordered_placeholders]
         missions.add(space.mission_func(*wordiest))
     elif len(missions) < 2:
         return 0
-    return max(_OWN_MISSION_LENGTH, *map(_count_words, missions))
-
-
-def _count_words(text: Any) -> int:
-    return len(re.findall(r"\w+", str(text)))
+    return max(_OWN_MISSION_LENGTH, *map(count_words, missions))

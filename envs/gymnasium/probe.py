@@ -54,14 +54,13 @@ def _describe(name: str, env: PlainEnv) -> Description:
         if not isinstance(getattr(env, attribute, None), spaces.Space):
             raise ConfigError(f"{name} must set {attribute} to a space from gymnasium.spaces.")
     minigrid.silence_level_generator()
-    observation, info = _first_reset(name, env)
+    observation, info = first_reset(name, env)
     space = env.observation_space
     has_goals = isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.spaces.keys()
-    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
     found = Description(
         observation_space=space,
         action_space=env.action_space,
-        max_episode_steps=None,
+        max_episode_steps=time_limit(env),
         render_fps=float(env.metadata.get("render_fps") or 30),
         goal_conditioned=has_goals and callable(find_attribute(env, "compute_reward")),
         state_fields=_declared_fields(name, env),
@@ -69,8 +68,6 @@ def _describe(name: str, env: PlainEnv) -> Description:
     if is_minigrid := minigrid.is_minigrid(env):
         found.code_sizes = minigrid.code_sizes(env.unwrapped, observation)
         found.state_fields = {**minigrid.FIELDS, **found.state_fields}
-        limits += filter(None, [minigrid.step_limit(env.unwrapped)])
-    found.max_episode_steps = min(limits, default=None)
     has_method = callable(find_attribute(env, masks.METHOD))
     found.mask_source = masks.find_source(env.action_space, space, info, has_method)
     found.info_shapes = _info_shapes(name, env, observation, info, found.mask_source)
@@ -79,7 +76,14 @@ def _describe(name: str, env: PlainEnv) -> Description:
     return found
 
 
-def _first_reset(name: str, env: PlainEnv) -> tuple[Any, Mapping[str, Any]]:
+def time_limit(env: PlainEnv) -> int | None:
+    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
+    if minigrid.is_minigrid(env):
+        limits += filter(None, [minigrid.step_limit(env.unwrapped)])
+    return min(limits, default=None)
+
+
+def first_reset(name: str, env: PlainEnv) -> tuple[Any, Mapping[str, Any]]:
     parameters = inspect.signature(env.unwrapped.reset).parameters
     if "seed" not in parameters and not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
         raise ConfigError(f"{name} follows the old Gym API: its reset takes no seed. {OLD_API}")
@@ -87,6 +91,17 @@ def _first_reset(name: str, env: PlainEnv) -> tuple[Any, Mapping[str, Any]]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise ConfigError(f"{name} follows the old Gym API: its reset returns no info. {OLD_API}")
     return result
+
+
+def require_five_values(name: str, result: Any) -> None:
+    count = len(result) if isinstance(result, tuple | list) else None
+    if count == 4:
+        raise ConfigError(f"{name} follows the old Gym API: step returns 4 values. {OLD_API}")
+    if count != 5:
+        raise ConfigError(
+            f"The step of {name} must return (observation, reward, terminated, truncated, info), "
+            f"got {result!r:.60}."
+        )
 
 
 def _declared_fields(name: str, env: PlainEnv) -> dict[str, tuple[str, Shape]]:
@@ -100,7 +115,7 @@ def _declared_fields(name: str, env: PlainEnv) -> dict[str, tuple[str, Shape]]:
         raise ConfigError(f"{name} declares the field {masks.KEY!r}. Put masks in `info`, or rename it.")
     values, fields = read(), {}
     for key, entry in declared.items():
-        shape = _numeric_shape(values.get(key))
+        shape = numeric_shape(values.get(key))
         if shape is None:
             raise ConfigError(
                 f"{name} declares the field {key!r}, but state_field_values has no number for it."
@@ -122,7 +137,7 @@ def _info_shapes(
     def note(info: Mapping[str, Any]) -> None:
         for key, value in info.items():
             if isinstance(key, str) and value is not None:
-                seen.setdefault(key, set()).add(_numeric_shape(value))
+                seen.setdefault(key, set()).add(numeric_shape(value))
 
     note(info)
     actions = copy.deepcopy(env.action_space)  # copies of an environment may share one space
@@ -146,13 +161,12 @@ def _info_shapes(
                     f"{name} follows the old Gym API: step returns 4 values. {OLD_API}"
                 ) from error
             break  # a random action may be to blame; if not, the run will meet the fault and report it
-        if not isinstance(result, tuple | list) or len(result) != 5:
-            raise ConfigError(f"{name} follows the old Gym API: step does not return 5 values. {OLD_API}")
+        require_five_values(name, result)
         if not isinstance(result[4], Mapping):
             raise ConfigError(f"The info that {name} returns from step must be a dict, got {result[4]!r}.")
         observation, info = result[0], result[4]
         note(info)
-        if np.any(result[2]) or np.any(result[3]):
+        if any(np.asarray(flag).any() for flag in result[2:4]):
             break
     if seen.pop(masks.KEY, None) and mask_source is None and masks.choice_counts(actions):
         raise ConfigError(f"{name} has info[{masks.KEY!r}] after a step. Give it in the info of reset too.")
@@ -160,7 +174,7 @@ def _info_shapes(
     return {key: shape for key, shape in steady.items() if shape is not None}
 
 
-def _numeric_shape(value: Any) -> Shape | None:
+def numeric_shape(value: Any) -> Shape | None:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError):

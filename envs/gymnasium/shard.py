@@ -31,7 +31,6 @@ Column: TypeAlias = tuple[Path, tuple[int, ...], np.ndarray]
 class Plan:
     """What every shard of a batch is told."""
 
-    recipe: Recipe
     description: Description
     layout: Layout
     paths: tuple[Path, ...]
@@ -45,8 +44,8 @@ class Plan:
 class Shard:
     """Reads actions from its rows of the block, and writes results there."""
 
-    def __init__(self, plan: Plan, rows: range, block: Any) -> None:
-        self._plan, self._rows, self._name = plan, rows, plan.recipe.name
+    def __init__(self, recipe: Recipe, plan: Plan, rows: range, block: Any) -> None:
+        self._plan, self._rows, self._name = plan, rows, recipe.name
         arrays = {key: array[rows.start : rows.stop] for key, array in plan.layout.views(block).items()}
         self._actions, self._reward = arrays["action"], arrays["reward"]
         self._terminated, self._truncated = arrays["terminated"], arrays["truncated"]
@@ -62,14 +61,14 @@ class Shard:
         self._watch_for_success = rows.start == 0 and "success" not in plan.field_shapes
         self._envs: list[PlainEnv] = []
         try:
-            self._build()
+            self._build(recipe)
         except BaseException:
             self.close()
             raise
 
-    def _build(self) -> None:
+    def _build(self, recipe: Recipe) -> None:
         for _ in self._rows:
-            self._envs.append(self._plan.recipe.build())
+            self._envs.append(recipe.build())
         minigrid.silence_level_generator()
         if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
             raise ConfigError(f"{self._name} returns the same object each time. It must build a new one.")
@@ -188,7 +187,7 @@ class Shard:
     def _as_number(reward: Any) -> Any:
         if isinstance(reward, int | np.number):
             return reward
-        if reward is None or np.size(reward) != 1:
+        if reward is None or np.asarray(reward).size != 1:
             raise TrainingError(f"the reward must be one number, got {reward!r}.")
         return np.asarray(reward).item()
 

@@ -84,4 +84,4 @@ class _Server:
 
     def start(self, packed_plan: bytes, rows: range) -> None:
         plan = pickle.loads(packed_plan)
-        self.shard = Shard(plan, rows, mmap.mmap(self._block_descriptor, plan.layout.size))
+        self.shard = Shard(self._recipe, plan, rows, mmap.mmap(self._block_descriptor, plan.layout.size))
