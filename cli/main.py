@@ -20,6 +20,10 @@ _VERBS = {
         "Write a policy as ONNX or a torch.export program.",
         "scoutrl export run=runs/hopper [format=torch] [out=hopper.onnx]",
     ),
+    "check": (
+        "Find what is wrong with an environment, and measure its speed.",
+        "scoutrl check env=my_module:MyEnv env_kwargs.size=8",
+    ),
     "list": (
         "List environments, algorithms and rewards, or describe one.",
         "scoutrl list [envs | algos | rewards | env=Hopper-v5 | algo=ppo | reward=potential]",
@@ -69,11 +73,19 @@ def _dispatch(verb: str, arguments: list[str]) -> None:
         importlib.import_module(f".{verb}", __package__).main(arguments)
 
 
+class _StderrHandler(logging.Handler):
+    """Looks the stream up each time, since a launcher or a caller of `main` may replace and close it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # a terminal that has gone must not end a run
+            print(self.format(record), file=sys.stderr, flush=True)
+
+
 def prepare_process() -> None:
     """Show the library's log, and let `module:Name` and `_target_` find modules in the working directory."""
     logger = logging.getLogger("scoutrl")
     if not logger.handlers:
-        logger.addHandler(logging.StreamHandler())
+        logger.addHandler(_StderrHandler())
         logger.setLevel(logging.INFO)
         logger.propagate = False
     if os.getcwd() not in sys.path:

@@ -1,0 +1,70 @@
+"""Running the batch that training would use, and timing it."""
+
+import copy
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...core.env import Env
+from ...core.tree import path_name, tree_items, tree_map
+from ..factory import make
+from ..gymnasium.masks import MaskFormat
+from ..sources import Source
+from .report import Report, brief
+from .values import FINITE_FIX
+
+_NUM_ENVS = 8
+_MOST_STEPS = 1000
+
+
+def check_batch(
+    source: Source, env_kwargs: Mapping[str, Any], report: Report, seconds: float, judge_episodes: bool
+) -> None:
+    """`judge_episodes` is for tasks that exist only as a batch, where nothing else has looked at them."""
+    with make(source, _NUM_ENVS, env_kwargs=env_kwargs) as env:
+        report.facts.setdefault("observations", brief(env.observation_space))
+        report.facts.setdefault("actions", brief(env.action_space))
+        first = tree_map(torch.clone, env.reset(1))
+        _play(env, report, seconds)
+        if not judge_episodes:
+            return
+        if not all(same for _, same in tree_items(tree_map(_same, first, env.reset(1)))):
+            report.error(
+                "seeding", "One seed gives two different starts.", "Draw all randomness from `noise`."
+            )
+        if env.max_episode_steps:
+            report.facts["time limit"] = f"{env.max_episode_steps:,} steps"
+        else:
+            report.warning("time limit", "There is no time limit.", "Set max_episode_steps.")
+
+
+def _play(env: Env, report: Report, seconds: float) -> None:
+    space = copy.deepcopy(env.action_space)
+    space.seed(0)
+    deadline, spent, steps = time.monotonic() + seconds, 0.0, 0
+    while steps < _MOST_STEPS and (steps == 0 or time.monotonic() < deadline):
+        if (masks := env.current_action_mask()) is None:
+            actions = [space.sample() for _ in range(env.num_envs)]
+        else:
+            form = MaskFormat(space, "info")
+            actions = [form.sample(mask, space.np_random) for mask in masks.numpy()]
+        batch = torch.from_numpy(np.array(actions))
+        started = time.perf_counter()
+        step = env.step(batch)
+        spent, steps = spent + time.perf_counter() - started, steps + 1
+        observed = {path_name(path): values for path, values in tree_items(step.final_obs)}
+        for name, values in (observed | {"reward": step.reward}).items():
+            if not values.isfinite().all():
+                report.error(f"finiteness of {name}", f"In a batch, {name} is not finite.", FINITE_FIX)
+    speed = (
+        f"{steps * env.num_envs / spent:,.0f} steps/s in a batch of {env.num_envs} ({env.backend} backend)"
+    )
+    report.facts["speed"] = "; ".join(filter(None, [report.facts.pop("speed", ""), speed]))
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first.nan_to_num(), second.nan_to_num())
