@@ -36,7 +36,10 @@ def state_ports(policy: Policy) -> list[Port]:
         (leaf_name(leaf, "frames"), "uint8", (policy.frames.depth, *leaf.shape))
         for leaf in policy.frames.images
     ]
-    return [Port(*port, f"zeros at an episode's start, then {NEXT}{port[0]}") for port in memory + frames]
+    return [
+        Port(name, dtype, shape, f"zeros at an episode's start, then {NEXT}{name}")
+        for name, dtype, shape in memory + frames
+    ]
 
 
 def state_tensors(state: PolicyState) -> list[Tensor]:

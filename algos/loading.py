@@ -4,15 +4,25 @@ from pathlib import Path
 
 from torch import nn
 
+from ..core.errors import ConfigError
 from ..core.files import PathLike
 from ..core.policy import Policy
 from ..core.run_directory import RunDirectory
+from .sb3_agents import load_sb3_agent
+from .sb3_archive import is_sb3_archive, refuse_near_miss
 
 
 def load_policy(path: PathLike, *, encoder: nn.Module | None = None) -> Policy:
-    """The policy in a file or a run directory, on the CPU.
+    """The policy in a file, a run directory or a Stable-Baselines3 archive, on the CPU.
 
     A policy that was trained with your own encoder needs a new one of that kind to load into.
     """
     file = Path(path).expanduser()
-    return Policy.load(RunDirectory(file).policy_file if file.is_dir() else file, encoder)
+    refuse_near_miss(file)
+    if file.is_dir():
+        return Policy.load(RunDirectory(file).policy_file, encoder)
+    if not is_sb3_archive(file):
+        return Policy.load(file, encoder)
+    if encoder is not None:
+        raise ConfigError(f"{file} is a Stable-Baselines3 agent, which takes no encoder. Leave encoder= out.")
+    return load_sb3_agent(file)

@@ -21,7 +21,7 @@ from .networks import Torso, seeded_initialization
 from .policy_spec import PolicySpec
 from .raw_inputs import is_batched, mask_tensor, observation_tensors
 from .recurrent import Memory
-from .spaces import observation_leaves
+from .spaces import Leaf, observation_leaves
 from .tree import Tree, path_name, tree_get, tree_map
 
 FORMAT_VERSION = 1
@@ -161,7 +161,7 @@ class Policy(nn.Module):
         offered = {leaf.path: leaf for leaf in observation_leaves(observations)}
         for leaf in self.spec.leaves:
             found = offered.get(leaf.path)
-            if found is None or (found.shape, found.sizes) != (leaf.shape, leaf.sizes):
+            if found is None or not _can_read(leaf, found):
                 raise ConfigError(
                     f"The policy reads {path_name(leaf.path)} as a {leaf.kind} of shape {leaf.shape}, "
                     f"but {env_name} has {observations}."
@@ -209,3 +209,8 @@ class Policy(nn.Module):
             None if mask is None else mask_tensor(mask, self.spec.action.sizes, rows, self.device),
             rows,
         )
+
+
+def _can_read(leaf: Leaf, found: Leaf) -> bool:
+    as_numbers = (leaf.kind, found.kind) == ("vector", "grid")  # as an imported agent reads a grid's codes
+    return found.shape == leaf.shape and (as_numbers or found.sizes == leaf.sizes)
