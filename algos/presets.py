@@ -46,17 +46,10 @@ _MINIGRID = Preset(64).but(
     normalize_obs=False,
     normalize_reward=False,
 )
-# Guessing pays half at once, so the policy must stay random for long enough to find that the cue matters.
-_MEMORY = _MINIGRID.but(
-    num_envs=256,
-    steps=2_000_000,
-    rollout_steps=16,
-    epochs=2,
-    lr=2e-3,
-    gae_lambda=0.9,
-    clip=0.2,
-    entropy_weight=0.05,
-)
+# Where guessing pays half at once, the policy must stay random until it finds the cue or the mission.
+_GUESSABLE = _MINIGRID.but(lr=2e-3, gae_lambda=0.9, clip=0.2)
+_MEMORY = _GUESSABLE.but(num_envs=256, steps=2_000_000, rollout_steps=16, epochs=2, entropy_weight=0.05)
+_FETCH = _GUESSABLE.but(rollout_steps=32, minibatch_size=512, epochs=4, entropy_weight=0.03)
 _MUJOCO = Preset(32).but(rollout_steps=128, minibatch_size=512, lr=7e-4, initial_log_std=-0.5)
 _ANT = _MUJOCO.but(
     rollout_steps=64, minibatch_size=256, epochs=5, lr=5e-4, gamma=0.98, gae_lambda=0.9, initial_log_std=-1
@@ -64,6 +57,7 @@ _ANT = _MUJOCO.but(
 
 _PPO_ON_CPU = {
     r"MiniGrid-MemoryS7-v\d": _MEMORY,
+    r"MiniGrid-Fetch-5x5-N2-v\d": _FETCH,
     r"(MiniGrid|BabyAI)-.*": _MINIGRID,
     r"(CartPole|Acrobot|MountainCar|MountainCarContinuous)-v\d": _CLASSIC,
     r"Pendulum-v\d": _PENDULUM,
