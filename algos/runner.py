@@ -133,7 +133,7 @@ class Runner:
                 metrics = self._iterate()
                 finished = self.steps >= options.steps
                 if options.eval_episodes and self._crossed(options.eval_every) and not finished:
-                    metrics["eval_return"] = self._evaluate(options.eval_episodes).mean
+                    metrics |= _evaluation_metrics(self._evaluate(options.eval_episodes))
                     finished = self._has_reached(options.target_return)
                 if finished or self._crossed(log_every) or "eval_return" in metrics:
                     metrics |= agent.collector.episodes.take()
@@ -230,7 +230,7 @@ class Runner:
         evaluation = self._evaluation  # training may have stopped because of it
         if evaluation is None and options.eval_episodes:
             evaluation = self._evaluate(options.eval_episodes)
-            self._asks_to_stop(callback, self._write_metrics({"eval_return": evaluation.mean}))
+            self._asks_to_stop(callback, self._write_metrics(_evaluation_metrics(evaluation)))
             if self._best is not None and self._best["steps"] == self.steps:
                 self._save()
         if evaluation is not None:
@@ -316,6 +316,11 @@ class Runner:
             key: value for key, value in directory.read_summary().items() if key != "format_version"
         }
         self._checkpoint_stamp, self._failure = stamp, None
+
+
+def _evaluation_metrics(evaluation: Evaluation) -> dict[str, float]:
+    success = {} if evaluation.success_rate is None else {"eval_success_rate": evaluation.success_rate}
+    return {"eval_return": evaluation.mean, **success}
 
 
 def _as_floats(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
