@@ -46,6 +46,11 @@ def train(trial: "Trial", meter: "Meter") -> None:
     if work.peer_defaults:
         algorithm = getattr(stable_baselines3, work.algo.upper())
         model = algorithm("MlpPolicy", work.env, seed=trial.seed, device="cpu")
+    elif trial.library == "scoutrl":
+        from ..envs import make, to_sb3
+
+        ours = to_sb3(make(work.env, work.num_envs or 1, seed=trial.seed), flatten=True)
+        model = ppo("sb3", ours, work.settings, trial.seed)
     else:
         env = vector_env(work.env, work.num_envs or 1, work.settings, trial.seed)
         model = {"ppo": ppo, "sac": sac}[work.algo](trial.library, env, work.settings, trial.seed)

@@ -1,33 +1,64 @@
 """Figures from run directories."""
 
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from ..core.errors import ConfigError
 from ..core.files import PathLike, atomic_write
 from ..core.metrics import read_metrics
 from ..core.run_directory import RunDirectory
+
+
+class _Series(NamedTuple):
+    label: str
+    style: str
+    points: list[tuple[float, float]]
 
 
 def plot_learning_curve(run_dir: PathLike) -> None:
     """Draw a run's training and evaluation returns into its curve.png."""
     run = RunDirectory(run_dir)
     config = run.read_config()
+    title = f"{config['algo'].get('name')} on {config['env']}, seed {config.get('seed')}"
+    series = [
+        _Series("training episodes", "-", _points(run, "episode_return")),
+        _Series("evaluation", "o", _points(run, "eval_return")),
+    ]
+    _draw(series, title, "mean return", run.path / "curve.png")
+
+
+def plot_runs(runs: Mapping[str, PathLike], file: PathLike, metric: str = "episode_return") -> None:
+    """Draw one metric of several runs, each under its label, into a PNG file."""
+    directories = {label: RunDirectory(path) for label, path in runs.items()}
+    title = ", ".join(dict.fromkeys(run.read_config()["env"] for run in directories.values()))
+    series = [_Series(label, "-", _points(run, metric)) for label, run in directories.items()]
+    if missing := [each.label for each in series if not each.points]:
+        raise ConfigError(f"The run {missing[0]!r} has no metric named {metric!r}.")
+    _draw(series, title, metric.replace("_", " "), Path(file).expanduser())
+
+
+def _points(run: RunDirectory, metric: str) -> list[tuple[float, float]]:
     rows = read_metrics(run.metrics_file) if run.metrics_file.exists() else []
+    return [(row["steps"], row[metric]) for row in rows if metric in row]
+
+
+def _draw(series: Sequence[_Series], title: str, quantity: str, path: Path) -> None:
     figure = Figure(figsize=(6.4, 3.8), dpi=130, layout="constrained")
     axes = figure.subplots()
-    series = (("episode_return", "training episodes", "-"), ("eval_return", "evaluation", "o"))
-    for key, label, style in series:
-        if points := [(row["steps"], row[key]) for row in rows if key in row]:
-            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1.2)
-    axes.set_title(
-        f"{config['algo'].get('name')} on {config['env']}, seed {config.get('seed')}", parse_math=False
-    )
-    axes.set(xlabel="environment steps", ylabel="mean return")
+    for label, style, points in series:
+        if points:
+            axes.plot(*zip(*points, strict=True), style, label=label.replace("$", r"\$"), linewidth=1.2)
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="environment steps", ylabel=quantity)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     if axes.lines:
         axes.legend(frameon=False)
-    with atomic_write(run.path / "curve.png") as file:
+    with atomic_write(path) as file:
         figure.savefig(file, format="png")

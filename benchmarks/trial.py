@@ -30,6 +30,9 @@ class Meter:
         self.trial, self.spawned = trial, spawned
         # On a GPU the second update records graphs, and JAX may compile again in its second.
         self._warm_up = 2 if trial.workload.device == "cuda" or trial.library == "sbx" else 1
+        # SAC's speed counts from its first update, which by Stable-Baselines3's default follows 100 steps.
+        uses_defaults = trial.workload.peer_defaults and trial.library != "scoutrl"
+        self._random_steps = 100 if uses_defaults else trial.workload.settings.get("warmup_steps", -1)
         self._episodes: deque[tuple[float, float]] = deque()
         self._warm: tuple[int, float] | None = None
         self.result: dict[str, Any] = {}
@@ -37,7 +40,7 @@ class Meter:
     def update(self, steps: int, mean_return: float = 0.0, episodes: float = 0) -> bool:
         now, target = time.time(), self.trial.workload.target
         is_judged = target is not None and self._note_episodes(mean_return, episodes)
-        if steps <= self.trial.workload.settings.get("warmup_steps", -1):
+        if steps <= self._random_steps:
             return False
         self.result.setdefault("startup_seconds", now - self.spawned)
         self.result |= {"steps": steps, "seconds": now - self.spawned}

@@ -55,6 +55,8 @@ class Workload:
     window: int = 100
     seeds: tuple[int, ...] = (0, 1, 2)
     """Scout RL's seeds, where there is a target. A peer gets the first."""
+    peer_on_our_envs: bool = False
+    """Whether Scout RL supplies only the environments, to Stable-Baselines3's learner."""
     peer_defaults: bool = False
     """Whether a peer runs with its own default settings and one environment."""
     patience: float = 10
@@ -83,6 +85,9 @@ CPU_WORKLOADS = (
     _matched_ppo(DOORKEY, 256, 32, 2048, 4),
     _matched_ppo("CartPole-v1", 256, 32, 2048, 4),
     _matched_ppo("Hopper-v5", 64, 64, 512, 5),
+    _matched_ppo(
+        DOORKEY, 256, 32, 2048, 4, name=f"sb3's learner on {DOORKEY}", peers=("sb3",), peer_on_our_envs=True
+    ),
     Workload(name=f"solve {DOORKEY}", kind="solve", env=DOORKEY, peers=("sb3",), target=0.93),
     _matched_ppo(
         "CartPole-v1", 256, 32, 2048, 4, name="start CartPole-v1", kind="start", peers=("sb3",), steps=1
@@ -93,7 +98,7 @@ CPU_WORKLOADS = (
     ),
     Workload(name="replay", kind="replay", env=""),
     Workload(
-        name="race Hopper-v5 with SAC",
+        name="race Hopper-v5 to 2000",
         kind="solve",
         settings={"preset": "fast"},
         peers=("sb3",),
