@@ -90,9 +90,10 @@ _SAC_TOYS = {
         steps=100_000,
         lr=1e-3,
         updates_per_step=0.1,
-        tau=0.02,
+        tau=0.05,
         n_step=3,
         target_entropy_share=0.2,
+        normalize_obs=True,
     ),
     r"PointMaze_.*": _SAC_SMALL.but(
         num_envs=5, steps=30_000, hidden=(128, 128), gamma=0.97, tau=0.02, updates_per_step=0.2
