@@ -142,6 +142,6 @@ def test_without_memory_the_cue_is_a_guess(cue):
 
 
 def test_the_preset_trades_long_rollouts_for_more_environments():
-    plain, recurrent = (PPO("CartPole-v1", PPO.Config(memory=kind), device="cpu") for kind in ("none", "gru"))
+    plain, recurrent = (PPO(Counter, PPO.Config(memory=kind)) for kind in ("none", "gru"))
     assert recurrent.config.rollout_steps < plain.config.rollout_steps
     assert recurrent.steps_per_iteration == plain.steps_per_iteration
