@@ -2,5 +2,8 @@
 
 from .factory import env_name, list_environments, make, make_reference
 from .interop import to_gymnasium, to_sb3
+from .registration import register_own_ids
+
+register_own_ids()
 
 __all__ = ["env_name", "list_environments", "make", "make_reference", "to_gymnasium", "to_sb3"]

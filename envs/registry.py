@@ -13,6 +13,8 @@ import gymnasium as gym
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
+from .registration import register_own_ids
+
 MINIGRID_PREFIXES = ("MiniGrid-", "BabyAI-")
 ROBOTICS_PREFIXES = ("PointMaze", "AntMaze", "Fetch", "HandReach", "HandManipulate", "Adroit", "Franka")
 
@@ -78,6 +80,7 @@ def _shipped(package: str) -> dict[str, EnvSpec]:
             sys.modules[package].register_minigrid_envs()
         else:
             runpy.run_path(gym.envs.__file__)
+            register_own_ids()
         return registration.registry
     finally:
         registration.registry = live

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ...core.errors import ConfigError, TrainingError
+from ..arenas import ARENAS
 from ..faults import describe_fault
 from . import masks, minigrid
 from .recipe import OLD_API, PlainEnv, Recipe, find_attribute, layers
@@ -80,6 +81,8 @@ def time_limit(env: PlainEnv) -> int | None:
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
     if minigrid.is_minigrid(env):
         limits += filter(None, [minigrid.step_limit(env.unwrapped)])
+    elif env.spec is not None and env.spec.id in ARENAS:
+        limits += filter(None, [find_attribute(env, "max_steps")])
     return min(limits, default=None)
 
 

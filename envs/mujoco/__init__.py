@@ -9,7 +9,8 @@ import torch
 from ...core.env import Env, Seed
 from ...core.errors import ConfigError, did_you_mean, missing_extra
 from .library import quiet_mujoco
-from .locomotion import TASKS
+from .locomotion import TASKS as LOCOMOTION
+from .maze_ant import MazeAnt
 from .noise import Noise
 from .state import State
 from .task import MujocoTask, field
@@ -27,6 +28,7 @@ __all__ = [
     "task_ids",
 ]
 
+TASKS: dict[str, type[MujocoTask]] = {**LOCOMOTION, MazeAnt.name: MazeAnt}
 TaskSource = str | MujocoTask | type[MujocoTask]
 
 

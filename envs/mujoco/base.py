@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ...core.env import Env, Field
 from ...core.errors import ConfigError, StorageError, TrainingError
-from .library import load_model
 from .model_fields import RESERVED_NAMES
 from .noise import Noise
 from .rendering import Camera
@@ -33,7 +32,7 @@ class TaskEnv(Env):
         self.task, self.name = task, task.title
         self.num_envs, self.device, self.env_kwargs = int(num_envs), torch.device(device), dict(env_kwargs)
         self.max_episode_steps = task.max_episode_steps
-        self.model = load_model(task.model_path())
+        self.model = task.load_model()
         if self.model.nu == 0:
             raise ConfigError(f"{task.xml_file} has no actuators, so an agent would have nothing to do.")
         task.setup(self.model)
@@ -92,6 +91,8 @@ class TaskEnv(Env):
         with np.errstate(all="ignore"):
             size = shape_of("observation", task.observation(state), f"({count}, size)", 2)
             shape_of("reward", task.reward(state), f"({count},)", 1)
+            if (final_reward := task.final_reward(state)) is not None:
+                shape_of("final_reward", final_reward, f"({count},)", 1)
             if (terminated := task.terminated(state)) is not None:
                 shape_of("terminated", terminated, f"({count},)", 1)
                 if terminated.dtype != xp.bool:

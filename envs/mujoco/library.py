@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -53,13 +54,18 @@ def quiet_mujoco() -> None:
         config.set()
 
 
-def load_model(path: Path) -> Any:
+def load_model(path: Path, edit: Callable[[Any], None] | None = None) -> Any:
+    """`edit` can change the model's `mujoco.MjSpec` before it is compiled."""
     import mujoco
 
     quiet_mujoco()
     if not path.is_file():
         raise ConfigError(f"The model file {path} does not exist. Check xml_file.")
     try:
-        return mujoco.MjModel.from_xml_path(str(path))
+        if edit is None:
+            return mujoco.MjModel.from_xml_path(str(path))
+        spec = mujoco.MjSpec.from_file(str(path))
+        edit(spec)
+        return spec.compile()
     except ValueError as error:
         raise ConfigError(f"MuJoCo cannot load {path}: {str(error).strip()}") from None

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from ...core.errors import ConfigError, did_you_mean
+from .library import load_model
 from .model_fields import model_fields
 from .noise import Noise
 from .state import Array, Quantity, State
@@ -95,6 +96,10 @@ class MujocoTask:
         """The reward for the step from `state.previous` to `state`."""
         raise ConfigError(f"{self.title} must define reward(self, state).")
 
+    def final_reward(self, state: State) -> Array | None:
+        """What is added to the reward if an episode ends in `state`, be it by the time limit."""
+        return None
+
     def terminated(self, state: State) -> Array | None:
         """Booleans, or None if only the time limit ends an episode."""
         return None
@@ -110,6 +115,9 @@ class MujocoTask:
     def model_fields(self, model: Any) -> dict[str, Quantity]:
         """The fields that come from the model: by default, its named joints, bodies and sensors."""
         return model_fields(model)
+
+    def load_model(self) -> Any:
+        return load_model(self.model_path())
 
     def model_path(self) -> Path:
         if not self.xml_file:

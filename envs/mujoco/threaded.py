@@ -86,6 +86,8 @@ class ThreadedEnv(TaskEnv):
         if np.count_nonzero(done):
             finished = done.nonzero()[0]
             self._truncated &= ~self._terminated
+            if (final_reward := task.final_reward(successor)) is not None:
+                self._reward[finished] += final_reward[finished]
             self._restart(finished)
         self._running = True
         self._upload()

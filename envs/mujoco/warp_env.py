@@ -132,7 +132,10 @@ class WarpEnv(TaskEnv):
         self._episode_steps += 1
         if self.max_episode_steps is not None:
             result.truncated.copy_((self._episode_steps >= self.max_episode_steps) & ~result.terminated)
-        self._restart(result.terminated | result.truncated)
+        ended = result.terminated | result.truncated
+        if (final_reward := task.final_reward(successor)) is not None:
+            result.reward.add_(torch.where(ended, final_reward, 0))
+        self._restart(ended)
 
     def _restart(self, finished: Tensor) -> None:
         """Start new episodes where `finished`; elsewhere, carry on from the successor."""

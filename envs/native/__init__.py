@@ -11,14 +11,14 @@ import torch
 
 from ...core.env import Env, Seed
 from ...core.errors import ConfigError, did_you_mean
-from . import classic
+from . import arenas, classic
 from .driver import NativeEnv
 from .grid import catalog
 from .task import Task
 
 __all__ = ["make_native", "supports", "task_ids"]
 
-_BUILDERS: dict[str, Callable[..., Task]] = {**classic.TASKS, **catalog.TASKS}
+_BUILDERS: dict[str, Callable[..., Task]] = {**classic.TASKS, **catalog.TASKS, **arenas.TASKS}
 """Each takes the id, then the keyword arguments of the reference that it implements."""
 
 
@@ -69,9 +69,9 @@ def make_native(
     limit = options.pop("max_episode_steps", None)
     task = _BUILDERS[env_id](env_id, **options)
     if limit is not None:
-        # As in gymnasium.make, this replaces the registered limit, but MiniGrid also truncates by itself.
+        # As in gymnasium.make, this replaces the registered limit, but some tasks also end by themselves.
         limits = [] if limit == -1 else [int(limit)]
-        if env_id in catalog.TASKS and task.max_episode_steps:
+        if env_id not in classic.TASKS and task.max_episode_steps:
             limits.append(task.max_episode_steps)
         task = dataclasses.replace(task, max_episode_steps=min(limits, default=None))
     return NativeEnv(task, num_envs=num_envs, seed=seed, device=device, env_kwargs=env_kwargs)

@@ -87,13 +87,16 @@ class NativeEnv(Env):
         self._require_reset("current_fields")
         return self._current_fields
 
-    def render(self, index: int = 0) -> np.ndarray:
+    def render(self, index: int = 0, *, final: bool = False) -> np.ndarray:
+        """With `final`, the last state of the latest episode that has ended."""
         self._require_reset("render")
         if self.task.render is None:
             raise ConfigError(f"{self.name} cannot be drawn: its Task has no render function.")
         if not 0 <= index < self.num_envs:
             raise ConfigError(f"index must be from 0 to {self.num_envs - 1}, got {index}.")
-        return self.task.render(self._batch.state[index].cpu().numpy())
+        return self.task.render(
+            (self._batch.final_state if final else self._batch.state)[index].cpu().numpy()
+        )
 
     def state_dict(self) -> dict[str, Any]:
         self._require_reset("state_dict")

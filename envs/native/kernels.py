@@ -1,11 +1,12 @@
 """Turning a task's functions for one instance into a CPU loop or a CUDA kernel over the batch."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -163,6 +164,13 @@ def import_cuda() -> Any:
     return cuda
 
 
+@contextlib.contextmanager
+def quiet_launch() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*Grid size")  # the batch size is the user's choice
+        yield
+
+
 @functools.cache
 def cuda_kernel(reset: Any, step: Any, observe: Any) -> Any:
     cuda = import_cuda()
@@ -187,8 +195,7 @@ def _cuda_launcher(task: Task, buffers: Buffers, limit: int) -> Callable[[int], 
 
     @functools.cache
     def on_stream(handle: int) -> Any:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*Grid size")  # the batch size is the user's choice
+        with quiet_launch():
             return kernel[blocks, _BLOCK_SIZE, cuda.external_stream(handle)]
 
     def launch(mode: int) -> None:

@@ -58,6 +58,8 @@ class Task:
     fields: Mapping[str, StateField] = field(default_factory=dict)
     render: Callable[[Array], Array] | None = None
     """`render(state)` draws one instance, in ordinary Python."""
+    render_batch: Callable[[Array, int], Array] | None = None
+    """`render_batch(states, size)` draws many at once, as uint8 of shape (len(states), size, size, 3)."""
     render_fps: float = 30.0
     sources: tuple[Path, ...] = ()
     """Files or folders, besides those of the three functions, whose changes must void cached kernels."""

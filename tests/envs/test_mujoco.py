@@ -13,7 +13,8 @@ import pytest
 import torch
 
 from scoutrl.core import ConfigError, StorageError, TrainingError
-from scoutrl.envs.mujoco import make_mujoco, quiet_mujoco, supports, task_ids
+from scoutrl.envs.mujoco import make_mujoco, quiet_mujoco, supports
+from scoutrl.envs.mujoco.locomotion import TASKS as LOCOMOTION
 
 VARIANTS = [
     ("Hopper-v5", {"terminate_when_unhealthy": False, "healthy_reward": 2.0, "frame_skip": 2}),
@@ -60,7 +61,7 @@ def assert_fields_match(fields, index, info):
         np.testing.assert_allclose(fields[name][index], value, rtol=1e-6, atol=1e-6, err_msg=name)
 
 
-@pytest.mark.parametrize(("env_id", "env_kwargs"), [(env_id, {}) for env_id in task_ids()] + VARIANTS)
+@pytest.mark.parametrize(("env_id", "env_kwargs"), [(env_id, {}) for env_id in LOCOMOTION] + VARIANTS)
 def test_matches_gymnasium_step_for_step(env_id, env_kwargs):
     ours = build(env_id, max_episode_steps=45, **env_kwargs)
     theirs = [reference(env_id, max_episode_steps=45, **env_kwargs) for _ in range(ours.num_envs)]
@@ -94,7 +95,7 @@ def test_matches_gymnasium_step_for_step(env_id, env_kwargs):
     assert episodes >= 6
 
 
-@pytest.mark.parametrize("env_id", task_ids())
+@pytest.mark.parametrize("env_id", LOCOMOTION)
 def test_starts_are_spread_like_gymnasiums(env_id):
     ours, theirs = build(env_id, num_envs=400), reference(env_id).unwrapped
     ours.reset()
@@ -114,7 +115,7 @@ def test_starts_are_spread_like_gymnasiums(env_id):
     assert np.abs(np.corrcoef(our_starts.T) - np.eye(len(spread))).max() < 0.25
 
 
-@pytest.mark.parametrize("env_id", task_ids())
+@pytest.mark.parametrize("env_id", LOCOMOTION)
 def test_accepts_every_argument_of_gymnasium_with_the_same_default(env_id):
     task = build(env_id).task
     for name, parameter in inspect.signature(type(reference(env_id).unwrapped)).parameters.items():
@@ -158,7 +159,7 @@ def test_torso_fields_agree_with_mujocos_frames():
         assert fields["torso_height"][index].item() == pytest.approx(env.state.xpos[index, 1, 2])
 
 
-@pytest.mark.parametrize("env_id", task_ids())
+@pytest.mark.parametrize("env_id", LOCOMOTION)
 def test_fields_are_taken_before_and_after_the_reset(env_id):
     env = build(env_id, max_episode_steps=2)
     env.reset()
@@ -209,7 +210,7 @@ def test_seeds():
     assert torch.equal(build("Hopper-v5", num_envs=1, seed=7).reset()[0], first[0])
 
 
-@pytest.mark.parametrize("env_id", task_ids())
+@pytest.mark.parametrize("env_id", LOCOMOTION)
 def test_resumes_bit_for_bit(env_id, tmp_path):
     env, resumed = build(env_id, max_episode_steps=17), build(env_id, seed=1, max_episode_steps=17)
     actions = random_actions(env, 60)
