@@ -2,22 +2,29 @@
 
 from pathlib import Path
 
+from numpy.typing import ArrayLike
 from torch import nn
 
 from ..core.errors import ConfigError
 from ..core.files import PathLike
 from ..core.policy import Policy
 from ..core.run_directory import RunDirectory
+from .qd import load_archive
 from .sb3_agents import load_sb3_agent
 from .sb3_archive import is_sb3_archive, refuse_near_miss
 
 
-def load_policy(path: PathLike, *, encoder: nn.Module | None = None) -> Policy:
+def load_policy(path: PathLike, *, encoder: nn.Module | None = None, near: ArrayLike | None = None) -> Policy:
     """The policy in a file, a run directory or a Stable-Baselines3 archive, on the CPU.
 
-    A policy that was trained with your own encoder needs a new one of that kind to load into.
+    A policy that was trained with your own encoder needs a new one of that kind to load into. For the
+    run of a population method, `near` picks the policy that came closest to that place instead of the best.
     """
     file = Path(path).expanduser()
+    if near is not None:
+        if encoder is not None:
+            raise ConfigError("Evolved policies have no encoder. Give near= or encoder=, not both.")
+        return load_archive(file).nearest(near)
     refuse_near_miss(file)
     if file.is_dir():
         return Policy.load(RunDirectory(file).policy_file, encoder)

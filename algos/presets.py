@@ -106,7 +106,7 @@ _SAC = {"paper": _SAC_TOYS | {".*": Preset(1)}, "fast": _SAC_TOYS | {".*": _SAC_
 
 
 def ppo_preset(env_name: str, on_gpu: bool, *, recurrent: bool) -> Preset:
-    preset = (on_gpu and _find(_PPO_ON_GPU, env_name)) or _find(_PPO_ON_CPU, env_name) or _GENERAL
+    preset = (on_gpu and find_preset(_PPO_ON_GPU, env_name)) or find_preset(_PPO_ON_CPU, env_name) or _GENERAL
     if not recurrent or preset.settings["rollout_steps"] <= _SEQUENCE_LENGTH:
         return preset
     # Memory is unrolled one step at a time, so many short sequences are much faster than a few long ones.
@@ -115,9 +115,9 @@ def ppo_preset(env_name: str, on_gpu: bool, *, recurrent: bool) -> Preset:
 
 
 def sac_preset(env_name: str, style: str) -> Preset:
-    return _find(_SAC[style], env_name) or Preset()
+    return find_preset(_SAC[style], env_name) or Preset()
 
 
-def _find(presets: Mapping[str, Preset], env_name: str) -> Preset | None:
+def find_preset(presets: Mapping[str, Preset], env_name: str) -> Preset | None:
     task = env_name.rpartition(":")[2]
     return next((preset for pattern, preset in presets.items() if re.fullmatch(pattern, task)), None)

@@ -137,7 +137,7 @@ class Runner:
                     finished = self._has_reached(options.target_return)
                 if finished or self._crossed(log_every) or "eval_return" in metrics:
                     metrics |= agent.collector.episodes.take()
-                    finished |= self._asks_to_stop(callback, self._write_metrics(metrics))
+                    finished |= asks_to_stop(callback, self._write_metrics(metrics), self._save)
                 progress.update(self.steps, self._speed(), metrics.get("episode_return"))
                 if time.monotonic() - saved_at >= options.checkpoint_seconds and not finished:
                     self._save()
@@ -145,15 +145,6 @@ class Runner:
             self._save()
             if stop.received:
                 progress.say(f"{stop.received.name}: saved at step {self.steps:,}. Run it again to resume.")
-
-    def _asks_to_stop(self, callback: Callback | None, row: dict[str, float]) -> bool:
-        try:
-            answer = None if callback is None else callback(row)
-        except Exception:
-            self._save()  # the fault is not the agent's, so its work is worth keeping
-            raise
-        # Only a real True, since a callback such as `lambda row: file.write(...)` returns a number.
-        return isinstance(answer, bool | np.bool_ | torch.BoolTensor) and bool(answer)
 
     def _iterate(self) -> dict[str, float]:
         agent, counters = self.agent, self.counters
@@ -230,7 +221,7 @@ class Runner:
         evaluation = self._evaluation  # training may have stopped because of it
         if evaluation is None and options.eval_episodes:
             evaluation = self._evaluate(options.eval_episodes)
-            self._asks_to_stop(callback, self._write_metrics(_evaluation_metrics(evaluation)))
+            asks_to_stop(callback, self._write_metrics(_evaluation_metrics(evaluation)), self._save)
             if self._best is not None and self._best["steps"] == self.steps:
                 self._save()
         if evaluation is not None:
@@ -268,13 +259,9 @@ class Runner:
             "startup_seconds": self.startup_seconds,
             "train_seconds": self.counters.train_seconds,
             "steps_per_second": self._speed(),
-            "eval_return": evaluation and evaluation.mean,
-            "eval_return_std": evaluation and evaluation.std,
-            "eval_success_rate": evaluation and evaluation.success_rate,
-            "eval_episodes": len(evaluation.returns) if evaluation else 0,
+            **evaluation_summary(evaluation, greedy=agent.policy.deterministic),
             "best_return": self._best and self._best["return"],
             "best_steps": self._best and self._best["steps"],
-            "eval_actions": "greedy" if agent.policy.deterministic else "sampled",
         }
         if self.directory:
             agent.policy.save(self.directory.policy_file)
@@ -289,11 +276,7 @@ class Runner:
             return
         saved = directory.read_checkpoint()
         try:
-            # A setting that is newer than the run has a default that behaves as the run did.
-            defaults = plain(agent.Config().to_dict())
-            current = agent.settings()
-            algo = {key: defaults.get(key) for key in current["algo"]} | saved["settings"]["algo"]
-            directory.require_same(saved["settings"] | {"algo": algo}, current)
+            directory.require_same_run(saved["settings"], agent.settings(), plain(agent.Config().to_dict()))
             self.counters, self._best = Counters(**saved["counters"]), saved["best"]
             same_device = load_state(agent, saved)
             has_env_state = saved["parts"]["collector"]["env"] is not None
@@ -312,10 +295,28 @@ class Runner:
         if not has_env_state:
             logger.warning(f"The {agent.env.backend} backend cannot save its state: new episodes will start.")
             agent.restart_episodes(restart)
-        self._summary = {
-            key: value for key, value in directory.read_summary().items() if key != "format_version"
-        }
+        self._summary = directory.read_summary()
         self._checkpoint_stamp, self._failure = stamp, None
+
+
+def asks_to_stop(callback: Callback | None, row: dict[str, float], save: Callable[[], None]) -> bool:
+    try:
+        answer = None if callback is None else callback(row)
+    except Exception:
+        save()  # the fault is not the learner's, so its work is worth keeping
+        raise
+    # Only a real True, since a callback such as `lambda row: file.write(...)` returns a number.
+    return isinstance(answer, bool | np.bool_ | torch.BoolTensor) and bool(answer)
+
+
+def evaluation_summary(evaluation: Evaluation | None, *, greedy: bool) -> dict[str, Any]:
+    return {
+        "eval_return": evaluation and evaluation.mean,
+        "eval_return_std": evaluation and evaluation.std,
+        "eval_success_rate": evaluation and evaluation.success_rate,
+        "eval_episodes": len(evaluation.returns) if evaluation else 0,
+        "eval_actions": "greedy" if greedy else "sampled",
+    }
 
 
 def _evaluation_metrics(evaluation: Evaluation) -> dict[str, float]:

@@ -63,6 +63,9 @@ class Policy(nn.Module):
             self.head = SquashedGaussianHead(self.torso.width, spec.action.size, spec.mean_limit)
         else:
             self.head = GaussianHead(self.torso.width, spec.action.size, spec.initial_log_std)
+        if spec.float64:
+            self.torso.double()
+            self.head.double()
         self.to_env = ActionScaler(spec.action)
         self._episode: PolicyState | None = None
         self.eval()  # dropout and batch statistics in a user's encoder would make acting and learning differ
@@ -81,7 +84,7 @@ class Policy(nn.Module):
         greedy = self.deterministic if deterministic is None else deterministic
         if self.spec.greedy_only and not greedy:
             raise ConfigError(
-                "This agent explored with gSDE, which is not supported, so it can only act greedily. "
+                "This policy was evolved, or explored with gSDE, so it can only act greedily. "
                 "Leave deterministic= out."
             )
         return greedy
@@ -153,6 +156,8 @@ class Policy(nn.Module):
         starts: Tensor | None = None,
     ) -> tuple[Any, Tensor | None]:
         """The distribution that `head` makes, and the new memory. `starts` is as for `Memory`."""
+        if self.spec.float64 and features.dense is not None:
+            features = features._replace(dense=features.dense.double())
         hidden, memory = self.memory(self.torso(features), memory, starts)
         return self.head(hidden) if mask is None else self.head(hidden, mask), memory
 

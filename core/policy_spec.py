@@ -60,7 +60,9 @@ class PolicySpec:
     deterministic: bool = True
     """Whether it acts greedily unless told otherwise."""
     greedy_only: bool = False
-    """Whether it was imported without the noise that it explored with, and so cannot sample."""
+    """Whether it cannot sample: it was evolved, or imported without the noise that it explored with."""
+    float64: bool = False
+    """Whether its layers compute in double precision, so that it repeats a chaotic episode exactly."""
 
     @classmethod
     def for_env(

@@ -12,8 +12,10 @@ _SECONDS_BETWEEN_LINES = 10.0
 class Progress:
     """A bar on a terminal, and a plain line now and then anywhere else."""
 
-    def __init__(self, steps: int, total: int, *, enabled: bool) -> None:
-        self.total, self.enabled = total, enabled
+    def __init__(
+        self, steps: int, total: int, *, enabled: bool, unit: str = "steps", score: str = "return"
+    ) -> None:
+        self.total, self.enabled, self.unit, self.score = total, enabled, unit, score
         self._episode_return: float | None = None
         self._last_line = time.monotonic()
         self._bar: tqdm | None = None
@@ -31,9 +33,8 @@ class Progress:
             self._episode_return = episode_return
         shown = "-" if self._episode_return is None else f"{self._episode_return:,.2f}"
         left = tqdm.format_interval(max(self.total - steps, 0) / steps_per_second)
-        status = (
-            f"{steps:,}/{self.total:,} steps, return {shown}, {steps_per_second:,.0f} steps/s, {left} left"
-        )
+        done, speed = f"{steps:,}/{self.total:,} {self.unit}", f"{steps_per_second:,.0f} {self.unit}/s"
+        status = f"{done}, {self.score} {shown}, {speed}, {left} left"
         if self._bar is not None:
             self._bar.set_description_str(status, refresh=False)
             self._bar.update(min(steps, self.total) - self._bar.n)

@@ -14,7 +14,7 @@ from .files import PathLike, load_tensors, require_version, save_tensors, write_
 from .text import read_text
 
 FORMAT_VERSION = 1
-_REQUIRED = {"algo": dict, "env": str, "env_kwargs": dict, "num_envs": int, "backend": str, "steps": int}
+_REQUIRED = {"algo": dict, "env": str, "env_kwargs": dict, "num_envs": int, "backend": str}
 
 
 class RunDirectory:
@@ -70,7 +70,8 @@ class RunDirectory:
         if not isinstance(config, dict) or "format_version" not in config:
             raise StorageError(f"{self.config_file} is damaged, or was not written by Scout RL. {advice}")
         require_version(self.config_file, config.pop("format_version"), FORMAT_VERSION)
-        for key, kind in _REQUIRED.items():
+        budget = "evaluations" if "evaluations" in config else "steps"
+        for key, kind in (_REQUIRED | {budget: int}).items():
             if not isinstance(config.get(key), kind):
                 raise StorageError(
                     f"{self.config_file} is damaged: `{key}` is missing or malformed. {advice}"
@@ -98,13 +99,20 @@ class RunDirectory:
         """The last summary; empty if there is none to trust, since the checkpoint can supply it anew."""
         with contextlib.suppress(StorageError, ValueError):
             if isinstance(summary := json.loads(read_text(self.summary_file)), dict):
-                return summary
+                return {key: value for key, value in summary.items() if key != "format_version"}
         return {}
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_text(
             self.summary_file, json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2) + "\n"
         )
+
+    def require_same_run(
+        self, stored: Mapping[str, Any], wanted: Mapping[str, Any], algo_defaults: Mapping[str, Any]
+    ) -> None:
+        """A setting that is newer than the run has a default that behaves as the run did."""
+        algo = {key: algo_defaults.get(key) for key in wanted["algo"]} | stored["algo"]
+        self.require_same({**stored, "algo": algo}, wanted)
 
     def require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
         if changes := list(_changes(stored, wanted)):

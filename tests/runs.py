@@ -8,7 +8,7 @@ import torch
 from scoutrl.core.metrics import read_metrics
 
 COMMAND = [sys.executable, "-m", "scoutrl.cli"]
-CLOCKS = ("train_seconds", "steps_per_second", "timed_steps")
+CLOCKS = ("train_seconds", "steps_per_second", "timed_steps", "evaluations_per_second", "timed_evaluations")
 
 
 def scoutrl(*arguments, cwd):

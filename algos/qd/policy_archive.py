@@ -1,0 +1,69 @@
+"""The result of a search: the best policy found at each place of the map."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from ...core.errors import StorageError
+from ...core.files import PathLike, load_tensors, save_tensors
+from ...core.policy import Policy
+from ...core.policy_spec import PolicySpec
+from .genome import Network
+from .search import Array, finite
+
+FILE_NAME, FORMAT_VERSION = "archive.pt", 1
+_ARRAYS = ("genomes", "returns", "positions", "ranges")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PolicyArchive:
+    """The first three arrays have a row for each cell of the map that any policy reached."""
+
+    genomes: Array
+    returns: Array
+    positions: Array
+    """Each policy's value of `fields`."""
+    fields: tuple[str, ...]
+    ranges: Array
+    map_cells: int
+    spec: PolicySpec
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    def policy(self, row: int) -> Policy:
+        return Network(self.spec).policy(self.genomes[row])
+
+    def best(self) -> Policy:
+        return self.policy(int(self.returns.argmax()))
+
+    def nearest(self, position: ArrayLike) -> Policy:
+        """The policy that came closest to `position`, with each axis measured as a share of its range."""
+        wanted = finite("near", position, (len(self.ranges),))
+        gaps = (self.positions - wanted) / np.ptp(self.ranges, axis=1)
+        return self.policy(int(np.square(gaps).sum(1).argmin()))
+
+    def save(self, path: PathLike) -> None:
+        arrays = {name: torch.tensor(getattr(self, name)) for name in _ARRAYS}
+        plain = {"fields": self.fields, "map_cells": self.map_cells, "spec": dataclasses.asdict(self.spec)}
+        save_tensors(Path(path).expanduser(), "archive", FORMAT_VERSION, arrays | plain)
+
+
+def load_archive(path: PathLike) -> PolicyArchive:
+    """The archive of a population method, from its run directory or its archive.pt."""
+    file = Path(path).expanduser()
+    file = file / FILE_NAME if file.is_dir() else file
+    saved = load_tensors(file, "archive", FORMAT_VERSION)
+    try:
+        return PolicyArchive(
+            **{name: saved[name].numpy() for name in _ARRAYS},
+            fields=tuple(saved["fields"]),
+            map_cells=saved["map_cells"],
+            spec=PolicySpec.from_dict(saved["spec"]),
+        )
+    except (KeyError, TypeError, AttributeError) as error:
+        raise StorageError(f"{file} is damaged: a part is missing or malformed.") from error

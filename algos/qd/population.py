@@ -1,0 +1,168 @@
+"""Evaluating many policies at once, on any backend."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from ...core.device import resolve_device
+from ...core.env import Env, Seed
+from ...core.errors import ConfigError, TrainingError, did_you_mean
+from ...core.policy import Policy
+from ...core.seeding import branch
+from ...core.settings import Count, Widths, checked
+from ...core.spaces import observation_leaves
+from ...envs import make
+from ...envs.native.driver import NativeEnv
+from .descriptors import Descriptor, sample_times
+from .genome import Network
+from .players import FusedPlayer, Recording, StepPlayer
+from .search import Array, finite
+
+_RECORDED_BYTES = 2**27  # paths are turned into descriptors a batch at a time, within this much memory
+_MOST_FUSED, _MOST_STEPPED = 2**16, 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """A row for each genome, with means over its episodes."""
+
+    returns: Array
+    descriptors: tuple[Array, ...]
+    """One array of shape (genomes, size) for each descriptor that was asked for."""
+    frames: Array | None
+    """The pictures of each genome's first episode."""
+    steps: int
+    """Environment steps, in all."""
+
+
+class Population:
+    """Plays small networks, each given as a vector of `genome_size` genes, in a task with a time limit.
+
+    Args:
+        env: An id, or anything else that `make` builds from.
+        hidden: The networks' hidden layers.
+        num_envs: The most episodes that are played at once.
+        device, backend, env_kwargs, workers: For `make`.
+    """
+
+    def __init__(
+        self,
+        env: str | Callable[..., Any],
+        hidden: Sequence[int] = (5, 5),
+        *,
+        num_envs: int | None = None,
+        device: str | torch.device = "cpu",
+        backend: str = "auto",
+        env_kwargs: Mapping[str, Any] | None = None,
+        workers: int = 0,
+    ) -> None:
+        if isinstance(env, Env):
+            raise ConfigError("A population needs batches of several sizes, so pass the id, not a built env.")
+        hidden = checked("hidden", hidden, Widths)
+        self._options: dict[str, Any] = {
+            "device": resolve_device(device),
+            "env_kwargs": env_kwargs,
+            "workers": workers,
+        }
+        self.env = one = make(env, backend=backend, **self._options)
+        self._batches = {1: one}
+        try:
+            if one.max_episode_steps is None:
+                raise ConfigError(
+                    f"{one.name} has no time limit. Set one with env_kwargs.max_episode_steps=."
+                )
+            self.horizon: int = one.max_episode_steps
+            self.network = Network.for_env(one, hidden)
+            self._player: FusedPlayer | StepPlayer
+            if isinstance(one, NativeEnv) and len(self.network.spec.leaves) == len(
+                observation_leaves(one.observation_space)
+            ):
+                self._player, most = FusedPlayer(one, self.network), _MOST_FUSED
+            else:
+                self._player, most = StepPlayer(one, self.network, self._batch_for), _MOST_STEPPED
+            self.num_envs: int = most if num_envs is None else checked("num_envs", num_envs, Count)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def genome_size(self) -> int:
+        return self.network.size
+
+    def policy(self, genome: ArrayLike) -> Policy:
+        return self.network.policy(np.asarray(genome))
+
+    def field_size(self, name: str) -> int:
+        if name not in self.env.fields:
+            hint = did_you_mean(name, self.env.fields) or f" Its fields are: {', '.join(self.env.fields)}."
+            raise ConfigError(f"{self.env.name} has no field named {name!r}.{hint}")
+        return math.prod(self.env.fields[name].shape)
+
+    def evaluate(
+        self,
+        genomes: ArrayLike,
+        *descriptors: Descriptor,
+        episodes: int = 1,
+        frames: int = 0,
+        frame_size: int = 64,
+        seed: Seed = 0,
+    ) -> Outcome:
+        """Play each row of `genomes`. `frames` pictures are spread evenly up to the end of the episode."""
+        genomes = finite("genomes", genomes, (None, self.genome_size))
+        episodes = checked("episodes", episodes, Count)
+        names = list(dict.fromkeys(name for each in descriptors for name in each.fields))
+        frame_times = sample_times(frames, self.horizon)
+        wanted = [sample_times(each.samples, self.horizon) for each in descriptors]
+        times = np.unique(np.concatenate([[self.horizon], frame_times, *wanted]))
+        each_bytes = len(times) * (16 * sum(map(self.field_size, names)) + self._player.bytes_per_time + 1)
+        at_once = max(1, min(self.num_envs, _RECORDED_BYTES // each_bytes))
+
+        columns, pictures, steps = [], [], 0
+        for episode in range(episodes):
+            shown = frame_times[: 0 if episode else None]
+            recording = Recording(fields=names, times=times, frame_times=shown, frame_size=frame_size)
+            for start in range(0, len(genomes), at_once):
+                part = genomes[start : start + at_once]
+                played = self._player.play(part, recording, branch(seed, f"{episode} {start}"))
+                if not np.isfinite(played.returns).all():
+                    raise TrainingError(f"{self.env.name} returned a non-finite reward.")
+                described = [
+                    finite("The descriptor", each.function(played.at(own)), (len(part), None))
+                    for each, own in zip(descriptors, wanted, strict=True)
+                ]
+                columns.append([played.returns, *described])
+                pictures += [] if played.frames is None else [played.frames]
+                steps += int(played.lengths.sum())
+        returns, *means = (
+            np.concatenate(parts).reshape(episodes, len(genomes), *parts[0].shape[1:]).mean(0)
+            for parts in zip(*columns, strict=True)
+        )
+        return Outcome(
+            returns=returns,
+            descriptors=tuple(means),
+            frames=np.concatenate(pictures) if frames else None,
+            steps=steps,
+        )
+
+    def close(self) -> None:
+        for batch in self._batches.values():
+            batch.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _batch_for(self, count: int) -> Env:
+        """Sizes are rounded up to three significant bits, so few batches are built and little is idle."""
+        unit = 1 << max(0, count.bit_length() - 3)
+        size = min(-(-count // unit) * unit, self.num_envs)
+        if size not in self._batches:
+            self._batches[size] = make(self.env.source, size, backend=self.env.backend, **self._options)
+        return self._batches[size]
