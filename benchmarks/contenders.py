@@ -81,7 +81,8 @@ def step_physics(trial: "Trial", meter: "Meter") -> None:
 
 def train_scoutrl(trial: "Trial", meter: "Meter") -> None:
     if trial.workload.peer_on_our_envs:
-        return train_peer(trial, meter)
+        train_peer(trial, meter)
+        return
     from ..algos import ALGORITHMS
 
     work, algorithm = trial.workload, ALGORITHMS[trial.workload.algo]

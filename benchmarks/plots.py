@@ -22,13 +22,11 @@ class _Series(NamedTuple):
 def plot_learning_curve(run_dir: PathLike) -> None:
     """Draw a run's training and evaluation returns into its curve.png."""
     run = RunDirectory(run_dir)
-    config = run.read_config()
-    title = f"{config['algo'].get('name')} on {config['env']}, seed {config.get('seed')}"
     series = [
         _Series("training episodes", "-", _points(run, "episode_return")),
         _Series("evaluation", "o", _points(run, "eval_return")),
     ]
-    _draw(series, title, "mean return", run.path / "curve.png")
+    _draw(series, run_title(run), "mean return", run.path / "curve.png")
 
 
 def plot_runs(runs: Mapping[str, PathLike], file: PathLike, metric: str = "episode_return") -> None:
@@ -39,6 +37,16 @@ def plot_runs(runs: Mapping[str, PathLike], file: PathLike, metric: str = "episo
     if missing := [each.label for each in series if not each.points]:
         raise ConfigError(f"The run {missing[0]!r} has no metric named {metric!r}.")
     _draw(series, title, metric.replace("_", " "), Path(file).expanduser())
+
+
+def run_title(run: RunDirectory) -> str:
+    config = run.read_config()
+    return f"{config['algo'].get('name')} on {config['env']}, seed {config.get('seed')}"
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png")
 
 
 def _points(run: RunDirectory, metric: str) -> list[tuple[float, float]]:
@@ -60,5 +68,4 @@ def _draw(series: Sequence[_Series], title: str, quantity: str, path: Path) -> N
     axes.spines[["top", "right"]].set_visible(False)
     if axes.lines:
         axes.legend(frameon=False)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png")
+    save_figure(figure, path)

@@ -26,7 +26,7 @@ from .workloads import Workload
 
 logger = logging.getLogger("scoutrl")
 _OPTIONAL_PEERS = ("envpool", "sbx")
-_PACKAGES = "scoutrl torch numba numpy gymnasium minigrid mujoco stable-baselines3 sbx-rl jax envpool"
+_PACKAGES = "scoutrl torch numba numpy gymnasium minigrid mujoco stable-baselines3 sbx-rl jax envpool ribs"
 _SOLVE_LIMIT_SECONDS = 1800
 _STARTS = 3
 

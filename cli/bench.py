@@ -8,6 +8,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from ..benchmarks.qd_suite import MEASUREMENTS, qd_table, run_qd_suite
 from ..benchmarks.speed import describe_machine, markdown_table, run_speed_suite
 from ..benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, Workload
 from ..core.device import resolve_device
@@ -25,23 +26,32 @@ def main(arguments: Sequence[str]) -> None:
 def bench(config: DictConfig) -> None:
     values = resolved(config, "bench")
     device, seconds = resolve_device(values["device"]), checked("seconds", values["seconds"], Positive)
-    suites = {"speed": CPU_WORKLOADS + (GPU_WORKLOADS if device.type == "cuda" else ())}
-    workloads = _selected(choose("suite", str(values["suite"]), suites), values["only"], values["peers"])
-    file = Path(str(values["run_dir"]), "speed.json").expanduser()
+    suite = choose("suite", str(values["suite"]), {"speed": "speed", "qd": "qd"})
     rows: list[dict[str, Any]] = []
-    results = {"machine": describe_machine(device), "seconds": seconds, "rows": rows}
-    for row in run_speed_suite(workloads, seconds):
+    results: dict[str, Any] = {"machine": describe_machine(device), "rows": rows}
+    if suite == "qd":
+        measuring, table = run_qd_suite(_matching(list(MEASUREMENTS), values["only"])), qd_table
+    else:
+        workloads = CPU_WORKLOADS + (GPU_WORKLOADS if device.type == "cuda" else ())
+        measuring = run_speed_suite(_selected(workloads, values["only"], values["peers"]), seconds)
+        table, results["seconds"] = markdown_table, seconds
+    file = Path(str(values["run_dir"]), f"{suite}.json").expanduser()
+    for row in measuring:
         rows.append(row)
         write_text(file, json.dumps(results, indent=1) + "\n")
-    print(f"{markdown_table(rows)}\n\nWrote {file}")
+    print(f"{table(rows)}\n\nWrote {file}")
+
+
+def _matching(names: Sequence[str], only: Any) -> list[str]:
+    words = [word.lower() for word in _as_list(only)] or [""]
+    if not (matching := [name for name in names if any(word in name.lower() for word in words)]):
+        raise ConfigError(f"No workload's name contains {only!r}. They are: {'; '.join(names)}.")
+    return matching
 
 
 def _selected(suite: Sequence[Workload], only: Any, peers: Any) -> list[Workload]:
-    words = [word.lower() for word in _as_list(only)] or [""]
-    workloads = [workload for workload in suite if any(word in workload.name.lower() for word in words)]
-    if not workloads:
-        offered = "; ".join(workload.name for workload in suite)
-        raise ConfigError(f"No workload's name contains {only!r}. They are: {offered}.")
+    names = _matching([workload.name for workload in suite], only)
+    workloads = [workload for workload in suite if workload.name in names]
     if peers is None:
         return workloads
     known = {peer: peer for workload in suite for peer in workload.peers}

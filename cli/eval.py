@@ -23,7 +23,7 @@ def evaluate_run(config: DictConfig) -> float:
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to evaluate, such as run=runs/hopper.")
     path = Path(str(values["run"])).expanduser()
-    policy = load_policy(path, encoder=build_encoder(values["encoder"]))
+    policy = load_policy(path, encoder=build_encoder(values["encoder"]), near=values["near"])
     run = RunDirectory(path if path.is_dir() else path.parent)
     env, env_kwargs = values["env"], values["env_kwargs"] or {}
     if not isinstance(env_kwargs, dict):

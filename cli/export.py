@@ -28,7 +28,7 @@ def export_run(config: DictConfig) -> None:
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to export, such as run=runs/hopper.")
     path = Path(str(values["run"])).expanduser()
-    policy = load_policy(path, encoder=build_encoder(values["encoder"]))
+    policy = load_policy(path, encoder=build_encoder(values["encoder"]), near=values["near"])
     source = RunDirectory(path).policy_file if path.is_dir() else path
     destination = _destination(source, values["out"], values["format"])
     file = export_policy(policy, destination, deterministic=values["deterministic"])

@@ -5,10 +5,11 @@ import json
 import textwrap
 from collections.abc import Sequence
 
-from ..algos import ALGORITHMS
+from ..algos.qd import Search
+from ..algos.qd.presets import search_preset
 from ..core.errors import ConfigError, did_you_mean
 from ..envs import env_name, list_environments, make
-from .registry import choose, locate, reward_configs
+from .registry import METHODS, choose, locate, reward_configs
 
 _TOPICS = ("envs", "algos", "rewards")
 _KEYS = ("env", "algo", "reward")
@@ -59,7 +60,7 @@ def _environments() -> str:
 
 
 def _algorithms() -> str:
-    return "Algorithms:\n" + _table([(name, _summary(agent)) for name, agent in ALGORITHMS.items()])
+    return "Algorithms:\n" + _table([(name, _summary(agent)) for name, agent in METHODS.items()])
 
 
 def _rewards() -> str:
@@ -85,10 +86,16 @@ def _environment(name: str) -> str:
 
 
 def _algorithm(name: str, env: str | None) -> str:
-    agent = choose("algo", name, ALGORITHMS)
-    preset = agent.preset(env_name(env) if env else "", False, agent.Config())
+    agent = choose("algo", name, METHODS)
+    task = env_name(env) if env else ""
+    rows: list[tuple[object, ...]]
+    if issubclass(agent, Search):
+        preset = search_preset(agent, task, False)
+        rows = [("evaluations", f"{preset.steps:,}", "")]
+    else:
+        preset = agent.preset(task, False, agent.Config())
+        rows = [("num_envs", preset.num_envs, ""), ("steps", f"{preset.steps:,}", "")]
     values, meanings = agent.Config(**preset.settings).to_dict(), agent.Config.descriptions()
-    rows = [("num_envs", preset.num_envs, ""), ("steps", f"{preset.steps:,}", "")]
     rows += [(f"algo.{key}", override_text(value), meanings.get(key, "")) for key, value in values.items()]
     return f"{name}, on a CPU, for {env or 'a task without a preset'}:\n{_table(rows)}"
 

@@ -3,31 +3,33 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import hydra.utils
 import yaml
 from hydra.core.config_store import ConfigStore
 
 from ..algos import ALGORITHMS, PPO, Agent
+from ..algos.qd import SEARCHES, Descriptor, Search
 from ..core.errors import ConfigError, ScoutError, did_you_mean
 from ..core.reward import Reward
 from ..core.settings import Settings
 from .hydra_app import CONFIGS
 
+Method: TypeAlias = type[Agent] | type[Search]
+METHODS: dict[str, Method] = {**ALGORITHMS, **SEARCHES}
+
 
 def register_algorithms() -> None:
     """Make each algorithm a choice of Hydra's `algo` group, with its keys left to the preset."""
-    for name, agent in ALGORITHMS.items():
+    for name, agent in METHODS.items():
         keys = dict.fromkeys(field.name for field in dataclasses.fields(agent.Config))
         node = {"_target_": f"scoutrl.algos.{agent.__name__}", **keys}
         ConfigStore.instance().store(group="algo", name=name, node=node, provider="scoutrl")
 
 
 def algorithm_keys() -> list[str]:
-    return [
-        f"algo.{field.name}" for agent in ALGORITHMS.values() for field in dataclasses.fields(agent.Config)
-    ]
+    return [f"algo.{field.name}" for agent in METHODS.values() for field in dataclasses.fields(agent.Config)]
 
 
 def reward_configs() -> dict[str, dict[str, Any]]:
@@ -37,20 +39,20 @@ def reward_configs() -> dict[str, dict[str, Any]]:
     }
 
 
-def build_algorithm(node: Mapping[str, Any] | str | None) -> tuple[type[Agent], Settings]:
+def build_algorithm(node: Mapping[str, Any] | str | None) -> tuple[Method, Settings]:
     """The class that `algo` names, and the settings that were chosen for it."""
     if isinstance(node, str):
-        return choose("algo", node, ALGORITHMS), ALGORITHMS[node].Config()
+        return choose("algo", node, METHODS), METHODS[node].Config()
     if not isinstance(node, Mapping | None):
         raise ConfigError(f"algo must be a name such as ppo, or hold its settings; got {node!r}.")
     chosen = dict(node or {})
     agent = locate(chosen.pop("_target_"), "algo") if "_target_" in chosen else PPO
-    if not (isinstance(agent, type) and issubclass(agent, Agent)):
-        raise ConfigError(f"algo._target_ must be a subclass of scoutrl.algos.Agent, got {agent!r}.")
+    if not (isinstance(agent, type) and issubclass(agent, Agent | Search)):
+        raise ConfigError(
+            f"algo._target_ must be a subclass of scoutrl.algos.Agent or qd.Search, got {agent!r}."
+        )
     # Under `_target_`, the unset keys of the algorithm that Hydra's group chose are still there.
-    known = {
-        field.name for each in (agent, *ALGORITHMS.values()) for field in dataclasses.fields(each.Config)
-    }
+    known = {field.name for each in (agent, *METHODS.values()) for field in dataclasses.fields(each.Config)}
     return agent, agent.Config(**{str(k): v for k, v in chosen.items() if v is not None or k not in known})
 
 
@@ -73,6 +75,17 @@ def build_encoder(node: Any) -> Any:
             "Name your own network as encoder._target_=module.Class. For ours, see algo.encoder."
         )
     return None if node is None else _instantiate(node, "encoder")
+
+
+def build_descriptor(node: Any) -> Descriptor | None:
+    if node is None:
+        return None
+    descriptor = locate(node, "descriptor") if isinstance(node, str) and "." in node else None
+    if not isinstance(descriptor, Descriptor):
+        raise ConfigError(
+            "descriptor= names your own Descriptor, as module.name. For ours, see algo.descriptor."
+        )
+    return descriptor
 
 
 def _instantiate(node: Mapping[str, Any], group: str) -> Any:
@@ -101,4 +114,4 @@ def locate(target: str, group: str) -> Any:
     try:
         return hydra.utils.get_object(target)
     except (ImportError, ValueError) as error:
-        raise ConfigError(f"Cannot import {group}._target_={target}: {error.__cause__ or error}") from error
+        raise ConfigError(f"Cannot import {target} for {group}: {error.__cause__ or error}") from error

@@ -7,6 +7,7 @@ env: null                # by default the run's
 env_kwargs: {}           # added to the run's
 backend: null            # by default plain Gymnasium, the reference; auto is faster
 encoder: null            # for a policy with your own network: encoder._target_=module.Class
+near: null               # for a population method: the policy nearest this place, like [0.8,-0.8]
 episodes: 100
 seed: 0
 deterministic: null      # true for greedy actions, false for sampled; by default the policy's own choice

@@ -14,6 +14,8 @@ device: auto             # cpu, cuda or cuda:N
 threads: null            # CPU threads; by default one for each core
 seed: 0
 steps: null              # the total budget, in environment steps
+evaluations: null        # the budget of a population method, in policies
+descriptor: null         # for a population method: your own Descriptor, as module.name
 task_weight: null        # the weight of the environment's own reward
 encoder: null            # your own network, as encoder._target_=module.Class
 run_dir: null            # by default under runs/, named after the settings
