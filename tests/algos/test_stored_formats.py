@@ -1,0 +1,43 @@
+"""Runs that were written in each released format must still open. Never write a fixture anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from scoutrl.algos import CMAMAE, PPO, SAC, STAX, PolicySearch, load_archive, load_policy
+from scoutrl.core.metrics import read_metrics
+from scoutrl.rewards import EpisodicCount
+
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "v1"
+RESUME = {
+    "ppo": lambda run: PPO("CartPole-v1", reward=EpisodicCount(), run_dir=run, device="cpu"),
+    "sac": lambda run: SAC("Pendulum-v1", run_dir=run, device="cpu"),
+    "stax": lambda run: PolicySearch(STAX, "Curling-v0", run_dir=run, device="cpu"),
+    "cma_mae": lambda run: PolicySearch(CMAMAE, "Curling-v0", run_dir=run, device="cpu"),
+}
+
+
+def assert_acts_as_when_saved(policy, name):
+    size = policy.spec.leaves[0].size
+    actions = [policy.act(obs) for obs in np.float32(3 * np.sin(np.arange(6 * size)).reshape(6, size))]
+    np.testing.assert_allclose(actions, json.loads((VERSION_1 / "actions.json").read_text())[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", RESUME)
+def test_a_stored_run_acts_as_it_did_and_can_be_extended(name, tmp_path):
+    run = shutil.copytree(VERSION_1 / name, tmp_path / name)
+    before, rows = json.loads((run / "summary.json").read_text()), read_metrics(run / "metrics.jsonl")
+    assert_acts_as_when_saved(load_policy(run), name)
+    learner = RESUME[name](run)
+    assert_acts_as_when_saved(learner.policy, name)
+    budget = "evaluations" if "evaluations" in before else "steps"
+    assert getattr(learner, budget) == before[budget]
+    assert learner.learn(2 * before[budget], eval_episodes=0, progress=False)[budget] >= 2 * before[budget]
+    assert read_metrics(run / "metrics.jsonl")[: len(rows)] == rows
+
+
+def test_a_stored_archive_holds_its_best_policy():
+    assert_acts_as_when_saved(load_archive(VERSION_1 / "stax").best(), "stax")
