@@ -25,7 +25,8 @@ gpu: $(VENV)/installed-dev  ## Everything that needs a GPU: its tests, then its 
 	.ci/gpu $(BIN)/python
 
 $(VENV)/installed: setup.cfg constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -c 'import pip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	  || $(PYTHON) -m venv --clear $(VENV)
 	@echo "Installing into $(VENV). The first time, this takes a few minutes."
 	$(INSTALL) --editable ".$(if $(shell command -v nvidia-smi),[cuda])"
 	touch $@

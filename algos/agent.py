@@ -25,6 +25,7 @@ from ..core.seeding import branch, make_generator
 from ..core.settings import Count, NonNegative, Settings, Whole, checked, plain
 from ..core.state import generators
 from ..envs import env_name, make, native
+from ..envs.sources import source_record
 from .presets import Preset
 from .runner import Callback, Runner, RunOptions
 
@@ -52,6 +53,10 @@ class Agent(ABC):
     policy: Policy
     collector: Collector
 
+    def __init_subclass__(cls) -> None:
+        # With its parent's name, a changed algorithm would resume its parent's runs.
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+
     def __init__(
         self,
         env: Env | str | Callable[..., Any],
@@ -74,6 +79,7 @@ class Agent(ABC):
         if not isinstance(encoder, nn.Module | None):
             raise ConfigError(f"encoder must be an instance of torch.nn.Module, got {encoder!r}.")
         self._encoders = [] if encoder is None else [encoder]  # in a list: the policy checkpoints it
+        self._encoder_attributes = None if encoder is None else _plain_attributes(encoder)
         self.seed: int = checked("seed", seed, Whole)
         if task_weight is None:
             task_weight = 1.0 if reward is None else reward.task_weight
@@ -222,11 +228,13 @@ class Agent(ABC):
             {
                 "algo": {"name": self.name, **algo},
                 "env": self.env.name,
+                **source_record(self.env.source),
                 "env_kwargs": self.env.env_kwargs,
                 "num_envs": self.env.num_envs,
                 "backend": self.env.backend,
                 "seed": self.seed,
                 "encoder": type(self._encoders[0]) if self._encoders else None,
+                "encoder_attributes": self._encoder_attributes,
                 "reward": self.objective.reward,
                 "task_weight": self.objective.task_weight,
             }
@@ -273,3 +281,12 @@ class Agent(ABC):
             device=self.device,
             seed=branch(self.seed, "reward"),
         )
+
+
+def _plain_attributes(encoder: nn.Module) -> dict[str, Any]:
+    """Most of an encoder's arguments end up as these, or as the shapes of its weights."""
+    return {
+        name: value
+        for name, value in vars(encoder).items()
+        if isinstance(value, int | float | str) and name != "training" and not name.startswith("_")
+    }

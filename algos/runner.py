@@ -140,9 +140,14 @@ class Runner:
                     finished |= asks_to_stop(callback, self._write_metrics(metrics), self._save)
                 progress.update(self.steps, self._speed(), metrics.get("episode_return"))
                 if time.monotonic() - saved_at >= options.checkpoint_seconds and not finished:
+                    started = time.monotonic()
                     self._save()
                     saved_at = time.monotonic()
+                    if options.checkpoint_seconds >= 1:  # saving a huge replay must not dominate the run
+                        saved_at += max(0.0, 10 * (saved_at - started) - options.checkpoint_seconds)
             self._save()
+            if finished and metrics.get("updates") == 0:
+                logger.warning("The run ended within algo.warmup_steps, so it has not begun to learn.")
             if stop.received:
                 progress.say(f"{stop.received.name}: saved at step {self.steps:,}. Run it again to resume.")
 
@@ -151,13 +156,7 @@ class Runner:
         self._evaluation = None
         started = time.perf_counter()
         try:
-            metrics = _as_floats(agent.iterate(min(counters.steps / counters.first_budget, 1.0)))
-            if broken := [
-                f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)
-            ]:
-                raise TrainingError(
-                    f"Learning diverged: {broken[0]}. Lower algo.lr, or scale the reward down."
-                )
+            metrics = require_finite(agent.iterate(min(counters.steps / counters.first_budget, 1.0)))
         except BaseException as error:
             # An interrupted iteration leaves usable weights; one that met a NaN does not.
             self._failure = error if isinstance(error, Exception) else None
@@ -277,7 +276,7 @@ class Runner:
         saved = directory.read_checkpoint()
         try:
             directory.require_same_run(saved["settings"], agent.settings(), plain(agent.Config().to_dict()))
-            self.counters, self._best = Counters(**saved["counters"]), saved["best"]
+            self.counters, self._best = Counters(**saved["counters"]), copy.deepcopy(saved["best"])
             same_device = load_state(agent, saved)
             has_env_state = saved["parts"]["collector"]["env"] is not None
         except (KeyError, TypeError, RuntimeError) as error:
@@ -322,6 +321,20 @@ def evaluation_summary(evaluation: Evaluation | None, *, greedy: bool) -> dict[s
 def _evaluation_metrics(evaluation: Evaluation) -> dict[str, float]:
     success = {} if evaluation.success_rate is None else {"eval_success_rate": evaluation.success_rate}
     return {"eval_return": evaluation.mean, **success}
+
+
+def require_finite(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
+    """The metrics as numbers. A reward term is blamed first, since it would spoil the losses too."""
+    values = _as_floats(metrics)
+    for name in sorted(values, key=lambda name: not name.startswith("reward/")):
+        if not math.isfinite(values[name]):
+            fault = f"{name} is {values[name]}"
+            raise TrainingError(
+                f"A reward returned a value that is not finite: {fault}."
+                if name.startswith("reward/")
+                else f"Learning diverged: {fault}. Lower algo.lr, or scale the reward down."
+            )
+    return values
 
 
 def _as_floats(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:

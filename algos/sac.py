@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from ..core.actions import ActionSpec
 from ..core.critics import CriticEnsemble
 from ..core.env import Seed, legal_actions
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, TrainingError
 from ..core.features import Features
+from ..core.memory import require_memory
 from ..core.networks import Activation
 from ..core.optim import Adam, flatten_parameters
 from ..core.policy_spec import PolicySettings
@@ -24,6 +25,7 @@ from ..core.settings import Count, Fraction, Positive, PositiveFraction, Range, 
 from ..core.tree import Tree, tree_map
 from .agent import Agent
 from .presets import Preset, sac_preset
+from .runner import require_finite
 from .sac_shortcut import Shortcut, shortcut_applies
 
 _WORK_PER_ITERATION = 50  # steps or updates between chances to log, save and stop
@@ -80,6 +82,11 @@ def critic_loss(values: Tensor, targets: Tensor, weight: Tensor | None) -> tuple
     return (errors.square() if weight is None else errors.square() * weight).mean(), errors.detach()
 
 
+def _reward_means(terms: list[dict[str, Tensor]]) -> dict[str, Tensor | float]:
+    names = terms[0] if terms else ()
+    return {f"reward/{name}": torch.cat([each[name] for each in terms]).mean() for name in names}
+
+
 class SAC(Agent):
     """Soft actor-critic (Haarnoja et al., 2018; Christodoulou, 2019), for Box or Discrete actions."""
 
@@ -94,6 +101,8 @@ class SAC(Agent):
     def build(self) -> None:
         config, env = self.config, self.env
         action = self._supported_actions()
+        activations = 4 * config.batch_size * (config.critics + 1) * sum(config.hidden)
+        require_memory(activations, self.device, "An update", "algo.batch_size")
         self.policy = self.make_policy(squashed=True)
         self.critics = CriticEnsemble(
             self.policy.preprocessor,
@@ -129,7 +138,9 @@ class SAC(Agent):
             hindsight=self._hindsight(),
             max_episode_steps=env.max_episode_steps,
         )
-        self._stepper: SAC | Shortcut = Shortcut(self) if shortcut_applies(self) else self
+        # A subclass may have changed the losses, which the shortcut would not notice.
+        is_usual = type(self) is SAC and shortcut_applies(self)
+        self._stepper: SAC | Shortcut = Shortcut(self) if is_usual else self
         self.importance_exponent = torch.ones((), device=self.device)
         self._rounds = max(1, int(_WORK_PER_ITERATION / env.num_envs / max(config.updates_per_step, 1)))
         self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
@@ -145,10 +156,16 @@ class SAC(Agent):
         config, count = self.config, self.env.num_envs
         self.importance_exponent.fill_(0.4 + 0.6 * progress)
         metrics: dict[str, Tensor | float] = {}
-        terms = []
+        terms: list[dict[str, Tensor]] = []
         for steps in range(self.steps, self.steps + self.steps_per_iteration, count):
-            self._collect() if steps >= config.warmup_steps else self.collector.collect(self._act_randomly)
-            self.collector.check()
+            is_warm = steps >= config.warmup_steps
+            try:
+                self._collect() if is_warm else self.collector.collect(self._act_randomly)
+                self.collector.check()
+            except TrainingError:
+                # A NaN in the losses reaches the environment, as an action, before the iteration ends.
+                require_finite(_reward_means(terms) | metrics)
+                raise
             rollout = self.collector.rollout
             with torch.no_grad():
                 step = rollout.flatten()
@@ -158,7 +175,7 @@ class SAC(Agent):
             metrics |= self.objective.update(rollout)
             for update in range(self._updates_by(steps), self._updates_by(steps + count)):
                 metrics |= self._update_critics() if update % config.actor_every else self._update_all()
-        metrics |= {f"reward/{name}": torch.cat([each[name] for each in terms]).mean() for name in terms[0]}
+        metrics |= _reward_means(terms)
         return metrics | {"updates": self._updates_by(self.steps + self.steps_per_iteration)}
 
     def restart_episodes(self, seed: Seed) -> None:

@@ -155,7 +155,8 @@ def _result(row: dict[str, Any]) -> str:
         return f"not measured: {row['error']}".replace("|", "\\|")
     if row["kind"] == "solve":
         outcome = "solved in" if row["solved"] else f"return {row['return'] or 0:.3g} when stopped at"
-        return f"{outcome} {row['seconds']:.1f} s, {row['steps']:,.0f} steps"
+        checked = f"; evaluates at {row['reference_return']:.4g}" if "reference_return" in row else ""
+        return f"{outcome} {row['seconds']:.1f} s, {row['steps']:,.0f} steps{checked}"
     if row["kind"] == "start":
         return f"{row['seconds']:.2f} s"
     if row["kind"] == "memory":

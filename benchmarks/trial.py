@@ -66,8 +66,9 @@ class Meter:
     def _note_episodes(self, mean_return: float, episodes: float) -> bool:
         """Keeps the fewest latest updates that hold enough episodes. False until there are that many."""
         window, wanted = self._episodes, self.trial.workload.window
-        window.append((mean_return, episodes))
-        while sum(count for _, count in window) - window[0][1] >= wanted:
+        if episodes:
+            window.append((mean_return, episodes))
+        while window and sum(count for _, count in window) - window[0][1] >= wanted:
             window.popleft()
         total = sum(count for _, count in window)
         self.result["return"] = sum(mean * count for mean, count in window) / total if total else None

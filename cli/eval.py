@@ -1,13 +1,15 @@
 """`scoutrl eval`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
 from ..algos import evaluate, load_policy, record_video
 from ..core.errors import ConfigError
 from ..core.run_directory import RunDirectory
+from ..envs import env_name
 from .hydra_app import resolved, run_verb
 from .main import prepare_process
 from .registry import build_encoder
@@ -28,10 +30,11 @@ def evaluate_run(config: DictConfig) -> float:
     env, env_kwargs = values["env"], values["env_kwargs"] or {}
     if not isinstance(env_kwargs, dict):
         raise ConfigError(f"env_kwargs must map argument names to values, got {env_kwargs!r}.")
-    if run.checkpoint_file.exists() or (env is None and run.config_file.exists()):
+    if run.config_file.exists() and (env is None or run.checkpoint_file.exists()):
         stored = run.read_config()
-        if env in (None, stored["env"]):
-            env, env_kwargs = stored["env"], stored["env_kwargs"] | env_kwargs
+        if env is None or env_name(env) == stored["env"]:
+            bound = (stored.get("env_arguments") or {}).get("keywords", {})
+            env, env_kwargs = env or _source(stored), bound | stored["env_kwargs"] | env_kwargs
     if env is None:
         raise ConfigError(
             f"{path} does not say which environment it was trained in. Add env=... to the command."
@@ -45,3 +48,9 @@ def evaluate_run(config: DictConfig) -> float:
     evaluation = evaluate(policy, env, values["episodes"], backend=values["backend"], **shared)
     print(f"{env}: {evaluation}")
     return evaluation.mean
+
+
+def _source(stored: Mapping[str, Any]) -> str:
+    """The run's environment as it was first named: an id that a module registers needs that module."""
+    name, module = str(stored["env"]), stored.get("env_module")
+    return f"{module}:{name}" if module and ":" not in name else name

@@ -19,7 +19,7 @@ from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSou
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ..core.errors import ConfigError, did_you_mean
+from ..core.errors import ConfigError, StorageError, did_you_mean
 from ..core.text import read_text
 from .main import exit_on_mistake
 
@@ -42,6 +42,9 @@ def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[st
             override for override in overrides if override.startswith("run_dir=") and "','" not in override
         ]
         overrides += [parent.replace("run_dir", "hydra.sweep.dir", 1) for parent in parents]
+    for folder in (each.partition("=")[2] for each in arguments if sweeping and each.startswith("run_dir=")):
+        if os.path.isfile(os.path.expanduser(folder)):
+            raise ConfigError(f"run_dir={folder} is a file, and a sweep needs a folder.")
     Plugins.instance()  # registers the readers
     SourcesRegistry.instance().resolve("file").load_config = _load_config_file  # type: ignore[method-assign]
     if not sweeping:
@@ -52,6 +55,10 @@ def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[st
         hydra.main(config_path=str(CONFIGS), config_name=verb, version_base="1.3")(job)()
     except (HydraException, OmegaConfBaseException) as error:
         raise ConfigError(_explain(error, verb)) from error
+    except (PermissionError, NotADirectoryError) as error:  # from Hydra's own folder for a sweep
+        if not sweeping:
+            raise
+        raise StorageError(f"Cannot use {error.filename}: {error.strerror}.") from error
     finally:
         sys.argv = own_arguments
 

@@ -51,6 +51,8 @@ def build_algorithm(node: Mapping[str, Any] | str | None) -> tuple[Method, Setti
         raise ConfigError(
             f"algo._target_ must be a subclass of scoutrl.algos.Agent or qd.Search, got {agent!r}."
         )
+    if inspect.isabstract(agent):
+        raise ConfigError(f"{agent.__name__} must define {' and '.join(sorted(agent.__abstractmethods__))}.")
     # Under `_target_`, the unset keys of the algorithm that Hydra's group chose are still there.
     known = {field.name for each in (agent, *METHODS.values()) for field in dataclasses.fields(each.Config)}
     return agent, agent.Config(**{str(k): v for k, v in chosen.items() if v is not None or k not in known})
@@ -89,7 +91,9 @@ def build_descriptor(node: Any) -> Descriptor | None:
 
 
 def _instantiate(node: Mapping[str, Any], group: str) -> Any:
-    parameters = inspect.signature(locate(node["_target_"], group)).parameters
+    if not callable(target := locate(node["_target_"], group)):
+        raise ConfigError(f"{group}._target_={node['_target_']} is not a class. Write module.Class.")
+    parameters = inspect.signature(target).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in node:
             if key not in parameters and not key.startswith("_"):

@@ -55,15 +55,15 @@ def save_tensors(path: Path, kind: str, version: int, contents: Mapping[str, Any
         torch.save({"format": f"scoutrl {kind}", "format_version": version, **contents}, file)
 
 
-def load_tensors(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
-    """Read a file of `save_tensors` onto the CPU."""
+def load_tensors(path: Path, kind: str, newest_version: int, *, mapped: bool = False) -> dict[str, Any]:
+    """Read a file of `save_tensors` onto the CPU. `mapped` tensors stay in the file until they are copied."""
     try:
         # torch skips the archive's checksums, so a flipped bit would load as a wrong weight.
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile
         with warnings.catch_warnings(action="ignore"):
-            contents = torch.load(path, map_location="cpu", weights_only=True)
+            contents = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:  # a damaged archive can fail in almost any way

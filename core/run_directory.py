@@ -83,7 +83,7 @@ class RunDirectory:
         write_text(self.config_file, yaml.safe_dump(document, sort_keys=False, allow_unicode=True))
 
     def read_checkpoint(self) -> dict[str, Any]:
-        return load_tensors(self.checkpoint_file, "checkpoint", FORMAT_VERSION)
+        return load_tensors(self.checkpoint_file, "checkpoint", FORMAT_VERSION, mapped=True)
 
     def write_checkpoint(self, contents: Mapping[str, Any]) -> None:
         save_tensors(self.checkpoint_file, "checkpoint", FORMAT_VERSION, contents)
@@ -112,7 +112,8 @@ class RunDirectory:
     ) -> None:
         """A setting that is newer than the run has a default that behaves as the run did."""
         algo = {key: algo_defaults.get(key) for key in wanted["algo"]} | stored["algo"]
-        self.require_same({**stored, "algo": algo}, wanted)
+        # An id is the same task whether or not the module that registers it is named with it.
+        self.require_same({**stored, "algo": algo, "env_module": wanted.get("env_module")}, wanted)
 
     def require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
         if changes := list(_changes(stored, wanted)):

@@ -61,6 +61,15 @@ def resolve(source: Source) -> Target:
     return Target(name)
 
 
+def source_record(source: Any) -> dict[str, Any]:
+    """What a run must store about `source`, besides its name, to build it again and to notice a change."""
+    module = source.partition(":")[0] if isinstance(source, str) and ":" in source else None
+    arguments = None
+    if isinstance(source, functools.partial):
+        arguments = {"positional": source.args, "keywords": source.keywords}
+    return {"env_module": module, "env_arguments": arguments}
+
+
 def is_mujoco_task(candidate: object) -> bool:
     package = sys.modules.get(f"{__package__}.mujoco")  # whoever defined a task has imported it
     return package is not None and bool(package.is_task(candidate))

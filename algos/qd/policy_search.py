@@ -18,6 +18,7 @@ from ...core.seeding import branch
 from ...core.settings import Count, NonNegative, Whole, checked, plain
 from ...envs import env_name
 from ...envs.arenas import ARENAS
+from ...envs.sources import source_record
 from ..presets import Preset
 from ..runner import Callback
 from .autoencoder import FrameSettings
@@ -152,7 +153,12 @@ class PolicySearch:
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is found, as plain values."""
         env = self.population.env
-        task = {"env": env.name, "env_kwargs": env.env_kwargs, "backend": env.backend}
+        task = {
+            "env": env.name,
+            **source_record(env.source),
+            "env_kwargs": env.env_kwargs,
+            "backend": env.backend,
+        }
         settings: dict[str, Any] = plain(
             {"algo": {"name": self.search.name, **self.config.to_dict()}, **task}
             | {"num_envs": self.population.num_envs, "seed": self.seed, "descriptor": self._own_descriptor}

@@ -83,6 +83,9 @@ class Search(Stateful, ABC):
     Config: ClassVar[type[SearchSettings]]
     config: Any
 
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__.lower())  # so that it never resumes its parent's runs
+
     def __init__(
         self,
         solution_size: int,

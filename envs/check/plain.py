@@ -207,7 +207,13 @@ class _Player:
         report, seen = self._report, observation
         if self._ignores_mission and isinstance(observation, dict):
             seen = {key: value for key, value in observation.items() if key != "mission"}
-        check_observation(self._space, seen, when, report)
+        try:
+            check_observation(self._space, seen, when, report)
+            kept = copy.deepcopy(observation)
+        except Exception as error:
+            raise ConfigError(
+                f"{when}, the observation cannot be read ({error}). Return NumPy arrays or numbers."
+            ) from error
         if not same_values(*self._previous):
             report.warning(
                 "aliasing",
@@ -215,7 +221,7 @@ class _Player:
                 "stacks, vector environments and lists of your own then hold wrong values.",
                 "Return a copy.",
             )
-        self._previous = (observation, copy.deepcopy(observation))
+        self._previous = (observation, kept)
         if not isinstance(info, Mapping):
             report.error("info", f"{when}, info is {info!r:.60}.", "Return a dict, if only an empty one.")
         elif self._mask_format:

@@ -196,6 +196,7 @@ def test_what_cannot_work_is_refused_with_the_reason(action_space, settings, mes
 
 
 GRAPH_CASES = [
+    ("Pendulum-v1", {"priority_exponent": 0.6}),
     ("Pendulum-v1", {"critics": 3, "layer_norm": True, "normalize_obs": True}),
     ("MiniGrid-Empty-5x5-v0", {"priority_exponent": 0.6, "n_step": 2}),
 ]

@@ -1,6 +1,7 @@
 """Every combination that the table in docs/own-tasks.md promises, or says is refused."""
 
 import functools
+import importlib.util
 import itertools
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def export_suffix(algorithm, observations, actions):
     row, takes = SEES[algorithm].index(observations), TAKES[algorithm]
     if actions != takes[(row + list(ALGORITHMS).index(algorithm)) % len(takes)]:
         return None
-    return ".onnx" if observations == "Image" else ".pt2"
+    return ".onnx" if observations == "Image" and importlib.util.find_spec("onnxscript") else ".pt2"
 
 
 @pytest.mark.parametrize(
