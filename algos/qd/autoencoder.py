@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from ...core.errors import ConfigError
+from ...core.errors import ConfigError, TrainingError
 from ...core.networks import seeded_initialization
 from ...core.optim import Adam
 from ...core.seeding import branch
@@ -104,7 +104,7 @@ class Autoencoder(nn.Module):
     @torch.no_grad()
     def describe(self, table: Table) -> Table:
         """Fill in the `descriptors` and `surprise` of a table that has `frames`, and return it."""
-        if not table:
+        if not len(table.get("frames", ())):
             return table
         frames = table["frames"].reshape(-1, *table["frames"].shape[2:])
         results = [self(frames[start : start + _BATCH])[::2] for start in range(0, len(frames), _BATCH)]
@@ -112,6 +112,8 @@ class Autoencoder(nn.Module):
             torch.cat(parts).double().cpu().numpy().reshape(len(table["frames"]), -1)
             for parts in zip(*results, strict=True)
         )
+        if not np.isfinite(errors).all():
+            raise TrainingError("The autoencoder has diverged. Lower algo.lr.")
         for name, values in (("descriptors", codes), ("surprise", errors.sum(1))):
             table.setdefault(name, values)[:] = values
         return table
@@ -129,9 +131,7 @@ class Autoencoder(nn.Module):
         """Train on from the present weights, and return the epochs run. `stop_early` holds a fifth out."""
         frames = frames.reshape(-1, *frames.shape[-3:])
         if epochs and not self.spread:
-            pictures = torch.from_numpy(frames).permute(0, 3, 1, 2) / 255
-            self.background.copy_(pictures.mean(0))
-            self.spread.copy_((pictures - pictures.mean(0)).std().clamp(min=0.05))
+            self._set_background(frames)
         held_out, training = np.split(random.permutation(len(frames)), [len(frames) // 5 * stop_early])
         best, failures = np.inf, 0
         for epoch in range(epochs):
@@ -143,6 +143,15 @@ class Autoencoder(nn.Module):
                 if failures == _PATIENCE:
                     return epoch + 1
         return epochs
+
+    def _set_background(self, frames: Array) -> None:
+        """A batch at a time: as floats, the pictures would take several times their memory."""
+        mean = frames.mean(0)
+        squares = sum(
+            np.square(frames[start : start + _BATCH] - mean).sum() for start in range(0, len(frames), _BATCH)
+        )
+        self.background.copy_(torch.from_numpy(mean / 255).permute(2, 0, 1))
+        self.spread.fill_(max(np.sqrt(squares / frames.size) / 255, 0.05))
 
 
 def store_within(archive: NoveltyArchive, table: Table, capacity: int, random: np.random.Generator) -> bool:

@@ -95,7 +95,7 @@ class CMASettings(CellSettings):
 
 class CMASearch(CellSearch):
     def build(self) -> None:
-        self.archive = self.make_archive(getattr(self.config, "archive_lr", 1.0))
+        self.archive = self.make_archive(getattr(self.config, "archive_lr", None))
         self.strategies = Strategies(self.first_solutions(self.config.emitters), self.config.step_size)
         self.restarts = 0
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core.jit import cpu_kernel
+from ...core.settings import Count, checked
 from .search import Array, SearchSettings
 
 
@@ -51,6 +52,11 @@ class Descriptor:
     """How many evenly spaced steps it needs, up to the last; None for the start and every step."""
     ranges: ArrayLike | None = None
     """The lowest and highest value of each of its numbers, for the searches that keep a grid."""
+
+    def __post_init__(self) -> None:
+        self.__dict__["fields"] = checked("A descriptor's fields", self.fields, tuple[str, ...])
+        if self.samples is not None:
+            self.__dict__["samples"] = checked("A descriptor's samples", self.samples, Count)
 
     def settings(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -71,18 +71,31 @@ class Verdict(NamedTuple):
 class EliteArchive(Stateful):
     """`solutions`, `fitness` and `descriptors` have a row for each occupied cell, whose number is in `cells`.
 
-    With `learning_rate` below 1, each cell also has a threshold that starts at `floor` and trails the
+    With a `learning_rate`, each cell also has a threshold that starts at `floor` and trails the
     fitness of what it accepts (CMA-MAE). That decides the verdicts; the elites are the best regardless.
     """
 
     def __init__(
-        self, layout: Grid | Centroids, solution_size: int, floor: float = 0.0, learning_rate: float = 1.0
+        self,
+        layout: Grid | Centroids,
+        solution_size: int,
+        floor: float = 0.0,
+        learning_rate: float | None = None,
     ) -> None:
-        self._layout, self._floor, self._learning_rate = layout, floor, learning_rate
+        self._layout, self._floor, self._learning_rate = (
+            layout,
+            floor,
+            1.0 if learning_rate is None else learning_rate,
+        )
         width = solution_size + len(layout.ranges) + 5
-        require_memory(8 * layout.count * width, torch.device("cpu"), "A full archive", "the number of cells")
+        require_memory(
+            8 * layout.count * width,
+            torch.device("cpu"),
+            "A full archive",
+            "algo.cells, algo.centroids or algo.map_cells",
+        )
         self.size = 0
-        self.cell_thresholds = np.full(layout.count, floor if learning_rate < 1 else -np.inf)
+        self.cell_thresholds = np.full(layout.count, -np.inf if learning_rate is None else float(floor))
         self.cell_accepted = np.zeros(layout.count, np.bool_)
         self.cell_rows = np.full(layout.count, -1)
         self.rows = {

@@ -26,7 +26,7 @@ class CellSettings(SearchSettings):
 class CellSearch(Search):
     archive: EliteArchive
 
-    def make_archive(self, learning_rate: float = 1.0) -> EliteArchive:
+    def make_archive(self, learning_rate: float | None = None) -> EliteArchive:
         config, ranges = self.config, self._ranges
         if ranges is None:
             raise ConfigError(f"{self.name} divides descriptors into cells, so it needs their ranges.")

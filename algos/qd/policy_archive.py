@@ -56,7 +56,8 @@ class PolicyArchive:
 def load_archive(path: PathLike) -> PolicyArchive:
     """The archive of a population method, from its run directory or its archive.pt."""
     file = Path(path).expanduser()
-    file = file / FILE_NAME if file.is_dir() else file
+    if file.is_dir() and not (file := file / FILE_NAME).exists():
+        raise StorageError(f"{file.parent} has no {FILE_NAME}: only the run of a population method has one.")
     saved = load_tensors(file, "archive", FORMAT_VERSION)
     try:
         return PolicyArchive(

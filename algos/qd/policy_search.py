@@ -30,6 +30,8 @@ from .scoreboard import Scoreboard
 from .search import Array, Search, SearchSettings
 from .search_runner import SearchOptions, SearchRunner
 
+_MAP_CELLS = 50**3
+
 
 class PolicySearch:
     """Evolves policies for a task, with the episode's return as their fitness.
@@ -70,12 +72,20 @@ class PolicySearch:
         self.seed: int = checked("seed", seed, Whole)
         preset = search_preset(method, env_name(env), self.device.type == "cuda")
         directory = None if run_dir is None else RunDirectory(run_dir)
-        if directory and (stored := directory.resumable_config()):
+        stored = directory.resumable_config() if directory else None
+        if directory and stored:
             directory.require_same({"algo": stored["algo"].get("name")}, {"algo": method.name})
             preset = _stored_preset(method, directory, stored)
             backend = stored["backend"] if backend == "auto" and env_name(env) == stored["env"] else backend
             num_envs = stored["num_envs"] if num_envs is None else num_envs
-        self.config = config.over(preset.settings)
+        settings = dict(preset.settings)
+        if (
+            config.fields not in ((), settings.get("fields")) and not stored
+        ):  # the preset's map is for its fields
+            settings = {
+                key: value for key, value in settings.items() if key not in ("ranges", "map_cells", "cells")
+            }
+        self.config = config.over(settings)
         self.population = Population(
             env,
             self.config.hidden,
@@ -175,7 +185,10 @@ class PolicySearch:
         self.close()
 
     def _build(self, method: type[Search], own: Descriptor | None) -> None:
-        config, size, ranges = self.config, self.population.genome_size, self._field_ranges()
+        size, ranges = self.population.genome_size, self._field_ranges()
+        if "map_cells" not in self.config.explicit() and len(ranges) > 3:
+            self.config = self.config.over({"map_cells": max(2, int(_MAP_CELLS ** (1 / len(ranges))))})
+        config = self.config
         place = "mean" if config.descriptor == "mean" else "final"
         self._own_descriptor = own
         self._descriptors = [named_descriptor(place, config, ranges)]

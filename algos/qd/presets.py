@@ -7,7 +7,7 @@ from ...envs.arenas import ARENAS
 from ..presets import Preset, find_preset
 from .search import Search
 
-# The papers' autoencoder would train for over an hour on a CPU.
+# STAX's own autoencoder would train for over an hour on a CPU.
 _SMALL_AUTOENCODER = {"frame_size": 32, "channels": (16, 32, 16), "lr": 3e-3}
 _ON_CPU = {"taxons": _SMALL_AUTOENCODER, "stax": _SMALL_AUTOENCODER | {"epochs": 20}}
 
@@ -18,11 +18,12 @@ def _task(fields: str, ranges: Any, evaluations: int = 50_000, **settings: Any) 
 
 
 def _arena(name: str, evaluations: int, hidden: tuple[int, ...], mutation_std: float) -> dict[str, Preset]:
-    # The paper's emitter step of a third would exceed these mutations, and explore rather than refine.
+    # SERENE's own emitter step of a third would exceed these mutations, and explore rather than refine.
     settings = {"hidden": hidden, "mutation_std": mutation_std, "emitter_step": 0.01}
     return {name: _task("position", [ARENAS[name].position_range], evaluations, **settings)}
 
 
+_MOUNTAIN_CAR = _task("position velocity", [(-1.2, 0.6), (-0.07, 0.07)], fitness_floor=-201)
 _TASKS = {
     **_arena("Curling-v0", 500_000, (5, 5, 5), 0.5),
     **_arena("HardMaze-v0", 100_000, (5, 5), 0.2),
@@ -30,9 +31,8 @@ _TASKS = {
     **_arena("MazeAnt-v0", 5_000, (10, 10, 10), 0.5),
     r"(MiniGrid|BabyAI)-.*": _task("agent_position", [(0, 25)], map_cells=25, cells=25, initial_std=0.3),
     r"(Ant|Swimmer|Humanoid)-v\d": _task("x_position y_position", [(-20, 20)], 5_000, fitness_floor=-3000),
-    r"MountainCar(Continuous)?-v\d": _task(
-        "position velocity", [(-1.2, 0.6), (-0.07, 0.07)], fitness_floor=-201
-    ),
+    r"MountainCar-v\d": _MOUNTAIN_CAR.but(rewarded_above=-200),
+    r"MountainCarContinuous-v\d": _MOUNTAIN_CAR,
     r"CartPole-v\d": _task("cart_position pole_angle", [(-2.4, 2.4), (-0.21, 0.21)]),
     r"Pendulum-v\d": _task("angle angular_velocity", [(-math.pi, math.pi), (-8, 8)], fitness_floor=-2000),
 }

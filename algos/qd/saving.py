@@ -47,7 +47,7 @@ def _pack(value: Any, data: bytearray) -> Any:
     """What is not a plain value becomes a tuple that starts with its kind."""
     if isinstance(value, np.ndarray):
         start = len(data)
-        data += value.tobytes()
+        data += np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
         return "array", value.dtype.str, value.shape, start, len(data)
     if isinstance(value, np.random.Generator):
         return "generator", value.bit_generator.state

@@ -46,7 +46,7 @@ class SearchSettings(Settings):
     signature_time: bool = False
     """Whether time is a further channel of the signature, so that speed matters."""
     map_cells: Count = 50
-    """Cells along each axis of the map on which coverage and the QD score are measured."""
+    """Cells along each axis of the map of coverage and the QD score. By default, fewer beyond three axes."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

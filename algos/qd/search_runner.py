@@ -121,6 +121,8 @@ class SearchRunner:
                     self._save()
                     saved_at = time.monotonic()
             self._save()
+            if finished and owner.search.metrics().get("reward_archive_size") == 0:
+                progress.say("No return was above algo.rewarded_above, so no emitter ever ran.")
             if stop.received:
                 progress.say(f"{stop.received.name}: saved at {owner.evaluations:,}. Run it again to resume.")
 

@@ -14,6 +14,7 @@ from .pareto import pareto_front
 from .search import Array
 
 _TRIAL_GENERATIONS = 6
+_STEP_FOR_A_TWIN = 0.05  # where a founder has no distance to take a share of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +96,7 @@ class SERENE(NoveltySearch):
             gaps[np.arange(len(rows)), rows] = np.inf
             gap = gaps.min(1)
             step_sizes = np.where(
-                (gap > 0) & np.isfinite(gap), gap * self.config.emitter_step, self.config.mutation_std or 0.05
+                (gap > 0) & np.isfinite(gap), gap * self.config.emitter_step, _STEP_FOR_A_TWIN
             )
             self._add_rewarded(take(children, rows), step_sizes)
 
@@ -158,10 +159,8 @@ class SERENE(NoveltySearch):
         self.phase, self.running = "emit", [self.emitters.pop(index)]
 
     def _emit(self, children: Table) -> None:
-        (emitter,), (survivors,) = self.running, self._advance(children)
-        if len(survivors["fitness"]):
-            scores = self.novelty_of(survivors["descriptors"])
-            emitter.note_novelty(survivors, scores, self.config.archived, self.random)
+        (emitter,) = self.running
+        self._advance(children)
         if emitter.has_stalled(self._window):
             self.store(self.archive, emitter.novel)
             self._pick_emitter()
@@ -169,17 +168,19 @@ class SERENE(NoveltySearch):
             self._rest([emitter])
             self._pick_emitter()
 
-    def _advance(self, children: Table) -> list[Table]:
-        """One generation of each running emitter. Returns their surviving children."""
+    def _advance(self, children: Table) -> None:
+        """One generation of each running emitter."""
         config, each = self.config, len(children["fitness"]) // len(self.running)
-        survivors, rewarded = [], []
+        rewarded = []
         for index, emitter in enumerate(self.running):
             own = take(children, slice(index * each, (index + 1) * each))
-            survivors.append(emitter.select(own, config.emitter_size, self._window))
-            rewarded.append(emitter.record_breakers(survivors[-1], config.rewarded_above))
+            survivors = emitter.select(own, config.emitter_size, self._window)
+            rewarded.append(emitter.record_breakers(survivors, config.rewarded_above))
+            if self.phase == "emit" and len(survivors["fitness"]):  # before they are their own neighbours
+                scores = self.novelty_of(survivors["descriptors"])
+                emitter.note_novelty(survivors, scores, config.archived, self.random)
         if count := sum(len(table["fitness"]) for table in rewarded):
             self._add_rewarded(joined(*rewarded), np.zeros(count))
-        return survivors
 
     def _rest(self, emitters: list[Emitter]) -> None:
         self.emitters += emitters

@@ -28,11 +28,11 @@ def test_a_huge_descriptor_lands_in_the_edge_cell():
     assert Grid(RANGES, 4, "").cell_of(places).tolist() == [12, 3]
 
 
-@pytest.mark.parametrize("rate", [1.0, 0.1])
+@pytest.mark.parametrize("rate", [None, 0.1])
 def test_verdicts_thresholds_and_elites_equal_pyribs(rate):
     ribs = pytest.importorskip("ribs.archives")
     grid = {"solution_dim": 3, "dims": (4, 4), "ranges": RANGES}
-    annealing = {"learning_rate": rate, "threshold_min": -1.0} if rate < 1 else {}
+    annealing = {"learning_rate": rate, "threshold_min": -1.0} if rate else {}
     ours, theirs, best = (
         archive(floor=-1.0, learning_rate=rate),
         ribs.GridArchive(**grid, **annealing),

@@ -132,3 +132,28 @@ def test_an_emitter_by_hand():
         assert not emitter.has_stalled(45)
         emitter.select(table(0, 0), 2, 45)
     assert emitter.has_stalled(45)
+
+
+def test_an_emitter_keeps_a_few_of_those_that_broke_its_novelty_record():
+    emitter, random = Emitter(table(0), 0.1, table(0), 1.0), np.random.default_rng(0)
+    emitter.note_novelty(table(10, 11, 12), np.array([0.5, 3.0, 2.0]), 3, random)
+    emitter.note_novelty(table(13), np.array([2.5]), 3, random)
+    assert (emitter.novel["fitness"].tolist(), emitter.most_novel["fitness"].tolist()) == ([11, 12], [11])
+    for value in range(14, 60):
+        emitter.note_novelty(table(value), np.array([value]), 3, random)
+    assert len(emitter.novel["fitness"]) == 3 and emitter.novel["fitness"].max() > 14
+
+
+def test_a_stalled_emitter_ends_and_gives_its_novel_solutions_to_the_archive():
+    search, growth = SERENE(2, SERENE.Config(population=10, chunk=3000, gene_limit=0, emitter_step=30)), []
+    while search.is_exploring:
+        search.tell(
+            np.arange(len(search.ask())) == 0 if not search.evaluations else 0 * search.ask()[:, 0],
+            search.ask(),
+        )
+    while not search.is_exploring:
+        (emitter,), before = search.running, len(search.archive)
+        search.tell(np.full(len(search.ask()), min(emitter.generations + 1, 20)), search.ask())
+        growth.append(len(search.archive) - before)
+    assert 126 < len(growth) < 150 and not search.emitters
+    assert sum(growth) == growth[-1] == len(emitter.novel["fitness"]) > 0

@@ -5,16 +5,19 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from runs import assert_same_run
 
 from scoutrl.algos import (
     PPO,
+    SAC,
     SERENE,
     STAX,
     MapElites,
     NoveltySearch,
     PolicySearch,
     evaluate,
+    export_policy,
     load_archive,
     load_policy,
 )
@@ -96,6 +99,35 @@ def test_the_search_is_told_your_descriptor_and_the_map_keeps_the_fields():
     assert run.archive.positions.shape[1] == 2
 
 
+def test_stax_is_blind_to_the_map():
+    runs = [
+        PolicySearch(
+            STAX, "Curling-v0", STAX.Config(**PICTURES, population=20, chunk=60, **place), env_kwargs=SHORT
+        )
+        for place in ({}, {"fields": ["joint_angles", "ball_velocity"], "ranges": [(-3, 3)]})
+    ]
+    for run in runs:
+        run.learn(300, **QUIET)
+    assert (runs[0].search.ask() == runs[1].search.ask()).all()
+    assert [run.archive.map_cells for run in runs] == [50, 18]
+
+
+@pytest.mark.parametrize("learner", [PPO, SAC])
+def test_gradient_methods_run_on_an_arena(learner):
+    agent = learner("RedundantArm-v0", env_kwargs={"max_steps": 5}, run_dir="run")
+    summary = agent.learn(100, eval_episodes=1, progress=False)
+    assert (summary["backend"], summary["eval_return"]) == ("native", 0)
+
+
+def test_an_evolved_policy_is_exported(tmp_path):
+    run = PolicySearch(NoveltySearch, "Curling-v0")
+    run.learn(100, **QUIET)
+    program = torch.export.load(export_policy(run.policy, tmp_path / "policy.pt2")).module()
+    obs = np.float32([0.1, 0.2, 0.3, 0.4, 0.5, 0.6])
+    action = program({"observation": torch.from_numpy(obs)[None]})["action"][0]
+    assert action.tolist() == run.policy.act(obs).tolist()
+
+
 def test_a_target_return_stops_the_search():
     summary = PolicySearch(NoveltySearch, "CartPole-v1").learn(50_000, target_return=500, **QUIET)
     assert summary["best_reward"] == 500 and summary["evaluations"] < 50_000
@@ -125,6 +157,7 @@ def test_figures_and_a_video_from_the_command_line(tmp_path):
         ("algo=ns env=Curling-v0 reward=episodic_count", "reward does not apply"),
         ("algo=ns env=Acrobot-v1", "Say what describes a behaviour"),
         ("algo=ns env=Curling-v0 algo.fields=positon", "Did you mean position"),
+        ("algo=ns env=HardMaze-v0 algo.fields=heading", "Say what describes a behaviour"),
         ("algo=ns env=Curling-v0 algo.ranges=[[0,1],[0,1],[0,1]]", "hold 2 numbers"),
         ("algo=map_elites env=Curling-v0 algo.descriptor=signature", "needs their ranges"),
         ("algo=stax env=Curling-v0 algo.descriptor=samples", "learns its descriptor"),

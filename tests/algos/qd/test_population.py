@@ -96,6 +96,18 @@ def test_mujoco_episodes_end_apart_and_new_seeds_bring_new_noise():
     assert first.descriptors[0].sum() == first.steps and len(np.unique(first.descriptors[0])) > 2
 
 
+def test_episodes_are_averaged():
+    population, seen = Population("CartPole-v1"), []
+
+    def length(played):
+        seen.append(played.lengths)
+        return played.lengths[:, None]
+
+    outcome = population.evaluate(genomes_for(population), Descriptor(length, [], samples=1), episodes=3)
+    assert (seen[0] != seen[1]).any() and outcome.steps == np.sum(seen)
+    np.testing.assert_allclose([outcome.returns, outcome.descriptors[0][:, 0]], [np.mean(seen, 0)] * 2)
+
+
 def test_pictures_show_the_end_of_each_episode_on_any_backend():
     fused, stepped = (Population("RedundantArm-v0", backend=backend) for backend in ("native", "gymnasium"))
     genomes = 3 * genomes_for(fused, 3)

@@ -141,3 +141,16 @@ def test_pictures_stay_within_their_memory(name):
     assert search.evaluations * 8 * 8 * 3 > 5 * limit
     with pytest.raises(ConfigError, match="frame_megabytes must be at least"):
         build(name, frame_megabytes=0.001)
+
+
+def test_taxons_copies_its_best_over_its_worst_by_novelty_and_later_by_surprise_too():
+    search, by_surprise = build("taxons", archived=2, train_every=10, epochs=0), []
+    for _ in range(30):
+        surprise = search.autoencoder.describe({"frames": results(search)[1][:, None]})["surprise"]
+        solutions = search.ask()
+        advance(search, 1)
+        parents = search.parents["solutions"]
+        assert len(parents) == 12 and (parents[:2] == parents[2:4]).all()
+        assert (parents[:2] == search.archive.solutions[-2:]).all()
+        by_surprise.append((parents[2:] == solutions[np.argsort(-surprise, kind="stable")[:10]]).all())
+    assert not any(by_surprise[:10]) and 4 < sum(by_surprise) < 16
