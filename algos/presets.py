@@ -84,7 +84,9 @@ _PPO_ON_GPU = {
 
 _SAC_SMALL = Preset(1, 20_000, {"hidden": (64, 64), "lr": 2e-3, "batch_size": 128, "warmup_steps": 1000})
 _SAC_TOYS = {
-    r"(Pendulum|MountainCarContinuous)-v\d": _SAC_SMALL.but(gamma=0.98, tau=0.02),
+    r"(Pendulum|MountainCarContinuous)-v\d": _SAC_SMALL.but(
+        hidden=(128, 128), lr=1e-3, tau=0.02, normalize_obs=True
+    ),
     r"(CartPole|Acrobot|MountainCar)-v\d": _SAC_SMALL.but(
         num_envs=10,
         steps=100_000,
@@ -96,7 +98,16 @@ _SAC_TOYS = {
         normalize_obs=True,
     ),
     r"PointMaze_.*": _SAC_SMALL.but(
-        num_envs=5, steps=30_000, hidden=(128, 128), gamma=0.97, tau=0.02, updates_per_step=0.2
+        num_envs=20,
+        steps=200_000,
+        hidden=(128, 128),
+        lr=1e-3,
+        gamma=0.98,
+        tau=0.02,
+        batch_size=256,
+        warmup_steps=6000,
+        updates_per_step=0.05,
+        n_step=3,
     ),
 }
 _SAC_FAST = Preset(16, 1_000_000).but(

@@ -70,8 +70,10 @@ def test_a_run_with_an_encoder_resumes_bit_for_bit_whatever_its_new_weights(algo
     assert_same_run(tmp_path / "whole", tmp_path / "cut")
     with pytest.raises(ConfigError, match="encoder was <Linear>, not unset"):
         learn("cut", None)
-    with pytest.raises(StorageError, match="encoder"):
+    with pytest.raises(ConfigError, match=r"out_features was \d+, not 7"):
         learn("cut", nn.Linear(4, 7))
+    with pytest.raises(StorageError, match="encoder"):
+        learn("cut", nn.Linear(4, 6, bias=False))
 
 
 def test_loading_leaves_the_given_encoder_alone(tmp_path):
