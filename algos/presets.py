@@ -32,24 +32,23 @@ _GENERAL = Preset(8, 1_000_000, {"rollout_steps": 256})
 _CLASSIC = Preset(64, 300_000, {"rollout_steps": 32, "minibatch_size": 512, "epochs": 8, "lr": 1e-3})
 _PENDULUM = _CLASSIC.but(gamma=0.97, minibatch_size=256, initial_log_std=-0.5, entropy_weight=0.01)
 # Early successes are rare, so the wide clip lets each one count, and the floor ignores rollouts without any.
-_MINIGRID = Preset(64).but(
-    rollout_steps=128,
+_MINIGRID = Preset(128).but(
+    rollout_steps=64,
     minibatch_size=1024,
     epochs=3,
-    lr=1e-3,
+    lr=2e-3,
     final_lr_fraction=0.3,
-    gae_lambda=0.96,
-    clip=0.5,
-    entropy_weight=0.004,
+    clip=0.3,
+    entropy_weight=0.01,
     min_advantage_std=0.002,
     activation="relu",
     normalize_obs=False,
     normalize_reward=False,
 )
 # Where guessing pays half at once, the policy must stay random until it finds the cue or the mission.
-_GUESSABLE = _MINIGRID.but(lr=2e-3, gae_lambda=0.9, clip=0.2)
+_GUESSABLE = _MINIGRID.but(gae_lambda=0.9, clip=0.2)
 _MEMORY = _GUESSABLE.but(num_envs=256, steps=2_000_000, rollout_steps=16, epochs=2, entropy_weight=0.05)
-_FETCH = _GUESSABLE.but(rollout_steps=32, minibatch_size=512, epochs=4, entropy_weight=0.03)
+_FETCH = _GUESSABLE.but(num_envs=64, rollout_steps=32, minibatch_size=512, epochs=4, entropy_weight=0.03)
 _MUJOCO = Preset(32).but(rollout_steps=128, minibatch_size=512, lr=7e-4, initial_log_std=-0.5)
 _ANT = _MUJOCO.but(
     rollout_steps=64, minibatch_size=256, epochs=5, lr=5e-4, gamma=0.98, gae_lambda=0.9, initial_log_std=-1
@@ -74,7 +73,7 @@ _PPO_ON_CPU = {
 _WIDE: dict[str, Any] = {"num_envs": 1024, "minibatch_size": 8192}
 _PPO_ON_GPU = {
     r"MiniGrid-MemoryS7-v\d": _MEMORY,
-    r"MiniGrid-.*": _MINIGRID.but(**_WIDE, steps=10_000_000, rollout_steps=64, lr=2e-3),
+    r"MiniGrid-.*": _MINIGRID.but(**_WIDE, steps=10_000_000),
     r"(CartPole|MountainCar|MountainCarContinuous)-v\d": _CLASSIC.but(**_WIDE, steps=2_000_000),
     r"Pendulum-v\d": _PENDULUM.but(**_WIDE, steps=3_000_000, lr=5e-3),
     r"(Hopper|Walker2d|HalfCheetah|Ant|Humanoid|Swimmer)-v\d": _MUJOCO.but(
