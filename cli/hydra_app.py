@@ -1,6 +1,7 @@
 """Running a verb under Hydra, with the rough edges of its grammar and its errors taken off."""
 
 import functools
+import itertools
 import os
 import re
 import sys
@@ -114,7 +115,7 @@ def _defaults(verb: str) -> dict[str, Any]:
 
 
 def _load_config_file(self: ConfigSource, config_path: str) -> ConfigResult:
-    """In place of Hydra's reader, which silently misses a `# @package` line that follows a BOM."""
+    """In place of Hydra's reader, which silently misses `# @package` after a BOM, a comment or `---`."""
     path = Path(self.path, self._normalize_file_name(config_path))
     if not path.exists():
         raise ConfigLoadError(f"Config not found: {path}")
@@ -127,7 +128,10 @@ def _load_config_file(self: ConfigSource, config_path: str) -> ConfigResult:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}," if mark else path
         raise ConfigError(f"{place} is not valid YAML: {getattr(error, 'problem', error)}.") from error
-    header = self._get_header_dict(text)
+    opening = itertools.takewhile(
+        lambda line: line.strip()[:1] in "#" or line.strip() == "---", text.splitlines()
+    )
+    header = self._get_header_dict("\n".join(line for line in opening if re.match(r"\s*#\s*@package", line)))
     return ConfigResult(config=config, path=f"file://{self.path}", provider=self.provider, header=header)
 
 

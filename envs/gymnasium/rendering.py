@@ -19,6 +19,7 @@ def render_frame(name: str, env: PlainEnv) -> np.ndarray:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     world = env.unwrapped
+    _follow_the_robot(world)
     # Some tasks, such as the mazes, leave the drawing to an environment that they hold.
     painters = [world, *(part for part in vars(world).values() if isinstance(part, gym.Env))]
     modes = [(painter.unwrapped, painter.unwrapped.render_mode) for painter in painters]
@@ -37,3 +38,12 @@ def render_frame(name: str, env: PlainEnv) -> np.ndarray:
     if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (3, 4):
         raise ConfigError(f"{name} cannot draw pictures: in the rgb_array mode, its render returns no image.")
     return np.array(frame[..., :3], np.uint8, order="C")
+
+
+def _follow_the_robot(world: Any) -> None:
+    """Gymnasium's default MuJoCo camera stays at the start, and a good policy soon leaves its picture."""
+    renderer, chosen = getattr(world, "mujoco_renderer", None), world.spec.kwargs if world.spec else {}
+    if getattr(renderer, "camera_id", None) == -1 and not any("camera" in key for key in chosen):
+        names = [world.model.camera(index).name for index in range(world.model.ncam)]
+        if "track" in names:
+            world.mujoco_renderer.camera_id = names.index("track")

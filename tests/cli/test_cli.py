@@ -86,7 +86,7 @@ def test_cfg_prints_and_trains_nothing(tmp_path, capsys):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_file_reads_alike_however_it_was_saved(encoding, tmp_path):
-    text = "# @package _global_\r\nseed: 3\r\nalgo:\r\n  lr: 1e-2\r\n  hidden: [8]\r\n"
+    text = "---\r\n# Café\r\n# @package _global_\r\nseed: 3\r\nalgo:\r\n  lr: 1e-2\r\n  hidden: [8]\r\n"
     (tmp_path / "conf/experiment").mkdir(parents=True)
     (tmp_path / "conf/experiment/mine.yaml").write_bytes(text.encode(encoding))
     train("--config-dir", "conf", "+experiment=mine", "run_dir=run")

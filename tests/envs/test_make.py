@@ -185,3 +185,17 @@ for name in ["HalfCheetah-v5", *["PointMaze_UMaze-v3"] * registry.installed("gym
     result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("env_kwargs", "camera"), [({}, 0), ({"default_camera_config": {"distance": 9}}, -1)]
+)
+def test_a_reference_video_follows_the_robot_unless_a_camera_was_chosen(env_kwargs, camera, monkeypatch):
+    from scoutrl.envs.gymnasium.rendering import render_frame
+
+    env = gym.make("Ant-v5", disable_env_checker=True, **env_kwargs)
+    env.reset()
+    renderer = env.unwrapped.mujoco_renderer
+    monkeypatch.setattr(renderer, "render", lambda mode: torch.zeros(2, 2, 3).numpy())
+    render_frame("Ant-v5", env)
+    assert renderer.camera_id == camera
