@@ -1,0 +1,270 @@
+"""Recording what policies do, as a Minari dataset."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.actions import ActionScaler, ActionSpec
+from ..core.datasets import Dataset
+from ..core.datasets.dataset import observation_fields
+from ..core.datasets.guards import require_room
+from ..core.datasets.log import link
+from ..core.datasets.minari_spaces import require_minari
+from ..core.datasets.minari_writer import require_vacant, write_minari
+from ..core.datasets.record import Origin
+from ..core.datasets.tape import Tape
+from ..core.env import ACTION_MASK, Env, Seed
+from ..core.errors import ConfigError, did_you_mean
+from ..core.files import PathLike
+from ..core.policy import Policy, PolicyState
+from ..core.progress import Progress
+from ..core.seeding import branch, make_generator
+from ..core.settings import Count, Fraction, NonNegative, Whole, checked, plain
+from ..core.tree import Tree, tree_map
+from ..envs import make, registry
+from .loading import load_policy
+
+RANDOM = "random"
+PolicySource: TypeAlias = Policy | PathLike
+_MOST_ENVS = 32
+_STEPS_FOR_EACH_ENV = 2000  # so that finishing the episodes under way wastes little
+_STEPS_WITHOUT_TIME_LIMIT = 10_000
+_LARGEST_DEFAULT_FIELD = 3
+
+
+def collect(
+    policies: PolicySource | Sequence[PolicySource],
+    env: Env | str | Callable[..., Any],
+    out: PathLike,
+    *,
+    steps: int | None = None,
+    episodes: int | None = None,
+    noise: float | Sequence[float] = 0.0,
+    shares: Sequence[float] | None = None,
+    seed: int = 0,
+    fields: str | Sequence[str] | None = None,
+    deterministic: bool | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    backend: str = "auto",
+    num_envs: int | None = None,
+    max_steps: int | None = None,
+    reference_returns: Sequence[float] | None = None,
+    progress: bool = False,
+) -> Dataset:
+    """Play whole episodes, write them in random order to the new folder `out`, and return them.
+
+    Args:
+        policies: One or several of: a `Policy`, anything that `load_policy` takes, and "random".
+        env: Anything that `make` takes. An environment from `make` is left untouched, and a new one built.
+        steps: The least number of steps. Give this or `episodes`.
+        noise: For all policies or for each: the deviation of Gaussian noise, in halves of the action range,
+            or the probability of a random action where actions are discrete.
+        shares: Each policy's part of `steps` or `episodes`; equal by default.
+        fields: The named fields to store, or "all". By default those of up to three numbers.
+        deterministic: Greedy or sampled actions; by default, what each policy prefers.
+        max_steps: Where to cut an episode; by default the time limit, or 10,000 if there is none.
+        reference_returns: The returns that count as normalised scores of 0 and 100.
+    """
+    if (steps is None) == (episodes is None):
+        raise ConfigError("Say how much to collect with either steps= or episodes=.")
+    unit = "steps" if episodes is None else "episodes"
+    budget, seed = checked(unit, steps if episodes is None else episodes, Count), checked("seed", seed, Whole)
+    greedy = None if deterministic is None else checked("deterministic", deterministic, bool)
+    folder, references = Path(out).expanduser(), _references(reference_returns)
+    require_minari("Collecting a dataset")
+    require_vacant(folder)
+    parts = _mixture(policies, noise, shares, budget, unit)
+    if num_envs is None:
+        largest = max(part.budget for part in parts)
+        num_envs = min(_MOST_ENVS, largest if episodes else math.ceil(largest / _STEPS_FOR_EACH_ENV))
+    with _own_env(env, num_envs, env_kwargs, backend) as batch:
+        limit = batch.max_episode_steps or _STEPS_WITHOUT_TIME_LIMIT
+        limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
+        stream, tape = branch(seed, "collection"), Tape(batch, _chosen_fields(batch, fields), limit)
+        actors = [_Actor(part, batch, greedy, branch(stream, f"actions {i}")) for i, part in enumerate(parts)]
+        if unit == "steps":
+            require_room(folder, 2 * budget * tape.step_bytes)
+        with contextlib.closing(Progress(0, budget, enabled=progress, unit=unit)) as bar:
+            played = _play(actors, tape, unit, stream, bar)
+        order = np.random.default_rng(branch(stream, "order")).permutation(len(played))
+        origin = _origin(folder, batch, tape.fields, references)
+        dataset = Dataset(link(tape.log(origin, order)))
+        recipe = {
+            "format_version": 1,
+            "version": metadata.version("scoutrl"),
+            "env_id": origin.env_id,
+            "env_kwargs": plain(batch.env_kwargs),
+            "fields": origin.field_descriptions,
+            **{"backend": batch.backend, "num_envs": batch.num_envs, "max_steps": limit},
+            **{unit: budget, "seed": seed, "deterministic": greedy},
+            "policies": [{"run": part.name, "noise": part.noise, unit: part.budget} for part in parts],
+            "episode_policies": np.array(played)[order].tolist(),
+        }
+        names = ", ".join(dict.fromkeys(part.name for part in parts))
+        described = {"algorithm_name": names, "scoutrl": recipe, **_env_spec(batch)}
+    del tape
+    write_minari(dataset, folder, described)
+    return dataset
+
+
+@dataclasses.dataclass(frozen=True)
+class _Part:
+    name: str
+    policy: Policy | None
+    noise: float
+    budget: int
+
+
+def _mixture(policies: Any, noise: Any, shares: Any, budget: int, unit: str) -> list[_Part]:
+    given = {"run": policies, "noise": noise, "shares": 1.0 if shares is None else shares}
+    lists = {key: list(each) if isinstance(each, list | tuple) else [each] for key, each in given.items()}
+    count = max(len(lists["run"]), len(lists["noise"]))
+    for key, entries in lists.items():
+        if not entries or (
+            len(entries) != count and (len(entries) > 1 or (key == "shares" and shares is not None))
+        ):
+            raise ConfigError(f"{key} has {len(entries)} entries, but the mixture has {max(count, 1)} parts.")
+        lists[key] = entries * (count // len(entries))
+    weights = np.array([checked("each of shares", share, NonNegative) for share in lists["shares"]])
+    if not weights.any():
+        raise ConfigError("shares must have an entry above 0.")
+    budgets = np.diff(np.round(np.cumsum(weights) / weights.sum() * budget), prepend=0).astype(int)
+    if (budgets[weights > 0] == 0).any():
+        raise ConfigError(f"{unit}={budget} leaves nothing for some of the {count} policies. Raise it.")
+    parts = []
+    for source, level, amount in zip(lists["run"], lists["noise"], budgets.tolist(), strict=True):
+        if not isinstance(source, Policy | str | os.PathLike):
+            raise ConfigError(
+                f"run must be a policy, a run directory, a policy file or random; got {source!r}."
+            )
+        name, policy = ("a Policy", source) if isinstance(source, Policy) else (os.fspath(source), None)
+        if policy is None and source != RANDOM:
+            policy = load_policy(name)
+        parts.append(_Part(name, policy, checked("noise", level, NonNegative), amount))
+    return parts
+
+
+class _Actor:
+    """One part of a mixture: a policy with its memory and its noise, or chance alone."""
+
+    def __init__(self, part: _Part, env: Env, greedy: bool | None, seed: Seed) -> None:
+        self.part, self.env, self.greedy = part, env, greedy
+        self.scaler = ActionScaler(ActionSpec.of(env.action_space))
+        if not self.scaler.spec.continuous:
+            checked("noise, the probability of a random action,", part.noise, Fraction)
+        self.chance = make_generator(branch(seed, "noise"))
+        if part.policy is not None:
+            part.policy.check_spaces(env.observation_space, env.action_space, env.name)
+            part.policy.is_greedy(greedy)
+            self.generator = make_generator(seed, part.policy.device)
+            self.state = part.policy.initial_state(env.num_envs)
+
+    def act(self, obs: Tree, is_first: np.ndarray) -> Tensor:
+        policy, noise, mask = self.part.policy, self.part.noise, self.env.current_action_mask()
+        if policy is None:
+            return self._random(mask)
+        if is_first.any():
+            keep = torch.from_numpy(~is_first).to(policy.device)
+            cleared = tree_map(lambda part: part * keep.view(-1, *[1] * (part.ndim - 1)), self.state)
+            self.state = PolicyState(*cleared)
+        obs, legal = tree_map(lambda values: values.to(policy.device), (obs, mask))
+        action, self.state = policy.act_batch(
+            obs, self.state, deterministic=self.greedy, action_mask=legal, generator=self.generator
+        )
+        action = action.to("cpu", self.scaler.dtype)
+        if not noise:
+            return action
+        if self.scaler.spec.continuous:
+            action = self.scaler.invert(action)
+            return self.scaler(action + noise * torch.randn(action.shape, generator=self.chance))
+        replaced = torch.rand(len(action), *[1] * (action.ndim - 1), generator=self.chance) < noise
+        return torch.where(replaced, self._random(mask), action)
+
+    def _random(self, mask: Tensor | None) -> Tensor:
+        if mask is None:
+            return self.scaler(self.scaler.uniform(self.env.num_envs, self.chance))
+        scores = (1 + torch.rand(mask.shape, generator=self.chance)) * mask.cpu()
+        return self.scaler(
+            torch.stack([part.argmax(1) for part in scores.split(self.scaler.spec.sizes, 1)], 1)
+        )
+
+
+def _play(actors: Sequence[_Actor], tape: Tape, unit: str, seed: Seed, bar: Progress) -> list[int]:
+    """Returns which actor played each episode on the tape."""
+    played: list[int] = []
+    started, done = time.perf_counter(), 0
+    for index, actor in enumerate(actors):
+        budget = actor.part.budget
+        for amount, episode_return in tape.record(actor.act, budget, unit, branch(seed, str(index))):
+            if amount < budget and done + amount:
+                bar.update(done + amount, (done + amount) / (time.perf_counter() - started), episode_return)
+        done += budget
+        played += [index] * (len(tape.episodes) - len(played))
+    return played
+
+
+def _own_env(
+    env: Env | str | Callable[..., Any], count: int, env_kwargs: Mapping[str, Any] | None, backend: str
+) -> contextlib.AbstractContextManager[Env]:
+    if not isinstance(env, Env):
+        return make(env, count, backend=backend, env_kwargs=env_kwargs)
+    if env.source is None:
+        return contextlib.nullcontext(env)
+    return make(env.source, count, backend=backend, env_kwargs={**env.env_kwargs, **(env_kwargs or {})})
+
+
+def _chosen_fields(env: Env, fields: str | Sequence[str] | None) -> list[str]:
+    """Never the observation's own, which a dataset offers anyway, and always the action mask."""
+    if fields is None:
+        names = [name for name, each in env.fields.items() if math.prod(each.shape) <= _LARGEST_DEFAULT_FIELD]
+    else:
+        names = list(env.fields if fields == "all" else checked("fields", fields, tuple[str, ...]))
+    for name in names:
+        if name not in env.fields:
+            hint = did_you_mean(name, env.fields) or f" It has: {', '.join(env.fields)}."
+            raise ConfigError(f"{env.name} has no field named {name!r}.{hint}")
+    names += [ACTION_MASK] * (ACTION_MASK in env.fields)
+    return sorted(set(names) - observation_fields(env.observation_space).keys())
+
+
+def _references(returns: Sequence[float] | None) -> tuple[float, float] | None:
+    if returns is None:
+        return None
+    values = checked("reference_returns", returns, tuple[float, ...])
+    if len(values) != 2 or values[0] >= values[1]:
+        raise ConfigError(f"reference_returns must be a low and a higher return, got {list(values)}.")
+    return values[0], values[1]
+
+
+def _origin(folder: Path, env: Env, fields: Sequence[str], references: tuple[float, float] | None) -> Origin:
+    return Origin(
+        name=str(folder),
+        format="Minari",
+        observation_space=env.observation_space,
+        action_space=env.action_space,
+        env_id=env.name if isinstance(env.source, str) and ":" not in env.name else None,
+        reference_returns=references,
+        field_descriptions={name: env.fields[name].description for name in fields},
+    )
+
+
+def _env_spec(env: Env) -> dict[str, str]:
+    """What lets Minari build the environment again, where Gymnasium can describe it."""
+    if (spec := registry.find_spec(env.name)) is None:
+        return {}
+    kwargs = {**spec.kwargs, **env.env_kwargs}
+    limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)
+    try:
+        return {"env_spec": dataclasses.replace(spec, kwargs=kwargs, max_episode_steps=limit).to_json()}
+    except (TypeError, ValueError):
+        return {}

@@ -1,0 +1,189 @@
+"""Transitions in memory, ready to be sampled."""
+
+import copy
+import functools
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from ..env import ACTION_MASK, Field
+from ..errors import ConfigError, did_you_mean
+from ..settings import Count, checked
+from ..spaces import observation_leaves
+from ..transition import Transition
+from ..tree import Path, Tree, path_name, tree_from_items, tree_get, tree_map
+from .arrays import python_log
+from .endings import with_time_limit, without_dead_ends
+from .fitting import fit
+from .log import link
+from .record import Record, chunks
+from .report import describe
+from .suspicions import suspicions
+
+_PER_STEP = ("action", "reward", "terminated", "truncated")
+
+
+class Dataset:
+    """Transitions in episode order, with each state stored once. Use `load_dataset` or `from_arrays`."""
+
+    action: Tensor
+    """As the environment takes it."""
+    reward: Tensor
+    """Float32; zeros unless `has_rewards`."""
+    terminated: Tensor
+    truncated: Tensor
+    """The last transition of each episode has this or `terminated` set, never both."""
+    episode_starts: Tensor
+    """Int64: the first transition of each episode, and then the number of transitions."""
+    returns: Tensor
+    """Float32: the sum of each episode's rewards."""
+    fields: Mapping[str, Field]
+
+    def __init__(
+        self,
+        record: Record,
+        observation_space: gym.Space[Any] | None = None,
+        action_space: gym.Space[Any] | None = None,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        if max_episode_steps is not None:
+            record = with_time_limit(record, checked("max_episode_steps", max_episode_steps, Count))
+        record, self.observation_space, self.action_space = fit(record, observation_space, action_space)
+        self.record = record = without_dead_ends(record)
+        self.name, self.env_id = record.origin.name, record.origin.env_id
+        self.reference_returns = record.origin.reference_returns
+        self.has_rewards = record.reward is not None
+        reward = np.zeros(len(record.rows), np.float32) if record.reward is None else record.reward
+        starts = record.episode_starts()
+        self.action, self.reward = torch.from_numpy(record.action), torch.from_numpy(reward)
+        self.terminated, self.truncated = map(torch.from_numpy, (record.terminated, record.truncated))
+        self.episode_starts = torch.from_numpy(starts)
+        self.returns = torch.from_numpy(np.add.reduceat(reward, starts[:-1], dtype=np.float64)).float()
+        self._rows, self._next_rows = map(torch.from_numpy, (record.rows, record.next_rows))
+        self._states = tree_from_items((path, torch.from_numpy(each)) for path, each in record.states.items())
+
+        from_obs = observation_fields(self.observation_space)
+        self._field_paths = {name: path for name, (path, _) in from_obs.items()}
+        stored = {name: values for name, values in record.fields.items() if name not in from_obs}
+        self._field_values = {name: torch.from_numpy(values) for name, values in stored.items()}
+        self.fields = {name: field for name, (_, field) in from_obs.items()} | {
+            name: Field(record.origin.field_descriptions.get(name, "From the dataset"), values.shape[1:])
+            for name, values in stored.items()
+        }
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Tree,
+        actions: ArrayLike,
+        rewards: ArrayLike | None = None,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
+        next_observations: Tree = None,
+        fields: Mapping[str, ArrayLike] | None = None,
+        *,
+        episodes: ArrayLike | None = None,
+        observation_space: gym.Space[Any] | None = None,
+        action_space: gym.Space[Any] | None = None,
+        max_episode_steps: int | None = None,
+        name: str = "the arrays",
+    ) -> Self:
+        """A dataset from copies of arrays or tensors that have a row for each step, in time order.
+
+        Args:
+            observations: An array, or dicts and tuples of them. Instead of `next_observations`, it may have
+                one more row at the end of each episode, and so may `fields`.
+            episodes: The episode of each step, if the flags do not tell.
+        """
+        steps = {"action": actions, "reward": rewards, "terminated": terminated, "truncated": truncated}
+        record = link(python_log(name, observations, next_observations, steps, fields or {}, episodes))
+        return cls(record, observation_space, action_space, max_episode_steps)
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}, {len(self):,} transitions, {len(self.returns):,} episodes)"
+
+    @property
+    def device(self) -> torch.device:
+        return self.reward.device
+
+    def read(self, index: Tensor, fields: Sequence[str] = ()) -> Transition:
+        """The transitions at `index`, with the named fields. A CUDA graph can hold the call."""
+        if index.ndim != 1:
+            flat = self.read(index.reshape(-1), fields)
+            return flat.map(lambda values: values.reshape(*index.shape, *values.shape[1:]))
+        obs, before = self._states_at(self._rows.index_select(0, index), fields)
+        next_obs, after = self._states_at(self._next_rows.index_select(0, index), fields)
+        steps = {name: getattr(self, name).index_select(0, index) for name in _PER_STEP}
+        return Transition(obs=obs, next_obs=next_obs, fields=before, next_fields=after, **steps)
+
+    def to(self, device: torch.device | str) -> Self:
+        """The same data on `device`. This dataset stays where it is."""
+        moved = copy.copy(self)
+        for name in (
+            *_PER_STEP,
+            "episode_starts",
+            "returns",
+            "_rows",
+            "_next_rows",
+            "_states",
+            "_field_values",
+        ):
+            setattr(moved, name, tree_map(lambda values: values.to(device), getattr(self, name)))
+        return moved
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of the transitions and fields, whatever file and format they came from."""
+        record, digest = self.record, hashlib.sha256()
+        finals = record.next_rows[record.terminated | record.truncated]
+        named = {path_name(path): values for path, values in record.states.items()} | record.fields
+        for name, values in sorted(named.items()):
+            digest.update(f"{name}{values.shape[1:]}".encode())
+            for rows in (record.rows, finals):
+                for part in chunks(values, len(rows)):
+                    digest.update(values.take(rows[part], axis=0).data)
+        for steps in (record.action, record.reward, record.terminated, record.truncated):
+            digest.update(b"" if steps is None else steps.data)
+        return digest.hexdigest()[:16]
+
+    @functools.cached_property
+    def warnings(self) -> list[str]:
+        """What reading had to change or assume, and anything in the data that looks wrong."""
+        return [*self.record.notes, *suspicions(self.record, self.observation_space, self.action_space)]
+
+    def describe(self) -> str:
+        """The spaces, episodes, returns, fields and warnings, as `scoutrl inspect` prints them."""
+        return describe(self)
+
+    def _states_at(self, rows: Tensor, names: Sequence[str]) -> tuple[Tree, dict[str, Tensor]]:
+        obs, fields = tree_map(lambda values: values.index_select(0, rows), self._states), {}
+        for name in names:
+            if name in self._field_paths:
+                fields[name] = tree_get(obs, self._field_paths[name]).float()
+            elif name in self._field_values:
+                fields[name] = self._field_values[name].index_select(0, rows)
+            else:
+                raise ConfigError(
+                    f"{self.name} has no field named {name!r}.{did_you_mean(name, self.fields)}"
+                )
+        return obs, fields
+
+
+def observation_fields(space: gym.Space[Any]) -> dict[str, tuple[Path, Field]]:
+    """A field for each array of an observation, named as the gymnasium backend names it."""
+    fields: dict[str, tuple[Path, Field]] = {}
+    for leaf in observation_leaves(space):
+        parts = leaf.path if leaf.path and isinstance(leaf.path[0], str) else ("obs", *leaf.path)
+        description = path_name(leaf.path) if leaf.path else "The observation"
+        fields.setdefault("_".join(map(str, parts)), (leaf.path, Field(description, leaf.shape)))
+    fields.pop(ACTION_MASK, None)
+    return fields

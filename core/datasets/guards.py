@@ -1,0 +1,53 @@
+"""The checks that every reader makes before it trusts a file."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import psutil
+
+from ..errors import ScoutError, StorageError
+from .record import chunks
+
+
+@contextlib.contextmanager
+def reading(name: object, kind: str) -> Iterator[None]:
+    """Turns a library's failure on a bad file into an error that names the file."""
+    try:
+        yield
+    except (ScoutError, ImportError):
+        raise
+    except PermissionError as error:
+        raise StorageError(f"Cannot read {name}: Permission denied.") from error
+    except Exception as error:  # a damaged file can fail in almost any way
+        reason = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        raise StorageError(
+            f"{name} is cut off or damaged, and cannot be read as {kind}: {reason}."
+        ) from error
+
+
+def require_room(name: object, size: int) -> int:
+    """Raise unless `size` bytes are free. Returns how many are."""
+    free: int = psutil.virtual_memory().available
+    if size > free:
+        raise StorageError(
+            f"Reading {name} needs {size / 2**30:,.1f} GiB of memory, but {free / 2**30:,.1f} GiB are free. "
+            "Use a part of it."
+        )
+    return free
+
+
+def first_row(values: np.ndarray, is_bad: Callable[[np.ndarray], np.ndarray]) -> int | None:
+    """The first row in which `is_bad` holds for any value."""
+    for part in chunks(values):
+        if (bad := is_bad(values[part])).any():
+            return part.start + int(np.argmax(bad.reshape(len(bad), -1).any(1)))
+    return None
+
+
+def not_finite(values: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(values)
+
+
+def is_numeric(values: np.ndarray) -> bool:
+    return values.dtype.kind in "biuf"

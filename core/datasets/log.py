@@ -1,0 +1,244 @@
+"""From rows as a source has them to transitions: where episodes end, and what follows each step."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..errors import ConfigError
+from ..tree import Path
+from .guards import first_row, is_numeric, not_finite
+from .record import Arrays, Origin, Record, chunks, counted, listed
+
+FLAGS = ("terminated", "truncated", "done")
+
+
+@dataclass(kw_only=True)
+class Log:
+    """One row for each step. `obs` and `fields` may have one more for the end of each episode."""
+
+    origin: Origin
+    obs: Arrays
+    steps: dict[str, np.ndarray]
+    """`action`, and whichever of `reward` and the flags the source has."""
+    next_obs: Arrays = field(default_factory=dict)
+    fields: dict[str, np.ndarray] = field(default_factory=dict)
+    next_fields: dict[str, np.ndarray] = field(default_factory=dict)
+    starts: np.ndarray | None = None
+    """The first step of each episode, where the source has more than flags to tell them by."""
+    blank: np.ndarray | None = None
+    """The rows of a table that have neither an action nor a reward."""
+    whole_actions: bool = False
+    """Whether real-typed actions are integers, as a table's are when none has a fraction."""
+    notes: list[str] = field(default_factory=list)
+
+    def named_arrays(self) -> dict[Path, np.ndarray]:
+        return {
+            **{("obs", *path): values for path, values in self.obs.items()},
+            **{(name,): values for name, values in self.steps.items()},
+            **{("next_obs", *path): values for path, values in self.next_obs.items()},
+        }
+
+    def require_even(self) -> None:
+        """Refuse arrays that do not hold numbers, or that differ in length."""
+        origin, arrays = self.origin, self.named_arrays()
+        for key, values in arrays.items():
+            if not is_numeric(values) or values.ndim == 0:
+                raise ConfigError(
+                    f"{origin.name}: {origin.label(key)} must hold numbers, a row for each step."
+                )
+            if values.size == 0:
+                raise ConfigError(f"{origin.name} has no transitions: {origin.label(key)} is empty.")
+        first = ("obs", *next(iter(self.obs)))
+        for key, values in arrays.items():
+            other = first if key[0] == "obs" or key[0] == "next_obs" else ("action",)
+            if len(values) != len(arrays[other]):
+                raise ConfigError(
+                    f"{origin.name}: {origin.label(key)} has {counted(len(values), 'row')}, "
+                    f"but {origin.label(other)} has {len(arrays[other]):,}."
+                )
+        shapes = [{path: part.shape[1:] for path, part in each.items()} for each in (self.obs, self.next_obs)]
+        if self.next_obs and shapes[0] != shapes[1]:
+            raise ConfigError(
+                f"{origin.name}: the next observations differ from the others in keys or shape."
+            )
+        for name in self.steps.keys() - {"action"}:
+            if self.steps[name].size != len(self.steps[name]):
+                raise ConfigError(
+                    f"{origin.name}: {origin.label((name,))} must have one number for each step, "
+                    f"but has shape {self.steps[name].shape}."
+                )
+            self.steps[name] = self.steps[name].reshape(-1)
+
+
+def link(log: Log) -> Record:
+    """Check a log, and pair each of its steps with its successor."""
+    log.require_even()
+    origin, count = log.origin, len(log.steps["action"])
+    last = _last_rows(log)
+    idle = _observation_only(log, last)
+    origin.starts = _starts(last) if log.starts is None else log.starts
+    has_finals = _has_final_rows(log)
+    rows = np.arange(count, dtype=np.int32 if count < 2**30 else np.int64)
+    if has_finals:
+        episodes = np.arange(len(origin.starts), dtype=rows.dtype)
+        rows += np.repeat(episodes, np.diff(origin.starts, append=count))
+        origin.starts, origin.lines = origin.starts + episodes, None
+    _require_valid(log, rows)
+    if log.whole_actions:
+        log.steps["action"] = log.steps["action"].astype(np.int64)
+    terminated, truncated = _endings(log.steps, count)
+    if log.starts is not None:
+        _require_flags_last(log, rows, (terminated | truncated) & ~last, idle)
+    if not (log.starts is not None or terminated[-1] or truncated[-1]) and log.steps.keys() & set(FLAGS):
+        log.notes.append("The last episode was cut off before its end, and counts as truncated.")
+    if log.next_obs:
+        last |= _unmarked_resets(log, last)
+    next_rows, states = rows + 1, log.obs
+    fields = _usable_fields(log, rows, last, has_finals)
+    if log.next_obs:
+        next_rows[last] = count + np.arange(last.sum())
+        states = {path: _with_finals(values, log.next_obs[path][last]) for path, values in states.items()}
+    elif not has_finals:
+        next_rows[last] = rows[last]
+    parts = {"rows": rows, "next_rows": next_rows, "action": log.steps["action"], "terminated": terminated}
+    parts |= {"reward": log.steps["reward"]} if "reward" in log.steps else {}
+    if idle is not None:
+        last[:-1] |= idle[1:]
+        parts, last = {name: values[~idle] for name, values in parts.items()}, last[~idle]
+    knows_limits = "truncated" in log.steps or {"terminated", "done"} <= log.steps.keys()
+    return Record(
+        origin=origin,
+        states=states,
+        fields=fields,
+        reward=parts.pop("reward", None),
+        truncated=last & ~parts["terminated"],
+        notes=tuple(log.notes),
+        knows_limits=knows_limits,
+        knows_resets=knows_limits or has_finals or bool(log.next_obs) or log.starts is not None,
+        **parts,
+    )
+
+
+def _last_rows(log: Log) -> np.ndarray:
+    last = np.zeros(len(log.steps["action"]), bool)
+    if log.starts is not None:
+        last[log.starts - 1] = True
+    else:
+        for name in log.steps.keys() & set(FLAGS):
+            last |= log.steps[name] == 1
+    last[-1] = True
+    return last
+
+
+def _starts(last: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.flatnonzero(last[:-1]) + 1])
+
+
+def _observation_only(log: Log, last: np.ndarray) -> np.ndarray | None:
+    """The rows that hold only an episode's final observation. Their flags move to the step before."""
+    if log.blank is None or not log.blank.any():
+        return None
+    rows = np.flatnonzero(log.blank[1:] & ~log.blank[:-1]) + 1
+    rows = rows[last[rows] | last[rows - 1] if log.starts is None else last[rows] & ~last[rows - 1]]
+    last[rows - 1], last[rows] = False, True
+    for name in log.steps.keys() & set(FLAGS):
+        log.steps[name][rows[log.steps[name][rows] == 1] - 1] = 1
+    for values in (*log.steps.values(), *log.next_obs.values(), *log.next_fields.values()):
+        values[rows] = 0
+    for values in log.fields.values():
+        values[rows] = np.where(np.isnan(values[rows]), values[rows - 1], values[rows])
+    idle = np.zeros_like(last)
+    idle[rows] = True
+    return idle
+
+
+def _has_final_rows(log: Log) -> bool:
+    origin, steps, (path, values) = log.origin, len(log.steps["action"]), next(iter(log.obs.items()))
+    if len(values) == steps:
+        return False
+    if len(values) != steps + len(origin.starts) or log.next_obs:
+        raise ConfigError(
+            f"{origin.name}: {origin.label(('obs', *path))} has {counted(len(values), 'row')}, but "
+            f"{origin.label(('action',))} has {steps:,}, in {counted(len(origin.starts), 'episode')}. "
+            "It needs one for each step, with or without one more for each episode."
+        )
+    return True
+
+
+def _require_valid(log: Log, rows: np.ndarray) -> None:
+    for key, values in log.named_arrays().items():
+        is_flag = key[0] in FLAGS
+        if values.dtype.kind == "b" or not (is_flag or values.dtype.kind == "f"):
+            continue
+        is_bad = (lambda flags: (flags != 0) & (flags != 1)) if is_flag else not_finite
+        if (row := first_row(values, is_bad)) is not None:
+            need = "true or false" if is_flag else "a finite number"
+            found, row = values[row : row + 1], row if key[0] == "obs" else int(rows[row])
+            raise log.origin.fault(row, key, found, is_bad(found), f"and must be {need}.")
+
+
+def _endings(steps: dict[str, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`done` marks either kind of ending, so it means the kind that the source does not mark."""
+    terminated, truncated, done = (
+        steps[name] != 0 if name in steps else np.zeros(count, bool) for name in FLAGS
+    )
+    return (terminated, truncated | done) if "terminated" in steps else (done & ~truncated, truncated)
+
+
+def _require_flags_last(log: Log, rows: np.ndarray, early: np.ndarray, idle: np.ndarray | None) -> None:
+    if idle is not None:
+        early[:-1] &= ~idle[1:]
+    if early.any():
+        row = int(np.argmax(early))
+        flag = next(name for name in FLAGS if name in log.steps and log.steps[name][row])
+        raise ConfigError(
+            f"{log.origin.place(int(rows[row]))}: {log.origin.label((flag,))} is true, but the episode "
+            "goes on. Give each episode its own number, or go by the flags alone with columns.episode=null."
+        )
+
+
+def _unmarked_resets(log: Log, last: np.ndarray) -> np.ndarray:
+    jumps = np.zeros_like(last)
+    for path, values in log.obs.items():
+        for part in chunks(values, len(values) - 1):
+            pair = values[1:][part], log.next_obs[path][part]
+            # The two may have been saved in different precisions.
+            with np.errstate(over="ignore"):
+                differs = np.not_equal(*(each.astype(np.float32, copy=False) for each in pair))
+            jumps[part] |= differs.reshape(len(differs), -1).any(1)
+    if (jumps := jumps & ~last).any():
+        log.notes.append(
+            f"In {counted(jumps.sum(), 'place')}, a step's next observation is not the following row's, "
+            "although nothing marks an end there. Each counts as a truncation. The first: "
+            f"{log.origin.place(int(np.argmax(jumps)))}."
+        )
+    return jumps
+
+
+def _with_finals(values: np.ndarray, finals: np.ndarray) -> np.ndarray:
+    return np.concatenate([values, finals], dtype=values.dtype if values.dtype.kind == "f" else None)
+
+
+def _usable_fields(log: Log, rows: np.ndarray, last: np.ndarray, has_finals: bool) -> dict[str, np.ndarray]:
+    """Float32, with a row for each state. A final state that has no value keeps the one before it."""
+    usable, faulty = {}, []
+    for name, values in log.fields.items():
+        if not is_numeric(values) or values.ndim == 0 or values.size == 0:
+            continue
+        if len(values) == len(rows) and has_finals:
+            values = np.repeat(values, 1 + last, axis=0)
+        elif len(values) == len(rows) and log.next_obs:
+            after = log.next_fields.get(name, values)
+            values = np.concatenate([values, (after if after.shape == values.shape else values)[last]])
+        with np.errstate(over="ignore"):
+            values = np.ascontiguousarray(values, np.float32)
+        states = len(rows) + int(last.sum()) * (has_finals or bool(log.next_obs))
+        if len(values) == states and first_row(values, not_finite) is None:
+            usable["success" if name == "is_success" and "success" not in log.fields else name] = values
+        elif not np.isnan(values).all():
+            faulty.append(name)
+    if faulty:
+        log.notes.append(
+            f"These fields lack a finite value in some steps, and were left out: {listed(faulty)}."
+        )
+    return usable
