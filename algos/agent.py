@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from ..core.device import resolve_device
@@ -26,6 +27,7 @@ from ..core.settings import Count, NonNegative, Settings, Whole, checked, plain
 from ..core.state import generators
 from ..envs import env_name, make, native
 from ..envs.sources import source_record
+from ..rewards import Visits
 from .presets import Preset
 from .runner import Callback, Runner, RunOptions
 
@@ -43,6 +45,7 @@ class Agent(ABC):
         reward: Terms to add to the environment's reward.
         task_weight: The weight of the environment's reward; by default, what `reward` asks for.
         encoder: Your own network from a batch of raw observations to shape (batch, features).
+        visits: Counts the distinct states that training reaches, and maps them. It changes nothing learned.
         run_dir: Where to log and checkpoint. A run that is already there is resumed.
         num_envs, device, backend, env_kwargs, workers: For `make`, when `env` is not built yet.
     """
@@ -65,6 +68,7 @@ class Agent(ABC):
         reward: Reward | None = None,
         task_weight: float | None = None,
         encoder: nn.Module | None = None,
+        visits: Visits | None = None,
         seed: int = 0,
         run_dir: PathLike | None = None,
         num_envs: int | None = None,
@@ -78,6 +82,8 @@ class Agent(ABC):
         config = self._checked_arguments(config, reward)
         if not isinstance(encoder, nn.Module | None):
             raise ConfigError(f"encoder must be an instance of torch.nn.Module, got {encoder!r}.")
+        if not isinstance(visits, Visits | None):
+            raise ConfigError(f"visits must be an instance of scoutrl.rewards.Visits, got {visits!r}.")
         self._encoders = [] if encoder is None else [encoder]  # in a list: the policy checkpoints it
         self._encoder_attributes = None if encoder is None else _plain_attributes(encoder)
         self.seed: int = checked("seed", seed, Whole)
@@ -120,7 +126,9 @@ class Agent(ABC):
             self.config = config.over(base or preset.settings_for(env.num_envs))
             self.generator = make_generator(branch(self.seed, "learner"), self.device)
             with seeded_initialization(branch(self.seed, "reward networks")):
-                self.objective = Objective(reward, task_weight, self._reward_context()).to(self.device)
+                self.objective = Objective(reward, task_weight, self._reward_context(), visits).to(
+                    self.device
+                )
             with seeded_initialization(branch(self.seed, "networks")):
                 self.build()
             self._runner = Runner(self, directory, stored["steps"] if stored else preset.steps, started)
@@ -237,6 +245,7 @@ class Agent(ABC):
                 "encoder_attributes": self._encoder_attributes,
                 "reward": self.objective.reward,
                 "task_weight": self.objective.task_weight,
+                "visits": self.objective.monitor,
             }
         )
         return settings
@@ -271,8 +280,11 @@ class Agent(ABC):
 
     def _reward_context(self) -> RewardContext:
         frames = FrameStack(visible_leaves(self.env, self.config), self.config.frame_stack)
+        space = frames.space(self.env.observation_space)
+        if isinstance(space, spaces.Dict):
+            space = spaces.Dict([(key, space[key]) for key in space if key not in self.config.ignore_obs])
         return RewardContext(
-            observation_space=frames.space(self.env.observation_space),
+            observation_space=space,
             action_space=self.env.action_space,
             fields=self.env.fields,
             num_envs=self.env.num_envs,

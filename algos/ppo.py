@@ -1,5 +1,6 @@
 """PPO: its settings, its losses and its update."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
@@ -54,6 +55,10 @@ class PPOConfig(PolicySettings):
     """Divide rewards by the spread of the discounted return."""
     min_advantage_std: Positive = 1e-8
     """Advantages are divided by their spread, or by this if it is larger: without reward they are noise."""
+    intrinsic_head: bool = False
+    """Give bonuses a value head of their own, whose return runs on across the ends of episodes."""
+    intrinsic_gamma: Fraction = 0.99
+    """The discount of that return."""
 
 
 class Batch(NamedTuple):
@@ -99,8 +104,13 @@ class PPO(Agent):
     def build(self) -> None:
         config, env = self.config, self.env
         self.policy = self.make_policy(memory=config.memory, initial_log_std=config.initial_log_std)
-        self.critic = ValueNetwork(self.policy.preprocessor, config.hidden, config.activation, config.memory)
-        self.critic.to(self.device)
+        self.critic = ValueNetwork(
+            self.policy.preprocessor,
+            config.hidden,
+            config.activation,
+            config.memory,
+            1 + config.intrinsic_head,
+        ).to(self.device)
         self.actor_memory = self.policy.memory.initial_state(env.num_envs, self.device)
         self.critic_memory = self.critic.memory.initial_state(env.num_envs, self.device)
         parameters = [*self.policy.parameters(), *self.critic.parameters()]
@@ -108,6 +118,8 @@ class PPO(Agent):
         self.reward_scaler = RewardScaler(env.num_envs, config.gamma).to(self.device)
         self.collector = Collector(env, self.objective, self.policy.frames, config.rollout_steps)
         self.rewards = torch.zeros(config.rollout_steps, env.num_envs, device=self.device)
+        if config.intrinsic_head:
+            self.bonuses = torch.zeros_like(self.rewards)
         self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
         self._score = self.graphed(self._score_rollout, self.objective.capturable)
         self._update = self.graphed(self._learn_from_rollout)
@@ -117,6 +129,7 @@ class PPO(Agent):
         self.optimizer.lr.fill_(lr)
         self._collect()
         self.collector.check()
+        self.objective.absorb(self.collector.rollout)
         terms = self._score()
         return {**terms, **self._update(), **self.objective.update(self.collector.rollout), "lr": lr}
 
@@ -134,8 +147,12 @@ class PPO(Agent):
 
     @torch.no_grad()
     def _score_rollout(self) -> dict[str, Tensor]:
-        terms = self.objective.terms(self.collector.rollout.flatten())
+        streamed = self.objective.streamed_terms(self.collector.rollout.flatten())
+        terms = {name: term for name, (_, term) in streamed.items()}
         self.rewards.copy_(sum_of_terms(terms).view_as(self.rewards))
+        if self.config.intrinsic_head:
+            bonuses = (term for stream, term in streamed.values() if stream == "intrinsic")
+            self.bonuses.copy_(sum(bonuses, torch.zeros_like(terms["task"])).view_as(self.rewards))
         return {f"reward/{name}": term.mean() for name, term in terms.items()}
 
     def _learn_from_rollout(self) -> dict[str, Tensor]:
@@ -166,16 +183,10 @@ class PPO(Agent):
         if self.critic_memory is not None:
             sequences = Sequences(actor_memory[0], self.critic_memory.clone(), starts)
             self.critic_memory.copy_(memory[-self.env.num_envs :])
-        advantages = generalized_advantages(
-            self.reward_scaler(self.rewards, rollout.ended) if config.normalize_reward else self.rewards,
-            values.view_as(self.rewards),
-            next_values.view_as(self.rewards),
-            terminated=rollout.terminated,
-            truncated=rollout.truncated,
-            gamma=config.gamma,
-            gae_lambda=config.gae_lambda,
-        ).flatten()
+        advantages = self._advantages(values, next_values)
         targets = advantages + values
+        if config.intrinsic_head:
+            advantages = advantages.sum(1)
         # Standardised over the rollout, so that no minibatch is too small to have a spread.
         variance, mean = torch.var_mean(advantages, correction=0)
         advantages = (advantages - mean) / variance.sqrt().clamp(min=config.min_advantage_std)
@@ -187,7 +198,35 @@ class PPO(Agent):
             advantages,
             targets,
         )
-        return batch, sequences, 1 - variance / (targets.var(correction=0) + 1e-8)
+        returns = targets.sum(1) if config.intrinsic_head else targets
+        return batch, sequences, 1 - variance / (returns.var(correction=0) + 1e-8)
+
+    def _advantages(self, values: Tensor, next_values: Tensor) -> Tensor:
+        """In the shape of `values`: flattened with time first, and with a column for each of two heads."""
+        config, rollout, shape = self.config, self.collector.rollout, self.rewards.shape
+        rewards = self.reward_scaler(self.rewards, rollout.ended) if config.normalize_reward else self.rewards
+        estimate = functools.partial(generalized_advantages, gae_lambda=config.gae_lambda)
+        episodic = functools.partial(
+            estimate, terminated=rollout.terminated, truncated=rollout.truncated, gamma=config.gamma
+        )
+        if not config.intrinsic_head:
+            return episodic(rewards, values.view(shape), next_values.view(shape)).flatten()
+        bonuses = self.bonuses * self.reward_scaler.factor() if config.normalize_reward else self.bonuses
+        now, after = values.T.reshape(2, *shape), next_values.T.reshape(2, *shape)
+        # For the bonuses, what follows the end of an episode is the start of the next.
+        blank = self.critic.memory.initial_state(self.env.num_envs, self.device)
+        at_start = self.critic(self.policy.preprocessor(self.collector.obs), blank)[0][:, 1]
+        last = torch.where(self.collector.starts, at_start, after[1, -1])
+        never = torch.zeros_like(rollout.terminated)
+        intrinsic = estimate(
+            bonuses,
+            now[1],
+            torch.cat([now[1, 1:], last[None]]),
+            terminated=never,
+            truncated=never,
+            gamma=config.intrinsic_gamma,
+        )
+        return torch.stack([episodic(rewards - bonuses, now[0], after[0]), intrinsic], 2).flatten(0, 1)
 
     def _minibatches(self, batch: Batch, sequences: Sequences) -> Iterator[tuple[Batch, Sequences]]:
         """Even parts of the batch: single transitions, or with memory, the whole rollouts of environments."""

@@ -167,6 +167,7 @@ class SAC(Agent):
                 require_finite(_reward_means(terms) | metrics)
                 raise
             rollout = self.collector.rollout
+            self.objective.absorb(rollout)
             with torch.no_grad():
                 step = rollout.flatten()
                 terms.append(self.objective.terms(step))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -11,6 +12,7 @@ from ..core.errors import ConfigError
 from ..core.files import PathLike, atomic_write
 from ..core.metrics import read_metrics
 from ..core.run_directory import RunDirectory
+from ..rewards import Visits
 
 
 class _Series(NamedTuple):
@@ -37,6 +39,24 @@ def plot_runs(runs: Mapping[str, PathLike], file: PathLike, metric: str = "episo
     if missing := [each.label for each in series if not each.points]:
         raise ConfigError(f"The run {missing[0]!r} has no metric named {metric!r}.")
     _draw(series, title, metric.replace("_", " "), Path(file).expanduser())
+
+
+def plot_visits(visits: Visits, file: PathLike) -> None:
+    """Draw where training has been into a PNG file."""
+    counts, x, y = visits.grid()
+    figure = Figure(figsize=(5.4, 4.4), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    cells = axes.pcolormesh(x, y, np.ma.masked_equal(counts, 0).T, norm="log")
+    figure.colorbar(cells, label="visits")
+    names = visits.map if len(visits.map) == 2 else [f"{visits.map[0]}[{axis}]" for axis in range(2)]
+    axes.set_xlabel(names[0], parse_math=False)
+    axes.set_ylabel(names[1], parse_math=False)
+    axes.set_title(f"{counts.sum():,} steps, {visits.table.size:,} distinct states")
+    if len(visits.map) == 1:
+        axes.set_aspect("equal")
+    if visits.map == ("agent_position",):  # MiniGrid counts its rows from the top
+        axes.invert_yaxis()
+    save_figure(figure, Path(file).expanduser())
 
 
 def run_title(run: RunDirectory) -> str:

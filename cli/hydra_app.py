@@ -25,13 +25,19 @@ from ..core.text import read_text
 from .main import exit_on_mistake
 
 CONFIGS = resources.files(f"{__package__}.configs")
-_PATH_KEYS = ("run_dir", "run", "out", "video", "env_kwargs.xml_file")
-_OPEN_GROUPS = (
-    "algo.",
-    "reward.",
-    "encoder.",
-    "env_kwargs.",
-)  # their keys are checked by whatever they are passed to
+_PATH_KEYS = (
+    "run_dir",
+    "run",
+    "out",
+    "video",
+    "env_kwargs.xml_file",
+    "dataset",
+    "reward.path",
+    "reward.dataset",
+    "llm.path",
+)
+# Their keys are checked by whatever they are passed to.
+_OPEN_GROUPS = ("algo.", "reward.", "encoder.", "env_kwargs.", "columns.", "llm.")
 
 
 def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
@@ -81,6 +87,7 @@ def prepare_override(argument: str, sweeping: bool) -> str:
     if not equals or key.startswith("-"):
         return argument
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    is_quoted |= key == "run" and value.startswith("[") and value.endswith("]")  # a mixture of runs
     if key.lstrip("+") in _PATH_KEYS and value.lower() not in ("", "null", "true", "false") and not is_quoted:
         paths = map(os.path.expanduser, value.split(",") if sweeping else [value])
         value = ",".join(QuotedString(path, Quote.single).with_quotes() for path in paths)

@@ -16,6 +16,11 @@ _VERBS = {
         "scoutrl train algo=ppo env=Hopper-v5 steps=1e6 algo.lr=3e-4 run_dir=runs/hopper",
     ),
     "eval": ("Measure a trained policy, and record a video.", "scoutrl eval run=runs/hopper video=true"),
+    "collect": (
+        "Record a dataset with trained or random policies.",
+        "scoutrl collect run=[runs/hopper,random] noise=0.1 steps=1e5 out=data/hopper",
+    ),
+    "inspect": ("Describe a dataset, and what is suspicious in it.", "scoutrl inspect dataset=logs.csv"),
     "export": (
         "Write a policy as ONNX or a torch.export program.",
         "scoutrl export run=runs/hopper [format=torch] [out=hopper.onnx]",
@@ -93,7 +98,7 @@ def prepare_process() -> None:
 
 
 def _help() -> str:
-    verbs = "\n".join(f"  {verb:<8}{summary}" for verb, (summary, _) in _VERBS.items())
+    verbs = "\n".join(f"  {verb:<9}{summary}" for verb, (summary, _) in _VERBS.items())
     return (
         "Scout RL: deep reinforcement learning where reward is sparse, missing or hard to write.\n\n"
         f"usage: scoutrl COMMAND [key=value ...]\n\n{verbs}\n\n"

@@ -18,6 +18,7 @@ from ..core.errors import ConfigError
 from ..core.networks import seeded_initialization
 from ..core.reward import Reward
 from ..core.settings import Count, Settings, Threads, Whole, checked, plain
+from ..rewards import Visits
 from .hydra_app import resolved, run_verb
 from .main import prepare_process
 from .registry import (
@@ -31,7 +32,14 @@ from .registry import (
 
 _ENV_KEYS = ("seed", "num_envs", "device", "backend", "env_kwargs", "workers")
 _LEARN_KEYS = ("eval_episodes", "target_return", "log_every", "checkpoint_seconds", "progress")
-_ONLY_FOR_AGENTS = {"steps": None, "reward": None, "task_weight": None, "encoder": None, "eval_every": 0}
+_ONLY_FOR_AGENTS = {
+    "steps": None,
+    "reward": None,
+    "task_weight": None,
+    "encoder": None,
+    "visits": None,
+    "eval_every": 0,
+}
 _ONLY_FOR_SEARCHES = {"evaluations": None, "descriptor": None}
 
 
@@ -99,12 +107,16 @@ def _learn(
     options = {key: values[key] for key in (*_ENV_KEYS, "task_weight")}
     with seeded_initialization(checked("seed", values["seed"], Whole)):
         options["encoder"] = build_encoder(values["encoder"])
+    wanted = values["visits"]
+    visits = options["visits"] = Visits(() if wanted is True else wanted) if wanted else None
     with agent_class(values["env"], settings, reward=reward, run_dir=run_dir, **options) as agent:
         summary = agent.learn(**{key: values[key] for key in ("steps", "eval_every", *_LEARN_KEYS)})
     if plot:
-        from ..benchmarks.plots import plot_learning_curve
+        from ..benchmarks.plots import plot_learning_curve, plot_visits
 
         plot_learning_curve(run_dir)
+        if visits and visits.map:
+            plot_visits(visits, run_dir / "visits.png")
     score: float | None = summary["eval_return"]
     evaluated = "" if score is None else f", return {score:.5g} ({summary['eval_actions']} actions)"
     print(f"{run_dir}: {summary['steps']:,} steps at {summary['steps_per_second']:,.0f} steps/s{evaluated}")
@@ -120,6 +132,7 @@ def run_name(values: Mapping[str, Any], method: Method, settings: Settings, rewa
         "reward": values["reward"],
         "encoder": values["encoder"],
         "descriptor": values["descriptor"],
+        "visits": values["visits"] or None,
         "env_kwargs": values["env_kwargs"],
         "num_envs": None if values["num_envs"] is None else checked("num_envs", values["num_envs"], Count),
         "backend": None if values["backend"] == "auto" else values["backend"],

@@ -81,17 +81,24 @@ class Torso(nn.Module):
 
 class ValueNetwork(nn.Module):
     def __init__(
-        self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation, memory: MemoryKind
+        self,
+        preprocessor: Preprocessor,
+        hidden: Sequence[int],
+        activation: Activation,
+        memory: MemoryKind,
+        heads: int = 1,
     ) -> None:
         super().__init__()
         self.torso = Torso(preprocessor, hidden, activation)
         self.memory = Memory(memory, self.torso.width)
         # Values start near 0: random ones would drown a sparse reward in the first advantages.
-        self.value = orthogonal_linear(self.torso.width, 1, gain=0.01)
+        self.value = orthogonal_linear(self.torso.width, heads, gain=0.01)
 
     def forward(
         self, features: Features, memory: Tensor | None = None, starts: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """Values of shape (batch,), and the new memory. `starts` is as for `Memory`."""
+        """Values of shape (batch,), or (batch, heads), and the new memory. `starts` is as for `Memory`."""
         hidden, memory = self.memory(self.torso(features), memory, starts)
+        if self.value.out_features > 1:
+            return self.value(hidden), memory
         return torch.addmv(self.value.bias, hidden, self.value.weight[0]), memory

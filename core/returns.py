@@ -64,6 +64,8 @@ class RewardScaler(nn.Module):
         returns = discounted_sums(rewards, decay, self.carry, reverse=False)
         self.carry.copy_(returns[-1] * continuing[-1])
         self.moments.update(returns.flatten())
+        return rewards * self.factor()
+
+    def factor(self) -> Tensor:
         # The mean's share keeps a return that never varies from being scaled up without limit.
-        variance = self.moments.variance + 1e-4 * self.moments.mean.square() + 1e-8
-        return rewards * variance.rsqrt().float()
+        return (self.moments.variance + 1e-4 * self.moments.mean.square() + 1e-8).rsqrt().float()

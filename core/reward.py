@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import gymnasium as gym
 import torch
@@ -15,6 +15,8 @@ from .errors import ConfigError, did_you_mean
 from .settings import checked
 from .transition import Transition
 from .tree import Tree
+
+Stream: TypeAlias = Literal["task", "intrinsic"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,7 @@ class Reward(nn.Module):
 
     fields: tuple[str, ...] = ()
     """The named fields that it reads. Only these are stored with each transition."""
-    stream: Literal["task", "intrinsic"] = "task"
+    stream: Stream = "task"
     """Which return it belongs to, for learners that estimate the two apart."""
     task_weight: float = 1.0
     """The weight of the environment's own reward beside this one, unless the user sets another."""
@@ -76,6 +78,9 @@ class Reward(nn.Module):
     def forget_episodes(self) -> None:
         """Clear what `observe` remembers: a run is resuming without its environments' state."""
 
+    def absorb(self, rollout: Transition) -> None:
+        """Take new experience of shape (time, envs) into counts and statistics, before it is scored."""
+
     def score(self, batch: Transition) -> Tensor:
         """The unweighted reward, shape (batch,), for transitions in any order. It changes no state."""
         raise NotImplementedError(f"{type(self).__name__} must define score(batch).")
@@ -87,6 +92,10 @@ class Reward(nn.Module):
     def terms(self, batch: Transition) -> dict[str, Tensor]:
         """The weighted parts of this reward by name. They add up to it, and each is logged."""
         return {self.name: self.weight * one_per_row(self.score(batch), batch, f"The reward {self.name}")}
+
+    def streamed_terms(self, batch: Transition) -> dict[str, tuple[Stream, Tensor]]:
+        """`terms`, each with the return that it belongs to."""
+        return {name: (self.stream, term) for name, term in self.terms(batch).items()}
 
     def settings(self) -> dict[str, Any]:
         """What a run records of this reward: each constructor argument that is kept under its own name."""
@@ -118,22 +127,38 @@ def field_names(fields: Any) -> tuple[str, ...]:
 
 
 class Objective(nn.Module):
-    """What a learner maximises: the environment's reward, weighted, plus the terms of a `Reward`."""
+    """What a learner maximises: the environment's reward, weighted, plus the terms of a `Reward`.
 
-    def __init__(self, reward: Reward | None, task_weight: float, context: RewardContext) -> None:
+    A `monitor` is shown the same experience through `update`, and only reports metrics.
+    """
+
+    def __init__(
+        self, reward: Reward | None, task_weight: float, context: RewardContext, monitor: Reward | None = None
+    ) -> None:
         super().__init__()
-        if reward is not None:
-            reward.bind(context)
-        self.reward, self.task_weight = reward, task_weight
-        self.fields = reward.fields if reward is not None else ()
+        self.reward, self.task_weight, self.monitor = reward, task_weight, monitor
+        self._watchers = [each for each in (reward, monitor) if each is not None]
+        for each in self._watchers:
+            each.bind(context)
+        self.fields = tuple(dict.fromkeys(name for each in self._watchers for name in each.fields))
         self.capturable = reward is None or reward.capturable
 
+    def absorb(self, rollout: Transition) -> None:
+        """Call this with all new experience, before scoring it."""
+        if self.reward is not None:
+            with torch.no_grad():
+                self.reward.absorb(rollout)
+
+    def streamed_terms(self, batch: Transition) -> dict[str, tuple[Stream, Tensor]]:
+        added = self.reward.streamed_terms(batch) if self.reward is not None else {}
+        return {"task": ("task", self.task_weight * batch.reward), **added}
+
     def terms(self, batch: Transition) -> dict[str, Tensor]:
-        added = self.reward.terms(batch) if self.reward is not None else {}
-        return {"task": self.task_weight * batch.reward, **added}
+        return {name: term for name, (_, term) in self.streamed_terms(batch).items()}
 
     def total(self, batch: Transition) -> Tensor:
         return sum_of_terms(self.terms(batch))
 
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
-        return self.reward.update(rollout) if self.reward is not None else {}
+        """Call this with all new experience, after scoring it."""
+        return {name: value for each in self._watchers for name, value in each.update(rollout).items()}

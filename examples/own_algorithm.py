@@ -36,6 +36,7 @@ class Reinforce(Agent):
         self.collector.check()
         rollout, (actions, masks) = self.collector.rollout, self.collector.extras  # (time, envs, ...)
         batch = rollout.flatten()
+        self.objective.absorb(rollout)
         with torch.no_grad():
             terms = self.objective.terms(batch)
             returns = sum(terms.values()).reshape(rollout.reward.shape)

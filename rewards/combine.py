@@ -1,36 +1,38 @@
 """Sums and products of rewards."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from ..core.errors import ConfigError
-from ..core.reward import Reward, RewardContext, sum_of_terms
+from ..core.reward import Reward, RewardContext, Stream, sum_of_terms
 from ..core.seeding import branch
 from ..core.transition import Transition
 from ..core.tree import Tree
 
+Value = TypeVar("Value")
 
-class _Combination(Reward):
+
+class Combination(Reward):
+    """A reward that is made of others. It passes every call on to them, each with its own notes and seed."""
+
     def __init__(self, *parts: Reward, weight: float = 1.0) -> None:
         super().__init__(weight)
         if not parts or not all(isinstance(part, Reward) for part in parts):
-            raise ConfigError(f"{type(self).__name__} takes one or more rewards, got {parts!r}.")
-        if len({id(part) for part in parts}) < len(parts):
+            raise ConfigError(f"{type(self).__name__} is made of one or more rewards, got {parts!r}.")
+        within = [id(each) for part in parts for each in part.modules() if isinstance(each, Reward)]
+        if len(set(within)) < len(within):
             raise ConfigError("A reward can be combined only once, or it would observe each step twice.")
         self.parts = nn.ModuleList(parts)
-        self.fields = tuple(dict.fromkeys(name for part in parts for name in part.fields))
-        self.capturable = all(part.capturable for part in parts)
-        self.task_weight = min(part.task_weight for part in parts)
-        self.stream = "intrinsic" if all(part.stream == "intrinsic" for part in parts) else "task"
+        self._describe()
 
     def bind(self, context: RewardContext) -> None:
         for index, part in enumerate(self._parts()):
             part.bind(dataclasses.replace(context, seed=branch(context.seed, str(index))))
-        self.fields = tuple(dict.fromkeys(name for part in self._parts() for name in part.fields))
+        self._describe()
 
     def observe(self, step: Transition) -> Tree:
         return tuple(part.observe(step) for part in self._parts())
@@ -39,11 +41,22 @@ class _Combination(Reward):
         for part in self._parts():
             part.forget_episodes()
 
+    def absorb(self, rollout: Transition) -> None:
+        for part, own in self._with_own_notes(rollout):
+            part.absorb(own)
+
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
         return _merged(part.update(own) for part, own in self._with_own_notes(rollout))
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"parts": self._parts()}
+
+    def _describe(self) -> None:
+        parts = self._parts()
+        self.fields = tuple(dict.fromkeys(name for part in parts for name in part.fields))
+        self.capturable = all(part.capturable for part in parts)
+        self.task_weight = min(part.task_weight for part in parts)
+        self.stream = "intrinsic" if all(part.stream == "intrinsic" for part in parts) else "task"
 
     def _parts(self) -> list[Reward]:
         return cast(list[Reward], list(self.parts))
@@ -52,21 +65,31 @@ class _Combination(Reward):
         for index, part in enumerate(self._parts()):
             yield part, dataclasses.replace(batch, note=None if batch.note is None else batch.note[index])
 
+    def _totals(self, batch: Transition) -> Tensor:
+        """Each part with its weight, shape (parts, batch)."""
+        return torch.stack([sum_of_terms(part.terms(own)) for part, own in self._with_own_notes(batch)])
 
-class Sum(_Combination):
+
+class Sum(Combination):
     """The weighted sum of rewards. Each part is logged on its own."""
 
+    def factor(self) -> Tensor | float:
+        """What every term is multiplied by, besides `weight`."""
+        return 1.0
+
     def score(self, batch: Transition) -> Tensor:
-        return sum_of_terms(self._unweighted_terms(batch))
+        return self.factor() * self._totals(batch).sum(0)
 
     def terms(self, batch: Transition) -> dict[str, Tensor]:
-        return {name: self.weight * term for name, term in self._unweighted_terms(batch).items()}
+        return {name: term for name, (_, term) in self.streamed_terms(batch).items()}
 
-    def _unweighted_terms(self, batch: Transition) -> dict[str, Tensor]:
-        return _merged(part.terms(own) for part, own in self._with_own_notes(batch))
+    def streamed_terms(self, batch: Transition) -> dict[str, tuple[Stream, Tensor]]:
+        terms = _merged(part.streamed_terms(own) for part, own in self._with_own_notes(batch))
+        factor = self.weight * self.factor()
+        return {name: (stream, factor * term) for name, (stream, term) in terms.items()}
 
 
-class Product(_Combination):
+class Product(Combination):
     """The product of rewards, each with its weight."""
 
     @property
@@ -74,14 +97,12 @@ class Product(_Combination):
         return "_times_".join(part.name for part in self._parts())
 
     def score(self, batch: Transition) -> Tensor:
-        return torch.stack([sum_of_terms(part.terms(own)) for part, own in self._with_own_notes(batch)]).prod(
-            0
-        )
+        return self._totals(batch).prod(0)
 
 
-def _merged(mappings: Iterator[Mapping[str, Any]]) -> dict[str, Any]:
+def _merged(mappings: Iterable[Mapping[str, Value]]) -> dict[str, Value]:
     """One dictionary, in which a repeated name is numbered."""
-    merged: dict[str, Any] = {}
+    merged: dict[str, Value] = {}
     for mapping in mappings:
         for name, value in mapping.items():
             unique, copies = name, 1

@@ -18,6 +18,7 @@ evaluations: null        # the budget of a population method, in policies
 descriptor: null         # for a population method: your own Descriptor, as module.name
 task_weight: null        # the weight of the environment's own reward
 encoder: null            # your own network, as encoder._target_=module.Class
+visits: null             # true counts distinct states; one or two fields also draw visits.png
 run_dir: null            # by default under runs/, named after the settings
 eval_episodes: 100
 eval_every: 0            # steps between evaluations; 0 evaluates only at the end

@@ -1,0 +1,96 @@
+"""What each bonus costs PPO, beside Stable-Baselines3 with RLeXplore's bonuses."""
+
+import importlib
+import importlib.util
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from ..algos import PPO
+from ..rewards import E3B, ICM, RIDE, RND, Count, NovelD, Reward
+from . import peers
+
+TASK = "MiniGrid-KeyCorridorS3R3-v0"
+# RLeXplore has no NovelD, so its RND, which does less, stands in.
+_BONUSES: dict[str, tuple[Callable[[], Reward], str | None]] = {
+    "count": (Count, None),
+    "rnd": (RND, "RND"),
+    "icm": (ICM, "ICM"),
+    "ride": (RIDE, "RIDE"),
+    "noveld": (NovelD, "RND"),
+    "e3b": (E3B, "E3B"),
+}
+_ROUNDS = 12
+
+
+class _WithRLeXplore(BaseCallback):
+    """Shows a bonus every step, and has it score and learn from every rollout."""
+
+    def __init__(self, bonus: Any) -> None:
+        super().__init__()
+        self.bonus, self.seconds = bonus, 0.0
+        self.steps: list[dict[str, torch.Tensor]] = []
+
+    def _on_step(self) -> bool:
+        seen = self.locals
+        step = {
+            "observations": seen["obs_tensor"],
+            "actions": torch.as_tensor(seen["actions"]),
+            "rewards": torch.as_tensor(seen["rewards"]),
+            "terminateds": torch.as_tensor(seen["dones"]),
+            "truncateds": torch.as_tensor(seen["dones"]),
+            "next_observations": torch.as_tensor(seen["new_obs"]),
+        }
+        self.steps.append(step)
+        started = time.perf_counter()
+        self.bonus.watch(**step)
+        self.seconds += time.perf_counter() - started
+        return True
+
+    def _on_rollout_end(self) -> None:
+        rollout = {key: torch.stack([step[key] for step in self.steps]) for key in self.steps[0]}
+        started, self.steps = time.perf_counter(), []
+        self.bonus.compute(rollout)
+        self.seconds += time.perf_counter() - started
+
+
+def _peer_seconds(name: str, agent: PPO) -> tuple[float, float]:
+    """For one iteration: in all, and in the bonus. It gets the raw codes, which are its cheapest input."""
+    settings = agent.config.to_dict() | {"encoder": "flat"}
+    env = peers.vector_env(TASK, agent.env.num_envs, settings, seed=0)
+    make_bonus = getattr(importlib.import_module("rllte.xplore.reward"), name)
+    model, callback = (
+        peers.ppo("sb3", env, settings, 0),
+        _WithRLeXplore(make_bonus(env, obs_norm_type="none")),
+    )
+    model.learn(0)
+    started = time.perf_counter()
+    model.learn(agent.steps_per_iteration, callback=callback, reset_num_timesteps=False)
+    return time.perf_counter() - started, callback.seconds
+
+
+def bonus_speeds() -> Iterator[dict[str, Any]]:
+    """Agents take turns, so that a drift in the machine's speed reaches them all."""
+    agents = {"none": PPO(TASK, device="cpu")}
+    agents |= {name: PPO(TASK, reward=build(), device="cpu") for name, (build, _) in _BONUSES.items()}
+    times: dict[str, list[float]] = {name: [] for name in agents}
+    for _ in range(_ROUNDS + 1):
+        for name, agent in agents.items():
+            started = time.perf_counter()
+            agent.iterate(0.0)
+            times[name].append(time.perf_counter() - started)
+    seconds = {name: sum(each[1:]) / _ROUNDS for name, each in times.items()}
+    steps, measured = agents["none"].steps_per_iteration, {}
+    yield {"workload": "PPO alone", "steps/s": round(steps / seconds["none"])}
+    for name, (_, peer) in _BONUSES.items():
+        row = {"steps/s": round(steps / seconds[name]), "share of PPO's": seconds["none"] / seconds[name]}
+        if peer and importlib.util.find_spec("rllte"):
+            if peer not in measured:
+                measured[peer] = _peer_seconds(peer, agents["none"])
+            total, in_bonus = measured[peer]
+            row |= {"SB3 with RLeXplore": round(steps / total), "lead": total / seconds[name]}
+            row["lead of the bonus alone"] = in_bonus / (seconds[name] - seconds["none"])
+        yield {"workload": f"PPO with {name}", **row}

@@ -1,0 +1,3 @@
+_target_: scoutrl.rewards.BonusProduct
+episodic: e3b
+lifelong: rnd

@@ -1,0 +1,191 @@
+"""Bonuses in an embedding that is learned by telling which action led from one state to the next."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ...core.actions import ActionSpec
+from ...core.errors import ConfigError
+from ...core.memory import require_memory
+from ...core.reward import RewardContext
+from ...core.settings import Positive, checked
+from ...core.spaces import Leaf
+from ...core.transition import Transition
+from ...core.tree import Tree
+from ..embedding import ActionCodes, Embedding, mlp
+from ..scaling import Normalization
+from .learned import LearnedBonus
+
+
+class Dynamics(nn.Module):
+    """An embedding with an inverse model. It has no use for what actions cannot change, such as noise."""
+
+    def __init__(self, leaves: Sequence[Leaf], action: ActionSpec, hidden: Sequence[int], size: int) -> None:
+        super().__init__()
+        self.embedding, self.codes = Embedding(leaves, hidden, size), ActionCodes(action)
+        self.inverse = mlp(2 * size, hidden[-1], self.codes.size)
+
+    def forward(self, states: Tree) -> Tensor:
+        # With a fixed length, embeddings can neither collapse to nothing nor drift in scale.
+        embedded = self.embedding(states)
+        return nn.functional.layer_norm(embedded, embedded.shape[1:])
+
+    def inverse_loss(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
+        guess, taken = self.inverse(torch.cat([before, after], 1)), self.codes(action)
+        if self.codes.spec.continuous:
+            return nn.functional.mse_loss(guess, taken)
+        parts = guess.T.contiguous().split(self.codes.spec.sizes)
+        return -(torch.cat([part.log_softmax(0) for part in parts]) * taken.T).sum(0).mean()
+
+
+class _OnDynamics(LearnedBonus):
+    preprocessor_of = "embedding.preprocessor"
+    network: Dynamics
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        *,
+        fields: Sequence[str] = (),
+        hidden: Sequence[int] = (64,),
+        features: int = 32,
+        lr: float = 1e-3,
+        batch_size: int = 512,
+        normalize: Normalization = "mean",
+    ) -> None:
+        super().__init__(
+            weight, normalize, fields=fields, hidden=hidden, features=features, lr=lr, batch_size=batch_size
+        )
+
+    def build(self, context: RewardContext) -> Dynamics:
+        action = ActionSpec.of(context.action_space)
+        if max(action.sizes, default=1) == 1 and action.low == action.high:
+            raise ConfigError(
+                f"The bonus {self.name} learns by telling actions apart, and {context.action_space} has "
+                "only one. Use rnd or count."
+            )
+        if self.features < 3:
+            raise ConfigError(f"reward.features must be at least 3, got {self.features}.")
+        return Dynamics(self.view.leaves, action, self.hidden, self.features)
+
+    def losses(self, before: Tree, action: Tensor, after: Tree) -> dict[str, Tensor]:
+        return {"inverse_loss": self.network.inverse_loss(self.network(before), action, self.network(after))}
+
+
+class ICM(_OnDynamics):
+    """Curiosity: the error of a model that predicts the next state's embedding (Pathak et al., 2017).
+
+    Args:
+        fields: What the networks read; by default the observation, which is `obs`.
+        features: The size of the embedding.
+    """
+
+    name = "icm"
+
+    def build(self, context: RewardContext) -> Dynamics:
+        network = super().build(context)
+        network.predictor = mlp(self.features + network.codes.size, self.hidden[-1], self.features)
+        return network
+
+    def novelty(self, batch: Transition) -> Tensor:
+        before, after = self.network(self.view.before(batch)), self.network(self.view.after(batch))
+        return self._surprise(before, batch.action, after)
+
+    def losses(self, before: Tree, action: Tensor, after: Tree) -> dict[str, Tensor]:
+        start, end = self.network(before), self.network(after)
+        return {
+            "inverse_loss": self.network.inverse_loss(start, action, end),
+            # Detached, or the embedding would learn to be easy to predict.
+            "forward_loss": self._surprise(start.detach(), action, end.detach()).mean(),
+        }
+
+    def _surprise(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
+        change = self.network.get_submodule("predictor")(torch.cat([before, self.network.codes(action)], 1))
+        error: Tensor = (before + change - after).square().mean(1)
+        return error / 2
+
+
+class Impact(_OnDynamics):
+    """RIDE's global factor: how far a step moves the embedding."""
+
+    name = "ride"
+
+    def novelty(self, batch: Transition) -> Tensor:
+        change: Tensor = self.network(self.view.after(batch)) - self.network(self.view.before(batch))
+        return change.square().sum(1).sqrt()
+
+
+class Ellipse(nn.Module):
+    """φᵀC⁻¹φ for each environment, where C = ridge·I + Σφφᵀ over the earlier steps of its episode."""
+
+    inverse: Tensor
+    has_started: Tensor
+
+    def __init__(self, num_envs: int, size: int, ridge: float) -> None:
+        super().__init__()
+        self.ridge = ridge
+        self.register_buffer("inverse", torch.eye(size).repeat(num_envs, 1, 1) / ridge)
+        self.register_buffer("has_started", torch.zeros(num_envs, dtype=torch.bool))
+
+    def forward(self, embedded: Tensor, ended: Tensor) -> Tensor:
+        """The bonus, which is 0 at an episode's first step. Then `embedded` is added to C."""
+        direction = torch.bmm(embedded.unsqueeze(1), self.inverse)
+        distance = (direction[:, 0] * embedded).sum(1).clamp(min=0)
+        # Sherman and Morrison's update, split evenly between its factors so that it stays symmetric.
+        direction *= (1 + distance).rsqrt().view(-1, 1, 1)
+        self.inverse.addcmul_(direction.mT, direction, value=-1)
+        bonus = distance * self.has_started
+        self.clear(ended)
+        return bonus
+
+    def clear(self, rows: Tensor) -> None:
+        torch.logical_not(rows, out=self.has_started)
+        self.inverse.mul_(self.has_started.float().view(-1, 1, 1))
+        self.inverse.diagonal(dim1=1, dim2=2).add_(rows.unsqueeze(1) / self.ridge)
+
+
+class E3B(_OnDynamics):
+    """How far a state's embedding lies outside the ellipse of its episode so far (Henaff et al., 2022).
+
+    Args:
+        fields: What the networks read; by default the observation, which is `obs`.
+        features: The size of the embedding. Each environment keeps a square matrix of that size.
+        ridge: λ, where embeddings have length 1.
+    """
+
+    name = "e3b"
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        *,
+        fields: Sequence[str] = (),
+        hidden: Sequence[int] = (64,),
+        features: int = 64,
+        ridge: float = 0.1,
+        lr: float = 1e-3,
+        batch_size: int = 512,
+        normalize: Normalization = "mean",
+    ) -> None:
+        learning = {"hidden": hidden, "features": features, "lr": lr, "batch_size": batch_size}
+        super().__init__(weight, fields=fields, normalize=normalize, **learning)  # type: ignore[arg-type]
+        self.ridge: float = checked("reward.ridge", ridge, Positive)
+
+    def bind(self, context: RewardContext) -> None:
+        require_memory(4 * context.num_envs * self.features**2, context.device, "E3B", "reward.features")
+        super().bind(context)
+        self.ellipse = Ellipse(context.num_envs, self.features, self.ridge)
+
+    @torch.no_grad()
+    def observe(self, step: Transition) -> Tensor:
+        embedded = self.network(self.view.after(step)) * self.features**-0.5
+        bonus: Tensor = self.ellipse(embedded, step.ended)
+        return bonus
+
+    def forget_episodes(self) -> None:
+        self.ellipse.clear(torch.ones_like(self.ellipse.has_started))
+
+    def novelty(self, batch: Transition) -> Tensor:
+        bonus: Tensor = batch.note
+        return bonus

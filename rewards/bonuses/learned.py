@@ -1,0 +1,101 @@
+"""What the bonuses with networks share: their settings, and how they are trained."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...core.features import Preprocessor
+from ...core.networks import seeded_initialization
+from ...core.optim import Adam
+from ...core.reward import RewardContext, field_names
+from ...core.seeding import branch, make_generator
+from ...core.settings import Count, Positive, Widths, checked
+from ...core.transition import Transition
+from ...core.tree import Tree, tree_map
+from ..history import History
+from ..inputs import StateView, stored_fields
+from ..scaling import Normalization
+from .bonus import Bonus
+
+_HISTORY_ROWS = 100_000
+_STEPS_BETWEEN_UPDATES = 8
+
+
+class LearnedBonus(Bonus):
+    """Subclasses write `build`, `losses` and `novelty`.
+
+    A rollout that fills a batch is trained on once. Steps that come a few at a time, as SAC's do, go into a
+    history, from which a batch is drawn at every eighth. Batches hold all environments at some of the
+    times, so the order of the environments does not matter.
+    """
+
+    network: nn.Module
+    preprocessor_of: str
+    """Where in `network` the preprocessor is whose statistics are used."""
+
+    def __init__(
+        self,
+        weight: float | None,
+        normalize: Normalization,
+        *,
+        fields: Sequence[str],
+        hidden: Sequence[int],
+        features: int,
+        lr: float,
+        batch_size: int,
+    ) -> None:
+        super().__init__(weight, normalize)
+        self.names = field_names(fields)
+        self.fields = stored_fields(self.names)
+        self.hidden: tuple[int, ...] = checked("reward.hidden", hidden, Widths)
+        self.features: int = checked("reward.features", [features], Widths)[0]
+        self.lr: float = checked("reward.lr", lr, Positive)
+        self.batch_size: int = checked("reward.batch_size", batch_size, Count)
+
+    def bind(self, context: RewardContext) -> None:
+        super().bind(context)
+        self.view = StateView(self.names, context)
+        with seeded_initialization(branch(context.seed, "networks")):
+            self.network = self.build(context).to(context.device)
+        self.optimizer = Adam(self.network.parameters(), self.lr, max_grad_norm=10.0)
+        self.generator = make_generator(branch(context.seed, "batches"))
+        self.history = History(_HISTORY_ROWS)
+
+    def build(self, context: RewardContext) -> nn.Module:
+        raise NotImplementedError
+
+    def losses(self, before: Tree, action: Tensor, after: Tree) -> dict[str, Tensor]:
+        """Named parts, whose sum is minimised."""
+        raise NotImplementedError
+
+    def absorb(self, rollout: Transition) -> None:
+        preprocessor = self.network.get_submodule(self.preprocessor_of)
+        assert isinstance(preprocessor, Preprocessor)
+        preprocessor.update(self.view.after(rollout.flatten()))
+        super().absorb(rollout)
+
+    def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
+        losses: dict[str, Tensor] = {}
+        for batch in self._batches((self.view.before(rollout), rollout.action, self.view.after(rollout))):
+            losses = self.losses(*tree_map(lambda values: values.flatten(0, 1), batch))
+            self.optimizer.minimize(torch.stack(list(losses.values())).sum())
+        return {f"{self.name}/{name}": loss.detach() for name, loss in losses.items()}
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"fields": self.names}
+
+    def _batches(self, steps: tuple[Tree, Tensor, Tree]) -> Iterator[Tree]:
+        length, envs = steps[1].shape[:2]
+        times_at_once = max(1, self.batch_size // envs)
+        if length >= times_at_once:
+            order = torch.randperm(length, generator=self.generator).to(steps[1].device)
+            for times in order.tensor_split(length // times_at_once):
+                yield tree_map(lambda values, times=times: values.index_select(0, times), steps)
+            return
+        self.history.add(steps)
+        if self.history.written % _STEPS_BETWEEN_UPDATES < length:
+            yield self.history.at(
+                torch.randint(len(self.history), (times_at_once,), generator=self.generator)
+            )

@@ -1,0 +1,144 @@
+"""Bonuses that multiply novelty within the episode by novelty over all of training."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from ...core.errors import ConfigError, did_you_mean
+from ...core.transition import Transition
+from ..combine import Combination
+from ..scaling import Normalization
+from .bonus import Bonus
+from .counts import EpisodicCount, GlobalCount
+from .dynamics import E3B, ICM, Impact
+from .rnd import RND, NoveltyGain
+
+_EPISODIC: dict[str, Callable[[], Bonus]] = {
+    "e3b": E3B,
+    "episodic_count": EpisodicCount,
+    "first_visit": lambda: EpisodicCount(first_visit=True),
+}
+_GLOBAL: dict[str, Callable[[], Bonus]] = {"rnd": RND, "icm": ICM, "global_count": GlobalCount}
+
+
+class BonusProduct(Bonus, Combination):
+    """An episodic bonus times a global one. The product is normalised and weighted; the factors are not.
+
+    Args:
+        episodic: A bonus, or one of `e3b`, `episodic_count` and `first_visit`.
+        lifelong: A bonus, or one of `rnd`, `icm` and `global_count`.
+    """
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        *,
+        episodic: Bonus | str = "e3b",
+        lifelong: Bonus | str = "rnd",
+        normalize: Normalization = "mean",
+    ) -> None:
+        factors = _factor("episodic", episodic, _EPISODIC), _factor("lifelong", lifelong, _GLOBAL)
+        Combination.__init__(self, *factors, weight=self.default_weights[0] if weight is None else weight)
+        self._choose(weight, normalize)
+        for factor in factors:
+            factor.normalize = "none"
+
+    @property
+    def name(self) -> str:
+        return "_".join(part.name for part in self._parts())
+
+    def novelty(self, batch: Transition) -> Tensor:
+        episodic, lifelong = (part.score(own) for part, own in self._with_own_notes(batch))
+        return episodic * lifelong
+
+
+def _factor(key: str, bonus: Any, named: dict[str, Callable[[], Bonus]]) -> Bonus:
+    if isinstance(bonus, Bonus):
+        return bonus
+    if not isinstance(bonus, str) or bonus not in named:
+        hint = did_you_mean(str(bonus), named)
+        raise ConfigError(f"reward.{key} must be a bonus or one of {', '.join(named)}; got {bonus!r}.{hint}")
+    return named[bonus]()
+
+
+class Count(BonusProduct):
+    """1/√N of training's arrivals at a state, paid at an episode's first arrival only.
+
+    Args:
+        fields: What identifies a state over all of training; by default the observation, which is `obs`.
+        episodic_fields: The same within an episode; by default with `agent_position`, where the task has it.
+        resolution: Real values that round to the same multiple of this are the same. Where a value has
+            bounds, it is a share of their range.
+        capacity: The most states that are counted, at 24 bytes each.
+    """
+
+    name = "count"
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        *,
+        fields: Sequence[str] = (),
+        episodic_fields: Sequence[str] = (),
+        resolution: float = 0.05,
+        capacity: int = 1_000_000,
+        normalize: Normalization = "mean",
+    ) -> None:
+        episodic = EpisodicCount(fields=episodic_fields or fields, first_visit=True, resolution=resolution)
+        lifelong = GlobalCount(fields=fields, resolution=resolution, capacity=capacity)
+        super().__init__(weight, episodic=episodic, lifelong=lifelong, normalize=normalize)
+
+
+class NovelD(BonusProduct):
+    """The rise in RND's error along a step, paid at an episode's first arrival only (Zhang et al., 2021).
+
+    Args:
+        alpha: The share of the earlier state's error that is subtracted.
+        fields: What the networks read; by default the observation, which is `obs`.
+        episodic_fields: What identifies a state; by default with `agent_position`, where the task has it.
+    """
+
+    name = "noveld"
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        *,
+        alpha: float = 0.5,
+        fields: Sequence[str] = (),
+        episodic_fields: Sequence[str] = (),
+        resolution: float = 0.05,
+        hidden: Sequence[int] = (64,),
+        lr: float = 1e-3,
+        normalize: Normalization = "mean",
+    ) -> None:
+        episodic = EpisodicCount(fields=episodic_fields or fields, first_visit=True, resolution=resolution)
+        lifelong = NoveltyGain(alpha, fields, hidden, lr)
+        super().__init__(weight, episodic=episodic, lifelong=lifelong, normalize=normalize)
+
+
+class RIDE(BonusProduct):
+    """How far a step moves a learned embedding, over √N of the episode's arrivals (Raileanu et al., 2020).
+
+    Args:
+        fields: What the networks read; by default the observation, which is `obs`.
+        episodic_fields: What identifies a state; by default with `agent_position`, where the task has it.
+    """
+
+    name = "ride"
+
+    def __init__(
+        self,
+        weight: float | None = None,
+        *,
+        fields: Sequence[str] = (),
+        episodic_fields: Sequence[str] = (),
+        resolution: float = 0.05,
+        hidden: Sequence[int] = (64,),
+        lr: float = 1e-3,
+        normalize: Normalization = "mean",
+    ) -> None:
+        episodic = EpisodicCount(fields=episodic_fields or fields, resolution=resolution)
+        lifelong = Impact(fields=fields, hidden=hidden, lr=lr)
+        super().__init__(weight, episodic=episodic, lifelong=lifelong, normalize=normalize)

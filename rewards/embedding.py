@@ -1,0 +1,55 @@
+"""The networks with which rewards read states and actions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..core.actions import ActionScaler, ActionSpec
+from ..core.features import Features, Preprocessor
+from ..core.networks import Torso, orthogonal_linear
+from ..core.spaces import Leaf
+from ..core.tree import Tree
+
+
+class Embedding(nn.Module):
+    """From states of any supported space to `size` numbers. It has observation statistics of its own."""
+
+    def __init__(self, leaves: Sequence[Leaf], hidden: Sequence[int], size: int) -> None:
+        super().__init__()
+        self.preprocessor = Preprocessor(leaves)
+        self.torso = Torso(self.preprocessor, hidden, "relu")
+        self.output = orthogonal_linear(self.torso.width, size, gain=1)
+
+    def forward(self, states: Tree) -> Tensor:
+        return self.from_prepared(self.preprocessor.prepare(states))
+
+    def from_prepared(self, features: Features) -> Tensor:
+        embedded: Tensor = self.output(self.torso(self.preprocessor.encode(features, rows_at_once=1024)))
+        return embedded
+
+
+class ActionCodes(nn.Module):
+    """An environment's actions as `size` numbers: within [-1, 1] if continuous, else one-hot."""
+
+    offsets: Tensor
+
+    def __init__(self, spec: ActionSpec) -> None:
+        super().__init__()
+        self.spec, self.scaler = spec, ActionScaler(spec)
+        self.size = spec.size if spec.continuous else sum(spec.sizes)
+        self.register_buffer("offsets", torch.tensor((0, *spec.sizes)).cumsum(0)[:-1], persistent=False)
+
+    def forward(self, action: Tensor) -> Tensor:
+        action = self.scaler.invert(action)
+        if self.spec.continuous:
+            return action
+        return torch.zeros(len(action), self.size, device=action.device).scatter_(
+            1, action + self.offsets, 1.0
+        )
+
+
+def mlp(inputs: int, width: int, outputs: int) -> nn.Module:
+    return nn.Sequential(
+        orthogonal_linear(inputs, width), nn.ReLU(), orthogonal_linear(width, outputs, gain=1)
+    )

@@ -1,0 +1,106 @@
+import collections
+import logging
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from reward_support import bound, feed, rollout
+
+from scoutrl.core import ConfigError, Field
+from scoutrl.rewards import Count, EpisodicCount, GlobalCount, Visits
+from scoutrl.rewards.bonuses.table import CountTable
+
+CPU = torch.device("cpu")
+A, B = 3, 4
+
+
+def one_at_a_time(reward, states, ends):
+    return [feed(reward, rollout([[s]], ended=[[e]])).item() for s, e in zip(states, ends, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("reward", "expected"),
+    [
+        (GlobalCount(1), [1, 1, 2**-0.5, 3**-0.5]),
+        (EpisodicCount(1, first_visit=True), [1, 1, 0, 1]),
+        (Count(1, normalize="none"), [1, 1, 0, 3**-0.5]),
+    ],
+)
+def test_counts_across_a_reset(reward, expected):
+    assert one_at_a_time(bound(reward, num_envs=1), [A, B, A, A], [0, 0, 1, 0]) == pytest.approx(expected)
+
+
+def test_a_stored_step_is_scored_by_the_present_count():
+    count, step = bound(GlobalCount(1), num_envs=1), rollout([[A]])
+    for _ in range(4):
+        feed(count, step)
+    assert count.score(step.flatten()).tolist() == count.score(step.flatten()).tolist() == [0.5]
+
+
+@pytest.mark.parametrize("through_host", [False, True])
+def test_the_table_equals_a_dictionary(through_host):
+    generator, table, counts = (
+        torch.Generator().manual_seed(0),
+        CountTable(4000, CPU, ""),
+        collections.Counter(),
+    )
+    pool = torch.randint(-(2**62), 2**62, (2000,), generator=generator) | 1
+    for _ in range(10):
+        keys = pool[torch.randint(1900, (500,), generator=generator)]
+        table.add_through_host(keys, table._buckets(keys)) if through_host else table.add(keys)
+        counts.update(keys.tolist())
+    assert table(pool).tolist() == [counts[key] for key in pool.tolist()]
+    assert (table.size, table.uncounted) == (len(counts), 0)
+
+
+def test_a_full_table_says_so_once_and_goes_on_counting_what_it_holds(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("scoutrl"), "propagate", True)
+    count = bound(GlobalCount(1, capacity=3), num_envs=1)
+    bonuses = one_at_a_time(count, [0, 1, 2, 3, 3, 0], [0] * 6)
+    assert bonuses == pytest.approx([1, 1, 1, 1, 1, 2**-0.5])
+    assert count.update(None) == {"count/states": 3, "count/uncounted_visits": 2}
+    assert caplog.text.count("full at 3 states") == 1
+
+
+def distinct(space, states):
+    count = bound(GlobalCount(), space, num_envs=1)
+    feed(count, rollout(torch.as_tensor(np.array(states)).unsqueeze(1)))
+    return count.table.size
+
+
+def test_real_values_are_rounded_to_a_share_of_their_range():
+    space = spaces.Box(np.float32([-1, -0.01]), np.float32([1, 0.01]))
+    assert distinct(space, np.float32([[0, 0], [0.04, 0.0004]])) == 1
+    assert distinct(space, np.float32([[0, 0], [0.06, 0], [0, 0.0006]])) == 3
+
+
+def test_long_vectors_that_are_close_share_a_key():
+    rng, space = np.random.default_rng(0), spaces.Box(-np.inf, np.inf, (30,))
+    states = rng.normal(size=(20, 30)).astype(np.float32)
+    assert distinct(space, states) == distinct(space, np.concatenate([states, states + 1e-5])) == 20
+
+
+def test_images_ignore_faint_noise_but_not_a_moved_object():
+    images = np.full((3, 48, 48, 3), 100, np.uint8)
+    images[1, 5, 5], images[2, 20:24, 20:24] = 103, 255
+    assert distinct(spaces.Box(0, 255, (48, 48, 3), np.uint8), images) == 2
+
+
+def test_visits_are_mapped_wherever_they_fall():
+    fields = {"x": Field(""), "y": Field("")}
+    visits = bound(Visits(["x", "y"]), fields=fields)
+    points = np.random.default_rng(0).normal(size=(20, 2, 1, 2)) * np.geomspace(1e-2, 50, 20).reshape(
+        -1, 1, 1, 1
+    )
+    points = points.astype(np.float32)
+    for index, (x, y) in enumerate(torch.tensor(points).float()):
+        metrics = visits.update(rollout([[index % 5, 0]], next_fields={"x": x, "y": y}))
+    counts, *edges = visits.grid()
+    assert (counts == np.histogram2d(points[:, 0].ravel(), points[:, 1].ravel(), edges)[0]).all()
+    assert (counts.sum(), metrics["distinct_states"]) == (40, 5)
+
+
+def test_a_map_needs_two_numbers():
+    with pytest.raises(ConfigError, match="hand holds 3"):
+        bound(Visits("hand"), fields={"hand": Field("", (3,))})
