@@ -45,6 +45,8 @@ _MINIGRID = Preset(128).but(
     normalize_obs=False,
     normalize_reward=False,
 )
+# These need a bonus, and a policy that stays random until the bonus has led it to the goal.
+_HARD_TO_EXPLORE = _MINIGRID.but(steps=2_000_000, entropy_weight=0.02)
 # Where guessing pays half at once, the policy must stay random until it finds the cue or the mission.
 _GUESSABLE = _MINIGRID.but(gae_lambda=0.9, clip=0.2)
 _MEMORY = _GUESSABLE.but(num_envs=256, steps=2_000_000, rollout_steps=16, epochs=2, entropy_weight=0.05)
@@ -57,6 +59,8 @@ _ANT = _MUJOCO.but(
 _PPO_ON_CPU = {
     r"MiniGrid-MemoryS7-v\d": _MEMORY,
     r"MiniGrid-Fetch-5x5-N2-v\d": _FETCH,
+    r"MiniGrid-(KeyCorridorS3R3|MultiRoom-N[456].*)-v\d": _HARD_TO_EXPLORE,
+    r"MiniGrid-(KeyCorridorS[456]R3|ObstructedMaze-.*)-v\d": _HARD_TO_EXPLORE.but(steps=5_000_000),
     r"(MiniGrid|BabyAI)-.*": _MINIGRID,
     r"(CartPole|Acrobot|MountainCar|MountainCarContinuous)-v\d": _CLASSIC,
     r"Pendulum-v\d": _PENDULUM,
@@ -82,10 +86,10 @@ _PPO_ON_GPU = {
 }
 
 _SAC_SMALL = Preset(1, 20_000, {"hidden": (64, 64), "lr": 2e-3, "batch_size": 128, "warmup_steps": 1000})
+_SAC_PENDULUM = _SAC_SMALL.but(hidden=(128, 128), lr=1e-3, tau=0.02, normalize_obs=True)
 _SAC_TOYS = {
-    r"(Pendulum|MountainCarContinuous)-v\d": _SAC_SMALL.but(
-        hidden=(128, 128), lr=1e-3, tau=0.02, normalize_obs=True
-    ),
+    r"Pendulum-v\d": _SAC_PENDULUM,
+    r"MountainCarContinuous-v\d": _SAC_PENDULUM.but(num_envs=4, steps=30_000, updates_per_step=0.25, n_step=3),
     r"(CartPole|Acrobot|MountainCar)-v\d": _SAC_SMALL.but(
         num_envs=10,
         steps=100_000,
