@@ -28,6 +28,7 @@ from ..core.errors import ConfigError, did_you_mean
 from ..core.files import PathLike
 from ..core.policy import Policy, PolicyState
 from ..core.progress import Progress
+from ..core.recording import STEPS_WITHOUT_TIME_LIMIT
 from ..core.seeding import branch, make_generator
 from ..core.settings import Count, Fraction, NonNegative, Whole, checked, plain
 from ..core.tree import Tree, tree_map
@@ -38,7 +39,6 @@ RANDOM = "random"
 PolicySource: TypeAlias = Policy | PathLike
 _MOST_ENVS = 32
 _STEPS_FOR_EACH_ENV = 2000  # so that finishing the episodes under way wastes little
-_STEPS_WITHOUT_TIME_LIMIT = 10_000
 _LARGEST_DEFAULT_FIELD = 3
 
 
@@ -88,7 +88,7 @@ def collect(
         largest = max(part.budget for part in parts)
         num_envs = min(_MOST_ENVS, largest if episodes else math.ceil(largest / _STEPS_FOR_EACH_ENV))
     with _own_env(env, num_envs, env_kwargs, backend) as batch:
-        limit = batch.max_episode_steps or _STEPS_WITHOUT_TIME_LIMIT
+        limit = batch.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
         limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
         stream, tape = branch(seed, "collection"), Tape(batch, _chosen_fields(batch, fields), limit)
         actors = [_Actor(part, batch, greedy, branch(stream, f"actions {i}")) for i, part in enumerate(parts)]

@@ -1,6 +1,7 @@
 """From the cells of a column, as people and programs write them, to numbers."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -114,9 +115,7 @@ def _one_by_one(plain: Any, cells: Any) -> np.ndarray:
             numbers.append(_WORDS[text] if text in _WORDS else float(text))
         except ValueError:
             row = int(np.argmax(codes == code))
-            hint = " Leave out thousands separators." * (
-                text.count(".") > 1 or (" " in text and text[0].isdigit())
-            )
+            hint = " Leave out thousands separators." * bool(re.search(r"\d[\s.']\d{3}\.\d", text))
             raise BadCell(row, f"is {text_at(cells, row)!r}, which is not a number.{hint}") from None
     return np.array(numbers)[codes]
 

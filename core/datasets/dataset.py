@@ -52,6 +52,7 @@ class Dataset:
         action_space: gym.Space[Any] | None = None,
         max_episode_steps: int | None = None,
     ) -> None:
+        """Takes `record` over, and may change its arrays."""
         if max_episode_steps is not None:
             record = with_time_limit(record, checked("max_episode_steps", max_episode_steps, Count))
         record, self.observation_space, self.action_space = fit(record, observation_space, action_space)

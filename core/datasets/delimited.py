@@ -135,7 +135,6 @@ def _batches(
             null_values=[""],
             check_utf8=False,
         ),
-        "memory_pool": pa.system_memory_pool(),
     }
     line = header.line + 1
     try:

@@ -1,35 +1,29 @@
-"""Episode ends that a source leaves unsaid: time limits, and last steps without a successor."""
+"""Episode ends that a source leaves unsaid: time limits, and last steps without a successor.
+
+Both functions use up the record that they are given: they work in its arrays, to save a copy of each.
+"""
 
 import dataclasses
 
 import numpy as np
 
 from ..errors import ConfigError
-from .record import Record, counted
+from .record import Record, chunks, counted
 
 
 def with_time_limit(record: Record, limit: int) -> Record:
     """Mark the time limit where the source could not. A source that did is believed."""
     if record.knows_limits:
         return record
-    terminated, truncated, next_rows = record.terminated.copy(), record.truncated.copy(), record.next_rows
     starts = record.episode_starts()
     if record.knows_resets:
         ends = starts[1:][np.diff(starts) == limit] - 1
     else:
         spans = np.column_stack([starts[:-1], starts[1:]])[np.diff(starts) >= limit]
         ends = np.array([end for start, stop in spans for end in range(start + limit - 1, stop, limit)], int)
-        next_rows = next_rows.copy()
-        next_rows[ends] = record.rows[ends]
-    terminated[ends], truncated[ends] = False, True
-    return dataclasses.replace(
-        record,
-        terminated=terminated,
-        truncated=truncated,
-        next_rows=next_rows,
-        knows_limits=True,
-        knows_resets=True,
-    )
+        record.next_rows[ends] = record.rows[ends]
+    record.terminated[ends], record.truncated[ends] = False, True
+    return dataclasses.replace(record, knows_limits=True, knows_resets=True)
 
 
 def without_dead_ends(record: Record) -> Record:
@@ -42,19 +36,19 @@ def without_dead_ends(record: Record) -> Record:
             f"{record.origin.name} has no transitions: each row is an episode of its own, without a next "
             "observation. Check the episode numbers and flags, or add the next observations."
         )
-    truncated, keep = record.truncated.copy(), ~dead
-    truncated[:-1] |= dead[1:] & ~record.terminated[:-1]
+    record.truncated[:-1] |= dead[1:] & ~record.terminated[:-1]
     note = (
         f"Dropped the last step of {counted(dead.sum(), 'episode')} that did not terminate, "
         "because the observation that followed it is missing."
     )
-    return dataclasses.replace(
-        record,
-        rows=record.rows[keep],
-        next_rows=record.next_rows[keep],
-        action=record.action[keep],
-        reward=None if record.reward is None else record.reward[keep],
-        terminated=record.terminated[keep],
-        truncated=truncated[keep],
-        notes=(*record.notes, note),
-    )
+    shorter = record.map_steps(lambda values: _close_up(values, dead))
+    return dataclasses.replace(shorter, notes=(*record.notes, note))
+
+
+def _close_up(values: np.ndarray, dead: np.ndarray) -> np.ndarray:
+    count = 0
+    for part in chunks(values):
+        kept = values[part][~dead[part]]
+        values[count : count + len(kept)] = kept
+        count += len(kept)
+    return values[:count]

@@ -62,7 +62,8 @@ def _infer_observations(values: Tree) -> Space:
 def _infer_actions(values: np.ndarray) -> Space:
     is_single = values.size == len(values)
     if values.dtype.kind == "b":
-        return spaces.Discrete(2) if is_single else spaces.MultiBinary(values.shape[1:])
+        bits = values.shape[1] if values.ndim == 2 else values.shape[1:]
+        return spaces.Discrete(2) if is_single else spaces.MultiBinary(bits)
     low, high = values.min(), values.max()
     # Many tools save every array as floats, choices included.
     are_choices = is_single and 0 <= low < high and first_row(values, _is_fractional) is None

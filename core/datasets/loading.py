@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from ..errors import ConfigError, StorageError, did_you_mean
 from ..files import PathLike
@@ -44,7 +45,7 @@ def load_dataset(
             return source
         observation_space = source.observation_space if observation_space is None else observation_space
         action_space = source.action_space if action_space is None else action_space
-        return Dataset(source.record, observation_space, action_space, max_episode_steps)
+        return Dataset(source.record.map_steps(np.copy), observation_space, action_space, max_episode_steps)
     if not isinstance(source, str | os.PathLike) or source == "":
         raise ConfigError(f"dataset must be {_FORMATS}; got {source!r:.60}.")
     spaces = observation_space, action_space

@@ -1,8 +1,8 @@
 """The NumPy arrays behind a dataset, and where in the user's file each value came from."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -13,7 +13,8 @@ from ..tree import Path, path_name
 
 Arrays: TypeAlias = dict[Path, np.ndarray]
 """The arrays of an observation, by their paths in its space."""
-_CHUNK_VALUES = 2**18
+_CHUNK_VALUES = 2**17
+_PER_STEP = ("rows", "next_rows", "action", "reward", "terminated", "truncated")
 
 
 @dataclass(kw_only=True)
@@ -78,6 +79,12 @@ class Record:
 
     def episode_starts(self) -> np.ndarray:
         return np.concatenate([[0], np.flatnonzero(self.terminated | self.truncated) + 1])
+
+    def map_steps(self, function: Callable[[np.ndarray], np.ndarray]) -> "Record":
+        """The record with `function` applied to each array that has a row for each transition."""
+        arrays = {name: getattr(self, name) for name in _PER_STEP}
+        changed: dict[str, Any] = {name: function(each) for name, each in arrays.items() if each is not None}
+        return replace(self, **changed)
 
     def source_row(self, state: int) -> int:
         """The row of the source that held a state. Final states may lie beyond the source's own rows."""

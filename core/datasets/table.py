@@ -68,6 +68,7 @@ class Table:
 
     def log(self) -> Log:
         origin, columns = self.origin, self._columns
+        pa.default_memory_pool().release_unused()
         if ("line",) not in columns:
             raise ConfigError(f"{origin.name} has no transitions: there are no rows below its header.")
         if doubt := self._cells.doubt:
