@@ -1,31 +1,46 @@
 """Learning algorithms, and what to do with the policies that they produce."""
 
 from ..core.policy import Policy
+from ..rewards.design.settings import DesignSettings
 from .agent import Agent
+from .design import Design, design_reward
 from .evaluation import Evaluation, evaluate
 from .export import export_policy
 from .loading import load_policy
+from .offline import BC, CQL, IQL, RLPD, TD3BC, CalQL, ReBRAC
 from .ppo import PPO
 from .qd import CMAMAE, CMAME, SERENE, STAX, TAXONS, MapElites, NoveltySearch, PolicySearch, load_archive
 from .sac import SAC
 from .video import record_video
 
-ALGORITHMS: dict[str, type[Agent]] = {agent.name: agent for agent in (PPO, SAC)}
+ALGORITHMS: dict[str, type[Agent]] = {
+    agent.name: agent for agent in (PPO, SAC, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD)
+}
 
 __all__ = [
+    "BC",
     "CMAMAE",
     "CMAME",
+    "CQL",
+    "IQL",
     "PPO",
+    "RLPD",
     "SAC",
     "SERENE",
     "STAX",
     "TAXONS",
+    "TD3BC",
     "Agent",
+    "CalQL",
+    "Design",
+    "DesignSettings",
     "Evaluation",
     "MapElites",
     "NoveltySearch",
     "Policy",
     "PolicySearch",
+    "ReBRAC",
+    "design_reward",
     "evaluate",
     "export_policy",
     "load_archive",

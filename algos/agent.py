@@ -55,6 +55,7 @@ class Agent(ABC):
     config: Any
     policy: Policy
     collector: Collector
+    _runner_type: ClassVar[type[Runner]] = Runner
 
     def __init_subclass__(cls) -> None:
         # With its parent's name, a changed algorithm would resume its parent's runs.
@@ -124,6 +125,7 @@ class Agent(ABC):
         try:
             base = self._stored_settings(directory, stored) if directory and stored else None
             self.config = config.over(base or preset.settings_for(env.num_envs))
+            self._load_inputs()
             self.generator = make_generator(branch(self.seed, "learner"), self.device)
             with seeded_initialization(branch(self.seed, "reward networks")):
                 self.objective = Objective(reward, task_weight, self._reward_context(), visits).to(
@@ -131,7 +133,8 @@ class Agent(ABC):
                 )
             with seeded_initialization(branch(self.seed, "networks")):
                 self.build()
-            self._runner = Runner(self, directory, stored["steps"] if stored else preset.steps, started)
+            budget = stored["steps"] if stored else preset.steps
+            self._runner = self._runner_type(self, directory, budget, started)
         except BaseException:
             self.close()
             raise
@@ -161,6 +164,11 @@ class Agent(ABC):
     def steps(self) -> int:
         """The environment steps trained on so far."""
         return self._runner.steps
+
+    @property
+    def default_steps(self) -> int:
+        """The budget of `learn` when it is given none."""
+        return self._runner.default_budget
 
     @property
     def best_policy(self) -> Policy | None:
@@ -260,6 +268,9 @@ class Agent(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _load_inputs(self) -> None:  # noqa: B027 (most algorithms have none)
+        """Read files that must fit `env`, and that the reward may depend on."""
 
     def _checked_arguments(self, config: Settings | None, reward: Reward | None) -> Settings:
         if config is not None and not isinstance(config, self.Config):

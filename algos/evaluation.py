@@ -12,6 +12,7 @@ import torch
 from ..core.env import Env, Seed, Step
 from ..core.errors import TrainingError
 from ..core.policy import Policy
+from ..core.recording import STEPS_WITHOUT_TIME_LIMIT
 from ..core.seeding import branch, make_generator
 from ..core.settings import Count, Whole, checked
 from ..core.tree import tree_map
@@ -19,7 +20,6 @@ from ..envs import make, make_reference
 
 logger = logging.getLogger("scoutrl")
 _EPISODES_AT_ONCE = 10
-_STEPS_WITHOUT_TIME_LIMIT = 10_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,7 +97,7 @@ def play(
 ) -> Iterator[tuple[Step, torch.Tensor]]:
     """One episode in each environment. Yields each step, and which rows of it belong to that episode."""
     policy.check_spaces(env.observation_space, env.action_space, env.name)
-    limit = env.max_episode_steps or _STEPS_WITHOUT_TIME_LIMIT
+    limit = env.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
     limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
     generator = make_generator(branch(seed, "actions"), policy.device)
     obs, state = env.reset(seed), policy.initial_state(env.num_envs)

@@ -68,6 +68,7 @@ class Runner:
         # The first iteration compiles kernels, and on a GPU the second records graphs.
         self._cold_iterations = 2 if agent.device.type == "cuda" else 1
         self._last_speed = 0.0
+        self._last_stride = 0
         self._best: dict[str, Any] | None = None
         self._evaluation: Evaluation | None = None  # of the policy as it stands, within one `learn`
         self._catch_up()
@@ -114,17 +115,15 @@ class Runner:
         return dict(self._summary)
 
     def _train(self, options: RunOptions, callback: Callback | None, progress: Progress) -> None:
-        agent, env = self.agent, self.agent.env
+        agent = self.agent
         self.counters.first_budget = self.counters.first_budget or options.steps
         self.default_budget = options.steps
         log_every = options.log_every or max(1, self.counters.first_budget // _DEFAULT_METRIC_ROWS)
         if self.directory:
-            config = agent.settings() | {"device": str(agent.device)} | dataclasses.asdict(options)
-            config["algo"] |= plain(agent.config.to_dict())
-            self.directory.write_config(config | {"log_every": log_every})
+            self.directory.write_config(self._config(options) | {"log_every": log_every})
         start = f"Resuming from step {self.steps:,}" if self.steps else f"Training {agent.name}"
         place = f", into {self.directory.path}" if self.directory else ""
-        progress.say(f"{start} for {options.steps:,} steps in all ({env.backend} backend){place}.")
+        progress.say(f"{start} for {self._plan(options)}{place}.")
         # A new run saves after its first iteration, so that an unusable directory shows at once.
         saved_at = time.monotonic() if self.steps else -math.inf
         with DeferredStop(enabled=self.directory is not None) as stop:
@@ -151,9 +150,19 @@ class Runner:
             if stop.received:
                 progress.say(f"{stop.received.name}: saved at step {self.steps:,}. Run it again to resume.")
 
+    def _config(self, options: RunOptions) -> dict[str, Any]:
+        agent = self.agent
+        config = agent.settings() | {"device": str(agent.device)} | dataclasses.asdict(options)
+        config["algo"] |= plain(agent.config.to_dict())
+        return config
+
+    def _plan(self, options: RunOptions) -> str:
+        return f"{options.steps:,} steps in all ({self.agent.env.backend} backend)"
+
     def _iterate(self) -> dict[str, float]:
         agent, counters = self.agent, self.counters
         self._evaluation = None
+        stride = self._last_stride = agent.steps_per_iteration
         started = time.perf_counter()
         try:
             metrics = require_finite(agent.iterate(min(counters.steps / counters.first_budget, 1.0)))
@@ -167,18 +176,18 @@ class Runner:
             self._checkpoint_stamp = None  # so that the next `learn` goes back to the checkpoint
             raise
         seconds = time.perf_counter() - started
-        counters.steps += agent.steps_per_iteration
-        self._last_speed = agent.steps_per_iteration / seconds
+        counters.steps += stride
+        self._last_speed = stride / seconds
         if self._cold_iterations:
             self._cold_iterations -= 1
             self.startup_seconds += seconds
         else:
-            counters.timed_steps += agent.steps_per_iteration
+            counters.timed_steps += stride
             counters.train_seconds += seconds
         return metrics
 
     def _crossed(self, interval: int) -> bool:
-        return interval > 0 and self.steps % interval < self.agent.steps_per_iteration
+        return interval > 0 and self.steps % interval < self._last_stride
 
     def _speed(self) -> float:
         counters = self.counters
@@ -196,13 +205,13 @@ class Runner:
             self._best = {"return": evaluation.mean, "steps": self.steps, "weights": weights}
         return evaluation
 
-    def _play(self, episodes: int) -> Evaluation:
+    def _play(self, episodes: int, deterministic: bool | None = None) -> Evaluation:
         agent = self.agent
         if agent.env.source is not None:
-            return evaluate(agent.policy, agent.env, episodes, seed=agent.seed)
+            return evaluate(agent.policy, agent.env, episodes, seed=agent.seed, deterministic=deterministic)
         # Nothing says how to build a second environment, so borrow the one in training.
         state = copy.deepcopy(agent.collector.state_dict())
-        evaluation = evaluate(agent.policy, agent.env, episodes, seed=agent.seed)
+        evaluation = evaluate(agent.policy, agent.env, episodes, seed=agent.seed, deterministic=deterministic)
         agent.collector.load_state_dict(state)
         if state["env"] is None:
             agent.restart_episodes(branch(agent.seed, f"restart at {self.steps}"))
@@ -247,8 +256,16 @@ class Runner:
 
     def _publish(self, evaluation: Evaluation | None) -> None:
         """Bring the summary and policy.pt up to date. The checkpoint alone is enough to make both again."""
+        self._summary = self._summarise(evaluation)
+        if self.directory:
+            self.agent.policy.save(self.directory.policy_file)
+            if best := self.best_policy():
+                best.save(self.directory.best_policy_file)
+            self.directory.write_summary(self._summary)
+
+    def _summarise(self, evaluation: Evaluation | None) -> dict[str, Any]:
         agent = self.agent
-        self._summary = {
+        return {
             "algo": agent.name,
             "env": agent.env.name,
             "backend": agent.env.backend,
@@ -262,11 +279,6 @@ class Runner:
             "best_return": self._best and self._best["return"],
             "best_steps": self._best and self._best["steps"],
         }
-        if self.directory:
-            agent.policy.save(self.directory.policy_file)
-            if best := self.best_policy():
-                best.save(self.directory.best_policy_file)
-            self.directory.write_summary(self._summary)
 
     def _catch_up(self) -> None:
         """Load the directory's checkpoint, unless it is the one that this agent already stands at."""
@@ -291,11 +303,14 @@ class Runner:
             )
             for name, generator in generators(agent).items():
                 generator.manual_seed(integer_seed(branch(restart, name)))
-        if not has_env_state:
+        if not has_env_state and self._has_episodes_under_way():
             logger.warning(f"The {agent.env.backend} backend cannot save its state: new episodes will start.")
             agent.restart_episodes(restart)
         self._summary = directory.read_summary()
         self._checkpoint_stamp, self._failure = stamp, None
+
+    def _has_episodes_under_way(self) -> bool:
+        return True
 
 
 def asks_to_stop(callback: Callback | None, row: dict[str, float], save: Callable[[], None]) -> bool:

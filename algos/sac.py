@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -18,10 +18,14 @@ from ..core.features import Features
 from ..core.memory import require_memory
 from ..core.networks import Activation
 from ..core.optim import Adam, flatten_parameters
+from ..core.policy import Policy
 from ..core.policy_spec import PolicySettings
+from ..core.recording import random_actions
 from ..core.replay import Hindsight, Replay, Sample
+from ..core.reward import Objective
 from ..core.rollout import Collector
 from ..core.settings import Count, Fraction, Positive, PositiveFraction, Range, Settings, Whole, Widths
+from ..core.transition import Transition
 from ..core.tree import Tree, tree_map
 from .agent import Agent
 from .presets import Preset, sac_preset
@@ -82,7 +86,20 @@ def critic_loss(values: Tensor, targets: Tensor, weight: Tensor | None) -> tuple
     return (errors.square() if weight is None else errors.square() * weight).mean(), errors.detach()
 
 
-def _reward_means(terms: list[dict[str, Tensor]]) -> dict[str, Tensor | float]:
+def shifted_features(policy: Policy, obs: Tree, shift: float, generator: torch.Generator) -> Features:
+    """Encoded observations, whose images were first moved at random by up to `shift` of their sides."""
+    features = policy.preprocessor.prepare(obs)
+    if shift:
+        features = policy.preprocessor.shift_images(features, shift, generator)
+    return policy.preprocessor.encode(features)
+
+
+def replay_score(objective: Objective) -> Callable[[Transition], Tensor] | None:
+    """What replay must score its steps with; None if the stored rewards are right as they are."""
+    return None if objective.reward is None and objective.task_weight == 1 else objective.total
+
+
+def reward_means(terms: list[dict[str, Tensor]]) -> dict[str, Tensor | float]:
     names = terms[0] if terms else ()
     return {f"reward/{name}": torch.cat([each[name] for each in terms]).mean() for name in names}
 
@@ -164,7 +181,7 @@ class SAC(Agent):
                 self.collector.check()
             except TrainingError:
                 # A NaN in the losses reaches the environment, as an action, before the iteration ends.
-                require_finite(_reward_means(terms) | metrics)
+                require_finite(reward_means(terms) | metrics)
                 raise
             rollout = self.collector.rollout
             self.objective.absorb(rollout)
@@ -176,7 +193,7 @@ class SAC(Agent):
             metrics |= self.objective.update(rollout)
             for update in range(self._updates_by(steps), self._updates_by(steps + count)):
                 metrics |= self._update_critics() if update % config.actor_every else self._update_all()
-        metrics |= _reward_means(terms)
+        metrics |= reward_means(terms)
         return metrics | {"updates": self._updates_by(self.steps + self.steps_per_iteration)}
 
     def restart_episodes(self, seed: Seed) -> None:
@@ -193,23 +210,17 @@ class SAC(Agent):
         return self.policy.to_env(distribution.sample(self.generator)), None
 
     def _act_randomly(self, obs: Tree) -> tuple[Tensor, None]:
-        to_env, mask = self.policy.to_env, self.env.current_action_mask()
-        if mask is None:
-            return to_env(to_env.uniform(self.env.num_envs, self.generator)), None
-        return to_env(torch.multinomial(mask.float(), 1, generator=self.generator)), None
+        return random_actions(self.policy.to_env, self.env, self.generator), None
 
     def _update(self, with_actor: bool) -> dict[str, Tensor]:
-        objective = self.objective
         with torch.no_grad():
-            batch = self.replay.sample(
-                self.config.batch_size,
-                score=None if objective.reward is None and objective.task_weight == 1 else objective.total,
-                importance_exponent=self.importance_exponent,
-            )
+            batch = self._sample(self.config.batch_size)
             temperature = self.log_temperature.exp()
-        features = self._features(batch.obs)
+        features = shifted_features(self.policy, batch.obs, self.config.random_shift, self.generator)
         with torch.no_grad():
-            next_features = self._features(batch.next_obs)
+            next_features = shifted_features(
+                self.policy, batch.next_obs, self.config.random_shift, self.generator
+            )
         metrics, errors = self._stepper.step_critics(batch, features, next_features, temperature)
         if self.config.priority_exponent:
             self.replay.update_priorities(batch.index, errors.abs().mean(0))
@@ -219,12 +230,9 @@ class SAC(Agent):
         self.target_weights.lerp_(self.critic_optimizer.flat[: len(self.target_weights)], self.config.tau)
         return metrics
 
-    def _features(self, obs: Tree) -> Features:
-        preprocessor = self.policy.preprocessor
-        features = preprocessor.prepare(obs)
-        if self.config.random_shift:
-            features = preprocessor.shift_images(features, self.config.random_shift, self.generator)
-        return preprocessor.encode(features)
+    def _sample(self, count: int) -> Sample:
+        score = replay_score(self.objective)
+        return self.replay.sample(count, score=score, importance_exponent=self.importance_exponent)
 
     def step_critics(
         self, batch: Sample, features: Features, next_features: Features, temperature: Tensor

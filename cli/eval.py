@@ -34,7 +34,7 @@ def evaluate_run(config: DictConfig) -> float:
         stored = run.read_config()
         if env is None or env_name(env) == stored["env"]:
             bound = (stored.get("env_arguments") or {}).get("keywords", {})
-            env, env_kwargs = env or _source(stored), bound | stored["env_kwargs"] | env_kwargs
+            env, env_kwargs = env or _source(stored) or None, bound | stored["env_kwargs"] | env_kwargs
     if env is None:
         raise ConfigError(
             f"{path} does not say which environment it was trained in. Add env=... to the command."

@@ -5,6 +5,7 @@ import json
 import textwrap
 from collections.abc import Sequence
 
+from ..algos.offline.agent import OfflineAgent
 from ..algos.qd import Search
 from ..algos.qd.presets import search_preset
 from ..core.errors import ConfigError, did_you_mean
@@ -92,6 +93,10 @@ def _algorithm(name: str, env: str | None) -> str:
     if issubclass(agent, Search):
         preset = search_preset(agent, task, False)
         rows = [("evaluations", f"{preset.steps:,}", "")]
+    elif issubclass(agent, OfflineAgent):
+        preset = agent.preset(task, False, agent.Config())
+        rows = [("num_envs", preset.num_envs, ""), ("steps", f"{preset.steps:,}", "Updates.")]
+        env = env or "a dataset alone"
     else:
         preset = agent.preset(task, False, agent.Config())
         rows = [("num_envs", preset.num_envs, ""), ("steps", f"{preset.steps:,}", "")]

@@ -71,6 +71,14 @@ def build_reward(node: Mapping[str, Any] | str | None) -> Reward | None:
     return reward
 
 
+def build_model(node: Any) -> Any:
+    if not isinstance(node, Mapping) or "_target_" not in node:
+        raise ConfigError(
+            "Say which language model, with llm=openai, llm=anthropic, llm=local or llm=replay."
+        )
+    return _instantiate(node, "llm")
+
+
 def build_encoder(node: Any) -> Any:
     if node is not None and not (isinstance(node, Mapping) and "_target_" in node):
         raise ConfigError(

@@ -1,8 +1,6 @@
 """`scoutrl train`."""
 
-import hashlib
-import json
-import re
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,15 +11,19 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ..algos import STAX, TAXONS, Agent, PolicySearch
+from ..algos.offline.agent import OfflineAgent
+from ..algos.offline.with_dataset import WithDataset
 from ..algos.qd import Search
 from ..core.errors import ConfigError
 from ..core.networks import seeded_initialization
 from ..core.reward import Reward
-from ..core.settings import Count, Settings, Threads, Whole, checked, plain
+from ..core.settings import Settings, Threads, Whole, checked
 from ..rewards import Visits
 from .hydra_app import resolved, run_verb
 from .main import prepare_process
+from .naming import run_name
 from .registry import (
+    METHODS,
     Method,
     build_algorithm,
     build_descriptor,
@@ -32,6 +34,8 @@ from .registry import (
 
 _ENV_KEYS = ("seed", "num_envs", "device", "backend", "env_kwargs", "workers")
 _LEARN_KEYS = ("eval_episodes", "target_return", "log_every", "checkpoint_seconds", "progress")
+_DATASET_KEYS = ("columns", "max_episode_steps")
+_ALSO_PRINTED = {"normalized_score": "normalised score", "held_out/action_error": "held-out action error"}
 _ONLY_FOR_AGENTS = {
     "steps": None,
     "reward": None,
@@ -52,9 +56,8 @@ def train(config: DictConfig) -> float | None:
     """One run. Returns its evaluation return or its QD score, which Hydra's sweepers optimise."""
     prepare_process()  # a launcher may have sent this job to a new process
     values = resolved(config, "train")
-    if not isinstance(values["env"], str):
-        raise ConfigError("Say which environment, such as env=CartPole-v1. `scoutrl list envs` shows them.")
     method, settings = build_algorithm(values["algo"])
+    _check_sources(method, values)
     is_search = issubclass(method, Search)
     for key, unset in (_ONLY_FOR_AGENTS if is_search else _ONLY_FOR_SEARCHES).items():
         if values[key] != unset:
@@ -66,12 +69,42 @@ def train(config: DictConfig) -> float | None:
     if values["threads"] is not None:
         torch.set_num_threads(checked("threads", values["threads"], Threads))
     if values["run_dir"] is None or HydraConfig.get().mode == RunMode.MULTIRUN:
-        run_dir = Path(str(values["run_dir"] or "runs"), run_name(values, method, settings, reward))
+        words, more = [method.name, reward.name if reward else None], {"visits": values["visits"] or None}
+        if issubclass(method, WithDataset):
+            words.insert(0, Path(str(values["dataset"])).stem[:60])
+            more |= {key: values[key] for key in _DATASET_KEYS} | {"dataset": _dataset_name(values)}
+        run_dir = Path(str(values["run_dir"] or "runs"), run_name(values, settings, words, more))
     else:
         run_dir = Path(str(values["run_dir"]))
     if issubclass(method, Search):
         return _search(method, settings, values, run_dir.expanduser(), plot)
     return _learn(method, settings, reward, values, run_dir.expanduser(), plot)
+
+
+def _check_sources(method: Method, values: Mapping[str, Any]) -> None:
+    """Refuse an environment or a dataset that is missing, or that `method` has no use for."""
+    if not issubclass(method, WithDataset):
+        for key in ("dataset", *_DATASET_KEYS, "online_steps"):
+            if values[key] not in (None, {}):
+                hint = "env_kwargs.max_episode_steps sets a time limit." if key == "max_episode_steps" else ""
+                others = ", ".join(name for name, each in METHODS.items() if issubclass(each, WithDataset))
+                hint = hint or f"These learn from a dataset: {others}."
+                raise ConfigError(f"{key} does not apply to algo={method.name}. {hint}")
+    elif values["dataset"] is None:
+        raise ConfigError(f"algo={method.name} learns from a dataset. Say which, such as dataset=logs.hdf5.")
+    elif values["online_steps"] is not None and not issubclass(method, OfflineAgent):
+        raise ConfigError(f"algo={method.name} is online from the start, so its budget is steps=.")
+    if not (isinstance(values["env"], str) or (values["env"] is None and issubclass(method, WithDataset))):
+        raise ConfigError("Say which environment, such as env=CartPole-v1. `scoutrl list envs` shows them.")
+
+
+def _dataset_name(values: Mapping[str, Any]) -> str:
+    """So that data/x, ./data/x/ and its absolute path name the same run."""
+    source = os.path.expanduser(str(values["dataset"]))
+    if not os.path.exists(source):
+        return source
+    path = Path(source).resolve()
+    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
 
 
 def _search(
@@ -109,46 +142,23 @@ def _learn(
         options["encoder"] = build_encoder(values["encoder"])
     wanted = values["visits"]
     visits = options["visits"] = Visits(() if wanted is True else wanted) if wanted else None
-    with agent_class(values["env"], settings, reward=reward, run_dir=run_dir, **options) as agent:
-        summary = agent.learn(**{key: values[key] for key in ("steps", "eval_every", *_LEARN_KEYS)})
+    source, is_offline = values["env"], issubclass(agent_class, OfflineAgent)
+    if issubclass(agent_class, WithDataset):
+        source = str(values["dataset"])
+        options |= {key: values[key] for key in ("env", *_DATASET_KEYS)}
+    budgets = ("steps", "online_steps") if is_offline else ("steps",)
+    with agent_class(source, settings, reward=reward, run_dir=run_dir, **options) as agent:
+        summary = agent.learn(**{key: values[key] for key in (*budgets, "eval_every", *_LEARN_KEYS)})
     if plot:
+        from ..benchmarks.offline_plots import plot_offline_curve
         from ..benchmarks.plots import plot_learning_curve, plot_visits
 
-        plot_learning_curve(run_dir)
+        (plot_offline_curve if is_offline else plot_learning_curve)(run_dir)
         if visits and visits.map:
             plot_visits(visits, run_dir / "visits.png")
     score: float | None = summary["eval_return"]
     evaluated = "" if score is None else f", return {score:.5g} ({summary['eval_actions']} actions)"
+    for key, label in _ALSO_PRINTED.items():
+        evaluated += "" if summary.get(key) is None else f", {label} {summary[key]:.3g}"
     print(f"{run_dir}: {summary['steps']:,} steps at {summary['steps_per_second']:,.0f} steps/s{evaluated}")
     return score
-
-
-def run_name(values: Mapping[str, Any], method: Method, settings: Settings, reward: Reward | None) -> str:
-    """A name that depends only on the seed and on the user's own settings that affect learning."""
-    chosen = {
-        "algo": {
-            key: value for key, value in settings.explicit().items() if key not in settings.execution_only
-        },
-        "reward": values["reward"],
-        "encoder": values["encoder"],
-        "descriptor": values["descriptor"],
-        "visits": values["visits"] or None,
-        "env_kwargs": values["env_kwargs"],
-        "num_envs": None if values["num_envs"] is None else checked("num_envs", values["num_envs"], Count),
-        "backend": None if values["backend"] == "auto" else values["backend"],
-        "task_weight": values["task_weight"],
-    }
-    chosen = _whole_floats_as_ints(
-        {key: value for key, value in plain(chosen).items() if value not in (None, {})}
-    )
-    digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:8] if chosen else None
-    seed = checked("seed", values["seed"], Whole)
-    parts = (values["env"], method.name, reward.name if reward else None, digest, f"seed{seed}")
-    return re.sub(r"[^\w.-]+", "_", "-".join(part for part in parts if part))
-
-
-def _whole_floats_as_ints(value: Any) -> Any:
-    """So that 1e3 and 1000 name the same run."""
-    if isinstance(value, dict):
-        return {key: _whole_floats_as_ints(entry) for key, entry in value.items()}
-    return int(value) if isinstance(value, float) and value.is_integer() else value

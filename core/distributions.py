@@ -90,13 +90,15 @@ class Categorical:
 class GaussianHead(nn.Module):
     """A mean for each state, and one learned spread for all states."""
 
-    def __init__(self, width: int, size: int, initial_log_std: float = 0.0) -> None:
+    def __init__(self, width: int, size: int, initial_log_std: float = 0.0, tanh_mean: bool = False) -> None:
         super().__init__()
+        self.tanh_mean = tanh_mean
         self.mean = orthogonal_linear(width, size, gain=0.01)
         self.log_std = nn.Parameter(torch.full((size,), initial_log_std))
 
     def forward(self, hidden: Tensor) -> Gaussian:
-        return Gaussian(self.mean(hidden), self.log_std)
+        mean = self.mean(hidden)
+        return Gaussian(mean.tanh() if self.tanh_mean else mean, self.log_std)
 
 
 class SquashedGaussianHead(nn.Module):

@@ -62,7 +62,7 @@ class Policy(nn.Module):
         elif spec.squashed:
             self.head = SquashedGaussianHead(self.torso.width, spec.action.size, spec.mean_limit)
         else:
-            self.head = GaussianHead(self.torso.width, spec.action.size, spec.initial_log_std)
+            self.head = GaussianHead(self.torso.width, spec.action.size, spec.initial_log_std, spec.tanh_mean)
         if spec.float64:
             self.torso.double()
             self.head.double()
@@ -171,8 +171,12 @@ class Policy(nn.Module):
                     f"The policy reads {path_name(leaf.path)} as a {leaf.kind} of shape {leaf.shape}, "
                     f"but {env_name} has {observations}."
                 )
-        if not self.spec.action.matches(ActionSpec.of(actions)):
-            raise ConfigError(f"The policy was trained for another action space than {env_name}'s {actions}.")
+        own, real, is_inferred = self.spec.action, ActionSpec.of(actions), self.spec.inferred_actions
+        if not (own.matches(real) or (is_inferred and _lies_within(own, real))):
+            hint = " Its own was inferred from a dataset: train it with env= instead." * is_inferred
+            raise ConfigError(
+                f"The policy was trained for another action space than {env_name}'s {actions}.{hint}"
+            )
 
     def save(self, path: PathLike) -> None:
         weights = {name: values.cpu().clone() for name, values in self.state_dict().items()}
@@ -214,6 +218,16 @@ class Policy(nn.Module):
             None if mask is None else mask_tensor(mask, self.spec.action.sizes, rows, self.device),
             rows,
         )
+
+
+def _lies_within(inner: ActionSpec, outer: ActionSpec) -> bool:
+    if (inner.shape, inner.continuous) != (outer.shape, outer.continuous):
+        return False
+    (low, high), (lowest, highest) = (
+        (each.low, each.high) if each.continuous else (each.starts, np.add(each.starts, each.sizes))
+        for each in (inner, outer)
+    )
+    return bool(np.all(np.less_equal(lowest, low) & np.less_equal(high, highest)))
 
 
 def _can_read(leaf: Leaf, found: Leaf) -> bool:

@@ -55,6 +55,10 @@ class PolicySpec:
     """Whether continuous actions are the tanh of a Gaussian whose spread depends on the state."""
     mean_limit: float | None = None
     """A bound on that Gaussian's mean, which some imported agents have."""
+    tanh_mean: bool = False
+    """Whether an unsquashed Gaussian has its mean, and only that, brought within the bounds by tanh."""
+    inferred_actions: bool = False
+    """Whether `action` is only what a dataset showed, so that the real space may be wider."""
     masked: bool = False
     """Whether it was trained with action masks, and so knows nothing of illegal actions."""
     deterministic: bool = True

@@ -7,13 +7,17 @@ defaults:
 
 env: null                # a Gymnasium id, or module:Name
 env_kwargs: {}
+dataset: null            # for offline RL: a Minari id or folder, or an HDF5, NPZ, Parquet or CSV file
+columns: {}              # the dataset's names for ours: columns.obs=[x,y] columns.reward=score
+max_episode_steps: null  # the time limit, for a dataset that does not mark it; by default the env's
 num_envs: null
 backend: auto            # native, mujoco, warp, gymnasium or envpool
 workers: 0               # processes for the gymnasium backend
 device: auto             # cpu, cuda or cuda:N
 threads: null            # CPU threads; by default one for each core
 seed: 0
-steps: null              # the total budget, in environment steps
+steps: null              # the total budget, in environment steps; for offline RL, in updates
+online_steps: null       # environment steps of fine-tuning after those updates: iql, cql and cal_ql
 evaluations: null        # the budget of a population method, in policies
 descriptor: null         # for a population method: your own Descriptor, as module.name
 task_weight: null        # the weight of the environment's own reward

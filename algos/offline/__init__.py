@@ -1,0 +1,11 @@
+"""Learning from logged experience, with or without an environment."""
+
+from .bc import BC
+from .cal_ql import CalQL
+from .cql import CQL
+from .iql import IQL
+from .rebrac import ReBRAC
+from .rlpd import RLPD
+from .td3_bc import TD3BC
+
+__all__ = ["BC", "CQL", "IQL", "RLPD", "TD3BC", "CalQL", "ReBRAC"]
