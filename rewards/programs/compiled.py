@@ -1,0 +1,159 @@
+"""A translated program, ready to run on batches."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from ...core.transition import Transition
+from . import arrays
+from .diagnosis import diagnose
+from .graph import Graph, Node
+from .limits import ProgramError
+from .plan import Plan
+
+Fields: TypeAlias = Mapping[str, Tensor]
+_VALUES_AT_ONCE = 2**24
+
+
+class CompiledProgram:
+    """What `compile_reward` returns. Inputs have a leading batch axis, and are all on one device.
+
+    Where Python would have raised (an index out of range, a missing key), every term is NaN.
+    """
+
+    def __init__(self, source: str, g: Graph, terms: Mapping[str, Node], memory: Node | None) -> None:
+        self.source, self.term_names = source, tuple(terms)
+        self._terms, self._faults = dict(terms), g.faults
+        table = arrays.stack(g, list(terms.values()))
+        has_failed = g.false
+        for fault in g.faults:
+            has_failed = g.either(has_failed, fault.mask)
+        if has_failed is not g.false:
+            table = g.where(has_failed, g.constant(math.nan), table)
+        plan = Plan([table])
+        # What is written and never read is dead code.
+        self.uses_memory = memory is not None and any(node.params[0] == "memory" for node in plan.inputs)
+        self._plan = Plan([table, memory]) if memory is not None and self.uses_memory else plan
+        self._memory_width = memory.size if memory is not None and self.uses_memory else 0
+        read = (node.params for node in self._plan.inputs)
+        self.fields: tuple[str, ...] = tuple(
+            dict.fromkeys(name for owner, name in read if owner in ("s", "prev"))
+        )
+
+    @property
+    def operations(self) -> int:
+        """The number of tensor operations in a call."""
+        return len(self._plan)
+
+    def initial_memory(self, num_envs: int, device: torch.device | str = "cpu") -> Tensor:
+        """Empty memories, one in each row. Set a row to zero when its episode ends."""
+        memory = torch.zeros(num_envs, self._memory_width, device=device)
+        self._plan.registers_on(memory.device)
+        return memory
+
+    def table(
+        self,
+        s: Fields,
+        action: Tensor | None = None,
+        prev: Fields | None = None,
+        memory: Tensor | None = None,
+    ) -> Tensor:
+        """`terms` as one tensor of shape (batch, terms)."""
+        inputs = self._inputs(s, action, prev, memory)
+        given = itertools.chain(inputs, [action, memory], s.values(), (prev or {}).values())
+        example = next((each for each in given if each is not None), None)
+        if example is None:
+            raise ProgramError("the size of the batch is unknown. Pass at least one field, or the action.")
+        batch = example.shape[-1] if inputs else len(example)
+        if any(each.shape[-1] != batch for each in inputs):
+            raise ProgramError("the fields, the action and the memory must all have the same batch size.")
+        table, *row = self._plan.run(inputs, example.device)
+        if row and memory is not None:
+            memory.copy_(row[0].T)
+        return table.T if self._plan.inputs else table.T.repeat(batch, 1)
+
+    def terms(
+        self,
+        s: Fields,
+        action: Tensor | None = None,
+        prev: Fields | None = None,
+        memory: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """Each term, as float32 of shape (batch,). `memory` is updated in place; None is an empty one."""
+        return dict(zip(self.term_names, self.table(s, action, prev, memory).unbind(1), strict=True))
+
+    def __call__(
+        self,
+        s: Fields,
+        action: Tensor | None = None,
+        prev: Fields | None = None,
+        memory: Tensor | None = None,
+    ) -> Tensor:
+        """The sum of the terms."""
+        return self.table(s, action, prev, memory).sum(1)
+
+    @torch.no_grad()
+    def dry_run(self, rollout: Transition, memory: Tensor | None = None) -> dict[str, Tensor]:
+        """Each term for a rollout of shape (time, envs). Raises if one is not finite.
+
+        `memory` is as it was before the rollout, by default empty, and is left unchanged.
+        """
+        shape, steps = rollout.reward.shape, self._batches(rollout)
+        memory = self.initial_memory(shape[1], rollout.reward.device) if memory is None else memory
+        running, ended, parts = memory.clone(), rollout.ended.unsqueeze(2), []
+        for t, step in enumerate(steps):
+            parts.append(self.table(*step, running if self.uses_memory else None))
+            if self.uses_memory:
+                running.masked_fill_(ended[t], 0)
+        table = torch.cat(parts)
+        if not table.sum().isfinite() and len(faults := (~table.isfinite()).nonzero()):
+            row, column = faults[0].tolist()
+            at, row = divmod(row, len(parts[0]))
+            running.copy_(memory)
+            for t in range(at if self.uses_memory else 0):
+                self.table(*steps[t], running)
+                running.masked_fill_(ended[t], 0)
+            inputs = [each[..., row : row + 1] for each in self._inputs(*steps[at], running)]
+            name, by_node = self.term_names[column], dict(zip(self._plan.inputs, inputs, strict=True))
+            raise diagnose(name, self._terms[name], self._faults, by_node, table.device)
+        return dict(zip(self.term_names, table.T.reshape(len(self.term_names), *shape), strict=True))
+
+    def _batches(self, rollout: Transition) -> Sequence[tuple[Fields, Tensor, Fields]]:
+        """One for each step if there is a memory to carry; otherwise as few as fit."""
+        widest = sum(node.size for node in self._plan.nodes if node.value is None)
+        rows = rollout.reward.shape[1] if self.uses_memory else max(1, _VALUES_AT_ONCE // max(widest, 1))
+        actions = rollout.action.flatten(0, 1).split(rows)
+        after, before = (
+            {name: fields[name].flatten(0, 1).split(rows) for name in self.fields if name in fields}
+            for fields in (rollout.next_fields, rollout.fields)
+        )
+        return [
+            ({name: after[name][at] for name in after}, action, {name: before[name][at] for name in before})
+            for at, action in enumerate(actions)
+        ]
+
+    def _inputs(
+        self, s: Fields, action: Tensor | None, prev: Fields | None, memory: Tensor | None
+    ) -> list[Tensor]:
+        """What the plan reads, with the batch last."""
+        if memory is None and self.uses_memory:
+            example = next(iter(s.values()), action)
+            memory = None if example is None else self.initial_memory(len(example), example.device)
+        sources = {"s": s, "prev": prev or {}, "action": {"action": action}, "memory": {"memory": memory}}
+        inputs = []
+        for node in self._plan.inputs:
+            owner, name = node.params
+            values = sources[owner].get(name)  # type: ignore[attr-defined]
+            if values is None or not values.ndim or values.shape[1:] != node.shape:
+                got = "it is missing" if values is None else f"got {tuple(values.shape)}"
+                label, shape = name if name == owner else f"{owner}.{name}", ("batch", *node.shape)
+                raise ProgramError(
+                    f"the program needs {label}, of shape ({', '.join(map(str, shape))}), but {got}."
+                )
+            values = values if values.dtype == torch.float32 else values.float()
+            inputs.append(values.movedim(0, -1) if node.shape else values)
+        return inputs

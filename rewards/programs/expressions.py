@@ -1,0 +1,243 @@
+"""Translating expressions, and the branching that they share with statements."""
+
+import ast
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
+
+from . import containers, library, operators
+from . import python_functions as python
+from .calls import call
+from .graph import Graph, Node
+from .limits import MOST_DEPTH, LimitError, ProgramError, too_deep
+from .syntax import unknown_name
+from .values import UNBOUND, Container, Entry, Function, Items, Scope, Slice, Table, Value, each, merge
+
+Path: TypeAlias = tuple[Node, dict[str, Value]]
+"""The environments that got to some place, and their variables there."""
+
+
+class Expressions(ABC):
+    def __init__(self, g: Graph, fields: Collection[str]) -> None:
+        self.g, self.fields = g, fields
+        self.scope = Scope(Scope(None, dict(library.PREDEFINED)))
+        self.errors: list[ProgramError] = []
+        """From branches. The rest goes on, since it may write the memory that such a branch lacked."""
+        self._depth = 0
+
+    @abstractmethod
+    def assign(self, target: ast.expr, value: Value) -> None: ...
+
+    @abstractmethod
+    def define(self, definition: ast.FunctionDef | ast.Lambda) -> Function: ...
+
+    def evaluate(self, node: ast.expr) -> Value:
+        g, outer = self.g, self.g.line
+        g.line, self._depth = node.lineno, self._depth + 1
+        try:
+            g.spend()
+            if self._depth > MOST_DEPTH:
+                raise too_deep(g.line)
+            value = self._evaluate(node)
+            if isinstance(value, Container):
+                value.require_fresh(g)
+            return value
+        finally:
+            g.line, self._depth = outer, self._depth - 1
+
+    def condition(self, node: ast.expr) -> Node:
+        return operators.truth(self.g, self.evaluate(node))
+
+    def fork(self, condition: Node, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
+        """Translate both sides, each under its mask, and join their variables and results."""
+        g, start, scope = self.g, self.g.active, self.scope
+        masks = [g.both(start, condition), g.both(start, g.negate(condition))]
+        if g.false in masks:
+            return yes() if masks[1] is g.false else no()
+        before, paths, results = scope.names, [], []
+        for mask, side in zip(masks, (yes, no), strict=True):
+            g.active, scope.names = mask, dict(before)
+            try:
+                result = side()
+            except LimitError:
+                raise
+            except ProgramError as error:
+                self.errors.append(error)
+                continue
+            if g.active is not g.false:
+                paths.append((g.active, scope.names))
+                results.append(result)
+        if len(paths) < 2:
+            self.join(paths)
+            return results[0] if results else None
+        ends = [mask for mask, _ in paths]
+        g.active = start if ends == masks else g.either(*ends)
+        scope.names = self._merged_names(condition, paths[0][1], paths[1][1])
+        return merge(g, condition, *results)
+
+    def join(self, paths: Sequence[Path]) -> None:
+        """Go on with all these paths, which do not overlap."""
+        g = self.g
+        g.active, names = paths[-1] if paths else (g.false, self.scope.names)
+        for mask, others in reversed(paths[:-1]):
+            g.active, names = g.either(mask, g.active), self._merged_names(mask, others, names)
+        self.scope.names = names
+
+    def _merged_names(self, mask: Node, yes: dict[str, Value], no: dict[str, Value]) -> dict[str, Value]:
+        self.g.spend(len(yes) // 16)
+        return {name: merge(self.g, mask, yes.get(name, UNBOUND), no.get(name, UNBOUND)) for name in yes | no}
+
+    def _evaluate(self, node: ast.expr) -> Value:
+        g = self.g
+        match node:
+            case ast.Constant():
+                return self._constant(node.value)
+            case ast.Name():
+                return self._look_up(node.id)
+            case ast.Attribute():
+                return each(
+                    g, lambda owner: library.attribute(g, owner, node.attr), self.evaluate(node.value)
+                )
+            case ast.Subscript():
+                return each(
+                    g, functools.partial(containers.read, g), *map(self.evaluate, (node.value, node.slice))
+                )
+            case ast.Slice():
+                return Slice(*(end and self.evaluate(end) for end in (node.lower, node.upper, node.step)))
+            case ast.UnaryOp(op=ast.Not()):
+                return g.negate(self.condition(node.operand))
+            case ast.UnaryOp():
+                return each(g, functools.partial(operators.unary, g, node.op), self.evaluate(node.operand))
+            case ast.BinOp():
+                left, right = self.evaluate(node.left), self.evaluate(node.right)
+                return each(g, functools.partial(operators.binary, g, node.op), left, right)
+            case ast.BoolOp():
+                return self._short_circuit(isinstance(node.op, ast.And), node.values)
+            case ast.Compare():
+                return self._compare(self.evaluate(node.left), node.ops, node.comparators)
+            case ast.IfExp():
+                yes, no = (functools.partial(self.evaluate, side) for side in (node.body, node.orelse))
+                return self.fork(self.condition(node.test), yes, no)
+            case ast.Call():
+                return self._call(node)
+            case ast.List() | ast.Tuple() | ast.Set():
+                return Items(g, self._spread(node.elts), is_tuple=not isinstance(node, ast.List))
+            case ast.Dict():
+                return self._dictionary(node)
+            case ast.ListComp() | ast.GeneratorExp():
+                return self._comprehension(node.generators, lambda: self.evaluate(node.elt))
+            case ast.DictComp():
+                table, parts = Table(g), (node.key, node.value)
+                pairs = self._comprehension(node.generators, lambda: Items.of(g, map(self.evaluate, parts)))
+                containers.update(g, table, pairs)
+                return table
+            case ast.Lambda():
+                return self.define(node)
+            case ast.NamedExpr():
+                self.assign(node.target, value := self.evaluate(node.value))
+                return value
+            case ast.JoinedStr():
+                join = functools.partial(each, g, functools.partial(operators.binary, g, ast.Add()))
+                return functools.reduce(join, map(self.evaluate, node.values), "")
+            case ast.FormattedValue(format_spec=None):
+                return python.text(g, self.evaluate(node.value))
+        raise g.error("this kind of expression is not allowed. Write it with plain arithmetic.")
+
+    def _constant(self, value: object) -> Value:
+        if isinstance(value, int | float):
+            if isinstance(value, int) and value.bit_length() > 128:
+                raise self.g.too_large()
+            return self.g.constant(value)
+        if isinstance(value, bytes | complex):
+            raise self.g.error("only real numbers and plain texts are allowed. Replace this value.")
+        return value
+
+    def _look_up(self, name: str) -> Value:
+        def bound(value: Value) -> Value:
+            if value is UNBOUND:
+                raise self.g.error(
+                    f"`{name}` has no value on some paths. Set `{name} = 0.0` before the `if`."
+                )
+            return value
+
+        scope: Scope | None = self.scope
+        while scope and name not in scope.names:
+            scope = scope.parent
+        if scope is None:
+            raise self.g.error(unknown_name(name, self.scope.names, self.fields))
+        return each(self.g, bound, scope.names[name])
+
+    def _short_circuit(self, is_and: bool, operands: list[ast.expr]) -> Value:
+        value = self.evaluate(operands[0])
+        for operand in operands[1:]:
+            sides = [functools.partial(self.evaluate, operand), functools.partial(lambda kept: kept, value)]
+            value = self.fork(operators.truth(self.g, value), *(sides if is_and else sides[::-1]))
+        return value
+
+    def _compare(self, left: Value, ops: list[ast.cmpop], others: list[ast.expr]) -> Value:
+        g, right = self.g, self.evaluate(others[0])
+        result = each(g, functools.partial(operators.compare, g, ops[0]), left, right)
+        if len(ops) == 1:
+            return result
+        holds = operators.truth(g, result)
+        return self.fork(holds, lambda: self._compare(right, ops[1:], others[1:]), lambda: g.false)
+
+    def _call(self, node: ast.Call) -> Value:
+        g, callee = self.g, self.evaluate(node.func)
+        if callee is python.BUILTINS["print"]:
+            return None
+        args, named = containers.elements(g, Items(g, self._spread(node.args))), {}
+        for keyword in node.keywords:
+            if keyword.arg is None:
+                raise g.error("`**` is not allowed in a call. Pass each argument by its name.")
+            named[keyword.arg] = self.evaluate(keyword.value)
+        return each(g, lambda function: call(g, function, args, named), callee)
+
+    def _spread(self, nodes: list[ast.expr]) -> list[Entry]:
+        entries: list[Entry] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                entries += containers.entries(self.g, self.evaluate(node.value))
+            else:
+                entries.append((self.g.true, self.evaluate(node)))
+        return entries
+
+    def _dictionary(self, node: ast.Dict) -> Table:
+        g, table, line = self.g, Table(self.g), self.g.line
+        for key, item in zip(node.keys, node.values, strict=True):
+            name, value = key and self.evaluate(key), self.evaluate(item)
+            g.line = item.lineno
+            if key is None:
+                each(g, functools.partial(containers.update, g, table), value)
+            else:
+                each(g, functools.partial(containers.write, g, table, value=value), name)
+        g.line = line
+        return table
+
+    def _comprehension(self, loops: list[ast.comprehension], make: Callable[[], Value]) -> Items:
+        g, start, outer = self.g, self.g.active, self.scope
+        entries: list[Entry] = []
+
+        def run(loops: list[ast.comprehension], kept: Node) -> None:
+            if not loops:
+                entries.append((kept, make()))
+                g.allow_items(len(entries))
+                return
+            for mask, item in containers.entries(g, self.evaluate(loops[0].iter)):
+                mask = g.both(kept, mask)
+                g.active = g.both(start, mask)
+                self.assign(loops[0].target, item)
+                for test in loops[0].ifs:
+                    if g.active is not g.false:
+                        mask = g.both(mask, self.condition(test))
+                        g.active = g.both(start, mask)
+                if g.active is not g.false:
+                    run(loops[1:], mask)
+
+        self.scope = Scope(outer)
+        try:
+            run(loops, g.true)
+        finally:
+            g.active, self.scope = start, outer
+        return Items(g, entries)

@@ -1,0 +1,259 @@
+"""Translating statements and functions. Loops are unrolled, and calls are inlined."""
+
+import ast
+import functools
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from . import containers, indexing, library, operators
+from .expressions import Expressions, Path
+from .graph import Graph, Node
+from .syntax import MODULES, is_main_guard
+from .values import UNBOUND, Entry, Function, Items, Module, Scope, Table, Value, each, gathered, options
+
+
+@dataclass
+class _Loop:
+    breaks: list[Path] = field(default_factory=list)
+    continues: list[Path] = field(default_factory=list)
+
+
+@dataclass
+class _Call:
+    function: Function | None = None
+    returns: list[tuple[Entry, int]] = field(default_factory=list)
+    """Each with its line."""
+    loops: list[_Loop] = field(default_factory=list)
+
+
+class Translator(Expressions):
+    def __init__(self, g: Graph, fields: Collection[str]) -> None:
+        super().__init__(g, fields)
+        self._calls = [_Call()]
+
+    def run(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            if self.g.active is not self.g.false:
+                self.g.line = statement.lineno
+                self.g.spend()
+                self._execute(statement)
+
+    def define(self, definition: ast.FunctionDef | ast.Lambda) -> Function:
+        given = definition.args
+        with_defaults = [
+            *zip(reversed(given.posonlyargs + given.args), reversed(given.defaults), strict=False),
+            *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+        ]
+        defaults = {each.arg: self.evaluate(default) for each, default in with_defaults if default}
+        return Function(getattr(definition, "name", "lambda"), definition, self.scope, defaults, self._result)
+
+    def returns(
+        self, function: Function, args: list[Value], named: dict[str, Value]
+    ) -> list[tuple[Entry, int]]:
+        """What a call gives at each `return` that it can reach, and the line of that."""
+        g, definition = self.g, function.definition
+        if any(each.function and each.function.definition is definition for each in self._calls):
+            raise g.error(f"`{function.name}` calls itself, and recursion is not allowed. Use a `for` loop.")
+        saved, names = (g.active, g.line, self.scope), self._bind(function, args, named)
+        self.scope = Scope(function.scope, names)
+        self._calls.append(call := _Call(function))
+        try:
+            if isinstance(definition, ast.Lambda):
+                return [((g.active, self.evaluate(definition.body)), definition.lineno)]
+            self.run(definition.body)
+            if g.active is g.false:
+                return call.returns
+            g.line = definition.end_lineno or definition.lineno
+            if any(value is not None for (_, value), _ in call.returns):
+                raise g.error(f"a path through `{function.name}` returns nothing. End it with `return 0.0`.")
+            return [((saved[0], None), g.line)]
+        finally:
+            self._calls.pop()
+            g.active, g.line, self.scope = saved
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        g = self.g
+        match target:
+            case ast.Name():
+                self.scope.names[target.id] = value
+            case ast.Tuple() | ast.List():
+                self._unpack(target.elts, containers.elements(g, value))
+            case ast.Subscript():
+                owner, key = self.evaluate(target.value), self.evaluate(target.slice)
+                if not any(isinstance(option, Node) for _, option in options(g, owner)):
+                    each(g, functools.partial(containers.write, g, value=value), owner, key)
+                    return
+                self._require_local(target.value)
+                self.assign(target.value, each(g, self._replaced, owner, key, value))
+            case _:
+                raise g.error(
+                    'only variables can be assigned. To keep a value, write memory["name"] = value.'
+                )
+
+    def _replaced(self, owner: Value, key: Value, value: Value) -> Value:
+        if isinstance(owner, Node):
+            return indexing.replaced(self.g, owner, key, value)
+        containers.write(self.g, owner, key, value)
+        return owner
+
+    def _result(self, function: Function, args: list[Value], named: dict[str, Value]) -> Value:
+        entries = [entry for entry, _ in self.returns(function, args, named)]
+        return entries[0][1] if len(entries) == 1 else gathered(self.g, entries)
+
+    def _bind(self, function: Function, args: list[Value], named: dict[str, Value]) -> dict[str, Value]:
+        g, given = self.g, function.definition.args
+        positional = [each.arg for each in given.posonlyargs + given.args]
+        wanted = positional + [each.arg for each in given.kwonlyargs]
+        g.spend(len(wanted))
+        passed = dict(zip(positional, args, strict=False))
+        names = function.defaults | passed | named
+        has_surplus = len(args) > len(positional) and not given.vararg
+        if has_surplus or passed.keys() & named.keys() or names.keys() != set(wanted):
+            raise g.error(
+                f"these arguments do not suit `{function.name}`. Pass: {', '.join(wanted) or 'none'}."
+            )
+        if given.vararg:
+            names[given.vararg.arg] = Items.of(g, args[len(positional) :], is_tuple=True)
+        return names
+
+    def _execute(self, node: ast.stmt) -> None:
+        g, call = self.g, self._calls[-1]
+        match node:
+            case ast.Pass() | ast.AnnAssign(value=None):
+                pass
+            case ast.Expr():
+                self.evaluate(node.value)
+            case ast.Assign():
+                value = self.evaluate(node.value)
+                for target in node.targets:
+                    self.assign(target, value)
+            case ast.AnnAssign(value=ast.expr() as given):
+                self.assign(node.target, self.evaluate(given))
+            case ast.AugAssign():
+                self._augment(node)
+            case ast.If():
+                if not is_main_guard(node):
+                    self.fork(
+                        self.condition(node.test), lambda: self.run(node.body), lambda: self.run(node.orelse)
+                    )
+            case ast.For():
+                self._loop(node)
+            case ast.Return() if call.function:
+                value = node.value and self.evaluate(node.value)
+                call.returns.append(((g.active, value), node.lineno))
+                g.active = g.false
+            case ast.Break() | ast.Continue() if call.loops:
+                paths = call.loops[-1].breaks if isinstance(node, ast.Break) else call.loops[-1].continues
+                paths.append((g.active, dict(self.scope.names)))
+                g.active = g.false
+            case ast.FunctionDef():
+                self.scope.names[node.name] = self.define(node)
+            case ast.Import() | ast.ImportFrom():
+                self._import(node)
+            case ast.Assert():
+                g.fail_where(g.negate(self.condition(node.test)), "this assertion fails. Remove it.")
+            case ast.Raise():
+                g.fail_where(g.true, "this line raises an error. Return a number instead.")
+                g.active = g.false
+            case ast.Delete():
+                for target in node.targets:
+                    self._delete(target)
+            case _:
+                raise g.error("this statement cannot stand here. Check its indentation.")
+
+    def _augment(self, node: ast.AugAssign) -> None:
+        g = self.g
+        self._require_local(node.target)
+        old, change = self.evaluate(node.target), self.evaluate(node.value)
+
+        def combine(old: Value, change: Value) -> Value:
+            if isinstance(old, Items) and not old.is_tuple and isinstance(node.op, ast.Add):
+                containers.extend(g, old, change)
+            elif isinstance(old, Table) and isinstance(node.op, ast.BitOr):
+                containers.update(g, old, change)
+            else:
+                return operators.binary(g, node.op, old, change)
+            return old
+
+        self.assign(node.target, each(g, combine, old, change))
+
+    def _require_local(self, target: ast.expr) -> None:
+        if isinstance(target, ast.Name) and target.id not in self.scope.names:
+            raise self.g.error(
+                f"`{target.id}` is changed before this function gives it a value. Set it first, or keep it in "
+                "`memory` if it must last between steps."
+            )
+
+    def _unpack(self, targets: list[ast.expr], values: list[Value]) -> None:
+        star = next((at for at, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+        if star is not None and len(values) >= len(targets) - 1:
+            end = len(values) - (len(targets) - star - 1)
+            values = [*values[:star], Items.of(self.g, values[star:end]), *values[end:]]
+        if len(values) != len(targets):
+            raise self.g.error(
+                f"{len(values)} values cannot be unpacked into {len(targets)} names. Make them match."
+            )
+        for target, value in zip(targets, values, strict=True):
+            self.assign(target.value if isinstance(target, ast.Starred) else target, value)
+
+    def _delete(self, target: ast.expr) -> None:
+        if isinstance(target, ast.Name):
+            self.scope.names[target.id] = UNBOUND
+        elif isinstance(target, ast.Subscript) and isinstance(owner := self.evaluate(target.value), Table):
+            containers.pop(self.g, owner, self.evaluate(target.slice))
+        else:
+            raise self.g.error("only a variable or a key of a dictionary can be deleted. Remove `del`.")
+
+    def _loop(self, node: ast.For) -> None:
+        g, call, loop = self.g, self._calls[-1], _Loop()
+        start, returns = g.active, len(call.returns)
+
+        def turn(item: Value) -> None:
+            g.line = node.lineno
+            self.assign(node.target, item)
+            self.run(node.body)
+
+        entries = containers.entries(g, self.evaluate(node.iter))
+        call.loops.append(loop)
+        try:
+            for mask, item in entries:
+                if g.active is g.false:
+                    break
+                before, left = g.active, len(call.returns) + len(loop.breaks)
+                self.fork(mask, functools.partial(turn, item), lambda: None)
+                self._resume(loop.continues, before if left == len(call.returns) + len(loop.breaks) else None)
+                loop.continues.clear()
+        finally:
+            call.loops.pop()
+        self.run(node.orelse)
+        leaves_outer_loop = any(
+            isinstance(each, ast.Break | ast.Continue) for part in node.orelse for each in ast.walk(part)
+        )
+        self._resume(loop.breaks, start if returns == len(call.returns) and not leaves_outer_loop else None)
+
+    def _resume(self, paths: list[Path], everyone: Node | None) -> None:
+        """Join `paths` to the running one. `everyone` is their union, where that is known without work."""
+        g = self.g
+        self.join(paths if g.active is g.false else [*paths, (g.active, self.scope.names)])
+        if everyone and paths:
+            g.active = everyone
+
+    def _import(self, node: ast.Import | ast.ImportFrom) -> None:
+        for alias in node.names:
+            path = alias.name if isinstance(node, ast.Import) else node.module
+            if path not in MODULES:
+                continue
+            module = Module(MODULES[path])
+            if isinstance(node, ast.Import):
+                self.scope.names[alias.asname or path.partition(".")[0]] = module
+            elif alias.name == "*":
+                names = (library.FUNCTIONS[module.name].keys() - library.PREDEFINED.keys()) | {
+                    "pi",
+                    "e",
+                    "tau",
+                    "inf",
+                }
+                self.g.spend(len(names))
+                self.scope.names |= {name: library.attribute(self.g, module, name) for name in names}
+            else:
+                self.scope.names[alias.asname or alias.name] = library.attribute(self.g, module, alias.name)
