@@ -146,6 +146,8 @@ def _known_target(env: Source) -> Target:
     if target.creator is not None or name in _task_ids("native"):
         return target
     if spec := registry.find_spec(name):
+        if registry.lacks_crafter(spec.id):
+            raise missing_extra(spec.id, "crafter")
         return Target(spec.id)
     if name in _task_ids("mujoco") or (registry.installed("envpool") and name in _task_ids("envpool")):
         return target

@@ -13,7 +13,7 @@ import gymnasium as gym
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
-from .registration import register_own_ids
+from .registration import CRAFTER, register_own_ids
 
 MINIGRID_PREFIXES = ("MiniGrid-", "BabyAI-")
 ROBOTICS_PREFIXES = ("PointMaze", "AntMaze", "Fetch", "HandReach", "HandManipulate", "Adroit", "Franka")
@@ -54,7 +54,12 @@ def registered_ids() -> list[str]:
     import_quietly("minigrid")
     if installed("gymnasium_robotics"):
         import_quietly("gymnasium_robotics")
-    return sorted(gym.registry)
+    return sorted(env_id for env_id in gym.registry if not lacks_crafter(env_id))
+
+
+def lacks_crafter(env_id: str) -> bool:
+    """Whether the id is our Crafter, which is registered even without its extra."""
+    return env_id == CRAFTER and not installed("crafter") and not is_redefined(env_id)
 
 
 def is_redefined(env_id: str) -> bool:

@@ -1,0 +1,2 @@
+_target_: scoutrl.rewards.llm.AnthropicModel
+model: claude-sonnet-5-5

@@ -1,0 +1,38 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .model import Message
+from .served import ServedModel
+
+_CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal")
+
+
+class AnthropicModel(ServedModel):
+    """A model of Anthropic's, with the key in ANTHROPIC_API_KEY. The API takes no seed."""
+
+    vendor = "Anthropic"
+
+    def _request(self, messages: Sequence[Message], seed: int) -> Any:
+        options: dict[str, Any] = {}
+        if system := [message["content"] for message in messages if message["role"] == "system"]:
+            options["system"] = "\n\n".join(system)
+        if self.temperature is not None:  # newer SDKs have no argument for it
+            options["extra_body"] = {"temperature": self.temperature}
+        # An empty reply may be quoted back for repair, and the API refuses an empty turn.
+        turns = [
+            message for message in messages if message["role"] != "system" and message["content"].strip()
+        ]
+        create = self._client.messages.with_raw_response.create
+        return create(model=self.model, max_tokens=self.max_tokens, messages=turns, **options)
+
+    def _read(self, body: Any) -> tuple[str, bool, Any, Any]:
+        text = "".join(block["text"] for block in body["content"] or () if block["type"] == "text")
+        usage = body.get("usage") or {}
+        return (
+            text,
+            body.get("stop_reason") in _CUT_OFF,
+            usage.get("input_tokens"),
+            usage.get("output_tokens"),
+        )

@@ -1,0 +1,73 @@
+"""Linear layers with 8-bit weights, for generating text on a CPU.
+
+Generating a token reads every weight once, so its speed is that of the memory. Activations stay in
+float32: language models have a few huge ones, which 8 bits would keep at the cost of all the others.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor, nn
+
+from ...core.jit import cpu_kernel, kernel_threads
+
+_MOST_ROWS_FOR_KERNEL = 2  # for more, converting the weights once and multiplying matrices is faster
+_BLOCK = 1024  # rows of weights that are converted at once
+
+
+class Int8Linear(nn.Module):
+    """A linear layer whose weights are rounded to 255 levels, with one scale for each output."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        weight = layer.weight.detach()
+        self.codes, self.scales = torch.empty(weight.shape, dtype=torch.int8), torch.empty(len(weight))
+        for rows, block in _as_floats(weight):
+            self.scales[rows] = torch.maximum(block.amax(1), -block.amin(1)).clamp(min=1e-30) / 127
+            self.codes[rows] = block.div_(self.scales[rows, None]).round_()
+        self.bias = None if layer.bias is None else layer.bias.detach().float()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows = inputs.reshape(-1, inputs.shape[-1]).contiguous()
+        outputs = rows.new_empty(len(rows), len(self.codes))
+        if len(rows) <= _MOST_ROWS_FOR_KERNEL:
+            kernel_threads()
+            _multiply(rows.numpy(), self.codes.numpy(), outputs.numpy())
+        else:
+            for units, block in _as_floats(self.codes):
+                torch.mm(rows, block.T, out=outputs[:, units])
+        outputs *= self.scales
+        if self.bias is not None:
+            outputs += self.bias
+        return outputs.view(*inputs.shape[:-1], -1)
+
+
+def quantize_weights(network: nn.Module) -> None:
+    """Replace every linear layer, and turn the remaining weights into float32."""
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if type(child) is nn.Linear:
+                setattr(parent, name, Int8Linear(child))
+    network.float()
+
+
+def _as_floats(weight: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Blocks of rows in float32. They share one buffer, since fresh memory costs more than the copy."""
+    buffer = torch.empty(min(_BLOCK, len(weight)), weight.shape[1])
+    for start in range(0, len(weight), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        yield rows, buffer[: len(weight) - start].copy_(weight[rows])
+
+
+def _multiply_source(rows: np.ndarray, codes: np.ndarray, outputs: np.ndarray) -> None:
+    for unit in prange(len(codes)):
+        for row in range(len(rows)):
+            total = np.float32(0)
+            for column in range(codes.shape[1]):
+                total += np.float32(codes[unit, column]) * rows[row, column]
+            outputs[row, unit] = total
+
+
+_multiply = cpu_kernel(_multiply_source, parallel=True, fastmath=True)

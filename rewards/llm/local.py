@@ -1,0 +1,152 @@
+"""A model that runs in this process, through transformers."""
+
+import importlib.util
+import logging
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import torch
+from torch import Tensor
+
+from ...core.device import resolve_device
+from ...core.errors import ConfigError, missing_extra
+from ...core.memory import keep_freed_memory
+from ...core.seeding import make_generator
+from ...core.settings import Count, NonNegative, PositiveFraction, checked
+from .model import Message, ModelError, Reply, model_name, without_reasoning
+
+logger = logging.getLogger("scoutrl")
+
+Precision: TypeAlias = Literal["auto", "float32", "bfloat16", "float16"]
+
+_FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
+_DEF = re.compile(r"^[ \t]*def\s", re.MULTILINE)
+
+
+class LocalModel:
+    """An instruction-tuned model from the Hugging Face Hub or a folder. It is loaded at the first call.
+
+    Args:
+        model: Its name or folder. It needs a chat template and safetensors weights, and no code of its own.
+        temperature: 0 always takes the likeliest token.
+        max_tokens: The longest reply.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        dtype: `auto` is float32 on a CPU, and the model's own on a GPU.
+        top_p: Sample among the likeliest tokens that together have this probability.
+        quantize: Round the weights to 8 bits, which generates faster on a CPU and takes less memory.
+        stop_after_code: End the reply at the close of the first fenced block that defines a function.
+    """
+
+    def __init__(
+        self,
+        model: str = "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        temperature: float = 0.7,
+        max_tokens: int = 768,
+        device: str = "auto",
+        dtype: Precision = "auto",
+        top_p: float = 0.95,
+        quantize: bool = False,
+        stop_after_code: bool = True,
+    ) -> None:
+        self.model = model_name(model)
+        self.temperature: float = checked("llm.temperature", temperature, NonNegative)
+        self.max_tokens: int = checked("llm.max_tokens", max_tokens, Count)
+        self.dtype: Precision = checked("llm.dtype", dtype, Precision)
+        self.top_p: float = checked("llm.top_p", top_p, PositiveFraction)
+        self.quantize: bool = checked("llm.quantize", quantize, bool)
+        self.stop_after_code: bool = checked("llm.stop_after_code", stop_after_code, bool)
+        if self.quantize and (device not in ("auto", "cpu") or dtype not in ("auto", "float32")):
+            raise ConfigError("llm.quantize runs on the CPU, in float32. Leave out llm.device and llm.dtype.")
+        self.device = resolve_device("cpu" if self.quantize else device)
+        if importlib.util.find_spec("transformers") is None:
+            raise missing_extra("llm=local", "local-llm")
+        self._network: Any = None
+
+    def settings(self) -> dict[str, Any]:
+        names = ("model", "temperature", "max_tokens", "dtype", "top_p", "quantize", "stop_after_code")
+        return {"name": "local"} | {name: getattr(self, name) for name in names}
+
+    def complete(self, messages: Sequence[Message], *, seed: int = 0) -> Reply:
+        generator = make_generator(seed)
+        if self._network is None:
+            self._load()
+        prompt = self._encode(messages)
+        context = getattr(self._network.config, "max_position_embeddings", None) or float("inf")
+        if len(prompt) >= context:
+            raise ModelError(f"The prompt has {len(prompt):,} tokens, and {self.model} reads {context:,}.")
+        # Some templates end the prompt with the tag that opens a thought.
+        opening = "<think>" if self._tokenizer.decode(prompt[-8:]).rstrip().endswith("<think>") else ""
+        tokens: list[int] = []
+        text, finished = "", False
+        try:
+            # Our own loop, because transformers' `generate` samples from torch's global random state.
+            while not finished and len(tokens) < min(self.max_tokens, context - len(prompt)):
+                tokens.append(self._sample(self._cache.next_logits(prompt + tokens), generator))
+                if finished := tokens[-1] in self._end_tokens:
+                    break
+                text = without_reasoning(opening + self._tokenizer.decode(tokens, skip_special_tokens=True))
+                finished = self.stop_after_code and _has_closed_function(text)
+        except torch.OutOfMemoryError as error:
+            raise ModelError(
+                f"{self.model} ran out of memory on {self.device}. Try llm.device=cpu."
+            ) from error
+        return Reply(text, not finished, len(prompt), len(tokens))
+
+    def _load(self) -> None:
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        from .prefix_cache import PrefixCache
+
+        keep_freed_memory()
+        logger.info("Loading %s on %s.", self.model, self.device)
+        source, dtype = os.path.expanduser(self.model), self.dtype
+        if self.quantize:
+            dtype = "auto"  # as stored, so that a float32 copy of the whole model never exists
+        elif dtype == "auto" and self.device.type == "cpu":
+            dtype = "float32"  # most CPUs only emulate the 16-bit types
+        try:
+            with torch.random.fork_rng(devices=[]):  # building a network may draw its first weights
+                self._tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+                network: Any = AutoModelForCausalLM.from_pretrained(
+                    source, dtype=dtype, trust_remote_code=False, use_safetensors=True
+                )
+            network.to(self.device).eval()
+        except Exception as error:  # the hub, the files and the architecture each fail in their own way
+            raise ModelError(f"Cannot load llm.model={self.model}: {_first_line(error)}") from error
+        if self.quantize:
+            from .int8 import quantize_weights
+
+            quantize_weights(network)
+        ends = network.generation_config.eos_token_id
+        self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self._network, self._cache = network, PrefixCache(network)
+
+    def _encode(self, messages: Sequence[Message]) -> list[int]:
+        if not self._tokenizer.chat_template:
+            raise ModelError(f"{self.model} has no chat template. Choose an instruction-tuned model.")
+        try:
+            text = self._tokenizer.apply_chat_template(
+                list(messages), add_generation_prompt=True, tokenize=False
+            )
+        except Exception as error:  # a template may raise anything, for instance at a system message
+            raise ModelError(f"{self.model} refuses these messages: {_first_line(error)}") from error
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def _sample(self, logits: Tensor, generator: torch.Generator) -> int:
+        if not logits.max().isfinite():
+            raise ModelError(f"{self.model} computed numbers that are not finite. Try llm.dtype=float32.")
+        if self.temperature == 0:
+            return int(logits.argmax())
+        chances, tokens = ((logits - logits.max()) / self.temperature).softmax(0).sort(descending=True)
+        kept = chances[chances.cumsum(0) - chances < self.top_p]
+        return int(tokens[torch.multinomial(kept, 1, generator=generator)])
+
+
+def _has_closed_function(text: str) -> bool:
+    return any(_DEF.search(block) for block in _FENCE.split(text)[1:-1:2])
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

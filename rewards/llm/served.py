@@ -1,0 +1,189 @@
+"""What the models behind an HTTP API share: their settings, retries and error messages."""
+
+import abc
+import contextlib
+import email.utils
+import importlib
+import logging
+import math
+import random
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from ...core.errors import missing_extra
+from ...core.settings import Count, NonNegative, Positive, Whole, checked
+from .endpoint import Endpoint
+from .model import Message, ModelError, Reply, model_name, without_reasoning
+
+logger = logging.getLogger("scoutrl")
+
+_LONGEST_WAIT = 120.0
+_SHORTEST_REAL_KEY = 16  # a placeholder such as "ollama" or "x" must not be cut out of a program
+_CHARACTERS_PER_TOKEN = 3  # on the safe side of a budget, for code
+
+
+class ServedModel(abc.ABC):
+    """A model behind a vendor's SDK.
+
+    The retries are ours: the SDKs would repeat a request against a spent quota, and Anthropic's waits
+    for as long as a server says.
+
+    Args:
+        model: Its name on the server.
+        base_url: A server other than the vendor's. It needs no key.
+        temperature: Sent only if it is set, since many models refuse any.
+        max_tokens: The longest reply, with its reasoning.
+        timeout: Seconds to wait for the server, in each attempt.
+        retries: How often to try again after a timeout, a rate limit or a fault of the server.
+    """
+
+    vendor: ClassVar[str]
+    """The name of the SDK's client class, and in lower case of its package."""
+
+    def __init__(
+        self,
+        model: str,
+        base_url: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int = 8192,
+        timeout: float = 300.0,
+        retries: int = 4,
+    ) -> None:
+        self.model = model_name(model)
+        self.temperature = (
+            None if temperature is None else checked("llm.temperature", temperature, NonNegative)
+        )
+        self.max_tokens: int = checked("llm.max_tokens", max_tokens, Count)
+        self.timeout: float = checked("llm.timeout", timeout, Positive)
+        self.retries: int = checked("llm.retries", retries, Whole)
+        try:
+            self._sdk = importlib.import_module(self.vendor.lower())
+        except ImportError as error:
+            raise missing_extra(f"llm={self.vendor.lower()}", "llm") from error
+        self._endpoint = endpoint = Endpoint(self.vendor, base_url)
+        self._client = getattr(self._sdk, self.vendor)(
+            api_key=endpoint.key,
+            base_url=endpoint.url,
+            default_headers=endpoint.headers,
+            timeout=self.timeout,
+            max_retries=0,
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "name": self.vendor.lower(),
+            "model": self.model,
+            "base_url": self._endpoint.url,
+            "temperature": self.temperature,
+            "max_tokens": self.max_tokens,
+        }
+
+    def complete(self, messages: Sequence[Message], *, seed: int = 0) -> Reply:
+        failures = 0
+        while True:
+            try:
+                return self._reply(messages, self._request(messages, seed))
+            except self._sdk.APIError as error:
+                if getattr(error, "status_code", None) in (400, 422) and self._adapt(str(error.body)):
+                    continue
+                problem, wait = self._endpoint.redacted(self._explain(error)), _wait(error, failures)
+            # Outside the handler, so that the SDK's error, which may quote the key, is in no traceback.
+            if wait is None or failures == self.retries:
+                raise ModelError(problem + (f" Tried {failures + 1} times." if failures else ""))
+            if wait > _LONGEST_WAIT:
+                raise ModelError(f"{problem} It asks for a pause of {wait:,.0f} s. Try again after that.")
+            logger.warning("%s Trying again in %.1f s.", problem, wait)
+            time.sleep(wait)
+            failures += 1
+
+    @abc.abstractmethod
+    def _request(self, messages: Sequence[Message], seed: int) -> Any:
+        """Send one request, and return the SDK's raw response."""
+
+    @abc.abstractmethod
+    def _read(self, body: Any) -> tuple[str, bool, Any, Any]:
+        """From a response's JSON: the text, whether it was cut off, and the two counts of tokens."""
+
+    def _adapt(self, complaint: str) -> bool:
+        """Change later requests to suit a server that has refused one. False if nothing can be changed."""
+        return False
+
+    def _reply(self, messages: Sequence[Message], response: Any) -> Reply:
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+            text, truncated, prompt_tokens, completion_tokens = self._read(response.http_response.json())
+            return Reply(
+                without_reasoning(self._endpoint.redacted(text, _SHORTEST_REAL_KEY)),
+                truncated,
+                _count(prompt_tokens, "".join(message["content"] for message in messages)),
+                _count(completion_tokens, text),
+            )
+        raise ModelError(
+            f"{self._endpoint.name} answered, but not with a reply in {self.vendor}'s format: "
+            f"{self._excerpt(response.http_response.text)} Check llm.base_url."
+        )
+
+    def _explain(self, error: Any) -> str:
+        server, variable = self._endpoint.name, self._endpoint.key_variable
+        if isinstance(error, self._sdk.APITimeoutError):
+            return f"{server} did not answer within llm.timeout={self.timeout:g} s."
+        if not isinstance(error, self._sdk.APIStatusError):
+            return f"Cannot reach {server}: {self._excerpt(str(error.__cause__ or error))}"
+        status, complaint = error.status_code, _complaint(error.body)
+        if status == 401:  # its words are left out: they often quote a part of the key
+            if self._endpoint.has_key:
+                return f"{server} refused the key in {variable} (HTTP 401). Check that variable."
+            return f"{server} needs a key (HTTP 401). Set {variable} in the environment."
+        hint = ""
+        if _is_out_of_quota(error):
+            hint = " The account's quota is spent."
+        elif status == 404:
+            hint = f" Check llm.model={self.model} and llm.base_url."
+        elif self.temperature is not None and "temperature" in complaint:
+            hint = " Leave llm.temperature unset."
+        return f"{server} answered with HTTP {status}: {self._excerpt(complaint)}{hint}"
+
+    def _excerpt(self, text: str) -> str:
+        """One printable line. Secrets go first, or the cut could leave half of one."""
+        printable = "".join(c if c.isprintable() else " " for c in self._endpoint.redacted(text)[:300])
+        return (" ".join(printable.split()).rstrip(".") or "no reason given") + "."
+
+
+def _count(reported: Any, text: str) -> int:
+    """An estimate stands in for a missing count, so that a budget still binds."""
+    if isinstance(reported, int) and reported > 0:
+        return reported
+    return math.ceil(len(text) / _CHARACTERS_PER_TOKEN)
+
+
+def _complaint(body: Any) -> str:
+    while isinstance(body, Mapping) and (inner := body.get("error") or body.get("message")):
+        body = inner
+    return str(body or "")
+
+
+def _is_out_of_quota(error: Any) -> bool:
+    return "insufficient_quota" in str(error.body)
+
+
+def _wait(error: Any, failures: int) -> float | None:
+    """Seconds until the next attempt; None if another would fail in the same way."""
+    # Jitter keeps parallel searches from returning together, and must not draw from the user's stream.
+    backoff = 2.0 ** min(failures, 5) * random.SystemRandom().uniform(0.75, 1)
+    status = getattr(error, "status_code", None)
+    if status is None:
+        return backoff
+    if _is_out_of_quota(error) or not (status in (408, 409, 429) or status >= 500):
+        return None
+    asked = _retry_after(error.response.headers)
+    return asked if asked is not None and asked >= 0 else backoff
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    with contextlib.suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with contextlib.suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with contextlib.suppress(KeyError, ValueError):
+        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return None
