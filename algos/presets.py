@@ -89,7 +89,9 @@ _SAC_SMALL = Preset(1, 20_000, {"hidden": (64, 64), "lr": 2e-3, "batch_size": 12
 _SAC_PENDULUM = _SAC_SMALL.but(hidden=(128, 128), lr=1e-3, tau=0.02, normalize_obs=True)
 _SAC_TOYS = {
     r"Pendulum-v\d": _SAC_PENDULUM,
-    r"MountainCarContinuous-v\d": _SAC_PENDULUM.but(num_envs=4, steps=30_000, updates_per_step=0.25, n_step=3),
+    r"MountainCarContinuous-v\d": _SAC_PENDULUM.but(
+        num_envs=4, steps=30_000, updates_per_step=0.25, n_step=3
+    ),
     r"(CartPole|Acrobot|MountainCar)-v\d": _SAC_SMALL.but(
         num_envs=10,
         steps=100_000,

@@ -1,8 +1,5 @@
 """Recording a policy."""
 
-import contextlib
-import itertools
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,25 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..core.env import Env
-from ..core.errors import ConfigError
-from ..core.files import PathLike, atomic_write
+from ..core.files import PathLike
 from ..core.policy import Policy
 from ..core.seeding import branch
 from ..core.settings import Count, checked
+from ..core.video import write_video
 from ..envs import make_reference
 from .evaluation import evaluation_seed, play
 
 _HIGHEST_FPS = 30  # faster simulations skip frames, so that the video still plays in real time
-_ENCODINGS = {
-    ".mp4": {"codec": "libx264", "pix_fmt_out": "yuv420p", "macro_block_size": 2},
-    ".gif": {
-        "codec": "gif",
-        "pix_fmt_out": "pal8",
-        "macro_block_size": 1,
-        "quality": None,
-        "output_params": ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse"],
-    },
-}
 
 
 def record_video(
@@ -43,30 +30,11 @@ def record_video(
     max_steps: int | None = None,
 ) -> None:
     """Write episodes in the reference environment to an .mp4 or .gif file. No display is needed."""
-    import imageio_ffmpeg
-
-    file, episodes = Path(path).expanduser(), checked("video_episodes", episodes, Count)
-    suffix = file.suffix.lower()
-    if suffix not in _ENCODINGS:
-        raise ConfigError(f"A video's name must end in .mp4 or .gif, got {file}.")
-    with (
-        make_reference(env, env_kwargs=env_kwargs, render=True) as one,
-        atomic_write(file) as output,
-        tempfile.TemporaryDirectory() as folder,
-    ):
+    episodes = checked("video_episodes", episodes, Count)
+    with make_reference(env, env_kwargs=env_kwargs, render=True) as one:
         stride = max(1, round(one.render_fps / _HIGHEST_FPS))
         frames = _frames(policy, one, episodes, stride, seed, deterministic, max_steps)
-        first = next(frames)
-        encoded = Path(folder, f"video{suffix}")
-        size, fps = (first.shape[1], first.shape[0]), one.render_fps / stride
-        encoder = imageio_ffmpeg.write_frames(
-            encoded, size, fps=fps, ffmpeg_log_level="error", **_ENCODINGS[suffix]
-        )
-        with contextlib.closing(encoder):
-            encoder.send(None)
-            for frame in itertools.chain([first], frames):
-                encoder.send(np.ascontiguousarray(frame))
-        output.write(encoded.read_bytes())
+        write_video(Path(path).expanduser(), frames, one.render_fps / stride)
 
 
 def _frames(

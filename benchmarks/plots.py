@@ -14,6 +14,8 @@ from ..core.metrics import read_metrics
 from ..core.run_directory import RunDirectory
 from ..rewards import Visits
 
+_STRETCHES = 40  # of training, each averaged into one point
+
 
 class _Series(NamedTuple):
     label: str
@@ -56,6 +58,42 @@ def plot_visits(visits: Visits, file: PathLike) -> None:
         axes.set_aspect("equal")
     if visits.map == ("agent_position",):  # MiniGrid counts its rows from the top
         axes.invert_yaxis()
+    save_figure(figure, Path(file).expanduser())
+
+
+def plot_overoptimisation(run_dir: PathLike, file: PathLike) -> None:
+    """Draw a run's true return against the reward that it trained on. Exploiting it bends the curve."""
+    run = RunDirectory(run_dir)
+    title, points = run_title(run), []
+    for row in read_metrics(run.metrics_file) if run.metrics_file.exists() else []:
+        own = [value for key, value in row.items() if key.startswith("reward/") and key != "reward/task"]
+        points.append((row["steps"], sum(own) if own else np.nan, row.get("episode_return", np.nan)))
+    table = np.array(points).reshape(-1, 3)
+    parts = [part for part in np.array_split(table, _STRETCHES) if np.isfinite(part).any(0).all()]
+    if not parts:
+        raise ConfigError(
+            f"{run.path} was not trained on a reward= for a whole episode, so there is nothing to plot."
+        )
+    steps, own_reward, true_return = np.array([np.nanmean(part, 0) for part in parts]).T
+    figure = Figure(figsize=(6.4, 4.2), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    axes.plot(own_reward, true_return, color="0.75", linewidth=1, zorder=1)
+    dots = axes.scatter(own_reward, true_return, c=steps, s=22, zorder=2)
+    best = true_return.argmax()
+    axes.plot(
+        own_reward[best],
+        true_return[best],
+        "o",
+        color="tab:red",
+        fillstyle="none",
+        markersize=11,
+        label="best true return",
+    )
+    figure.colorbar(dots, label="environment steps", format=EngFormatter(sep=""))
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="the reward that it trained on, mean for a step", ylabel="true return")
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
     save_figure(figure, Path(file).expanduser())
 
 

@@ -3,8 +3,8 @@
 import functools
 import importlib.util
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -13,8 +13,8 @@ from ..algos.qd import SERENE, NoveltySearch, Population, Search
 from ..algos.qd.presets import search_preset
 from ..core.errors import missing_extra
 from . import sphere
+from .measurements import Measurements, Row
 
-Row: TypeAlias = dict[str, Any]
 _TIMED_GENERATIONS = 500
 _FUSED_EPISODES, _LOOP_SECONDS = 2000, 1.0
 _SHORT_RUN = 50_000
@@ -85,7 +85,7 @@ def _novelty_growth(method: type[Search]) -> Row:
     return {"seconds for 50k": short, "seconds for 500k": long, "ratio": long / short}
 
 
-MEASUREMENTS: dict[str, Callable[[], Row]] = {
+MEASUREMENTS: Measurements = {
     **{f"score sphere {name}": functools.partial(_sphere_score, name) for name in sphere.METHODS},
     **{f"speed sphere {name}": functools.partial(_sphere_speed, name) for name in sphere.METHODS},
     **{
@@ -97,23 +97,3 @@ MEASUREMENTS: dict[str, Callable[[], Row]] = {
         for each in (NoveltySearch, SERENE)
     },
 }
-
-
-def run_qd_suite(names: Sequence[str]) -> Iterator[Row]:
-    for name in names:
-        yield {"workload": name, **MEASUREMENTS[name]()}
-
-
-def qd_table(rows: Sequence[Row]) -> str:
-    def text(value: Any) -> str:
-        if isinstance(value, list):
-            return " / ".join(map(text, value))
-        return (
-            f"{value:,}" if isinstance(value, int) else f"{value:.3g}" if isinstance(value, float) else value
-        )
-
-    lines = ["| Workload | Result |", "|---|---|"]
-    for row in rows:
-        results = [f"{key}: {text(value)}" for key, value in row.items() if key != "workload"]
-        lines.append(f"| {row['workload']} | {'; '.join(results)} |")
-    return "\n".join(lines)

@@ -8,7 +8,8 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from ..benchmarks.qd_suite import MEASUREMENTS, qd_table, run_qd_suite
+from ..benchmarks import bonus_suite, program_suite, qd_suite
+from ..benchmarks.measurements import measure, measurements_table
 from ..benchmarks.speed import describe_machine, markdown_table, run_speed_suite
 from ..benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, Workload
 from ..core.device import resolve_device
@@ -18,6 +19,12 @@ from ..core.settings import Positive, checked
 from .hydra_app import resolved, run_verb
 from .registry import choose
 
+_SUITES = {
+    "qd": qd_suite.MEASUREMENTS,
+    "bonuses": bonus_suite.MEASUREMENTS,
+    "programs": program_suite.MEASUREMENTS,
+}
+
 
 def main(arguments: Sequence[str]) -> None:
     run_verb("bench", bench, arguments)
@@ -26,11 +33,12 @@ def main(arguments: Sequence[str]) -> None:
 def bench(config: DictConfig) -> None:
     values = resolved(config, "bench")
     device, seconds = resolve_device(values["device"]), checked("seconds", values["seconds"], Positive)
-    suite = choose("suite", str(values["suite"]), {"speed": "speed", "qd": "qd"})
+    suite = choose("suite", str(values["suite"]), {name: name for name in ("speed", *_SUITES)})
     rows: list[dict[str, Any]] = []
     results: dict[str, Any] = {"machine": describe_machine(device), "rows": rows}
-    if suite == "qd":
-        measuring, table = run_qd_suite(_matching(list(MEASUREMENTS), values["only"])), qd_table
+    if suite in _SUITES:
+        measuring = measure(_SUITES[suite], _matching(list(_SUITES[suite]), values["only"]))
+        table = measurements_table
     else:
         workloads = CPU_WORKLOADS + (GPU_WORKLOADS if device.type == "cuda" else ())
         measuring = run_speed_suite(_selected(workloads, values["only"], values["peers"]), seconds)

@@ -33,9 +33,12 @@ _PATH_KEYS = (
     "env_kwargs.xml_file",
     "dataset",
     "reward.path",
+    "reward.labels",
+    "reward.run",
     "reward.dataset",
     "llm.path",
 )
+_TEXT_KEYS = ("task", "feedback", "fitness", "control")
 # Their keys are checked by whatever they are passed to.
 _OPEN_GROUPS = ("algo.", "reward.", "encoder.", "env_kwargs.", "columns.", "llm.")
 
@@ -52,6 +55,7 @@ def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[st
     for folder in (each.partition("=")[2] for each in arguments if sweeping and each.startswith("run_dir=")):
         if os.path.isfile(os.path.expanduser(folder)):
             raise ConfigError(f"run_dir={folder} is a file, and a sweep needs a folder.")
+    OmegaConf.register_new_resolver("text", _decode_text, replace=True)
     Plugins.instance()  # registers the readers
     SourcesRegistry.instance().resolve("file").load_config = _load_config_file  # type: ignore[method-assign]
     if not sweeping:
@@ -86,6 +90,9 @@ def prepare_override(argument: str, sweeping: bool) -> str:
     key, equals, value = argument.partition("=")
     if not equals or key.startswith("-"):
         return argument
+    if key.lstrip("+") in _TEXT_KEYS and value != "null":
+        # A resolver's result is never interpolated again, and hexadecimal needs no quoting.
+        return f"{key}=${{text:x{os.fsencode(value).hex()}}}"
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     is_quoted |= key == "run" and value.startswith("[") and value.endswith("]")  # a mixture of runs
     if key.lstrip("+") in _PATH_KEYS and value.lower() not in ("", "null", "true", "false") and not is_quoted:
@@ -94,6 +101,10 @@ def prepare_override(argument: str, sweeping: bool) -> str:
     if key.lstrip("+").startswith("env_kwargs.") and re.fullmatch(r"\d+(\.\d+)?[eE]\d", value):
         value = str(int(float(value))) if float(value).is_integer() else value  # it may have to be an int
     return f"++{key}={value}" if key.startswith(_OPEN_GROUPS) else f"{key}={value}"
+
+
+def _decode_text(encoded: str) -> str:
+    return bytes.fromhex(encoded[1:]).decode(errors="replace")
 
 
 def _exiting_on_mistakes(job: Callable[[DictConfig], Any]) -> Callable[[DictConfig], Any]:

@@ -16,11 +16,19 @@ _VERBS = {
         "scoutrl train algo=ppo env=Hopper-v5 steps=1e6 algo.lr=3e-4 run_dir=runs/hopper",
     ),
     "eval": ("Measure a trained policy, and record a video.", "scoutrl eval run=runs/hopper video=true"),
+    "design": (
+        "Have a language model write a reward, and train on it.",
+        'scoutrl design env=HalfCheetah-v5 task="run backwards" fitness="-s.x_velocity" llm=local',
+    ),
     "collect": (
         "Record a dataset with trained or random policies.",
         "scoutrl collect run=[runs/hopper,random] noise=0.1 steps=1e5 out=data/hopper",
     ),
     "inspect": ("Describe a dataset, and what is suspicious in it.", "scoutrl inspect dataset=logs.csv"),
+    "compare": (
+        "Measure how far rewards are apart, and whether a run exploits its reward.",
+        "scoutrl compare env=HalfCheetah-v5 rewards=[task,my_reward.py,runs/preferences]",
+    ),
     "export": (
         "Write a policy as ONNX or a torch.export program.",
         "scoutrl export run=runs/hopper [format=torch] [out=hopper.onnx]",
@@ -116,4 +124,6 @@ def _verb_help(verb: str) -> str:
     if verb == "train":
         groups = "algo: ppo                # `scoutrl list algo=ppo` shows the algo.* keys\n  "
         keys = groups + "reward: null             # `scoutrl list rewards` shows the choices\n  " + keys
+    if verb == "design":
+        keys = "llm: null                # openai, anthropic, local or replay\n  algo: ppo\n  " + keys
     return f"{text}\n\nKeys and their defaults:\n  {keys}\n\n{_HYDRA_FLAGS}"

@@ -2,19 +2,23 @@
 
 import functools
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import gymnasium as gym
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .env import Field, Seed
+from .env import Env, Field, Seed
 from .errors import ConfigError, did_you_mean
 from .settings import checked
 from .transition import Transition
 from .tree import Tree
+
+if TYPE_CHECKING:
+    from .datasets import Dataset
 
 Stream: TypeAlias = Literal["task", "intrinsic"]
 
@@ -32,6 +36,24 @@ class RewardContext:
     device: torch.device
     seed: Seed
     """This reward's own branch of the run's seed."""
+    render: Callable[[int], np.ndarray] | None = None
+    """Draws one of the environments as it is now; None where there are only logged data."""
+    render_fps: float = 30.0
+
+    @classmethod
+    def of(cls, env: Env, gamma: float, seed: Seed) -> "RewardContext":
+        return cls(
+            observation_space=env.observation_space,
+            action_space=env.action_space,
+            fields=env.fields,
+            num_envs=env.num_envs,
+            max_episode_steps=env.max_episode_steps,
+            gamma=gamma,
+            device=env.device,
+            seed=seed,
+            render=env.render,
+            render_fps=env.render_fps,
+        )
 
 
 class Reward(nn.Module):
@@ -88,6 +110,9 @@ class Reward(nn.Module):
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
         """Learn from new experience of shape (time, envs), once it has been scored. Returns metrics."""
         return {}
+
+    def fit(self, dataset: "Dataset") -> None:
+        """Learn from all of an offline learner's data at once, before they are shown as experience."""
 
     def terms(self, batch: Transition) -> dict[str, Tensor]:
         """The weighted parts of this reward by name. They add up to it, and each is logged."""

@@ -81,12 +81,15 @@ class Settings:
     execution_only: ClassVar[tuple[str, ...]] = ()
     """Fields that change how the work is done but not what is learned; a run may resume with others."""
 
+    prefix: ClassVar[str] = "algo."
+    """What comes before a field's name on the command line."""
+
     def __new__(cls, **chosen: Any) -> Self:
         names = [field.name for field in dataclasses.fields(cls)]
         for key in chosen:
             if key not in names:
                 hint = did_you_mean(key, names) or f" The settings are: {', '.join(names)}."
-                raise ConfigError(f"algo.{key} is not a setting of this algorithm.{hint}")
+                raise ConfigError(f"{cls.prefix}{key} is not a setting of this algorithm.{hint}")
         settings = super().__new__(cls)
         settings.__dict__["_chosen"] = tuple(chosen)
         return settings
@@ -94,7 +97,7 @@ class Settings:
     def __post_init__(self) -> None:
         kinds = typing.get_type_hints(type(self), include_extras=True)
         for name, value in self.to_dict().items():
-            self.__dict__[name] = checked(f"algo.{name}", value, kinds[name])
+            self.__dict__[name] = checked(self.prefix + name, value, kinds[name])
 
     @classmethod
     def descriptions(cls) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import signal
 import threading
 from types import FrameType
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 
@@ -15,6 +15,8 @@ class DeferredStop:
     usual status, 128 plus the signal's number.
     """
 
+    active: ClassVar[list["DeferredStop"]] = []
+
     def __init__(self, *, enabled: bool) -> None:
         self.received: signal.Signals | None = None
         self._enabled = enabled and threading.current_thread() is threading.main_thread()
@@ -23,9 +25,11 @@ class DeferredStop:
     def __enter__(self) -> Self:
         if self._enabled:
             self._previous = {number: signal.signal(number, self._note) for number in _STOP_SIGNALS}
+        self.active.append(self)
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        self.active.remove(self)
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if error_type is None and self.received is not None:
@@ -35,3 +39,8 @@ class DeferredStop:
         if number == self.received == signal.SIGINT:
             raise KeyboardInterrupt
         self.received = signal.Signals(number)
+
+
+def stop_requested() -> bool:
+    """Whether a signal is being held back, so that a long wait should end."""
+    return any(each.received for each in DeferredStop.active)

@@ -7,29 +7,48 @@ from .bonuses.counts import EpisodicCount, GlobalCount
 from .bonuses.dynamics import E3B, ICM
 from .bonuses.products import RIDE, BonusProduct, Count, NovelD
 from .bonuses.rnd import RND
-from .combine import Product, Sum
+from .combine import Geometric, Product, Sum
+from .lare import DelayedReturn, LaRe
+from .learned.adversarial import GAIL, SuccessClassifier
+from .learned.explors import Explors
+from .learned.heron import Heron
+from .learned.preferences import Preferences
+from .learned.saved import load_reward
+from .programs import Program, ProgramError, compile_reward
 from .scaling import Normalized, Scheduled
 from .shaping import PotentialShaping
 from .visits import Visits
 
 __all__ = [
     "E3B",
+    "GAIL",
     "ICM",
     "RIDE",
     "RND",
     "Bonus",
     "BonusProduct",
     "Count",
+    "DelayedReturn",
     "EpisodicCount",
+    "Explors",
+    "Geometric",
     "GlobalCount",
+    "Heron",
+    "LaRe",
     "Normalized",
     "NovelD",
     "PotentialShaping",
+    "Preferences",
     "Product",
+    "Program",
+    "ProgramError",
     "Reward",
     "RewardContext",
     "Scheduled",
+    "SuccessClassifier",
     "Sum",
     "Transition",
     "Visits",
+    "compile_reward",
+    "load_reward",
 ]

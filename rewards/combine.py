@@ -1,4 +1,4 @@
-"""Sums and products of rewards."""
+"""Sums, products and geometric means of rewards."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
+from ..core.datasets import Dataset
 from ..core.errors import ConfigError
 from ..core.reward import Reward, RewardContext, Stream, sum_of_terms
 from ..core.seeding import branch
@@ -47,6 +48,10 @@ class Combination(Reward):
 
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
         return _merged(part.update(own) for part, own in self._with_own_notes(rollout))
+
+    def fit(self, dataset: Dataset) -> None:
+        for part in self._parts():
+            part.fit(dataset)
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"parts": self._parts()}
@@ -98,6 +103,17 @@ class Product(Combination):
 
     def score(self, batch: Transition) -> Tensor:
         return self._totals(batch).prod(0)
+
+
+class Geometric(Combination):
+    """The geometric mean of the parts' sizes, negative if any part is (Moschopoulos et al., 2023).
+
+    Parts should lie within [-1, 1]. One that is 0 silences the others.
+    """
+
+    def score(self, batch: Transition) -> Tensor:
+        totals = self._totals(batch)
+        return torch.where((totals < 0).any(0), -1, 1) * totals.abs().log().mean(0).exp()
 
 
 def _merged(mappings: Iterable[Mapping[str, Value]]) -> dict[str, Value]:

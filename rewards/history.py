@@ -43,6 +43,17 @@ class History(nn.Module):
         index = slots if envs is None else (slots, envs.to(device))
         return tree_map(lambda store: store[index], self.storage)
 
+    def sample(self, count: int, generator: torch.Generator) -> Tree:
+        """Single steps, shape (count, ...), drawn with a generator on the CPU."""
+        num_envs = next(tree_items(self.storage))[1].shape[1]
+        return self.at(
+            *(torch.randint(size, (count,), generator=generator) for size in (len(self), num_envs))
+        )
+
+    def latest(self) -> Tree:
+        """The newest step of all environments, as views."""
+        return tree_map(lambda store: store[(self.written - 1) % self._capacity], self.storage)
+
     def get_extra_state(self) -> dict[str, Any]:
         filled = tree_map(lambda store: store[: len(self)].clone(), self.storage)
         return {"written": self.written, "capacity": self._capacity, "steps": filled}

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from ..core.errors import ConfigError
+from ..core.files import PathLike
 from ..core.reward import Reward, RewardContext, field_names, one_per_row
 from ..core.transition import Transition
 from ..core.tree import Tree
+from .potentials import ProgramPotential, ValuePotential
 
 
 class State:
@@ -30,20 +32,36 @@ class PotentialShaping(Reward):
     Args:
         potential: Φ. The name of a field, or a function from a batch of states `s` to shape (batch,).
         fields: The fields that the function reads, as `s.name`. It can always read `s.obs`.
+        path: Instead of `potential`: a reward program that defines `potential(s)`, or `reward(s)`.
+        run: Instead of `potential`: a run of PPO or SAC, whose value function is used.
         weight: Scales Φ. A negative weight makes low values of a field attractive.
     """
 
     def __init__(
-        self, potential: str | Callable[[State], Tensor], *, fields: Sequence[str] = (), weight: float = 1.0
+        self,
+        potential: str | Callable[[State], Tensor] | None = None,
+        *,
+        fields: Sequence[str] = (),
+        path: PathLike | None = None,
+        run: PathLike | None = None,
+        weight: float = 1.0,
     ) -> None:
         super().__init__(weight)
-        if not (isinstance(potential, str) or callable(potential)):
+        if sum(each is not None for each in (potential, path, run)) != 1:
+            raise ConfigError(
+                "Give one of reward.potential (a field), reward.path (a program) and reward.run."
+            )
+        if not (isinstance(potential, str | None) or callable(potential)):
             raise ConfigError(f"reward.potential must be a field's name or a function, got {potential!r}.")
-        self.potential = potential
-        self.capturable = isinstance(potential, str)
+        self.potential: Any = potential or (
+            ValuePotential(str(run)) if path is None else ProgramPotential(str(path))
+        )
+        self.capturable = not callable(potential)
         self.fields = (potential,) if isinstance(potential, str) else field_names(fields)
 
     def bind(self, context: RewardContext) -> None:
+        if isinstance(self.potential, ProgramPotential | ValuePotential):
+            self.fields = self.potential.bind(context)
         super().bind(context)
         if isinstance(self.potential, str) and (shape := context.fields[self.potential].shape):
             raise ConfigError(f"A potential is one number, but the field {self.potential} has shape {shape}.")
@@ -54,7 +72,9 @@ class PotentialShaping(Reward):
         after = torch.where(batch.terminated, 0.0, self._evaluate(batch.next_obs, batch.next_fields, batch))
         return self.gamma * after - self._evaluate(batch.obs, batch.fields, batch)
 
-    def _evaluate(self, obs: Tree, fields: Mapping[str, Tensor], batch: Transition) -> Tensor:
+    def _evaluate(self, obs: Tree, fields: dict[str, Tensor], batch: Transition) -> Tensor:
         if isinstance(self.potential, str):
             return fields[self.potential]
+        if isinstance(self.potential, ProgramPotential | ValuePotential):
+            return self.potential(obs, fields)
         return one_per_row(self.potential(State(obs, fields)), batch, "The potential")

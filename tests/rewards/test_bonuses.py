@@ -128,7 +128,9 @@ def test_rescaling_a_factor_leaves_the_normalised_product_alone():
             return self.factor * batch.next_obs.float()
 
     steps = rollout([[1, 2], [1, 5], [3, 2]])
-    first, second = (feed(bound(BonusProduct(episodic=EpisodicCount(), lifelong=Scaled(k))), steps) for k in (1, 1000))
+    first, second = (
+        feed(bound(BonusProduct(episodic=EpisodicCount(), lifelong=Scaled(k))), steps) for k in (1, 1000)
+    )
     torch.testing.assert_close(first, second)
     assert first.mean() == pytest.approx(BonusProduct.default_weights[0])
 

@@ -1,0 +1,210 @@
+"""From a sentence to a reward and a policy: joins reward design to a learner and a folder."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import ConfigError, ScoutError, StorageError, TrainingError
+from ..core.files import PathLike, atomic_write, write_text
+from ..core.policy import Policy
+from ..core.reward import Reward
+from ..core.run_directory import RunDirectory
+from ..core.settings import Count, Settings, Whole, checked, plain
+from ..envs import make
+from ..rewards.design.candidates import Candidate, Ledger, ranked
+from ..rewards.design.methods import METHODS
+from ..rewards.design.report import report
+from ..rewards.design.settings import DesignSettings
+from ..rewards.design.workshop import LEDGER, SAMPLE, TRANSCRIPT, Workshop
+from ..rewards.llm import BudgetExceeded, LanguageModel, Transcript
+from ..rewards.programs import ProgramError, compile_expression
+from .agent import Agent
+from .loading import load_policy
+from .ppo import PPO
+from .video import record_video
+
+logger = logging.getLogger("scoutrl")
+_LONGEST_VIDEO = 1000  # steps
+
+
+@dataclass(frozen=True)
+class Design:
+    """The chosen candidate. `folder` holds it as reward.py, beside policy.pt and report.html."""
+
+    source: str
+    policy: Policy
+    fitness: float
+    folder: Path
+
+
+def design_reward(
+    env: str | Callable[..., Any],
+    task: str,
+    model: LanguageModel,
+    settings: DesignSettings | None = None,
+    *,
+    run_dir: PathLike,
+    algo: type[Agent] = PPO,
+    config: Settings | None = None,
+    steps: float | None = None,
+    task_weight: float = 0.0,
+    feedback: str = "",
+    ask_feedback: Callable[[Path], str] | None = None,
+    video: bool = True,
+    progress: bool = True,
+    seed: int = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    **agent_options: Any,
+) -> Design:
+    """Have `model` write rewards for `task`, train on them, and keep the one with the highest true fitness.
+
+    Args:
+        run_dir: Where everything is kept. A run that is already there is resumed.
+        algo, config, steps: The learner, and the most that it trains on a candidate (by default, its preset).
+        task_weight: The weight of the environment's own reward beside each program.
+        feedback: For `text2reward`: what to change in the run's latest policy.
+        ask_feedback: The same, asked with the path of each new video, until it returns nothing.
+        agent_options: `num_envs`, `device`, `backend` and `workers`, for the learner.
+    """
+    settings, directory = settings or DesignSettings(), RunDirectory(run_dir)
+    if not isinstance(task, str) or not task.strip():
+        raise ConfigError('Describe the task in a sentence, such as task="run backwards".')
+    if feedback and (settings.method != "text2reward" or not (directory.path / LEDGER).exists()):
+        raise ConfigError(
+            "feedback= improves a finished run of method=text2reward. Repeat its command with it."
+        )
+    steps, seed = steps and checked("steps", steps, Count), checked("seed", seed, Whole)
+    learner = functools.partial(algo, env, config, seed=seed, env_kwargs=env_kwargs, **agent_options)
+    with learner() as probe:  # a mistake in its settings must show before the model is paid
+        recorded, budget = probe.settings(), steps or probe.default_steps
+    chosen = {key: value for key, value in settings.to_dict().items() if key not in settings.execution_only}
+    recorded |= plain({"task": task, **chosen, "steps": budget, "task_weight": task_weight})
+
+    def train(reward: Reward | None, folder: Path, share: float) -> tuple[Policy, int]:
+        weight = task_weight if reward is not None else None
+        with learner(reward=reward, task_weight=weight, run_dir=folder) as agent:
+            # The whole budget is named at every stage, so that schedules span it.
+            if agent.steps < share * budget:
+                agent.learn(
+                    budget,
+                    eval_episodes=0,
+                    progress=progress,
+                    callback=lambda row: row["steps"] >= share * budget,
+                )
+            return load_policy(folder), agent.steps
+
+    method, form = METHODS[settings.method]
+    _require_own_folder(directory.path)
+    options = {
+        "env_kwargs": env_kwargs,
+        "backend": "auto" if recorded["backend"] == "warp" else recorded["backend"],
+    }
+    with directory.locked(), make(env, settings.episodes, **options) as batch:
+        ledger = _open_ledger(directory, recorded)
+        transcript = Transcript(model, directory.path / TRANSCRIPT, settings.token_budget, seed=seed)
+        shop = Workshop(batch, task, settings, transcript, train, ledger, directory.path, seed, form)
+        control = _control(shop)
+        film = functools.partial(
+            record_video, env=env, episodes=1, env_kwargs=env_kwargs, max_steps=_LONGEST_VIDEO
+        )
+        while True:
+            if feedback and ledger.feedback[-1:] != [feedback]:  # the same again resumes
+                ledger.feedback.append(feedback)
+                shop.save()
+            try:
+                method(shop)
+                if control and ranked(ledger.candidates):
+                    shop.trial(control)
+            except BudgetExceeded as error:
+                logger.warning(str(error))
+            except ScoutError:
+                write_text(directory.path / "report.html", report(shop, _best(shop)))
+                raise
+            design = _publish(shop, recorded, film if video else None)
+            if settings.method != "text2reward" or ask_feedback is None:
+                return design
+            if not (feedback := ask_feedback(shop.folder_of(_latest(ledger)) / "video.mp4").strip()):
+                return design
+
+
+def _require_own_folder(folder: Path) -> None:
+    names = ("reward.py", "config.yaml", "policy.pt", "summary.json", "report.html", "video.mp4")
+    if not (folder / LEDGER).exists() and (found := [name for name in names if (folder / name).exists()]):
+        raise StorageError(f"{folder} holds a {found[0]} that no design run wrote. Choose another run_dir.")
+
+
+def _open_ledger(directory: RunDirectory, recorded: dict[str, Any]) -> Ledger:
+    if not (directory.path / LEDGER).exists():
+        (directory.path / SAMPLE).unlink(missing_ok=True)  # left by a start that went no further
+        return Ledger(recorded)
+    ledger = Ledger.load(directory.path / LEDGER)
+    directory.require_same_run(ledger.settings, recorded, recorded["algo"])
+    return ledger
+
+
+def _control(shop: Workshop) -> Candidate | None:
+    if not (text := shop.settings.control):
+        return None
+    try:
+        source = "" if text == "task" else compile_expression(text, shop.env.fields).source
+    except ProgramError as error:
+        raise ConfigError(f"control={text}: {error}") from error
+    controls = shop.ledger.controls
+    if not any(each.source == source for each in controls):
+        note = f"Trained on {text}." if source else "Trained on the environment's own reward."
+        controls.append(Candidate(f"control {len(controls) + 1}", source, is_valid=True, notes=[note]))
+    return next(each for each in controls if each.source == source)
+
+
+def _latest(ledger: Ledger) -> Candidate:
+    return [each for each in ledger.candidates if each.is_ranked][-1]
+
+
+def _best(shop: Workshop) -> Candidate | None:
+    if not (order := ranked(shop.ledger.candidates)):
+        return None
+    # A person who gives feedback and no fitness is the only true measure that there is.
+    return _latest(shop.ledger) if shop.ledger.feedback and not shop.settings.fitness else order[0]
+
+
+def _publish(shop: Workshop, recorded: Mapping[str, Any], film: Callable[..., None] | None) -> Design:
+    folder, candidates, best = shop.folder, shop.ledger.candidates, _best(shop)
+    if best is None:
+        write_text(folder / "report.html", report(shop, None))
+        reasons = "".join(f"\n  {each.name}: {each.status}" for each in candidates)
+        raise TrainingError(
+            f"No candidate could be trained.{reasons}\nEvery exchange is in {folder / TRANSCRIPT}. Raise "
+            "rounds or token_budget, or try a stronger model in another run_dir."
+        )
+    for candidate in (best, _latest(shop.ledger)) if shop.ledger.feedback else (best,):
+        if film and not (file := shop.folder_of(candidate) / "video.mp4").exists():
+            try:
+                film(load_policy(file.parent), path=file)
+            except ScoutError as error:
+                logger.warning(f"There is no video: {error}")
+    for name in ("reward.py", "policy.pt", "config.yaml", "video.mp4"):
+        with contextlib.suppress(FileNotFoundError):
+            contents = (shop.folder_of(best) / name).read_bytes()
+            with atomic_write(folder / name) as output:
+                output.write(contents)
+    trial, control = best.trials[-1], _control(shop)
+    summary = {key: recorded[key] for key in ("env", "task", "method", "seed")} | {
+        "algo": recorded["algo"]["name"],
+        "best": best.name,
+        "steps": trial.steps,
+        "fitness": trial.fitness.mean,
+        "random_fitness": shop.baseline.mean,
+        "control_fitness": control.trials[-1].fitness.mean if control and control.is_ranked else None,
+        "candidates": len(candidates),
+        "valid_at_once": sum(each.is_valid and not each.errors for each in candidates),
+        "valid_after_repair": sum(each.is_valid for each in candidates),
+        "flagged": [each.name for each in candidates if each.is_flagged],
+        "tokens": shop.transcript.tokens_used,
+    }
+    RunDirectory(folder).write_summary(summary)
+    write_text(folder / "report.html", report(shop, best))
+    return Design(shop.form.complete(best.source), load_policy(folder), trial.fitness.mean, folder)

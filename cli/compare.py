@@ -1,0 +1,97 @@
+"""`scoutrl compare`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from ..algos import load_policy
+from ..benchmarks.plots import plot_overoptimisation
+from ..core.errors import ConfigError
+from ..core.files import write_text
+from ..core.reward import Reward
+from ..core.run_directory import RunDirectory
+from ..rewards import Program, load_reward
+from ..rewards.analysis import Comparison, compare_rewards
+from .eval import task_of
+from .hydra_app import resolved, run_verb
+from .main import prepare_process
+from .registry import build_reward, reward_configs
+
+
+def main(arguments: Sequence[str]) -> None:
+    run_verb("compare", compare, arguments)
+
+
+def compare(config: DictConfig) -> None:
+    prepare_process()
+    values = resolved(config, "compare")
+    entries = values["rewards"] if isinstance(values["rewards"], list) else [values["rewards"]]
+    run = None if values["run"] is None else Path(str(values["run"])).expanduser()
+    if run is None and not (entries and values["env"]):
+        raise ConfigError(
+            "Give env= and rewards=[task,my_reward.py], or a run= that was trained on a reward."
+        )
+    out = Path(str(values["out"])).expanduser() if values["out"] else run if run and run.is_dir() else None
+    if entries:
+        policy = None if run is None else load_policy(run)
+        env, env_kwargs = (
+            task_of(run, values["env"], values["env_kwargs"])
+            if run
+            else (values["env"], values["env_kwargs"])
+        )
+        rewards = {
+            each if isinstance(each, str) else f"reward {index}": _reward(each)
+            for index, each in enumerate(entries, 1)
+        }
+        options = {key: values[key] for key in ("episodes", "gamma", "seed")}
+        result = compare_rewards(rewards, env, policy=policy, env_kwargs=env_kwargs, **options)
+        print("\n".join(_lines(result)))
+        if out:
+            distances = [
+                {"rewards": pair, "starc": result.starc[pair], "epic": result.epic[pair]}
+                for pair in result.starc
+            ]
+            contents = {"distances": distances, "returns": result.returns, "shares": result.shares}
+            write_text(out / "comparison.json", json.dumps(contents, indent=1) + "\n")
+    if (
+        run
+        and out
+        and (
+            not entries
+            or (RunDirectory(run).metrics_file.exists() and RunDirectory(run).read_config().get("reward"))
+        )
+    ):
+        plot_overoptimisation(run, out / "overoptimisation.png")
+        print(f"Wrote {out / 'overoptimisation.png'}")
+
+
+def _reward(entry: Any) -> Reward | None:
+    if entry == "task":
+        return None
+    if not isinstance(entry, str) or entry in reward_configs():
+        return build_reward(entry)
+    path = Path(entry).expanduser()
+    if not path.exists():
+        raise ConfigError(
+            f"rewards has {entry!r}, which is no file, nor `task` or one of: {', '.join(reward_configs())}."
+        )
+    path = path / "reward.py" if (path / "reward.py").exists() else path
+    return Program(path) if path.suffix == ".py" else load_reward(path)
+
+
+def _lines(result: Comparison) -> Iterator[str]:
+    if result.starc:
+        yield "STARC  EPIC   between (0 is equivalent; opposites are 2 and 1)"
+        for (first, second), starc in result.starc.items():
+            epic = result.epic[first, second]
+            yield f"{starc:.3f}  {'  -  ' if epic is None else f'{epic:.3f}'}  {first} and {second}"
+        if None in result.epic.values():
+            yield "EPIC needs made-up steps, which the task's reward and a reward with memory cannot score."
+        yield ""
+    yield "share      return  term"
+    for name, terms in result.returns.items():
+        for term, total in terms.items():
+            yield f"{result.shares[name][term]:5.0%}  {total:10.4g}  {name}: {term}"

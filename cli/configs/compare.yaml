@@ -1,0 +1,12 @@
+defaults:
+  - quiet_hydra
+  - _self_
+
+rewards: []              # any of: task, a program's file, a learned reward's run or file, a name such as rnd
+env: null                # by default the run's
+run: null                # its policy plays the episodes, and its reward is plotted against its true return
+env_kwargs: {}
+episodes: 20
+gamma: 0.99
+seed: 0
+out: null                # the folder for comparison.json and the plot; by default the run's, or none

@@ -1,0 +1,32 @@
+defaults:
+  - algo: ppo
+  - llm: null
+  - quiet_hydra
+  - _self_
+
+env: null                # a Gymnasium id, or module:Name
+task: null               # what the agent should do, in a sentence
+method: search           # or text2reward, auto_mc or lare
+fitness: null            # the true measure, such as -s.x_velocity; by default success, or the return
+fitness_reduce: mean     # over an episode: sum, mean, max or final
+control: null            # also train on `task`, the environment's own reward, or on an expression
+rounds: 3
+candidates: 4            # in each round of a search
+repairs: 2               # how often a faulty program is sent back
+examples: 0              # how many example programs the model is shown
+fields: []               # the fields that the model is told of; by default all
+feedback: null           # on a finished run of text2reward: what to change
+token_budget: 500000
+episodes: 100            # for each measurement of fitness
+steps: null              # the most that one candidate is trained; by default the preset's
+task_weight: 0           # the weight of the environment's own reward
+env_kwargs: {}
+num_envs: null
+backend: auto
+workers: 0
+device: auto
+threads: null
+seed: 0
+run_dir: null            # by default under runs/, named after the settings
+video: true
+progress: true

@@ -1,0 +1,77 @@
+"""`scoutrl design`."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from ..algos import Agent, DesignSettings, design_reward
+from ..core.errors import ConfigError
+from ..core.settings import Threads, checked
+from .hydra_app import resolved, run_verb
+from .main import prepare_process
+from .naming import run_name
+from .registry import build_algorithm, build_model, register_algorithms
+
+_PASSED_ON = ("steps", "task_weight", "seed", "env_kwargs", "num_envs", "backend", "workers", "device")
+
+
+def main(arguments: Sequence[str]) -> None:
+    register_algorithms()
+    run_verb("design", design, arguments)
+
+
+def design(config: DictConfig) -> float:
+    prepare_process()
+    values = resolved(config, "design")
+    if not isinstance(values["env"], str):
+        raise ConfigError(
+            "Say which environment, such as env=HalfCheetah-v5. `scoutrl list envs` shows them."
+        )
+    algo, algo_settings = build_algorithm(values["algo"])
+    if not issubclass(algo, Agent):
+        raise ConfigError(f"Reward design trains with ppo or sac, not with {algo.name}.")
+    texts = {
+        key: "" if values[key] is None else str(values[key])
+        for key in ("task", "fitness", "control", "feedback")
+    }
+    names = [field.name for field in dataclasses.fields(DesignSettings)]
+    settings = DesignSettings(**{name: (values | texts)[name] for name in names if values[name] is not None})
+    if values["threads"] is not None:
+        torch.set_num_threads(checked("threads", values["threads"], Threads))
+    run_dir = Path(str(values["run_dir"] or "runs"))
+    if values["run_dir"] is None or HydraConfig.get().mode == RunMode.MULTIRUN:
+        chosen = {
+            name: values[name] for name in (*names, "task", "steps") if name not in settings.execution_only
+        }
+        chosen["llm"] = values["llm"].get("model") if isinstance(values["llm"], dict) else None
+        run_dir /= run_name(values, algo_settings, ["design", settings.method, algo.name], chosen)
+    found = design_reward(
+        values["env"],
+        texts["task"],
+        build_model(values["llm"]),
+        settings,
+        run_dir=run_dir,
+        algo=algo,
+        config=algo_settings,
+        feedback=texts["feedback"],
+        ask_feedback=_ask_feedback if sys.stdin and sys.stdin.isatty() else None,
+        **{key: checked(key, values[key], bool) for key in ("video", "progress")},
+        **{key: values[key] for key in _PASSED_ON},
+    )
+    print(f"{found.folder}: fitness {found.fitness:.4g}. See reward.py and report.html there.")
+    return found.fitness
+
+
+def _ask_feedback(video: Path) -> str:
+    try:
+        return input(
+            f"{f'Watch {video}. ' if video.exists() else ''}What should change? (Enter ends the run) "
+        )
+    except EOFError:
+        return ""

@@ -1,0 +1,39 @@
+"""The default name of a run."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..core.settings import Count, Settings, Whole, checked, plain
+
+_AFFECT_LEARNING = ("reward", "encoder", "descriptor", "env_kwargs", "task_weight")
+
+
+def run_name(
+    values: Mapping[str, Any], settings: Settings, words: Sequence[str | None], more: Mapping[str, Any]
+) -> str:
+    """A name that depends only on the seed, the user's own settings that affect learning, and `more`."""
+    chosen = {
+        "algo": {
+            key: value for key, value in settings.explicit().items() if key not in settings.execution_only
+        },
+        "num_envs": None if values["num_envs"] is None else checked("num_envs", values["num_envs"], Count),
+        "backend": None if values["backend"] == "auto" else values["backend"],
+        **{key: values.get(key) for key in _AFFECT_LEARNING},
+        **more,
+    }
+    chosen = _whole_floats_as_ints(
+        {key: value for key, value in plain(chosen).items() if value not in (None, {})}
+    )
+    digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:8] if chosen else None
+    parts = (values["env"], *words, digest, f"seed{checked('seed', values['seed'], Whole)}")
+    return re.sub(r"[^\w.-]+", "_", "-".join(part for part in parts if part))
+
+
+def _whole_floats_as_ints(value: Any) -> Any:
+    """So that 1e3 and 1000 name the same run."""
+    if isinstance(value, dict):
+        return {key: _whole_floats_as_ints(entry) for key, entry in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() else value

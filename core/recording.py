@@ -1,0 +1,98 @@
+"""Whole episodes, recorded for analysis."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .actions import ActionScaler, ActionSpec
+from .env import Env, Seed
+from .policy import Policy
+from .seeding import branch, make_generator
+from .transition import Transition
+from .tree import tree_map
+
+STEPS_WITHOUT_TIME_LIMIT = 10_000
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One episode in each column of `steps`, shape (time, episodes). Its last step is repeated to fill it."""
+
+    steps: Transition
+    running: Tensor
+    """Which steps belong to the episodes."""
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.running.sum(0)
+
+    def total(self, values: Tensor) -> Tensor:
+        """Each episode's sum of `values`, which have the shape of `running`."""
+        return torch.where(self.running, values, 0).sum(0)
+
+
+def random_actions(scaler: ActionScaler, env: Env, generator: torch.Generator) -> Tensor:
+    """Uniform among the legal actions of each environment."""
+    mask = env.current_action_mask()
+    if mask is None:
+        actions: Tensor = scaler(scaler.uniform(env.num_envs, generator))
+    else:
+        parts = mask.float().split(scaler.spec.sizes, 1)
+        actions = scaler(torch.cat([torch.multinomial(each, 1, generator=generator) for each in parts], 1))
+    return actions
+
+
+@torch.no_grad()
+def record_episodes(
+    policy: Policy | None,
+    env: Env,
+    seed: Seed,
+    fields: Sequence[str],
+    *,
+    keep_obs: bool = False,
+    sample: bool = False,
+) -> Episodes:
+    """One episode in each environment, which must be on the policy's device. Without a policy, at random.
+
+    `sample` overrides a greedy policy's habit, if it can sample at all.
+    """
+    generator = make_generator(branch(seed, "actions"), env.device)
+    scaler = ActionScaler(ActionSpec.of(env.action_space)).to(env.device)
+    obs, state = env.reset(seed), policy and policy.initial_state(env.num_envs)
+    steps: list[Transition] = []
+    running = [torch.ones(env.num_envs, dtype=torch.bool, device=env.device)]
+    while running[-1].any() and len(steps) < (env.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT):
+        if policy is None or state is None:
+            action = random_actions(scaler, env, generator)
+        else:
+            mask = env.current_action_mask()
+            greedy = False if sample and not policy.spec.greedy_only else None
+            action, state = policy.act_batch(
+                obs, state, deterministic=greedy, action_mask=mask, generator=generator
+            )
+        current = env.current_fields()
+        seen, before = tree_map(
+            torch.clone, (obs if keep_obs else None, {name: current[name] for name in fields})
+        )
+        result = env.step(action)
+        step = Transition(
+            obs=seen,
+            action=action,
+            reward=result.reward,
+            next_obs=result.final_obs if keep_obs else None,
+            terminated=result.terminated,
+            truncated=result.truncated,
+            fields=before,
+            next_fields={name: result.fields[name] for name in fields},
+        )
+        steps.append(step.map(functools.partial(_where, running[-1]), steps[-1] if steps else step))
+        running.append(running[-1] & ~step.ended)
+        obs = result.obs
+    return Episodes(steps[0].map(lambda *each: torch.stack(each), *steps[1:]), torch.stack(running[:-1]))
+
+
+def _where(rows: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    return torch.where(rows.view(-1, *[1] * (new.ndim - 1)), new, old)

@@ -1,0 +1,1 @@
+"""Having a language model write a reward, and finding out whether it works."""

@@ -1,0 +1,143 @@
+"""The methods of reward design. Each is a short recipe over the workshop's parts."""
+
+import ast
+import functools
+import math
+import re
+from collections.abc import Callable
+
+from ..lare import LaRe
+from ..llm import BudgetExceeded, Message
+from ..programs import ProgramError
+from .candidates import Candidate, ranked
+from .prompting import assistant, user
+from .workshop import Form, Workshop
+
+_SHARES = (0.25, 0.5, 1.0)  # of the budget: for all of a round, for its better half, and for its best
+_DENSE_WEIGHT = 0.1
+
+
+def search(shop: Workshop) -> None:
+    """Rounds of candidates with reflection (Ma et al., 2024), trained by successive halving."""
+    earlier: list[Candidate] = []
+    for number in range(1, shop.settings.rounds + 1):
+        messages = shop.opening("write")
+        if leaders := ranked(earlier):
+            messages += [assistant(leaders[0].source), user("reflect", **shop.outcome(leaders[0]))]
+        field: list[Candidate] = []
+        try:
+            for index in range(1, shop.settings.candidates + 1):
+                name = f"round {number}, candidate {index}"
+                field.append(shop.candidate(name, functools.partial(shop.write, name, messages)))
+                shop.drop_if_equivalent(field[-1])
+        except BudgetExceeded:
+            _race(shop, field)  # what has been paid for is still worth trying
+            raise
+        _race(shop, field)
+        earlier += field
+
+
+def _race(shop: Workshop, field: list[Candidate]) -> None:
+    for stage, share in enumerate(_SHARES, start=1):
+        results = [(trial.fitness.mean, each) for each in field if (trial := shop.trial(each, stage, share))]
+        field = [each for _, each in sorted(results, key=lambda result: -result[0])]
+        field = field[: math.ceil(len(field) / 2) if stage == 1 else 1]
+
+
+def text2reward(shop: Workshop) -> None:
+    """One program, then one more for each piece of a person's feedback (Xie et al., 2024)."""
+    messages = shop.opening("write")
+    latest: Candidate | None = None
+    for number, feedback in enumerate(["", *shop.ledger.feedback], start=1):
+        if latest:
+            behaviour = latest.trials[-1].behaviour
+            messages += [assistant(latest.source), user("feedback", behaviour=behaviour, feedback=feedback)]
+        elif feedback:
+            messages[-1]["content"] += f"\n\n{feedback}"
+        name, notes = f"round {number}", [f"Feedback: {feedback}"] if feedback else []
+        candidate = shop.candidate(name, functools.partial(shop.write, name, messages, notes))
+        latest = candidate if shop.trial(candidate) else None
+
+
+def auto_mc(shop: Workshop) -> None:
+    """A Designer, a Critic and a Trajectory Analyzer (Li et al., 2024)."""
+    latest: Candidate | None = None
+    for number in range(1, shop.settings.rounds + 1):
+        name = f"round {number}"
+        candidate = shop.candidate(name, functools.partial(_design_and_criticise, shop, name, latest))
+        shop.drop_if_equivalent(candidate)
+        latest = candidate if shop.trial(candidate) else latest
+
+
+def _design_and_criticise(shop: Workshop, name: str, latest: Candidate | None) -> Candidate:
+    messages, notes = shop.opening("designer"), []
+    if latest:
+        request = user("analyzer", task=shop.task, source=latest.source, **shop.outcome(latest))
+        analysis = shop.transcript.ask(f"{name}, analyzer", [request]).text
+        messages += [
+            assistant(latest.source),
+            user("revise", reviewer="An analyst of its failures", review=analysis),
+        ]
+        notes.append(f"Analyzer: {analysis}")
+    candidate = shop.write(f"{name}, designer", messages, notes)
+    for attempt in range(1, 1 + shop.settings.repairs * candidate.is_valid):
+        request = user("critic", environment=shop.environment, task=shop.task, source=candidate.source)
+        review = shop.transcript.ask(f"{name}, critic {attempt}", [request]).text
+        candidate.notes.append(f"Critic: {review}")
+        if re.findall(r"\b(ACCEPT|REVISE)\b", review.upper())[-1:] != ["REVISE"]:
+            break
+        asked: list[Message] = [
+            *messages,
+            assistant(candidate.source),
+            user("revise", reviewer="A critic", review=review),
+        ]
+        revised = shop.write(f"{name}, revision {attempt}", asked)
+        if not revised.is_valid:
+            break
+        candidate.source = revised.source
+    return candidate
+
+
+def with_signs(source: str) -> str:
+    """The Designer's code, followed by the function that pays the signs of its two parts."""
+    defined = {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
+    calls = {}
+    for part in ("dense", "sparse"):
+        if part not in defined:
+            raise ProgramError(
+                f"There is no function `{part}`. Define `def {part}(s, action, prev, memory):`."
+            )
+        names = [argument.arg for argument in defined[part].args.args]
+        if not set(names) <= {"s", "action", "prev", "memory"}:
+            raise ProgramError(f"Line {defined[part].lineno}: write `def {part}(s, action, prev, memory):`.")
+        calls[part] = f"np.sign({part}({', '.join(names)}))"
+    return (
+        f"{source.rstrip()}\n\n\ndef reward(s, action, prev, memory):\n"
+        f"    return {{'dense': {_DENSE_WEIGHT} * {calls['dense']}, 'sparse': {calls['sparse']}}}\n"
+    )
+
+
+def lare(shop: Workshop) -> None:
+    """Drafts of latent reward factors, merged into one function (Qu et al., 2025)."""
+    shop.trial(shop.candidate("factors", functools.partial(_draft_and_merge, shop)))
+
+
+def _draft_and_merge(shop: Workshop) -> Candidate:
+    system, request = shop.opening("factors")
+    drafts = [
+        shop.write(f"draft {index + 1}", [system, request]) for index in range(shop.settings.candidates)
+    ]
+    valid = [each for each in drafts if each.is_valid]
+    if len(valid) < 2:
+        return (valid or drafts)[0]
+    listing = "\n\n".join(assistant(each.source)["content"] for each in valid)
+    merged = shop.write("merge", [system, user("merge", request=request["content"], drafts=listing)])
+    return merged if merged.is_valid else valid[0]
+
+
+METHODS: dict[str, tuple[Callable[[Workshop], None], Form]] = {
+    "search": (search, Form()),
+    "text2reward": (text2reward, Form()),
+    "auto_mc": (auto_mc, Form(function="dense", complete=with_signs)),
+    "lare": (lare, Form(function="factors", entry="factors", reward=lambda source: LaRe(source=source))),
+}

@@ -1,0 +1,36 @@
+"""The settings of reward design."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from ...core.settings import Count, Settings, Whole
+from .fitness import Reduction
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignSettings(Settings):
+    method: Literal["search", "text2reward", "auto_mc", "lare"] = "search"
+    """How candidates are written and improved."""
+    fitness: str = ""
+    """The true measure, as an expression over the fields. By default the task's success, or its return."""
+    fitness_reduce: Reduction = "mean"
+    """How `fitness` is reduced over an episode: `sum`, `mean`, `max` or `final`."""
+    control: str = ""
+    """A reward to compare with, at the same budget: `task` for the environment's own, or an expression."""
+    rounds: Count = 3
+    """Rounds of `search` and `auto_mc`."""
+    candidates: Count = 4
+    """Programs in each round of `search`, and drafts that `lare` merges."""
+    repairs: Whole = 2
+    """How often a program goes back to the model with its error, or with the Critic's objections."""
+    examples: Whole = 0
+    """How many of the shipped example programs to show the model, nearest first."""
+    fields: tuple[str, ...] = ()
+    """The fields to tell the model of; by default all."""
+    episodes: Count = 100
+    """Episodes for each measurement of fitness."""
+    token_budget: Count = 500_000
+    """No request is sent once this many tokens are used."""
+
+    prefix: ClassVar[str] = ""
+    execution_only: ClassVar[tuple[str, ...]] = ("rounds", "token_budget", "control")

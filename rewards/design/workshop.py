@@ -1,0 +1,247 @@
+"""The parts that every method of reward design is made of: writing, checking, training and measuring."""
+
+import ast
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from ...core.env import Env
+from ...core.errors import ConfigError, TrainingError, did_you_mean
+from ...core.files import load_tensors, save_tensors, write_text
+from ...core.metrics import read_metrics
+from ...core.policy import Policy
+from ...core.recording import Episodes, record_episodes
+from ...core.reward import Reward, sum_of_terms
+from ...core.run_directory import RunDirectory
+from ...core.seeding import branch
+from ...core.transition import Transition
+from ..analysis.comparison import sampled_rows
+from ..analysis.norms import starc_between
+from ..analysis.sampled import Starc
+from ..llm import Message, Transcript
+from ..programs import CompiledProgram, Program, ProgramError, compile_reward, extract_program
+from . import prompting
+from .candidates import Candidate, Estimate, Ledger, Trial
+from .fitness import Fitness
+from .settings import DesignSettings
+
+logger = logging.getLogger("scoutrl")
+LEDGER, SAMPLE, TRANSCRIPT = "design.json", "sample.pt", "transcript.jsonl"
+_POINTS_OF_A_CURVE = 6
+_STARC_STEPS, _STARC_DISCOUNT, _EQUIVALENT = 10_000, 0.99, 0.01
+_MOST_VALUES = 64  # in a field that the model is told of unasked: it can do little with a picture
+
+Train: TypeAlias = Callable[[Reward | None, Path, float], tuple[Policy, int]]
+"""Trains, or resumes, in a run directory up to a share of the budget. Returns the policy and steps."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """The kind of program that a method asks for."""
+
+    function: str = "reward"
+    """What the model must define."""
+    entry: str = "reward"
+    """What is compiled, once `complete` has added to the model's code."""
+    complete: Callable[[str], str] = lambda source: source
+    reward: Callable[[str], Reward] = lambda source: Program(source=source)
+
+
+class Workshop:
+    """Each result is saved as it comes and never made twice, so running a method again resumes it."""
+
+    def __init__(
+        self,
+        env: Env,
+        task: str,
+        settings: DesignSettings,
+        transcript: Transcript,
+        train: Train,
+        ledger: Ledger,
+        folder: Path,
+        seed: int,
+        form: Form,
+    ) -> None:
+        self.env, self.task, self.settings, self.transcript = env, task, settings, transcript
+        self.ledger, self.folder, self.form, self._train = ledger, folder, form, train
+        self._seed = branch(seed, "fitness")
+        for name in settings.fields:
+            if name not in env.fields:
+                raise ConfigError(f"fields: {env.name} has no {name!r}.{did_you_mean(name, env.fields)}")
+        readable = [name for name, field in env.fields.items() if np.prod(field.shape) <= _MOST_VALUES]
+        self.fields = {name: env.fields[name] for name in settings.fields or readable}
+        self.fitness = Fitness(settings.fitness, settings.fitness_reduce, env.fields)
+        self.environment = prompting.describe_environment(env.name, self.fields, env.action_space)
+        self.sample = self._random_episodes()
+        self.baseline = Estimate.of(self.fitness(self.sample))
+
+    def opening(self, template: str) -> list[Message]:
+        examples = prompting.nearest_examples(self.task, self.fields, self.settings.examples)
+        request = prompting.user(template, environment=self.environment, examples=examples, task=self.task)
+        return [{"role": "system", "content": prompting.fill("system")}, request]
+
+    def candidate(self, name: str, make: Callable[[], Candidate]) -> Candidate:
+        """The candidate of that name, from `make` unless the ledger has it."""
+        if found := next((each for each in self.ledger.candidates if each.name == name), None):
+            return found
+        made = dataclasses.replace(make(), name=name)
+        self.ledger.candidates.append(made)
+        self.save()
+        logger.info("%s: %s", name, "written" if made.is_valid else made.status)
+        return made
+
+    def write(self, label: str, messages: Sequence[Message], notes: Sequence[str] = ()) -> Candidate:
+        """Ask for a program, and send it back with its error until it passes the dry run."""
+        candidate, asked = Candidate(label, notes=list(notes)), list(messages)
+        for attempt in range(1 + self.settings.repairs):
+            reply = self.transcript.ask(f"{label}, repair {attempt}" if attempt else label, asked)
+            candidate.source = reply.text
+            try:
+                if reply.truncated:
+                    raise ProgramError("The reply was cut off at the token limit. Write a shorter program.")
+                candidate.source = extract_program(reply.text, self.form.function)
+                self._compile(self.form.complete(candidate.source)).dry_run(self.sample.steps)
+            except ProgramError as error:
+                candidate.errors.append(str(error))
+                has_code = candidate.source != reply.text
+                said = (
+                    prompting.assistant(candidate.source)["content"]
+                    if has_code
+                    else reply.text or "(nothing)"
+                )
+                asked = [
+                    *messages,
+                    {"role": "assistant", "content": said},
+                    prompting.user("repair", error=error),
+                ]
+            else:
+                candidate.is_valid = True
+                break
+        return candidate
+
+    def drop_if_equivalent(self, candidate: Candidate) -> None:
+        """To an earlier program that reads the same fields, and differs only by scale and shaping."""
+        if not candidate.is_valid or candidate.trials or candidate.dropped:
+            return
+        earlier = self.ledger.candidates[: self.ledger.candidates.index(candidate)]
+        for other in (each for each in earlier if each.is_valid):
+            if self._are_equivalent(candidate, other):
+                candidate.dropped = f"equivalent to {other.name}"
+                logger.info("%s: %s", candidate.name, candidate.dropped)
+                self.save()
+                return
+
+    def trial(self, candidate: Candidate, stage: int = 1, share: float = 1.0) -> Trial | None:
+        """Its `stage`th measurement, at that share of the budget; None if it cannot be trained so far."""
+        if stage < len(candidate.trials):
+            return candidate.trials[stage]
+        if not candidate.is_valid or candidate.dropped:
+            return None
+        folder, is_control = self.folder_of(candidate), candidate in self.ledger.controls
+        source = candidate.source if is_control else self.form.complete(candidate.source)
+        reward = (Program(source=source) if source else None) if is_control else self.form.reward(source)
+        try:
+            if source:
+                write_text(folder / "reward.py", source)
+            policy, steps = self._train(reward, folder, share)
+            program = self._compile(source) if not is_control and self.form.entry == "reward" else None
+            if not candidate.trials:
+                candidate.trials.append(Trial(0, self.baseline, _own_return(program, self.sample)))
+            candidate.trials.append(self._measure(policy, steps, program, folder))
+        except (TrainingError, ProgramError) as error:
+            candidate.dropped = f"training failed: {error}"
+        self.save()
+        logger.info("%s: %s", candidate.name, candidate.status)
+        return None if candidate.dropped else candidate.trials[stage]
+
+    def outcome(self, candidate: Candidate) -> dict[str, object]:
+        """What the templates may say of a trained candidate."""
+        trial = candidate.trials[-1]
+        warning = (
+            " The reward rose without it, so it pays for something else." if candidate.is_flagged else ""
+        )
+        return {
+            "measure": self.fitness.description,
+            "before": f"{self.baseline.mean:.3g}",
+            "after": f"{trial.fitness.mean:.3g}",
+            "warning": warning,
+            "terms": prompting.describe_terms(trial),
+            "behaviour": trial.behaviour,
+            "failures": trial.failures,
+        }
+
+    def folder_of(self, candidate: Candidate) -> Path:
+        return self.folder / "candidates" / "-".join(candidate.name.replace(",", "").split())
+
+    def save(self) -> None:
+        self.ledger.save(self.folder / LEDGER)
+
+    def _compile(self, source: str) -> CompiledProgram:
+        shape = self.env.action_space.shape
+        return compile_reward(source, self.fields, action_shape=shape, function=self.form.entry)
+
+    def _measure(self, policy: Policy, steps: int, program: CompiledProgram | None, folder: Path) -> Trial:
+        short = [name for name, field in self.fields.items() if prompting.is_summarised(field)]
+        read = [*self.fitness.fields, *(program.fields if program else ())]
+        names = list(dict.fromkeys(read + short))
+        episodes = record_episodes(policy, self.env, self._seed, names)
+        fitness, shown = self.fitness(episodes), [name for name in names if name in short]
+        return Trial(
+            steps,
+            Estimate.of(fitness),
+            _own_return(program, episodes),
+            _curves(folder, steps),
+            prompting.describe_behaviour(episodes, shown),
+            prompting.describe_failures(episodes, fitness, shown),
+        )
+
+    def _are_equivalent(self, *candidates: Candidate) -> bool:
+        if len({ast.dump(ast.parse(each.source)) for each in candidates}) == 1:
+            return True
+        first, second = programs = [self._compile(self.form.complete(each.source)) for each in candidates]
+        if set(first.fields) != set(second.fields):
+            return False
+        # A term that random actions never change may be what tells them apart later on.
+        if any(_has_idle_term(each, self.sample) for each in programs):
+            return False
+        rows = sampled_rows(self.sample, _STARC_STEPS)
+        starc = Starc(self.sample.steps.flatten().map(lambda values: values[rows]), _STARC_DISCOUNT)
+        a, b = (starc(sum_of_terms(each.dry_run(self.sample.steps)).flatten()[rows]) for each in programs)
+        return bool(a.any()) and starc_between(a, b) < _EQUIVALENT
+
+    def _random_episodes(self) -> Episodes:
+        """Stored, because some environments cannot repeat them, and the prompts depend on them."""
+        file, names = self.folder / SAMPLE, list(dict.fromkeys([*self.fields, *self.fitness.fields]))
+        if file.exists():
+            saved = load_tensors(file, "sample", 1)
+            return Episodes(Transition(**saved["steps"]), saved["running"])
+        episodes = record_episodes(None, self.env, self._seed, names)
+        self.fitness(episodes)
+        save_tensors(file, "sample", 1, {"steps": vars(episodes.steps), "running": episodes.running})
+        return episodes
+
+
+def _own_return(program: CompiledProgram | None, episodes: Episodes) -> Estimate | None:
+    return program and Estimate.of(episodes.total(sum_of_terms(program.dry_run(episodes.steps))))
+
+
+def _has_idle_term(program: CompiledProgram, episodes: Episodes) -> bool:
+    return any(not term[episodes.running].any() for term in program.dry_run(episodes.steps).values())
+
+
+def _curves(folder: Path, steps: int) -> dict[str, list[float]]:
+    rows = [row for row in read_metrics(RunDirectory(folder).metrics_file) if row["steps"] <= steps]
+    names = dict.fromkeys(
+        key for row in rows for key in row if key.startswith("reward/") and key != "reward/task"
+    )
+    curves = {}
+    for name in (*names, "episode_length"):
+        if values := [row[name] for row in rows if name in row]:
+            parts = np.array_split(values, min(_POINTS_OF_A_CURVE, len(values)))
+            curves[name.removeprefix("reward/")] = [float(part.mean()) for part in parts]
+    return curves

@@ -1,0 +1,1 @@
+"""Rewards that are learned: from comparisons, rankings, demonstrations, examples and sparse rewards."""

@@ -1,0 +1,85 @@
+"""Clips: short runs of steps within one episode, which a teacher compares."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...core.transition import Transition
+from ...core.tree import Tree, tree_map
+from .models import RewardModel
+
+Clips: TypeAlias = dict[str, Tree]
+"""`inputs`, `reward` and `running`, each of shape (clips, steps, ...)."""
+
+_LONGEST_SIDE = 320  # pixels
+
+
+def clip_steps(model: RewardModel, batch: Transition) -> dict[str, Tree]:
+    """What clips are cut from."""
+    ends = {"terminated": batch.terminated, "truncated": batch.truncated.clone()}
+    return {"inputs": model.inputs(batch), "reward": batch.reward, **ends}
+
+
+def cut(windows: dict[str, Tree]) -> tuple[Clips, Tensor]:
+    """The clips among windows of consecutive steps, and which windows they are.
+
+    After a termination a clip goes on with nothing, so a teacher's choice shows what ending is worth. A
+    window that a time limit interrupts is of no use.
+    """
+    ended = windows["terminated"] | windows["truncated"]
+    running = ended.cumsum(1) == ended.long()
+    usable = (~(windows["truncated"] & running)[:, :-1].any(1)).nonzero()[:, 0]
+    clips = {"inputs": windows["inputs"], "reward": windows["reward"] * running, "running": running}
+    return select(clips, usable), usable
+
+
+def select(tree: Tree, index: Tensor) -> Tree:
+    return tree_map(lambda values: values[index.to(values.device)], tree)
+
+
+def running_inputs(clips: Clips) -> Tree:
+    return tree_map(lambda values: values[clips["running"]], clips["inputs"])
+
+
+class Film:
+    """Records steps with their pictures, until there are enough for `count` clips."""
+
+    def __init__(self, render: Callable[[int], np.ndarray], num_envs: int, count: int, length: int) -> None:
+        self._render, self._envs, self._length = render, min(num_envs, count), length
+        self._needed = math.ceil(count / self._envs) * length
+        self._steps: list[Tree] = []
+        self._frames: list[list[np.ndarray]] = []
+
+    @property
+    def is_finished(self) -> bool:
+        return len(self._steps) == self._needed
+
+    def add(self, step: dict[str, Tree]) -> None:
+        if not self.is_finished:
+            self._steps.append(tree_map(lambda values: values[: self._envs].clone(), step))
+            self._frames.append([_shrunk(self._render(env)) for env in range(self._envs)])
+
+    def clips(self) -> tuple[Clips, list[list[np.ndarray]]]:
+        """With the frames of each."""
+        windows = tree_map(
+            lambda *each: torch.stack(each, 1).unflatten(1, (-1, self._length)).flatten(0, 1), *self._steps
+        )
+        clips, usable = cut(windows)
+        frames = [frame for of_env in zip(*self._frames, strict=True) for frame in of_env]
+        # After its last step an environment already shows the next episode.
+        shown = (
+            (~(windows["terminated"] | windows["truncated"])[usable] & clips["running"]).sum(1).clamp(min=1)
+        )
+        starts = (usable * self._length).tolist()
+        return clips, [
+            frames[start : start + count] for start, count in zip(starts, shown.tolist(), strict=True)
+        ]
+
+
+def _shrunk(frame: np.ndarray) -> np.ndarray:
+    stride = math.ceil(max(frame.shape[:2]) / _LONGEST_SIDE)
+    return frame[::stride, ::stride].copy()

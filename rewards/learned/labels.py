@@ -1,0 +1,152 @@
+"""A folder of preferences: `labels.csv`, and the clips that it names."""
+
+import csv
+import hashlib
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+import numpy as np
+import torch
+
+from ...core.errors import ConfigError, StorageError
+from ...core.files import load_tensors, save_tensors, write_text, writing
+from ...core.text import read_text
+from ...core.tree import tree_map
+from ...core.video import write_video
+from .clips import Clips
+
+logger = logging.getLogger("scoutrl")
+FORMAT_VERSION = 1
+ANSWERS = {"left": 1.0, "right": 0.0, "equal": 0.5, "skip": None}
+"""The chance that the left clip is the better one."""
+_COLUMNS = ("left", "right", "preferred")
+_CLIP_NAME = re.compile(r"clip-[0-9a-f]{12}")
+_MOST_BYTES = 16 * 2**20
+_HIGHEST_FPS = 25  # a faster simulation plays in slow motion
+
+
+class Label(NamedTuple):
+    left: str
+    right: str
+    chance: float
+
+
+class _Table(NamedTuple):
+    lines: list[str]
+    delimiter: str
+    header: list[str]
+    first_row: int
+
+
+class LabelFolder:
+    """Rows that cannot be used are reported once, and stay in the file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.file = (
+            (path.parent, path) if path.suffix.lower() == ".csv" else (path, path / "labels.csv")
+        )
+        self._reported: set[str] = set()
+
+    def video(self, name: str) -> Path:
+        return self.path / "clips" / f"{name}.gif"
+
+    def add_clip(self, clip: Clips, layout: object, frames: Sequence[np.ndarray], fps: float) -> str:
+        """Saves one clip, without the task's reward, under a name that its contents decide."""
+        steps = tree_map(
+            lambda values: values.cpu().clone(), {key: clip[key] for key in ("inputs", "running")}
+        )
+        digest = hashlib.sha256()
+        tree_map(lambda values: digest.update(values.numpy().tobytes()), steps)
+        name = f"clip-{digest.hexdigest()[:12]}"
+        if not self._data(name).exists():
+            write_video(self.video(name), frames, min(fps, _HIGHEST_FPS))
+            save_tensors(self._data(name), "clip", FORMAT_VERSION, {"layout": layout, **steps})
+        return name
+
+    def pairs(self, labels: Sequence[Label], layout: object, length: int) -> Clips:
+        """The labels' clips, of shape (labels, 2, steps, ...)."""
+        clips = {}
+        for name in {name for label in labels for name in label[:2]}:
+            saved = load_tensors(self._data(name), "clip", FORMAT_VERSION)
+            if saved["layout"] != layout:
+                raise ConfigError(
+                    f"{self._data(name)} was recorded with other spaces or other reward.fields."
+                )
+            if len(saved["running"]) != length:
+                raise ConfigError(f"The clips in {self.path} need reward.clip_steps={len(saved['running'])}.")
+            clips[name] = {key: saved[key] for key in ("inputs", "running")}
+        ordered = [clips[name] for label in labels for name in label[:2]]
+        pairs: Clips = tree_map(lambda *each: torch.stack(each).unflatten(0, (-1, 2)), *ordered)
+        return pairs
+
+    def append(self, left: str, right: str, answer: str = "") -> None:
+        """Once this returns, the row is on the disk. Without an answer it is a question."""
+        with writing(self.path), filelock.FileLock(self.path / ".lock"):
+            table, row = self._table(), dict(zip(_COLUMNS, (left, right, answer), strict=True))
+            line = table.delimiter.join(row.get(column, "") for column in table.header)
+            write_text(self.file, "\n".join([*table.lines, line, ""]))
+
+    def read(self) -> tuple[list[Label], int]:
+        """The labels that can be used, and the number of rows."""
+        table, answers = self._table(), dict[tuple[str, str], dict[float, int]]()
+        rows = [(number, _cells(line, table.delimiter)) for number, line in enumerate(table.lines, 1)]
+        rows = [(number, cells) for number, cells in rows[table.first_row :] if any(cells)]
+        for number, cells in rows:
+            left, right, answer = (
+                dict(zip(table.header, cells, strict=False)).get(key, "") for key in _COLUMNS
+            )
+            if fault := self._fault(left, right, answer):
+                cut_off = " The line may be half written." if number == len(table.lines) else ""
+                self._report(f"{self.file}, line {number}, is left out: {fault}.{cut_off}")
+            elif (chance := ANSWERS.get(answer)) is not None:
+                pair, chance = ((left, right), chance) if left < right else ((right, left), 1 - chance)
+                answers.setdefault(pair, {}).setdefault(chance, number)
+        for lines in answers.values():
+            if len(lines) > 1:
+                numbers = " and ".join(map(str, lines.values()))
+                self._report(f"{self.file}: lines {numbers} contradict each other, so they are left out.")
+        return [Label(*pair, *lines) for pair, lines in answers.items() if len(lines) == 1], len(rows)
+
+    def _fault(self, left: str, right: str, answer: str) -> str:
+        for name in (left, right):
+            if not _CLIP_NAME.fullmatch(name) or not self._data(name).is_file():
+                return f"there is no clip named {name[:40]!r} in {self.path / 'clips'}"
+        if answer and answer not in ANSWERS:
+            return f"`preferred` is {answer[:40]!r}, which is not one of {', '.join(ANSWERS)}"
+        return "it compares a clip with itself" if left == right else ""
+
+    def _table(self) -> _Table:
+        if self.file.exists() and self.file.stat().st_size > _MOST_BYTES:
+            raise StorageError(
+                f"{self.file} is larger than {_MOST_BYTES // 2**20} MiB, the limit for labels."
+            )
+        text = read_text(self.file).rstrip("\n") if self.file.exists() else ""
+        lines = text.split("\n") if text.strip() else [",".join(_COLUMNS)]
+        for number, line in enumerate(lines[:20], 1):
+            for delimiter in ",;\t":
+                if set(_COLUMNS) <= set(header := _cells(line, delimiter)):
+                    return _Table(lines, delimiter, header, number)
+        raise StorageError(f"{self.file} needs a header with the columns {', '.join(_COLUMNS)}.")
+
+    def _data(self, name: str) -> Path:
+        return self.video(name).with_suffix(".pt")
+
+    def _report(self, message: str) -> None:
+        if (key := message.partition(" The line may")[0]) not in self._reported:
+            self._reported.add(key)
+            logger.warning(message)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    """One line at a time, so that an unclosed quote spoils no other."""
+    try:
+        return [
+            cell.strip().lower()
+            for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        ]
+    except csv.Error:
+        return [line]

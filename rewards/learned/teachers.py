@@ -1,0 +1,117 @@
+"""Who says which of two clips is better."""
+
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...core.tree import tree_map
+from .clips import Clips, select
+from .labels import LabelFolder
+from .page import LabelPage
+
+Frames = Sequence[Sequence[np.ndarray]]
+
+
+class Teacher(nn.Module):
+    """`pairs` has shape (labels, 2, steps, ...), and `chances` how likely the first of each is better."""
+
+    asked = 0
+    pairs: Clips | None = None
+    chances: Tensor
+
+    def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
+        """Put the pairs of `clips` at `chosen`, shape (pairs, 2), to the teacher."""
+        raise NotImplementedError
+
+    def has_news(self) -> bool:
+        """Whether labels have come or changed since the last call."""
+        raise NotImplementedError
+
+
+class ScriptedTeacher(Teacher):
+    """Prefers the clip with more of the task's reward, except with the chance `noise`."""
+
+    def __init__(self, noise: float, generator: torch.Generator) -> None:
+        super().__init__()
+        self.noise, self.generator, self._has_news = noise, generator, False
+
+    def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
+        pairs = select(clips, chosen)
+        first, second = pairs.pop("reward").sum(2).cpu().T
+        chances = (1 + (first - second).sign()) / 2
+        chances = torch.where(
+            torch.rand(len(chances), generator=self.generator) < self.noise, 1 - chances, chances
+        )
+        pairs = tree_map(Tensor.cpu, pairs)
+        if self.pairs is not None:
+            pairs, chances = tree_map(
+                lambda *each: torch.cat(each), (self.pairs, self.chances), (pairs, chances)
+            )
+        self.pairs, self.chances, self.asked, self._has_news = pairs, chances, len(chances), True
+
+    def has_news(self) -> bool:
+        news, self._has_news = self._has_news, False
+        return news
+
+    def get_extra_state(self) -> Any:
+        return None if self.pairs is None else (self.pairs, self.chances)
+
+    def set_extra_state(self, state: Any) -> None:
+        self.pairs, self.asked = None, 0
+        if state is not None:
+            self.pairs, self.chances = tree_map(torch.clone, state)
+            self.asked = len(self.chances)
+
+
+class FileTeacher(Teacher):
+    """Writes its questions into a folder's table, and takes whatever answers are there."""
+
+    def __init__(self, path: Path, layout: object, length: int, fps: float) -> None:
+        super().__init__()
+        self.folder, self._layout, self._length, self._fps = LabelFolder(path), layout, length, fps
+        self._told: list[Any] = []
+        self._read()
+
+    def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
+        names = {
+            row: self.folder.add_clip(select(clips, torch.tensor(row)), self._layout, frames[row], self._fps)
+            for row in chosen.unique().tolist()
+        }
+        self._put([(names[a], names[b]) for a, b in chosen.tolist() if names[a] != names[b]])
+
+    def has_news(self) -> bool:
+        told, self._told = self._told, self._read()
+        return told != self._told
+
+    def get_extra_state(self) -> Any:
+        return self._told
+
+    def set_extra_state(self, state: Any) -> None:
+        self._told = state
+
+    def _put(self, pairs: Sequence[tuple[str, str]]) -> None:
+        for pair in pairs:
+            self.folder.append(*pair)
+
+    def _read(self) -> list[Any]:
+        labels, self.asked = self.folder.read()
+        self.pairs = self.folder.pairs(labels, self._layout, self._length) if labels else None
+        self.chances = torch.tensor([label.chance for label in labels])
+        return list(map(list, labels))
+
+
+class PersonTeacher(FileTeacher):
+    """Shows its questions on a page, and waits for the answers."""
+
+    def __init__(self, path: Path, layout: object, length: int, fps: float, port: int) -> None:
+        super().__init__(path, layout, length, fps)
+        self.page = LabelPage(self.folder, port)
+        weakref.finalize(self, self.page.close)
+
+    def _put(self, pairs: Sequence[tuple[str, str]]) -> None:
+        self.page.ask(pairs)

@@ -1,0 +1,198 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from design_support import Scripted, Slider, program
+from runs import assert_identical
+
+from scoutrl.algos import PPO, SAC, DesignSettings, design_reward, load_policy
+from scoutrl.core.errors import ConfigError, StorageError, TrainingError
+from scoutrl.rewards.design.candidates import Ledger
+from scoutrl.rewards.llm import ModelError, ReplayModel, Reply
+
+LEFT, RIGHT = program("{'left': -s.speed}"), program("{'right': s.speed}")
+QUICK = PPO.Config(rollout_steps=20, epochs=4, minibatch_size=80, lr=0.02, hidden=(8,), gamma=0.5)
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def design(folder, model, *, options=None, **settings):
+    settings = {"fitness": "-s.x", "fitness_reduce": "final", "rounds": 1, "episodes": 8} | settings
+    options = {"config": QUICK, "steps": 640, "num_envs": 4, "video": False} | (options or {})
+    return design_reward(
+        Slider,
+        "go left",
+        model,
+        DesignSettings(**settings),
+        run_dir=folder,
+        progress=False,
+        device="cpu",
+        **options,
+    )
+
+
+def candidates(folder):
+    return Ledger.load(folder / "design.json").candidates
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def test_a_search_picks_by_true_fitness_and_spends_its_budget_on_the_best(tmp_path):
+    loud, twin = program("{'loud': 1000 * s.speed}"), program("{'twin': -3 * s.speed}")
+    model = Scripted(loud, program("s.sped"), LEFT, twin, program("s.x * s.x + s.x"))
+    found = design(tmp_path, model, control="task")
+    wrong, repaired, equivalent, _ = candidates(tmp_path)
+    assert "'left'" in found.source == (tmp_path / "reward.py").read_text()
+    assert found.fitness > 0.5
+    assert load_policy(tmp_path).act([0.0])[0] < -0.5
+    assert "speed" in model.asked[2][-1]["content"] and "sped" in repaired.errors[0]
+    assert [trial.steps for trial in repaired.trials] == [0, 160, 320, 640]
+    assert [trial.steps for trial in wrong.trials] == [0, 160]
+    assert equivalent.dropped == f"equivalent to {repaired.name}" and not equivalent.trials
+    results = summary(tmp_path)
+    assert (results["valid_at_once"], results["valid_after_repair"]) == (3, 4)
+    assert wrong.name in results["flagged"] and repaired.name not in results["flagged"]
+    assert results["control_fitness"] < -0.5
+
+
+def test_the_next_round_sees_the_leader_and_its_terms(tmp_path):
+    model = Scripted(RIGHT, LEFT)
+    assert design(tmp_path, model, rounds=2, candidates=1).fitness > 0.5
+    _, request, leader, reflection = (message["content"] for message in model.asked[1])
+    assert "s.x: Position; right is positive (m)" in request and "go left" in request
+    assert "'right'" in leader
+    assert "- right: " in reflection and "rose without it" in reflection
+
+
+def test_a_stopped_search_resumes_and_pays_for_nothing_twice(tmp_path):
+    replies = [RIGHT, program("-s.x"), LEFT, program("abs(s.x)")]
+    whole = design(tmp_path / "whole", Scripted(*replies), rounds=2, candidates=2)
+    with pytest.raises(KeyboardInterrupt):
+        design(tmp_path / "cut", Scripted(*replies[:3], KeyboardInterrupt()), rounds=2, candidates=2)
+    trained = {file: file.stat().st_mtime_ns for file in tmp_path.glob("cut/candidates/*/checkpoint.pt")}
+    resumed = design(tmp_path / "cut", Scripted(replies[3]), rounds=2, candidates=2)
+    assert len(trained) == 2 and all(file.stat().st_mtime_ns == time for file, time in trained.items())
+    assert candidates(tmp_path / "cut") == candidates(tmp_path / "whole")
+    assert_identical(dict(resumed.policy.state_dict()), dict(whole.policy.state_dict()))
+    replayed = design(tmp_path / "again", ReplayModel(tmp_path / "whole"), rounds=2, candidates=2)
+    assert (replayed.source, replayed.fitness) == (whole.source, whole.fitness)
+    with pytest.raises(ConfigError, match="fitness"):
+        design(tmp_path / "cut", Scripted(), rounds=2, candidates=2, fitness="s.x")
+
+
+def test_when_every_candidate_fails_it_says_why_and_keeps_the_transcript(tmp_path):
+    cut_off = Reply("```python\ndef reward(s):\n    return 1", True)
+    model = Scripted("I cannot.", cut_off, program("1 / (s.x - s.x)"))
+    with pytest.raises(TrainingError, match=r"(?s)No candidate.*cut off.*finite.*transcript\.jsonl"):
+        design(tmp_path, model, candidates=3, repairs=0)
+    assert len((tmp_path / "transcript.jsonl").read_text().splitlines()) == 3
+    assert "cut off" in (tmp_path / "report.html").read_text()
+    assert not (tmp_path / "reward.py").exists()
+
+
+def test_a_spent_budget_keeps_what_was_paid_for(tmp_path):
+    model = Scripted(LEFT, RIGHT)
+    assert design(tmp_path, model, token_budget=50).fitness > 0.5
+    assert len(model.asked) == 1
+
+
+def test_model_text_stays_text_in_the_report(tmp_path):
+    attack = "</pre><script>alert(1)</script><img src=x onerror=alert(1)>"
+    reply = f"{attack}\n```python\ndef reward(s):  # {attack}\n    return {{'<b>': -s.speed}}\n```"
+    design(tmp_path, Scripted(attack, reply), candidates=1)
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;script&gt;alert(1)" in page
+    assert not any(markup in page for markup in ("<script", "<img", "<b>"))
+
+
+def test_feedback_rewrites_the_reward_of_a_finished_run(tmp_path):
+    with pytest.raises(ConfigError, match="finished run"):
+        design(tmp_path, Scripted(), method="text2reward", options={"feedback": "other way"})
+    assert design(tmp_path, Scripted(RIGHT), method="text2reward").fitness < 0
+    model = Scripted(LEFT)
+    for _ in range(2):
+        assert design(tmp_path, model, method="text2reward", options={"feedback": "other way"}).fitness > 0.5
+    [(*_, earlier, feedback)] = model.asked
+    assert "'right'" in earlier["content"] and "other way" in feedback["content"]
+
+
+def test_feedback_can_be_asked_for_after_each_round(tmp_path):
+    answers = iter(["other way", ""])
+    options = {"ask_feedback": lambda video: next(answers)}
+    assert design(tmp_path, Scripted(RIGHT, LEFT), method="text2reward", options=options).fitness > 0.5
+
+
+def test_examples_are_the_nearest_ones_and_never_the_task_itself(tmp_path):
+    from scoutrl.rewards.design.prompting import nearest_examples
+
+    assert "Hopper" in nearest_examples("do a front flip", {}, 1)
+    assert "Crafter" in nearest_examples("gather some wood", {}, 1)
+    assert "run backwards" not in nearest_examples("Run backwards", {}, 99)
+    model = Scripted(LEFT)
+    design(tmp_path, model, method="text2reward", examples=2)
+    assert model.asked[0][1]["content"].count("An example program") == 2
+
+
+def test_auto_mc_pays_signs_and_listens_to_its_critic_and_analyzer(tmp_path):
+    def parts(dense):
+        return f"```python\ndef dense(s, prev):\n    return {dense}\n\ndef sparse(s):\n    return 0\n```"
+
+    model = Scripted(
+        *(parts("s.x"), "Too slow.\nVERDICT: REVISE", parts("500 * s.speed")),
+        *("It goes the wrong way.", parts("prev.x - s.x"), "VERDICT: ACCEPT"),
+    )
+    assert design(tmp_path, model, method="auto_mc", rounds=2, repairs=1).fitness > 0.5
+    first, second = candidates(tmp_path)
+    assert "Too slow" in model.asked[2][-1]["content"] and "500" in first.source
+    assert "out of time after 10 steps" in model.asked[3][0]["content"]
+    assert "wrong way" in model.asked[4][-1]["content"]
+    assert 0.02 < second.trials[-1].terms["dense"][-1] <= 0.1001 >= max(first.trials[-1].terms["dense"])
+
+
+def test_lare_merges_drafts_and_learns_from_the_return(tmp_path):
+    drafts = [
+        program(each, "factors") for each in ("{'a': s.x}", "{'b': -s.speed}", "{'a': s.x, 'b': -s.speed}")
+    ]
+    model = Scripted(*drafts)
+    found = design(tmp_path, model, method="lare", candidates=2, fitness="", options={"steps": 3200})
+    assert model.asked[2][-1]["content"].count("def factors(s, prev)") == 2
+    assert found.fitness > 5
+
+
+def test_sac_can_be_the_learner(tmp_path):
+    config = SAC.Config(
+        hidden=(16,), lr=0.02, warmup_steps=40, batch_size=32, updates_per_step=0.5, gamma=0.3
+    )
+    options = {"algo": SAC, "config": config, "steps": 320}
+    assert design(tmp_path, Scripted(LEFT), candidates=1, options=options).fitness > 0.2
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"fitness": "s.y"}, "fitness=s.y"), ({"fields": ("sped",)}, "speed"), ({"control": "1 +"}, "control=")],
+)
+def test_mistakes_show_before_the_model_is_asked(settings, message, tmp_path):
+    with pytest.raises(ConfigError, match=message):
+        design(tmp_path, Scripted(), **settings)
+
+
+def test_a_users_files_are_not_overwritten(tmp_path):
+    (tmp_path / "reward.py").write_text("mine")
+    with pytest.raises(StorageError, match=r"reward\.py"):
+        design(tmp_path, Scripted(LEFT))
+    assert (tmp_path / "reward.py").read_text() == "mine"
+
+
+def test_a_model_that_fails_leaves_a_report_of_the_work_so_far(tmp_path):
+    with pytest.raises(ModelError):
+        design(tmp_path, Scripted(LEFT, ModelError("The server is gone.")), rounds=2, candidates=1)
+    assert "round 1, candidate 1" in (tmp_path / "report.html").read_text()
+
+
+def test_a_stored_search_goes_on(tmp_path):
+    run = shutil.copytree(FIXTURES / "v1" / "design", tmp_path / "run")
+    before = candidates(run)
+    assert design(run, Scripted(LEFT), rounds=2, candidates=1).fitness > 0.5
+    assert candidates(run)[:1] == before
