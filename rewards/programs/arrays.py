@@ -118,8 +118,8 @@ def axis_of(g: Graph, shape: Shape, axis: Value, extra: int = 0) -> int:
     number, count = whole(g, axis, "an axis"), max(len(shape) + extra, 1)
     if not -count <= number < count:
         raise g.error(
-            f"an array of shape {shape} has no axis {number}. The program sees one environment, with no batch "
-            "axis: leave the axis out."
+            f"an array of shape {shape} has no axis {number}. The program sees one environment, with no "
+            "batch axis: leave the axis out."
         )
     return number % count
 

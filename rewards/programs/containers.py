@@ -64,8 +64,8 @@ def read(g: Graph, owner: Value, key: Value) -> Value:
             return indexing.read(g, owner, key)
         case Table():
             found, value = look_up(g, owner, key)
-            shown = repr(key) if isinstance(key, str) else "key"
-            problem = f"{owner.name} does not have this {shown} yet. Read it with .get({shown}, 0.0), or set it first."
+            shown = repr(key) if isinstance(key, str) else "such_key"
+            problem = f"{owner.name} has no {shown} yet. Set it first, or use .get({shown}, 0.0)."
             if found is g.false:
                 raise g.error(problem)
             g.fail_where(g.negate(found), problem)

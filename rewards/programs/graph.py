@@ -75,15 +75,16 @@ class Graph:
         self.work += work
         if self.work > limits.MOST_WORK:
             raise LimitError(
-                f"the program is over the limit of {limits.MOST_WORK:,} steps of work, counting every turn of "
-                "its loops. Use fewer or shorter loops.",
+                f"the program is over the limit of {limits.MOST_WORK:,} steps of work, counting every "
+                "turn of its loops. Use fewer or shorter loops.",
                 self.line,
             )
 
     def allow_items(self, count: float) -> None:
         if count > limits.MOST_ITEMS:
             raise LimitError(
-                f"{count:,.0f} items are over the limit of {limits.MOST_ITEMS:,} for a loop or a list. Use fewer.",
+                f"{count:,.0f} items are over the limit of {limits.MOST_ITEMS:,} for a loop or a list. "
+                "Use fewer.",
                 self.line,
             )
 

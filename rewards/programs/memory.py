@@ -9,6 +9,11 @@ from .graph import Graph, Node, Shape
 from .limits import MOST_MEMORY_VALUES, LimitError
 from .values import Items, Table, Value, describe, gathered, options
 
+_GROWS = (
+    "a list in `memory` changes its length, which is not allowed. Keep a running total, or an array of a "
+    "fixed size."
+)
+
 
 class _Form(NamedTuple):
     """One kind of value that a key can hold."""
@@ -47,18 +52,9 @@ class Layout:
                 form = _form(g, value)
                 if form in forms:
                     continue
-                if (
-                    form.shape
-                    and form.text is None
-                    and any(
-                        each.kind == form.kind != "fixed" and len(each.shape) == len(form.shape)
-                        for each in forms
-                    )
-                ):
-                    raise g.error(
-                        f"memory[{key!r}] changes its length, which is not allowed. Keep a running total or an "
-                        "array of a fixed size."
-                    )
+                rivals = [each for each in forms if each.kind == form.kind != "fixed"]
+                if any(len(each.shape) == len(form.shape) for each in rivals):
+                    raise g.error(_GROWS)
                 forms.append(form)
         if self.width > MOST_MEMORY_VALUES:
             raise LimitError(
@@ -91,6 +87,8 @@ def _form(g: Graph, value: Value) -> _Form:
     if isinstance(value, Node):
         return _Form("array", value.shape)
     if isinstance(value, Items):
+        if any(mask is not g.true for mask, _ in value.entries):
+            raise g.error(_GROWS)
         return _Form("tuple" if value.is_tuple else "list", arrays.array(g, value).shape)
     raise g.error(
         f"`memory` holds numbers and small arrays, not {describe(value)}. Give each number its own key."

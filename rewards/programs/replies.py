@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -55,8 +56,8 @@ def extract_program(reply: str, function: str = "reward") -> str:
             break
     if not any(function in each.gives for each in main):
         raise ProgramError(
-            f"the reply has no function `{function}`. Write `def {function}(s, action, prev, memory):` in one "
-            "Python code block, outside any class."
+            f"the reply has no function `{function}`. Write `def {function}(s, action, prev, memory):` in "
+            "one Python code block, outside any class."
         )
     others: list[_Statement] = []
     for block in blocks:
@@ -113,7 +114,7 @@ def _without_prose(text: str, header: re.Pattern[str]) -> str:
 def _statements(block: str) -> list[_Statement]:
     lines, statements = block.split("\n"), []
     body = syntax.parse(block).body
-    shares_lines = any(a.end_lineno == b.lineno for a, b in zip(body, body[1:], strict=False))
+    shares_lines = any(a.end_lineno == b.lineno for a, b in itertools.pairwise(body))
     for node in body:
         within = list(syntax.walk(node))
         bound = {name for each in within for name in syntax.names_bound(each)}
@@ -170,8 +171,12 @@ def _kept(main: list[_Statement], others: list[_Statement], function: str) -> li
         for each in givers.pop(pending.pop(), []):
             kept.add(each)
             pending += each.needs
-    # An import that no example uses stays, so that the compiler can refuse it if it must.
-    for_examples = {name for each in main if each not in kept for name in each.needs}
+    # An import goes only with the examples that used it, so that the compiler can refuse any other.
+    for_examples = {name for each in main if each not in kept for name in each.needs} - {
+        "math",
+        "np",
+        "torch",
+    }
     kept |= {each for each in main if each.is_import and not each.gives & for_examples}
     return [each for each in others + main if each in kept]
 

@@ -82,8 +82,6 @@ class Program(Reward):
 
     def absorb(self, rollout: Transition) -> None:
         """Stop at a term that is not finite, before anything learns from it."""
-        if rollout.reward.is_meta:
-            return
         if not self.program.uses_memory or not rollout.note.sum().isfinite():
             try:
                 self.program.dry_run(rollout, self.memory_before_rollout)

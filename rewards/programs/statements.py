@@ -180,8 +180,8 @@ class Translator(Expressions):
     def _require_local(self, target: ast.expr) -> None:
         if isinstance(target, ast.Name) and target.id not in self.scope.names:
             raise self.g.error(
-                f"`{target.id}` is changed before this function gives it a value. Set it first, or keep it in "
-                "`memory` if it must last between steps."
+                f"`{target.id}` is changed before this function gives it a value. Set it first, or keep it "
+                "in `memory` if it must last between steps."
             )
 
     def _unpack(self, targets: list[ast.expr], values: list[Value]) -> None:

@@ -125,7 +125,7 @@ def _problem(node: ast.AST) -> str | None:
             modules = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module]
             for module in modules:
                 if module not in MODULES and module not in FOR_ANNOTATIONS:
-                    return f"importing {module} is not allowed. Remove it: only math, numpy and torch can be used."
+                    return f"importing {module} is not allowed. Use only math, numpy and torch."
         case ast.Attribute(attr=name) if name.startswith("__"):
             return f"`.{name}` is not allowed. Read only the fields, as s.name."
         case ast.FunctionDef(decorator_list=[_, *_]):

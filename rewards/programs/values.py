@@ -236,8 +236,8 @@ def certain(g: Graph, entries: Iterable[Entry]) -> list[Value]:
     found = present(g, entries)
     if any(mask is not g.true for mask, _ in found):
         raise g.error(
-            "the length of this list depends on a condition, so it works only in a loop, sum, mean, min, max, "
-            "any, all or len. Give it a fixed length, as in [x if x > 0 else 0 for x in values]."
+            "the length of this list depends on a condition, so it works only in a loop, sum, mean, min, "
+            "max, any, all or len. Give it a fixed length, as in [x if x > 0 else 0 for x in values]."
         )
     return [value for _, value in found]
 
