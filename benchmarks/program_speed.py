@@ -18,7 +18,7 @@ from ..rewards.programs import Program, compile_reward
 ENVS = 1024
 TASK = "Hopper-v5"
 _REACHING = {"hand": (3,), "puck": (3,), "goal": (3,), "gripper": ()}
-_ROUNDS = 15
+_ROUNDS = 9
 
 
 def pick_and_place(s: Any, action: Any, prev: Any) -> dict[str, Any]:
@@ -44,10 +44,10 @@ def pick_and_place(s: Any, action: Any, prev: Any) -> dict[str, Any]:
 
 _HOPPING = """
 def reward(s, action, prev, memory):
-    height, angle = s.obs[0], s.obs[1]
+    height, angle = s.torso_height, s.torso_angle
     terms = {"speed": 1 - np.tanh(abs(s.x_velocity - 2))}
     terms["effort"] = -0.01 * np.sum(np.square(action))
-    terms["smooth"] = -0.01 * np.linalg.norm(s.obs[5:] - prev.obs[5:])
+    terms["smooth"] = -0.01 * np.linalg.norm(s.joint_speeds - prev.joint_speeds)
     is_upright = height > 0.9 and abs(angle) < 0.15
     if is_upright:
         terms["posture"] = 0.5
@@ -56,7 +56,7 @@ def reward(s, action, prev, memory):
     elif height > 0.8:
         terms["posture"] = 0.25 * (1 - abs(angle))
     else:
-        terms["fall"] = -0.5 * min(np.linalg.norm(s.obs[2:5]), 3)
+        terms["fall"] = -0.5 * min(np.linalg.norm(s.joint_angles), 3)
     best = {best}
     if s.x_position > best:
         terms["record"] = 5 * (s.x_position - best)
@@ -98,7 +98,7 @@ def beside_python() -> dict[str, Any]:
         "python": lambda: [pick_and_place(*each) for each in arguments],
         "batched": lambda: [program.terms(s, action, prev) for _ in range(repeats)],
     }
-    seconds = _seconds(runs, 3 * _ROUNDS)
+    seconds = _seconds(runs, 5 * _ROUNDS)
     python, batched = seconds["python"], seconds["batched"] / repeats
     row = {"µs in Python": round(1e6 * python), "µs batched": round(1e6 * batched), "lead": python / batched}
     return {"workload": f"a program for {ENVS:,} environments", **row}

@@ -52,7 +52,7 @@ class CompiledProgram:
     def initial_memory(self, num_envs: int, device: torch.device | str = "cpu") -> Tensor:
         """Empty memories, one in each row. Set a row to zero when its episode ends."""
         memory = torch.zeros(num_envs, self._memory_width, device=device)
-        self._plan.registers_on(memory.device)
+        self._plan.prepare(memory.device)
         return memory
 
     def table(

@@ -83,6 +83,7 @@ class _Translation:
         memory = layout.load(g)
         try:
             terms = self._terms(self.translator.returns(function, [], self._arguments(function, memory)))
+            memory.require_fresh(g)
         except LimitError:
             raise
         except ProgramError as error:

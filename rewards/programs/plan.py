@@ -2,14 +2,24 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .graph import Node
+from .host_kernels import HOST_KERNELS
 from .kernels import KERNELS
 from .limits import MOST_OPERATIONS, LimitError
+
+_Fetch: TypeAlias = Callable[[list[Any]], Any]
+_Step: TypeAlias = tuple[Callable[..., Any], _Fetch, int]
+_SHORT_ROW = 64
+
+
+def runs_in_numpy(device: torch.device) -> bool:
+    return device.type == "cpu"
 
 
 def needed_for(outputs: Sequence[Node]) -> list[Node]:
@@ -37,8 +47,8 @@ class Plan:
         self.inputs = [node for node in self.nodes if node.op == "input"]
         constants = [node for node in self.nodes if node.value is not None]
         self._start: list[Any] = [node.value for node in self.inputs + constants]
-        self._by_device: dict[torch.device, list[Any]] = {}
-        self._steps: list[tuple[Callable[..., Tensor], Callable[[list[Any]], Any], int]] = []
+        self._by_device: dict[torch.device, tuple[list[_Step], list[Any]]] = {}
+        self._steps: list[tuple[str, _Fetch, int]] = []
 
         places = {node: at for at, node in enumerate(self.inputs + constants)}
         last_reader = {arg: node for node in computed for arg in node.args}
@@ -57,7 +67,7 @@ class Plan:
                 if reads[1:]
                 else operator.itemgetter(slice(reads[0], reads[0] + 1))
             )
-            self._steps.append((KERNELS[node.op], fetch, places[node]))
+            self._steps.append((node.op, fetch, places[node]))
         self._outputs = [places[node] for node in outputs]
 
     def __len__(self) -> int:
@@ -65,22 +75,33 @@ class Plan:
 
     def run(self, inputs: Sequence[Tensor], device: torch.device) -> list[Tensor]:
         """Inputs and results have the batch last. Results may be views of inputs, or have a batch of 1."""
-        registers = self.registers_on(device).copy()
-        registers[: len(inputs)] = inputs
-        for kernel, fetch, place in self._steps:
+        steps, start = self.prepare(device)
+        if not runs_in_numpy(device):
+            return self._execute(steps, [*inputs, *start])
+        arrays = [each.numpy(force=True) for each in inputs]
+        # NumPy is slow along short rows, so a copy with the batch innermost pays for itself.
+        arrays = [np.ascontiguousarray(x) if x.size <= _SHORT_ROW * x.shape[-1] else x for x in arrays]
+        with np.errstate(all="ignore"):
+            return [torch.from_numpy(each) for each in self._execute(steps, arrays + start)]
+
+    def prepare(self, device: torch.device) -> tuple[list[_Step], list[Any]]:
+        """Constants are copied to a device once, because a CUDA graph cannot hold the copy."""
+
+        def placed(constant: Tensor) -> Tensor | np.ndarray:
+            constant = constant.to(device, torch.bool if constant.dtype == torch.bool else torch.float32)
+            return constant.numpy() if runs_in_numpy(device) else constant
+
+        if device not in self._by_device:
+            kernels = HOST_KERNELS if runs_in_numpy(device) else KERNELS
+            steps = [(kernels[op], fetch, place) for op, fetch, place in self._steps]
+            start = [placed(x) if isinstance(x, Tensor) else x for x in self._start[len(self.inputs) :]]
+            self._by_device[device] = steps, start
+        return self._by_device[device]
+
+    def _execute(self, steps: list[_Step], registers: list[Any]) -> list[Any]:
+        for kernel, fetch, place in steps:
             registers[place] = kernel(*fetch(registers))
         return [registers[place] for place in self._outputs]
-
-    def registers_on(self, device: torch.device) -> list[Any]:
-        """Constants are copied to a device once, because a CUDA graph cannot hold the copy."""
-        if device not in self._by_device:
-            self._by_device[device] = [
-                each.to(device, torch.bool if each.dtype == torch.bool else torch.float32)
-                if isinstance(each, Tensor)
-                else each
-                for each in self._start
-            ]
-        return self._by_device[device]
 
     def _register(self, value: Any) -> int:
         self._start.append(value)

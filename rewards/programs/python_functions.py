@@ -88,8 +88,8 @@ def _range(g: Graph, start: Value, stop: Value = None, step: Value = None) -> It
     bounds = [
         arrays.whole(g, each, "the bound of a range") for each in (start, stop, step) if each is not None
     ]
-    if bounds[2:] == [0]:
-        raise g.error("the step of a range cannot be 0. Use 1.")
+    if not bounds or bounds[2:] == [0]:
+        raise g.error("a range needs a count, and a step other than 0. Write it like range(3).")
     numbers = range(*bounds)
     g.allow_items(numbers.stop / numbers.step - numbers.start / numbers.step)
     return Items.of(g, map(g.constant, numbers))

@@ -26,6 +26,15 @@ class _Call:
     loops: list[_Loop] = field(default_factory=list)
 
 
+@dataclass(eq=False)
+class _Link:
+    """Says that a variable's array came out of a dictionary, which must see it change in place."""
+
+    table: Table
+    key: Value
+    entry: Entry
+
+
 class Translator(Expressions):
     def __init__(self, g: Graph, fields: Collection[str]) -> None:
         super().__init__(g, fields)
@@ -76,6 +85,7 @@ class Translator(Expressions):
         match target:
             case ast.Name():
                 self.scope.names[target.id] = value
+                self.scope.names.pop(f"{target.id} link", None)
             case ast.Tuple() | ast.List():
                 self._unpack(target.elts, containers.elements(g, value))
             case ast.Subscript():
@@ -84,11 +94,41 @@ class Translator(Expressions):
                     each(g, functools.partial(containers.write, g, value=value), owner, key)
                     return
                 self._require_local(target.value)
-                self.assign(target.value, each(g, self._replaced, owner, key, value))
+                self._change(target.value, each(g, self._replaced, owner, key, value))
             case _:
                 raise g.error(
                     'only variables can be assigned. To keep a value, write memory["name"] = value.'
                 )
+
+    def _link(self, target: ast.expr, source: ast.expr, value: Value) -> None:
+        match source:
+            case (
+                ast.Subscript(value=ast.Name() as owner, slice=index)
+                | ast.Call(
+                    func=ast.Attribute(value=ast.Name() as owner, attr="get" | "setdefault"), args=[index, *_]
+                )
+            ) if isinstance(target, ast.Name) and any(
+                isinstance(option, Node) and option.shape for _, option in options(self.g, value)
+            ):
+                table, key = self.evaluate(owner), self.evaluate(index)
+                if isinstance(table, Table) and isinstance(key, str) and key in table.entries:
+                    # Kept among the variables, under a name that none can have, so that it follows branches.
+                    self.scope.names[f"{target.id} link"] = _Link(table, key, table.entries[key])
+
+    def _change(self, target: ast.expr, value: Value) -> None:
+        """Assign the result of an operation that NumPy would do in place."""
+        g = self.g
+
+        def pass_on(link: Value) -> None:
+            if isinstance(link, _Link) and link.table.entries[link.key] is link.entry:
+                containers.within(g, link.entry[0], lambda: containers.write(g, link.table, link.key, value))
+                link.entry = link.table.entries[link.key]
+
+        if isinstance(target, ast.Name):
+            self.scope.names[target.id] = value
+            each(g, pass_on, self.scope.names.get(f"{target.id} link"))
+        else:
+            self.assign(target, value)
 
     def _replaced(self, owner: Value, key: Value, value: Value) -> Value:
         if isinstance(owner, Node):
@@ -127,8 +167,10 @@ class Translator(Expressions):
                 value = self.evaluate(node.value)
                 for target in node.targets:
                     self.assign(target, value)
+                    self._link(target, node.value, value)
             case ast.AnnAssign(value=ast.expr() as given):
-                self.assign(node.target, self.evaluate(given))
+                self.assign(node.target, value := self.evaluate(given))
+                self._link(node.target, given, value)
             case ast.AugAssign():
                 self._augment(node)
             case ast.If():
@@ -175,7 +217,7 @@ class Translator(Expressions):
                 return operators.binary(g, node.op, old, change)
             return old
 
-        self.assign(node.target, each(g, combine, old, change))
+        self._change(node.target, each(g, combine, old, change))
 
     def _require_local(self, target: ast.expr) -> None:
         if isinstance(target, ast.Name) and target.id not in self.scope.names:

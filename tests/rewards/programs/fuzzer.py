@@ -4,6 +4,7 @@ Anything but a ProgramError ends it, and so does the operating system at a limit
 """
 
 import contextlib
+import keyword
 import random
 import re
 import resource
@@ -51,12 +52,13 @@ VALUES = [
     ),
 ]
 WORDS = [
-    *["(", ")", "[", "]", "{", "}", ",", ":", ".", "=", "*", "**", "-", "@", "//", "%", "<", "==", "+=", ":=", "\\", "'", '"', "#", ";", "\n", "\t", "\x00", "�", "é", "\x0c", "```", "~~~", "```python"],
-    *["if", "else", "for", "in", "not", "and", "is", "def", "lambda", "return", "break", "continue", "del", "raise", "assert", "import"],
-    *("<think>", "</think>", "\n    ", "\n```\n", "def reward(", "(" * 300, "[" * 60, "-" * 300, "'''"),
+    *"()[]{},:.=*-@%<\\'\"#;\n\t\0\ud800é\f",
+    *keyword.kwlist,
+    *("**", "//", "==", "+=", ":=", "```", "~~~", "```python", "<think>", "</think>", "\n    ", "\n```\n"),
+    *("def reward(", "(" * 300, "[" * 60, "-" * 300, "'''"),
 ]
 KEYWORDS = ["axis", "dim", "keepdims", "dtype", "ord", "key", "default", "min", "ddof", "weights", "g", "x"]
-OPERATORS = ["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "<<", "<", "==", "!=", "in", "is", "and", "or"]
+OPERATORS = [*"+-*/%@&|^<", "//", "**", "<<", "==", "!=", "in", "is", "and", "or"]
 FUNCTIONS = [f"{module}.{name}" for module, table in library.FUNCTIONS.items() for name in table]
 ATTRIBUTES = [
     *library.FUNCTIONS["np"],

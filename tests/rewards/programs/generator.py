@@ -124,9 +124,7 @@ class Generator:
             lambda: f"{self.pick('d', 'memory')}.pop({self.key()}, None)",
             lambda: "w = np.clip(w + memory.get('w', 0), -9, 9)\nmemory['w'] = w.copy()",
             lambda: f"items.append({self.bounded()})",
-            lambda: (
-                f"stage = {self.pick('''memory.get('stage', 'far')''', repr('near'))}\nmemory['stage'] = stage"
-            ),
+            lambda: "stage = " + self.pick("memory.get('stage', 'far')", "'near'\nmemory['stage'] = stage"),
             lambda: f"maybe = {self.pick('None', self.bounded, lambda: f'memory.get({self.key()})')}",
         ]
         return self.pick(

@@ -6,11 +6,18 @@ import numpy as np
 import pytest
 import torch
 
-from scoutrl.rewards.programs import compile_reward
+from scoutrl.rewards.programs import compile_reward, plan
 
 from .generator import FIELDS, Generator
 
 ROWS = 12
+
+
+@pytest.fixture(autouse=True, params=["numpy", "torch"])
+def kernels(request, monkeypatch):
+    """A GPU runs the torch kernels, which a CPU would otherwise never test."""
+    monkeypatch.setattr(plan, "runs_in_numpy", lambda device: request.param == "numpy")
+    return request.param
 
 
 class Row(dict):
@@ -49,8 +56,9 @@ def assert_agrees(source, seed=0, steps=3, tolerance=0.0, convert=lambda value: 
                 assert values[row].item() == wanted, f"{name}, row {row}:\n{source}"
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_generated_programs(seed):
+@pytest.mark.parametrize("seed", range(40))
+def test_generated_programs(seed, kernels):
+    seed += 1000 * (kernels == "torch")
     assert_agrees(Generator(seed).program(), seed)
 
 
@@ -139,6 +147,8 @@ def test_torch(expression):
         "return 1 / seen[int(s.n)] ** 0 + seen[0]",
         "memory.setdefault('seen', np.zeros(3))\nmemory['seen'][int(s.n)] += 1\n"
         "return memory['seen'][int(s.n)]",
+        "v = memory.setdefault('v', np.zeros(3))\nif s.a > 0:\n    v[int(s.n)] += 1\nv += 2\nreturn v[0]",
+        "v = memory.get('v', np.ones(3))\nmemory['v'] = s.v.copy()\nv -= s.v\nreturn v[0] + memory['v'][1]",
         "h = memory.get('h', [0, 0, 0])\nmemory['h'] = h[1:] + [s.a]\nreturn sum(h)",
         "r = memory['v'][0] if len(memory) else 0\nmemory['v'] = s.v\nif s.a > 1:\n"
         "    memory.clear()\nreturn r",

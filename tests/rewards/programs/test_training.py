@@ -32,7 +32,7 @@ MAZE = """def reward(s, action, prev, memory):
     seen = memory.setdefault("seen", np.zeros((5, 5)))
     x, y = s.agent_position
     is_new = seen[int(x), int(y)] == 0
-    memory["seen"][int(x), int(y)] = 1
+    seen[int(x), int(y)] = 1
     moved = np.median(s.agent_position[::-1] - prev.agent_position)
     return {"new": is_new, "turn": [-0.1, -0.1, 0, 0, 0, 0, 0][action], "moved": moved}
 """
@@ -85,21 +85,21 @@ def test_the_terms_replace_the_task_reward_and_are_logged(learner):
 
 
 def test_ppo_learns_what_the_program_pays_for():
-    reward, rows = Program(source="def reward(action): return action == 1"), []
+    reward, rows = Program(source="def reward(action): return 0 if action else -1"), []
     config = PPO.Config(rollout_steps=32, lr=1e-2, hidden=(8,))
-    learn(PPO("CartPole-v1", config, reward=reward, num_envs=8, device="cpu"), 4000, rows.append)
-    assert rows[0]["reward/reward"] < 0.7 < 0.9 < rows[-1]["reward/reward"]
+    learn(PPO("CartPole-v1", config, reward=reward, num_envs=8, device="cpu"), 2400, rows.append)
+    assert rows[0]["reward/reward"] < -0.3 < -0.1 < rows[-1]["reward/reward"]
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_a_run_with_memory_resumes_bit_for_bit(learner, tmp_path):
     def run(name, callback=None):
-        learn(agent(learner, Program(source=RECORD), run_dir=tmp_path / name), 400, callback)
+        learn(agent(learner, Program(source=RECORD), run_dir=tmp_path / name), 240, callback)
 
     run("whole")
     with pytest.raises(SystemExit):
         run("cut", lambda row: row["steps"] >= 100 and signal.raise_signal(signal.SIGTERM))
-    assert read_metrics(tmp_path / "cut" / "metrics.jsonl")[-1]["steps"] < 400
+    assert read_metrics(tmp_path / "cut" / "metrics.jsonl")[-1]["steps"] < 240
     run("cut")
     assert_same_run(tmp_path / "whole", tmp_path / "cut")
 
@@ -133,10 +133,8 @@ def test_a_reward_that_is_not_finite_ends_training(learner, body, message):
 def test_a_program_can_be_captured(source, monkeypatch):
     monkeypatch.setattr(Objective, "absorb", lambda self, rollout: None)
     env = meta_env("MiniGrid-DoorKey-5x5-v0", monkeypatch)
-    assert (
-        assert_capturable(PPO(env, PPO.Config(**LEARNERS[PPO]), reward=Program(source=source)), monkeypatch)
-        == 3
-    )
+    config = PPO.Config(rollout_steps=2, epochs=1, hidden=(8,))
+    assert assert_capturable(PPO(env, config, reward=Program(source=source)), monkeypatch) == 3
 
 
 @pytest.mark.gpu
