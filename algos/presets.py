@@ -72,6 +72,15 @@ _PPO_ON_CPU = {
     r"Humanoid-v\d": _ANT.but(steps=10_000_000, hidden=(256, 256), lr=2e-4),
     r"Swimmer-v\d": _MUJOCO.but(gamma=0.9999, gae_lambda=0.98),
     r"Taxi-v\d": _CLASSIC.but(num_envs=32, rollout_steps=64, epochs=4, lr=3e-3, entropy_weight=0.01),
+    r"Crafter-v\d": Preset(32).but(
+        rollout_steps=64,
+        minibatch_size=512,
+        epochs=3,
+        lr=2e-3,
+        gamma=0.95,
+        entropy_weight=0.01,
+        activation="relu",
+    ),
     r"MetaWorld/.*": _MUJOCO.but(num_envs=16, steps=300_000, lr=5e-4, minibatch_size=256),
 }
 _WIDE: dict[str, Any] = {"num_envs": 1024, "minibatch_size": 8192}

@@ -163,8 +163,8 @@ class E3B(_OnDynamics):
         fields: Sequence[str] = (),
         hidden: Sequence[int] = (64,),
         features: int = 64,
-        ridge: float = 0.1,
-        lr: float = 1e-3,
+        ridge: float = 0.01,
+        lr: float = 1e-4,
         batch_size: int = 512,
         normalize: Normalization = "mean",
     ) -> None:

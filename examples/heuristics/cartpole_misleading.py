@@ -1,0 +1,9 @@
+"""An example heuristic for CartPole, which punishes acting as a good controller would.
+
+scoutrl train algo=barfi env=CartPole-v1 reward=program reward.path=examples/heuristics/cartpole_misleading.py
+"""
+
+
+def reward(prev, action):
+    should_push_right = prev.pole_angle + 0.3 * prev.pole_angular_velocity > 0
+    return -5.0 if action == should_push_right else 1.0
