@@ -35,7 +35,7 @@ def pick_and_place(s: Any, action: Any, prev: Any) -> dict[str, Any]:
     elif reach < 0.1:
         terms["grasp"] = 0.25 * (1 - s.gripper)
     else:
-        sideways = np.linalg.norm(s.hand[:2] - s.puck[:2])
+        sideways = float(np.linalg.norm(s.hand[:2] - s.puck[:2]))
         terms["align"] = -0.5 * min(sideways, 0.3)
     if place < 0.05:
         terms["success"] = 5.0

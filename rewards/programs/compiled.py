@@ -117,7 +117,8 @@ class CompiledProgram:
             for t in range(at if self.uses_memory else 0):
                 self.table(*steps[t], running)
                 running.masked_fill_(ended[t], 0)
-            inputs = [each[..., row : row + 1] for each in self._inputs(*steps[at], running)]
+            s, action, prev = steps[at]
+            inputs = [each[..., row : row + 1] for each in self._inputs(s, action, prev, running)]
             name, by_node = self.term_names[column], dict(zip(self._plan.inputs, inputs, strict=True))
             raise diagnose(name, self._terms[name], self._faults, by_node, table.device)
         return dict(zip(self.term_names, table.T.reshape(len(self.term_names), *shape), strict=True))
@@ -147,7 +148,7 @@ class CompiledProgram:
         inputs = []
         for node in self._plan.inputs:
             owner, name = node.params
-            values = sources[owner].get(name)  # type: ignore[attr-defined]
+            values = sources[owner].get(name)
             if values is None or not values.ndim or values.shape[1:] != node.shape:
                 got = "it is missing" if values is None else f"got {tuple(values.shape)}"
                 label, shape = name if name == owner else f"{owner}.{name}", ("batch", *node.shape)

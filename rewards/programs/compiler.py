@@ -54,14 +54,12 @@ def compile_expression(
     try:
         match syntax.parse(syntax.normalized(text).strip()).body:
             case [ast.Expr(value=value)] if not isinstance(value, ast.Dict):
-                source = f"def reward(s, action, prev):\n    return {ast.unparse(value)}\n"
+                source = f"def reward(s, action, prev):\n    return {syntax.written(value)}\n"
                 program = compile_reward(source, fields, action_shape=action_shape)
                 if program.term_names == (_ONLY_TERM,):
                     return program
     except ProgramError as error:
         raise ProgramError(error.problem) from None  # its line would be one that the user never wrote
-    except ValueError:  # a whole number with too many digits to write out
-        raise Graph().too_large() from None
     raise ProgramError("this must be one expression that gives one number, such as -s.x_velocity.")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
+from typing import TypeAlias
 
 from ...core.errors import did_you_mean
 from . import arrays, indexing
@@ -213,22 +214,22 @@ def _field_or_default(g: Graph, state: State, name: Value, default: Value = None
     return read_field(g, state, name)
 
 
-METHODS: dict[type, dict[str, Callable[..., Value]]] = {
-    Table: {
-        "get": _get,
-        "setdefault": _set_default,
-        "update": update,
-        "pop": pop,
-        "clear": lambda g, table: _remove(g, table, list(table.entries)),
-        "copy": lambda g, table: Table(g, table.entries),
-        "keys": lambda g, table: Items(g, entries(g, table)),
-        "values": lambda g, table: Items(g, table.entries.values()),
-        "items": _pairs,
-    },
-    Items: {
-        "append": lambda g, items, value: append(g, items, value),
-        "extend": extend,
-        "copy": lambda g, items: Items(g, items.entries, items.is_tuple),
-    },
-    State: {"get": _field_or_default},
+_Methods: TypeAlias = dict[str, Callable[..., Value]]
+_OF_TABLES: _Methods = {
+    "get": _get,
+    "setdefault": _set_default,
+    "update": update,
+    "pop": pop,
+    "clear": lambda g, table: _remove(g, table, list(table.entries)),
+    "copy": lambda g, table: Table(g, table.entries),
+    "keys": lambda g, table: Items(g, entries(g, table)),
+    "values": lambda g, table: Items(g, table.entries.values()),
+    "items": _pairs,
 }
+_OF_ITEMS: _Methods = {
+    "append": lambda g, items, value: append(g, items, value),
+    "extend": extend,
+    "copy": lambda g, items: Items(g, items.entries, items.is_tuple),
+}
+_OF_STATES: _Methods = {"get": _field_or_default}
+METHODS: dict[type, _Methods] = {Table: _OF_TABLES, Items: _OF_ITEMS, State: _OF_STATES}

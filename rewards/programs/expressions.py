@@ -10,7 +10,7 @@ from . import containers, library, operators
 from . import python_functions as python
 from .calls import call
 from .graph import Graph, Node
-from .limits import MOST_DEPTH, LimitError, ProgramError, too_deep
+from .limits import MOST_DEPTH, WORK_OF_AN_ERROR, LimitError, ProgramError, too_deep
 from .syntax import unknown_name
 from .values import UNBOUND, Container, Entry, Function, Items, Scope, Slice, Table, Value, each, merge
 
@@ -63,6 +63,7 @@ class Expressions(ABC):
             except LimitError:
                 raise
             except ProgramError as error:
+                g.spend(WORK_OF_AN_ERROR)
                 self.errors.append(error)
                 continue
             if g.active is not g.false:

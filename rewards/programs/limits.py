@@ -7,6 +7,7 @@ MOST_REPLY_CHARACTERS = 200_000
 MOST_DEPTH = 100  # of brackets, blocks and calls within each other
 MOST_ITEMS = 1_000  # in a loop, a list, a dictionary or a text
 MOST_WORK = 100_000  # steps of translation, with every loop unrolled
+WORK_OF_AN_ERROR = 50  # that is put off: its hint may search a long list of names
 MOST_OPERATIONS = 5_000  # that remain to be run
 MOST_ARRAY_VALUES = 65_536
 MOST_AXES = 6

@@ -112,8 +112,8 @@ def _without_prose(text: str, header: re.Pattern[str]) -> str:
 
 
 def _statements(block: str) -> list[_Statement]:
-    lines, statements = block.split("\n"), []
-    body = syntax.parse(block).body
+    lines, body = block.split("\n"), syntax.parse(block).body
+    statements: list[_Statement] = []
     shares_lines = any(a.end_lineno == b.lineno for a, b in itertools.pairwise(body))
     for node in body:
         within = list(syntax.walk(node))
@@ -123,21 +123,18 @@ def _statements(block: str) -> list[_Statement]:
             gives, needs = {node.name}, read - bound
         else:
             gives, needs = bound | {name for each in within if (name := _changed(each))}, read
-        first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
-        while (
-            first
-            and lines[first - 1].startswith("#")
-            and first > (statements[-1].node.end_lineno or 0 if statements else 0)
-        ):
-            first -= 1
-        own = lines[first : node.end_lineno]
-        if shares_lines:
-            own = [line.encode() for line in lines[node.lineno - 1 : node.end_lineno]]
-            own[-1] = own[-1][: node.end_col_offset]
-            own[0] = own[0][node.col_offset :]
-            own = [line.decode() for line in own]
-        statements.append(_Statement(node, "\n".join(own), gives, needs))
+        done = statements[-1].node.end_lineno or 0 if statements else 0
+        text = syntax.written(node) if shares_lines else _with_comments(node, lines, done)
+        statements.append(_Statement(node, text, gives, needs))
     return statements
+
+
+def _with_comments(node: ast.stmt, lines: list[str], done: int) -> str:
+    """Its text, with the comments just above it. The first `done` lines belong to other statements."""
+    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
+    while first > done and lines[first - 1].startswith("#"):
+        first -= 1
+    return "\n".join(lines[first : node.end_lineno])
 
 
 def _changed(node: ast.AST) -> str | None:

@@ -268,10 +268,7 @@ class Translator(Expressions):
         finally:
             call.loops.pop()
         self.run(node.orelse)
-        leaves_outer_loop = any(
-            isinstance(each, ast.Break | ast.Continue) for part in node.orelse for each in ast.walk(part)
-        )
-        self._resume(loop.breaks, start if returns == len(call.returns) and not leaves_outer_loop else None)
+        self._resume(loop.breaks, start if returns == len(call.returns) and not node.orelse else None)
 
     def _resume(self, paths: list[Path], everyone: Node | None) -> None:
         """Join `paths` to the running one. `everyone` is their union, where that is known without work."""

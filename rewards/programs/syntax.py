@@ -69,6 +69,13 @@ def parse(source: str) -> ast.Module:
     return tree
 
 
+def written(node: ast.AST) -> str:
+    try:
+        return ast.unparse(node)
+    except (ValueError, RecursionError):  # a whole number with thousands of digits, or an odd f-string
+        raise ProgramError("this code is too involved. Write it more simply.") from None
+
+
 def is_main_guard(node: ast.AST) -> bool:
     test = node.test if isinstance(node, ast.If) else None
     return isinstance(test, ast.Compare) and isinstance(test.left, ast.Name) and test.left.id == "__name__"

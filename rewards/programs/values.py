@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from .graph import Graph, Node, Shape
-from .limits import LimitError, ProgramError
+from .limits import WORK_OF_AN_ERROR, LimitError, ProgramError
 
 Value: TypeAlias = Any
 Entry: TypeAlias = tuple[Node, Value]
@@ -211,6 +211,7 @@ def each(g: Graph, function: Callable[..., Value], *values: Value) -> Value:
         except LimitError:
             raise
         except ProgramError as error:
+            g.spend(WORK_OF_AN_ERROR)
             failures.append((mask, error))
         finally:
             g.active, g.line = start, line
