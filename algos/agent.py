@@ -1,5 +1,6 @@
 """What every algorithm shares: turning a user's arguments into an environment, settings and a run."""
 
+import dataclasses
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -294,16 +295,8 @@ class Agent(ABC):
         space = frames.space(self.env.observation_space)
         if isinstance(space, spaces.Dict):
             space = spaces.Dict([(key, space[key]) for key in space if key not in self.config.ignore_obs])
-        return RewardContext(
-            observation_space=space,
-            action_space=self.env.action_space,
-            fields=self.env.fields,
-            num_envs=self.env.num_envs,
-            max_episode_steps=self.env.max_episode_steps,
-            gamma=getattr(self.config, "gamma", 1.0),
-            device=self.device,
-            seed=branch(self.seed, "reward"),
-        )
+        context = RewardContext.of(self.env, getattr(self.config, "gamma", 1.0), branch(self.seed, "reward"))
+        return dataclasses.replace(context, observation_space=space)
 
 
 def _plain_attributes(encoder: nn.Module) -> dict[str, Any]:

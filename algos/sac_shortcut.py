@@ -10,6 +10,7 @@ from ..core.backprop import Layer, ReluNetwork
 from ..core.critics import CriticEnsemble
 from ..core.distributions import LOG_STD_RANGE, squashed_log_prob
 from ..core.features import Features
+from ..core.networks import InputLayer
 from ..core.optim import Adam
 from ..core.replay import Sample
 
@@ -31,14 +32,14 @@ class Shortcut:
 
     def __init__(self, agent: "SAC") -> None:
         self.agent = agent
-        self.critic_gradient, of_critics = _gradient_views(agent.critic_optimizer)
-        self.actor_gradient, of_actor = _gradient_views(agent.actor_optimizer)
+        self.critic_gradient, of_critics = gradient_views(agent.critic_optimizer)
+        self.actor_gradient, of_actor = gradient_views(agent.actor_optimizer)
         self.temperature_gradient = of_actor(agent.log_temperature)
-        self.actor = ReluNetwork(self._actor_layers(Tensor.detach), self._actor_layers(of_actor))
+        self.actor = ReluNetwork(mlp_layers(agent.policy, Tensor.detach), mlp_layers(agent.policy, of_actor))
         self.critics = ReluNetwork(
-            _critic_layers(agent.critics, Tensor.detach), _critic_layers(agent.critics, of_critics)
+            critic_layers(agent.critics, Tensor.detach), critic_layers(agent.critics, of_critics)
         )
-        self.target_critics = ReluNetwork(_critic_layers(agent.target_critics, Tensor.detach))
+        self.target_critics = ReluNetwork(critic_layers(agent.target_critics, Tensor.detach))
 
     @torch.inference_mode()
     def step_critics(
@@ -88,22 +89,23 @@ class Shortcut:
         log_prob = squashed_log_prob(unsquashed, noise, log_std).sum(0)
         return unsquashed.tanh_(), log_prob, offset, log_std == unclipped
 
-    def _actor_layers(self, view: Lookup) -> list[Layer]:
-        policy = self.agent.policy
-        first = policy.torso.input
-        later = [each for each in policy.modules() if isinstance(each, nn.Linear)]
-        assert first.weight is not None
-        return [
-            (view(first.weight), view(first.bias)[None]),
-            *((view(layer.weight).T, view(layer.bias)[None]) for layer in later),
-        ]
+
+def mlp_layers(network: nn.Module, view: Lookup) -> list[Layer]:
+    """Of a torso and the linear layer after it."""
+    first = next(each for each in network.modules() if isinstance(each, InputLayer))
+    later = [each for each in network.modules() if isinstance(each, nn.Linear)]
+    assert first.weight is not None
+    return [
+        (view(first.weight), view(first.bias)[None]),
+        *((view(layer.weight).T, view(layer.bias)[None]) for layer in later),
+    ]
 
 
-def _critic_layers(critics: CriticEnsemble, view: Lookup) -> list[Layer]:
+def critic_layers(critics: CriticEnsemble, view: Lookup) -> list[Layer]:
     return [(view(weight), view(bias)) for weight, bias in zip(critics.weights, critics.biases, strict=True)]
 
 
-def _gradient_views(optimizer: Adam) -> tuple[Tensor, Lookup]:
+def gradient_views(optimizer: Adam) -> tuple[Tensor, Lookup]:
     """A flat gradient for the optimiser, and a function from each parameter to its part of that."""
     flat = torch.zeros_like(optimizer.flat)
     parts = flat.split([parameter.numel() for parameter in optimizer.trained])

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
@@ -16,6 +16,8 @@ from ...core.optim import Adam, flatten_parameters
 from ...core.settings import Count, Fraction, Positive, PositiveFraction
 from .agent import OfflineAgent, OfflineConfig
 from .with_dataset import RewardSettings
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +40,12 @@ class FineTuningConfig(ActorCriticConfig):
     """Online: newly played transitions kept for replay."""
 
 
-class Target(nn.Module):
+class Target(nn.Module, Generic[Network]):
     """A slow copy of `network`, whose parameters must be the first that `optimizer` trains."""
 
-    def __init__(self, network: nn.Module, optimizer: Adam) -> None:
+    def __init__(self, network: Network, optimizer: Adam) -> None:
         super().__init__()
-        self.network = copy.deepcopy(network).requires_grad_(False)
+        self.network: Network = copy.deepcopy(network).requires_grad_(False)
         self._weights = flatten_parameters(list(self.network.parameters()))
         self._source = optimizer.flat[: len(self._weights)]
 

@@ -14,6 +14,7 @@ from ...core.settings import NonNegative, Positive, PositiveFraction, Range
 from ..sac import critic_loss
 from .actor_critic import ActorCritic, FineTuningConfig, action_values
 from .agent import Batch
+from .shortcuts import IQLShortcut, shortcut_applies
 
 _LOWEST_LOG_STD = -5.0  # an action that the data never varies would drive the likelihood to infinity
 
@@ -54,6 +55,9 @@ class IQL(ActorCritic):
         self.value = ValueNetwork(self.policy.preprocessor, config.hidden, config.activation, "none")
         self.build_critics(self.value.to(self.device).parameters())
         self.actor_optimizer = Adam(self.actor().parameters(), config.lr)
+        # A subclass may have changed the losses, which the shortcut would not notice.
+        is_usual = type(self) is IQL and shortcut_applies(self)
+        self._stepper: IQL | IQLShortcut = IQLShortcut(self) if is_usual else self
 
     def schedule(self, progress: float) -> None:
         floor = self.config.final_lr_fraction
@@ -75,11 +79,15 @@ class IQL(ActorCritic):
             "target_value": targets.mean(),
         }
 
-    def update(self, batch: Batch, with_actor: bool) -> dict[str, Tensor]:
+    def descend(self, batch: Batch) -> dict[str, Tensor]:
         # No network is in two of the losses, so one pass serves all three.
         losses = self.losses(batch)
         self.critic_optimizer.minimize(losses["value_loss"] + losses["critic_loss"])
         self.actor_optimizer.minimize(losses["actor_loss"])
+        return losses
+
+    def update(self, batch: Batch, with_actor: bool) -> dict[str, Tensor]:
+        losses = self._stepper.descend(batch)
         if isinstance(self.policy.head, GaussianHead):
             self.policy.head.log_std.detach().clamp_(min=_LOWEST_LOG_STD)
         self.target_critics.follow(self.config.tau)

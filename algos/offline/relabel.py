@@ -29,6 +29,7 @@ def relabel(experience: Experience, lanes: int) -> dict[str, Tensor | float]:
 
 
 def _show(experience: Experience, reward: Reward, lanes: int) -> dict[str, Tensor | float]:
+    reward.fit(experience.dataset)
     size, starts = len(experience), experience.dataset.record.episode_starts()
     length = -(-size // lanes)
     firsts = experience.rows(0, lanes) * length

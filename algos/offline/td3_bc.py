@@ -12,6 +12,7 @@ from ...core.settings import Count, NonNegative
 from ..sac import critic_loss
 from .actor_critic import ActorCritic, ActorCriticConfig, Target
 from .agent import Batch
+from .shortcuts import TD3BCShortcut, shortcut_applies
 
 _SAMPLING_STD = 0.1  # TD3's exploration noise, for a user who asks the policy to sample
 
@@ -50,6 +51,9 @@ class TD3BC(ActorCritic):
         self.build_critics()
         self.actor_optimizer = Adam(self.actor().parameters(), self.config.lr)
         self.target_actor = Target(self.actor(), self.actor_optimizer)
+        # A subclass may have changed the losses, which the shortcut would not notice.
+        is_usual = type(self) is TD3BC and shortcut_applies(self)
+        self._stepper: TD3BC | TD3BCShortcut = TD3BCShortcut(self) if is_usual else self
 
     def next_value(self, batch: Batch, next_action: Tensor) -> Tensor:
         values: Tensor = self.target_critics(batch.next_features, next_action)
@@ -74,12 +78,17 @@ class TD3BC(ActorCritic):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return self.critic_losses(batch) | {"actor_loss": self.actor_loss(batch)}
 
-    def update(self, batch: Batch, with_actor: bool) -> dict[str, Tensor]:
+    def descend(self, batch: Batch, with_actor: bool) -> dict[str, Tensor]:
         metrics = self.critic_losses(batch)
         self.critic_optimizer.minimize(metrics["critic_loss"])
         if with_actor:
             metrics["actor_loss"] = self.actor_loss(batch)
             self.actor_optimizer.minimize(metrics["actor_loss"])
+        return metrics
+
+    def update(self, batch: Batch, with_actor: bool) -> dict[str, Tensor]:
+        metrics = self._stepper.descend(batch, with_actor)
+        if with_actor:
             self.target_critics.follow(self.config.tau)
             self.target_actor.follow(self.config.tau)
         return metrics

@@ -130,9 +130,9 @@ class WithDataset(Agent):
             logger.warning(f"{self.dataset.name}: {warning}")
 
     def _reward_context(self) -> RewardContext:
-        return dataclasses.replace(
-            super()._reward_context(), fields={**self.env.fields, **self.dataset.fields}
-        )
+        # Logged steps cannot be drawn, whatever the environment could do.
+        fields = {**self.env.fields, **self.dataset.fields}
+        return dataclasses.replace(super()._reward_context(), fields=fields, render=None)
 
     def _require_rewards(self) -> None:
         dataset, reward = self.dataset, self.objective.reward
