@@ -68,13 +68,13 @@ class CompiledProgram:
         example = next((each for each in given if each is not None), None)
         if example is None:
             raise ProgramError("the size of the batch is unknown. Pass at least one field, or the action.")
-        batch = example.shape[-1] if inputs else len(example)
-        if any(each.shape[-1] != batch for each in inputs):
+        batch = example.shape[0]
+        if any(each.shape[0] != batch for each in inputs):
             raise ProgramError("the fields, the action and the memory must all have the same batch size.")
         table, *row = self._plan.run(inputs, example.device)
         if row and memory is not None:
-            memory.copy_(row[0].T)
-        return table.T if self._plan.inputs else table.T.repeat(batch, 1)
+            memory.copy_(row[0])
+        return table if inputs else table.repeat(batch, 1)
 
     def terms(
         self,
@@ -118,7 +118,7 @@ class CompiledProgram:
                 self.table(*steps[t], running)
                 running.masked_fill_(ended[t], 0)
             s, action, prev = steps[at]
-            inputs = [each[..., row : row + 1] for each in self._inputs(s, action, prev, running)]
+            inputs = [each[row : row + 1] for each in self._inputs(s, action, prev, running)]
             name, by_node = self.term_names[column], dict(zip(self._plan.inputs, inputs, strict=True))
             raise diagnose(name, self._terms[name], self._faults, by_node, table.device)
         return dict(zip(self.term_names, table.T.reshape(len(self.term_names), *shape), strict=True))
@@ -140,7 +140,7 @@ class CompiledProgram:
     def _inputs(
         self, s: Fields, action: Tensor | None, prev: Fields | None, memory: Tensor | None
     ) -> list[Tensor]:
-        """What the plan reads, with the batch last."""
+        """What the plan reads."""
         if memory is None and self.uses_memory:
             example = next(iter(s.values()), action)
             memory = None if example is None else self.initial_memory(len(example), example.device)
@@ -155,6 +155,5 @@ class CompiledProgram:
                 raise ProgramError(
                     f"the program needs {label}, of shape ({', '.join(map(str, shape))}), but {got}."
                 )
-            values = values if values.dtype == torch.float32 else values.float()
-            inputs.append(values.movedim(0, -1) if node.shape else values)
+            inputs.append(values if values.dtype == torch.float32 else values.float())
         return inputs

@@ -14,6 +14,7 @@ from .values import UNKNOWN_ACTION, Entry, Function, Items, State, Table, Value,
 
 _ONLY_TERM = "reward"
 _LONGEST_NAME = 80
+_NOTHING = "a path returns nothing. End it with `return` and a number or a dictionary of numbers."
 
 
 def compile_reward(
@@ -124,6 +125,10 @@ class _Translation:
                 g.line, path = line, g.both(reached, chosen)
                 if path is g.false:
                     continue
+                if value is None and chosen is not g.true:  # the program's own tests may rule this out
+                    g.active = reached
+                    g.fail_where(chosen, _NOTHING)
+                    continue
                 for name, (had, term) in self._named(value).items():
                     g.line = value.lines.get(name, line) if isinstance(value, Table) else line
                     g.active = g.both(path, had)
@@ -145,9 +150,7 @@ class _Translation:
     def _named(self, result: Value) -> dict[str, Entry]:
         g = self.g
         if result is None:
-            raise g.error(
-                "a path returns nothing. End it with `return` and a number or a dictionary of numbers."
-            )
+            raise g.error(_NOTHING)
         if isinstance(result, Items) and len(result.entries) != 1:
             raise g.error(
                 f'the result is {describe(result)}. Return one number, or only {{"name": number, ...}}.'

@@ -180,6 +180,8 @@ class Graph:
             if mask is self.false:
                 return no
             if yes.is_bool and no.is_bool and not yes.shape:
+                if yes is self.false and no is self.true:
+                    return self.negate(mask)
                 if no is mask or no is self.false:
                     return self.both(mask, yes)
                 if yes is mask or yes is self.true:

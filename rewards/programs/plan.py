@@ -22,6 +22,15 @@ def runs_in_numpy(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
+def _with_batch_last(values: Tensor) -> np.ndarray:
+    array = values.numpy(force=values.requires_grad)
+    if array.ndim == 1:
+        return array
+    array = array.transpose(*range(1, array.ndim), 0)
+    # NumPy is slow along short rows, so a copy with the batch innermost pays for itself.
+    return array.copy() if array.size <= _SHORT_ROW * array.shape[-1] else array
+
+
 def needed_for(outputs: Sequence[Node]) -> list[Node]:
     """In an order that they can be computed in."""
     found, pending = set(outputs), list(outputs)
@@ -74,15 +83,14 @@ class Plan:
         return len(self._steps)
 
     def run(self, inputs: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-        """Inputs and results have the batch last. Results may be views of inputs, or have a batch of 1."""
+        """Inputs and results have the batch first. Results may be views of inputs, or have a batch of 1."""
         steps, start = self.prepare(device)
         if not runs_in_numpy(device):
-            return self._execute(steps, [*inputs, *start])
-        arrays = [each.numpy(force=True) for each in inputs]
-        # NumPy is slow along short rows, so a copy with the batch innermost pays for itself.
-        arrays = [np.ascontiguousarray(x) if x.size <= _SHORT_ROW * x.shape[-1] else x for x in arrays]
+            results = self._execute(steps, [each.movedim(0, -1) for each in inputs] + start)
+            return [each.movedim(-1, 0) for each in results]
         with np.errstate(all="ignore"):
-            return [torch.from_numpy(each) for each in self._execute(steps, arrays + start)]
+            arrays = self._execute(steps, [*map(_with_batch_last, inputs), *start])
+        return [torch.from_numpy(each.transpose(-1, *range(each.ndim - 1))) for each in arrays]
 
     def prepare(self, device: torch.device) -> tuple[list[_Step], list[Any]]:
         """Constants are copied to a device once, because a CUDA graph cannot hold the copy."""

@@ -188,6 +188,7 @@ def test_limits(body):
         ("if s.speed > 0: r = 1\nreturn r", "Line 3: `r` has no value on some paths.*s.speed = -3"),
         ("d = {}\nif s.speed > 0: d['a'] = 1\nreturn d['a']", "Line 4: .*'a'"),
         ("return min(x for x in s.hand if x > 0)", r"Line 2: .*default=0.0.*s.hand = \[0, 0, 0\]"),
+        ("return 1 if s.speed > 0 else None", "Line 2: a path returns nothing.*s.speed = -3"),
         ("if s.speed < 0: raise ValueError('no')\nreturn 1", "Line 2: this line raises"),
     ],
 )
