@@ -119,7 +119,7 @@ class OfflineAgent(WithDataset):
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
-        return offline_preset(cls.Config, env_name)
+        return offline_preset(cls.name, cls.Config, env_name)
 
     @abstractmethod
     def build_networks(self) -> None:

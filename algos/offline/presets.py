@@ -1,26 +1,55 @@
-"""Tuned settings for learning from datasets. Other tasks get the defaults, which follow the papers."""
+"""Tuned settings for learning from datasets. Other tasks get each algorithm's defaults."""
 
 import dataclasses
-from typing import Any
 
 from ...core.settings import Settings
 from ..presets import Preset, find_preset
 
 _GENERAL = Preset(8, 100_000)
-_SMALL = Preset(8, 10_000, {"hidden": (64, 64), "lr": 1e-3, "tau": 0.02, "proposals": 3})
-_OFFLINE = {
-    r"(Pendulum|CartPole|Acrobot|MountainCar|MountainCarContinuous)-v\d": _SMALL,
-    r"PointMaze_.*": _SMALL,
-    "": _GENERAL.but(holdout=0.1),
+_SMALL = Preset(8, 10_000).but(hidden=(64, 64), lr=1e-3, tau=0.02, proposals=2)
+# These two were tuned on mostly random data, which is worth little imitation.
+_LOOSE = _SMALL.but(
+    steps=5000, batch_size=128, tau=0.05, value_weight=50, actor_penalty=0.01, conservative_weight=0.1
+)
+_PENDULUM = _LOOSE.but(actor_lr_fraction=1)
+_MAZE = _LOOSE.but(num_envs=10, gamma=0.98, updates_per_step=0.25)
+
+_SHARED = {
+    r"Pendulum-v\d": _PENDULUM,
+    r"PointMaze_.*": _MAZE.but(lr=2e-3, actor_lr_fraction=0.5, layer_norm=True),
+    r"(CartPole|Acrobot|MountainCar|MountainCarContinuous)-v\d": _SMALL,
+    "": _GENERAL.but(holdout=0.1),  # no environment
 }
-_RLPD: dict[str, Preset] = {}
+_OWN = {
+    "bc": {r"Pendulum-v\d|PointMaze_.*": _SMALL},
+    "iql": {
+        r"Pendulum-v\d": _PENDULUM.but(lr=3e-3, gamma=0.98, expectile=0.9),
+        r"PointMaze_.*": _MAZE.but(steps=15_000, batch_size=256, lr=3e-3, expectile=0.9, beta=5),
+    },
+}
+# The paper's ten critics and twenty updates for each step want a GPU.
+_LIGHT_RLPD = Preset(10, 10_000).but(
+    hidden=(64, 64),
+    lr=1e-3,
+    gamma=0.98,
+    tau=0.05,
+    batch_size=128,
+    critics=2,
+    updates_per_step=0.5,
+    actor_every=2,
+    warmup_steps=0,
+    initial_temperature=0.1,
+    entropy_backup=False,
+    normalize_obs=True,
+)
+_RLPD = {r"PointMaze_.*|Pendulum-v\d": _LIGHT_RLPD}
 
 
-def offline_preset(config: type[Settings], env_name: str) -> Preset:
-    """One table serves all the algorithms, and each takes the settings that it has."""
-    preset = find_preset(_OFFLINE, env_name) or _GENERAL
+def offline_preset(algorithm: str, config: type[Settings], env_name: str) -> Preset:
+    """Algorithms share their presets, and each takes the settings that it has."""
+    preset = find_preset(_OWN.get(algorithm, {}), env_name) or find_preset(_SHARED, env_name) or _GENERAL
     names = {field.name for field in dataclasses.fields(config)}
-    settings: dict[str, Any] = {key: value for key, value in preset.settings.items() if key in names}
+    settings = {key: value for key, value in preset.settings.items() if key in names}
     return dataclasses.replace(preset, settings=settings)
 
 
