@@ -150,7 +150,11 @@ def _control(shop: Workshop) -> Candidate | None:
     if not (text := shop.settings.control):
         return None
     try:
-        source = "" if text == "task" else compile_expression(text, shop.env.fields).source
+        source = (
+            ""
+            if text == "task"
+            else compile_expression(text, shop.env.fields, action_shape=shop.env.action_space.shape).source
+        )
     except ProgramError as error:
         raise ConfigError(f"control={text}: {error}") from error
     controls = shop.ledger.controls

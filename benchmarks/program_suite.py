@@ -17,6 +17,7 @@ from ..core.seeding import branch
 from ..envs import make
 from ..rewards import DelayedReturn, LaRe, Program
 from .measurements import Measurements, Row
+from .program_speed import program_speeds
 
 _EPISODES = 100
 _MAY_FALL = {"terminate_when_unhealthy": False}
@@ -107,7 +108,7 @@ MEASUREMENTS: Measurements = {
     "cheetah backwards": Lesson(
         "HalfCheetah-v5", _program("cheetah_backwards"), 400_000, _backwards, ("x_velocity",)
     ),
-    "hopper flip": Lesson("Hopper-v5", _program("hopper_flip"), 600_000, _flips, _CONTACTS, _MAY_FALL, 250),
+    "hopper flip": Lesson("Hopper-v5", _program("hopper_flip"), 1_000_000, _flips, _CONTACTS, _MAY_FALL, 200),
     "ant lies down": Lesson(
         "Ant-v5", _program("ant_lie_down"), 200_000, _lies_down, ("torso_height",), _MAY_FALL, 100
     ),
@@ -122,4 +123,5 @@ MEASUREMENTS: Measurements = {
     "crafter own reward": _crafter(lambda: None),
     "delayed with lare": _delayed(lambda: LaRe(source=example("cheetah_factors"))),
     "delayed alone": _delayed(DelayedReturn),
+    "speed": program_speeds,
 }

@@ -1,12 +1,11 @@
 """The true measure by which candidates are ranked."""
 
-from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor
 
-from ...core.env import Field
+from ...core.env import Env
 from ...core.errors import ConfigError
 from ...core.recording import Episodes
 from ..programs import ProgramError, compile_expression
@@ -17,11 +16,12 @@ Reduction: TypeAlias = Literal["sum", "mean", "max", "final"]
 class Fitness:
     """One number for each episode. Without an expression: whether it ever had `success`, or its return."""
 
-    def __init__(self, expression: str, reduction: Reduction, fields: Mapping[str, Field]) -> None:
+    def __init__(self, expression: str, reduction: Reduction, env: Env) -> None:
+        fields, shape = env.fields, env.action_space.shape
         if not expression:
             expression, reduction = ("s.success", "max") if "success" in fields else ("", "sum")
         try:
-            self.program = compile_expression(expression, fields) if expression else None
+            self.program = compile_expression(expression, fields, action_shape=shape) if expression else None
         except ProgramError as error:
             raise ConfigError(f"fitness={expression}: {error}") from error
         self.reduction, self.fields = reduction, self.program.fields if self.program else ()

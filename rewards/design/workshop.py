@@ -75,7 +75,7 @@ class Workshop:
                 raise ConfigError(f"fields: {env.name} has no {name!r}.{did_you_mean(name, env.fields)}")
         readable = [name for name, field in env.fields.items() if np.prod(field.shape) <= _MOST_VALUES]
         self.fields = {name: env.fields[name] for name in settings.fields or readable}
-        self.fitness = Fitness(settings.fitness, settings.fitness_reduce, env.fields)
+        self.fitness = Fitness(settings.fitness, settings.fitness_reduce, env)
         self.environment = prompting.describe_environment(env.name, self.fields, env.action_space)
         self.sample = self._random_episodes()
         self.baseline = Estimate.of(self.fitness(self.sample))

@@ -71,9 +71,10 @@ class Heron(LearnedReward):
     def bind(self, context: RewardContext) -> None:
         self._programs = []
         for text in self.factors:
+            expression = re.sub(r"^(-?)([A-Za-z_]\w*)$", r"\1s.\2", text)  # a bare field
             try:
                 self._programs.append(
-                    compile_expression(re.sub(r"^(-?)([A-Za-z_]\w*)$", r"\1s.\2", text), context.fields)
+                    compile_expression(expression, context.fields, action_shape=context.action_space.shape)
                 )
             except ProgramError as error:
                 raise ConfigError(f"reward.factors has {text!r}: {error}") from error
