@@ -11,6 +11,7 @@ It prints one line of JSON.
 import argparse
 import importlib
 import json
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -107,7 +108,7 @@ def main() -> None:
     learner.fit(
         d3rlpy.dataset.create_infinite_replay_buffer(episodes),
         n_steps=run["steps"],
-        n_steps_per_epoch=run["steps"],
+        n_steps_per_epoch=math.gcd(run["steps"], 1000),  # its bookkeeping slows down within a long epoch
         logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
         show_progress=False,
         callback=note_time,

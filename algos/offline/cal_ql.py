@@ -8,19 +8,14 @@ from .agent import Batch
 from .cql import CQL
 
 
-def returns_to_go(
-    rewards: Tensor, terminated: Tensor, truncated: Tensor, gamma: float, tail: float
-) -> Tensor:
-    """The discounted return from each step on, all of shape (steps,). `tail` is what follows a truncation."""
-    terms = (rewards.double() + gamma * tail * truncated).unsqueeze(1)
-    decay = (gamma * (~(terminated | truncated)).double()).unsqueeze(1)
+def returns_to_go(rewards: Tensor, terminated: Tensor, truncated: Tensor, gamma: float) -> Tensor:
+    """The discounted return from each step on. All have shape (steps,).
+
+    After a time limit, a last reward that is negative goes on for ever: a task that failed stays failed.
+    """
+    tails = rewards.double().clamp(max=0) * truncated * gamma / max(1 - gamma, 1e-6)
+    terms, decay = (rewards + tails).unsqueeze(1), gamma * (~(terminated | truncated)).double().unsqueeze(1)
     return discounted_sums(terms, decay, terms.new_zeros(1), reverse=True)[:, 0].float()
-
-
-def worst_return(rewards: Tensor, gamma: float) -> float:
-    """The lowest reward for ever, or nothing if that is more: the episode might end at once."""
-    lowest = min(rewards.min().item(), 0.0)
-    return lowest / max(1 - gamma, 1e-6)
 
 
 class CalQL(CQL):
@@ -34,14 +29,13 @@ class CalQL(CQL):
         self._floors = self._lower_bounds()
 
     def calibrated(self, values: Tensor, batch: Batch) -> Tensor:
-        # A newly played step has no return yet, so it gets the bound that always holds.
-        returns, worst = self._floors
+        # A newly played step has no return yet, so it gets the lowest that the dataset has.
+        returns, lowest = self._floors
         played = len(batch.reward) - len(batch.index)
-        floor = torch.nn.functional.pad(returns.index_select(0, batch.index), (0, played), value=worst)
+        floor = torch.nn.functional.pad(returns.index_select(0, batch.index), (0, played), value=lowest)
         return torch.maximum(values, floor)
 
     def _lower_bounds(self) -> tuple[Tensor, float]:
-        rewards, gamma = self.transform_rewards(self.experience.rewards).cpu(), self.config.gamma
-        worst, dataset = worst_return(rewards, gamma), self.dataset
-        returns = returns_to_go(rewards, dataset.terminated.cpu(), dataset.truncated.cpu(), gamma, worst)
-        return returns.to(self.device), worst
+        rewards, dataset = self.transform_rewards(self.experience.rewards).cpu(), self.dataset
+        returns = returns_to_go(rewards, dataset.terminated.cpu(), dataset.truncated.cpu(), self.config.gamma)
+        return returns.to(self.device), returns.min().item()

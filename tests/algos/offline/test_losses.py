@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from scoutrl.algos import BC, CQL, IQL, TD3BC, CalQL, ReBRAC
-from scoutrl.algos.offline.cal_ql import returns_to_go, worst_return
+from scoutrl.algos.offline.cal_ql import returns_to_go
 from scoutrl.algos.offline.cql import conservative_penalty
 from scoutrl.algos.offline.iql import expectile_loss, weighted_imitation_loss
 from scoutrl.core.datasets import Dataset
@@ -129,8 +129,7 @@ def test_continuous_cql_and_its_calibration(algo, policy_values, tiny, monkeypat
     assert found["conservative_penalty"] == pytest.approx(sum(map(math.log, sums)) / 2 - 1)
 
 
-def test_returns_to_go_stop_at_ends_and_assume_the_worst_after_a_time_limit():
-    rewards = torch.tensor([1.0, 2.0, -1.0, 4.0])
-    terminated, truncated = torch.tensor([[0, 1, 0, 0], [0, 0, 0, 1]]).bool()
-    assert worst_return(rewards, 0.5) == -2 and worst_return(rewards.abs(), 0.5) == 0
-    assert returns_to_go(rewards, terminated, truncated, 0.5, -2.0).tolist() == [2, 2, 0.5, 3]
+def test_returns_to_go_stop_at_ends_and_only_a_cost_outlasts_a_time_limit():
+    rewards = torch.tensor([1.0, -2.0, -1.0, 4.0, 1.0, -3.0])
+    terminated, truncated = torch.tensor([[0, 1, 0, 0, 0, 0], [0, 0, 0, 1, 0, 1]]).bool()
+    assert returns_to_go(rewards, terminated, truncated, 0.5).tolist() == [0, -2, 1, 4, -2, -6]
