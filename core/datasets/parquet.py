@@ -16,7 +16,7 @@ from .record import Origin
 from .table import Table
 from .table_layout import table_layout
 
-_BATCH_BYTES = 2**19
+_BATCH_BYTES = 2**17
 
 
 def read_parquet(
