@@ -78,7 +78,7 @@ def link(log: Log) -> Record:
     idle = _observation_only(log, last)
     origin.starts = _starts(last) if log.starts is None else log.starts
     has_finals = _has_final_rows(log)
-    rows = np.arange(count, dtype=np.int32 if count < 2**30 else np.int64)
+    rows: np.ndarray = np.arange(count, dtype=np.int32 if count < 2**30 else np.int64)
     if has_finals:
         episodes = np.arange(len(origin.starts), dtype=rows.dtype)
         rows += np.repeat(episodes, np.diff(origin.starts, append=count))
