@@ -31,7 +31,9 @@ def read_episodes(d3rlpy: Any, folder: Path) -> tuple[list[Any], float]:
     episodes, rewards = [], []
     with h5py.File(folder / "data" / "main_data.hdf5") as file:
         for group in file.values():
-            obs, actions, reward = (np.float32(group[key]) for key in ("observations", "actions", "rewards"))
+            obs, actions, reward = (
+                np.asarray(group[key], np.float32) for key in ("observations", "actions", "rewards")
+            )
             rewards.append(reward)
             terminated = bool(group["terminations"][-1])
             if terminated:

@@ -7,7 +7,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -53,7 +53,8 @@ class OfflineConfig(PolicySettings):
     activation: Activation = "relu"
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Batch:
     """A sample as networks take it. Its target is `reward + discount * value(next_features)`."""
 
     features: Features
