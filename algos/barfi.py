@@ -28,9 +28,9 @@ _FIRST_DISCOUNT_LOGIT = 4.6
 class BARFIConfig(PolicySettings):
     activation: Activation = "relu"
     """`relu` or `elu`."""
-    lr: Positive = 3e-3
+    lr: Positive = 2e-3
     """The policy's learning rate."""
-    reward_lr: NonNegative = 0.01
+    reward_lr: NonNegative = 0.03
     """That of the weights and the discount. At 0 the heuristic is simply added to the task's reward."""
     gamma: Fraction = 0.99
     """The task's discount. The policy is trained with a learned one."""
@@ -38,14 +38,14 @@ class BARFIConfig(PolicySettings):
     """Steps of each environment between updates."""
     inner_steps: Count = 2
     """Steps of REINFORCE on each rollout."""
-    entropy_weight: NonNegative = 0.02
+    entropy_weight: NonNegative = 0.05
     """The bonus for keeping the policy random."""
     series_terms: Whole = 3
     """The Hessian-vector products that stand in for the Hessian's inverse."""
     series_step: Positive = 0.01
     """η in that series. It converges only while η times the Hessian's norm is below 2."""
-    weight_penalty: NonNegative = 1e-3
-    """Pulls the heuristic's weight towards 0, relative to the size of the outer gradient."""
+    weight_penalty: NonNegative = 0.01
+    """Pulls f towards the task's reward alone, so that it leaves that only while the evidence lasts."""
 
 
 class Experience(NamedTuple):
@@ -181,9 +181,10 @@ class BARFI(Agent):
         gain = implicit_objective(
             inner, outer, self.optimizer.trained, config.series_step, config.series_terms
         )
-        trust = self.reward.model.weights(newest.steps.flatten())[2]
+        constant, of_task, of_heuristic = self.reward.model.weights(newest.steps.flatten())
+        penalty = (constant.square() + (of_task - 1).square() + of_heuristic.square()).mean()
         size = config.series_step * (1 + config.series_terms)
-        self.reward_optimizer.minimize(config.weight_penalty * trust.square().mean() - gain / size)
+        self.reward_optimizer.minimize(config.weight_penalty * penalty - gain / size)
 
     def _shaped_advantages(self, steps: Transition) -> Tensor:
         rewards = self.reward.score(steps.flatten()).view_as(steps.reward)

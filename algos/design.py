@@ -28,7 +28,7 @@ from .ppo import PPO
 from .video import record_video
 
 logger = logging.getLogger("scoutrl")
-_LONGEST_VIDEO = 1000  # steps
+_VIDEO_SECONDS = 10  # drawing in software is slow
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ def design_reward(
             "feedback= improves a finished run of method=text2reward. Repeat its command with it."
         )
     steps, seed = steps and checked("steps", steps, Count), checked("seed", seed, Whole)
+    task_weight = checked("task_weight", task_weight, float)
     learner = functools.partial(algo, env, config, seed=seed, env_kwargs=env_kwargs, **agent_options)
     with learner() as probe:  # a mistake in its settings must show before the model is paid
         recorded, budget = probe.settings(), steps or probe.default_steps
@@ -109,12 +110,17 @@ def design_reward(
         shop = Workshop(batch, task, settings, transcript, train, ledger, directory.path, seed, form)
         control = _control(shop)
         film = functools.partial(
-            record_video, env=env, episodes=1, env_kwargs=env_kwargs, max_steps=_LONGEST_VIDEO
+            record_video,
+            env=env,
+            episodes=1,
+            env_kwargs=env_kwargs,
+            max_steps=round(_VIDEO_SECONDS * batch.render_fps),
         )
         while True:
-            if feedback and ledger.feedback[-1:] != [feedback]:  # the same again resumes
+            # The same feedback again resumes its round, unless that failed.
+            if feedback and (ledger.feedback[-1:] != [feedback] or _last_round_failed(ledger)):
                 ledger.feedback.append(feedback)
-                shop.save()
+            shop.save()
             try:
                 method(shop)
                 if control and ranked(ledger.candidates):
@@ -125,6 +131,10 @@ def design_reward(
                 write_text(directory.path / "report.html", report(shop, _best(shop)))
                 raise
             design = _publish(shop, recorded, film if video else None)
+            if ledger.feedback and _last_round_failed(ledger):
+                logger.warning(
+                    f"The feedback had no effect ({ledger.candidates[-1].status}). Give it again to retry."
+                )
             if settings.method != "text2reward" or ask_feedback is None:
                 return design
             if not (feedback := ask_feedback(shop.folder_of(_latest(ledger)) / "video.mp4").strip()):
@@ -138,10 +148,10 @@ def _require_own_folder(folder: Path) -> None:
 
 
 def _open_ledger(directory: RunDirectory, recorded: dict[str, Any]) -> Ledger:
-    if not (directory.path / LEDGER).exists():
+    file = directory.path / LEDGER
+    if not file.exists() or not (ledger := Ledger.load(file)).candidates:
         (directory.path / SAMPLE).unlink(missing_ok=True)  # left by a start that went no further
         return Ledger(recorded)
-    ledger = Ledger.load(directory.path / LEDGER)
     directory.require_same_run(ledger.settings, recorded, recorded["algo"])
     return ledger
 
@@ -164,6 +174,11 @@ def _control(shop: Workshop) -> Candidate | None:
     return next(each for each in controls if each.source == source)
 
 
+def _last_round_failed(ledger: Ledger) -> bool:
+    rounds = ledger.candidates
+    return len(rounds) > len(ledger.feedback) and (not rounds[-1].is_valid or bool(rounds[-1].dropped))
+
+
 def _latest(ledger: Ledger) -> Candidate:
     return [each for each in ledger.candidates if each.is_ranked][-1]
 
@@ -181,8 +196,8 @@ def _publish(shop: Workshop, recorded: Mapping[str, Any], film: Callable[..., No
         write_text(folder / "report.html", report(shop, None))
         reasons = "".join(f"\n  {each.name}: {each.status}" for each in candidates)
         raise TrainingError(
-            f"No candidate could be trained.{reasons}\nEvery exchange is in {folder / TRANSCRIPT}. Raise "
-            "rounds or token_budget, or try a stronger model in another run_dir."
+            f"No candidate could be trained.{reasons}\nEvery exchange is in {folder / TRANSCRIPT}. "
+            "Try more repairs or a stronger model in another run_dir, or more rounds of a search."
         )
     for candidate in (best, _latest(shop.ledger)) if shop.ledger.feedback else (best,):
         if film and not (file := shop.folder_of(candidate) / "video.mp4").exists():
@@ -190,6 +205,7 @@ def _publish(shop: Workshop, recorded: Mapping[str, Any], film: Callable[..., No
                 film(load_policy(file.parent), path=file)
             except ScoutError as error:
                 logger.warning(f"There is no video: {error}")
+    (folder / "video.mp4").unlink(missing_ok=True)
     for name in ("reward.py", "policy.pt", "config.yaml", "video.mp4"):
         with contextlib.suppress(FileNotFoundError):
             contents = (shop.folder_of(best) / name).read_bytes()

@@ -86,6 +86,9 @@ _PPO_ON_CPU = {
 _WIDE: dict[str, Any] = {"num_envs": 1024, "minibatch_size": 8192}
 _PPO_ON_GPU = {
     r"MiniGrid-MemoryS7-v\d": _MEMORY,
+    r"MiniGrid-(KeyCorridorS[3-6]R3|MultiRoom-N[456].*|ObstructedMaze-.*)-v\d": _HARD_TO_EXPLORE.but(
+        **_WIDE, steps=20_000_000
+    ),
     r"MiniGrid-.*": _MINIGRID.but(**_WIDE, steps=10_000_000),
     r"(CartPole|MountainCar|MountainCarContinuous)-v\d": _CLASSIC.but(**_WIDE, steps=2_000_000),
     r"Pendulum-v\d": _PENDULUM.but(**_WIDE, steps=3_000_000, lr=5e-3),

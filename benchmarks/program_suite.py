@@ -116,7 +116,7 @@ MEASUREMENTS: Measurements = {
         f"handle {task}": Lesson(
             f"MetaWorld/{task}-v3", _program("move_handle"), 150_000, _ever, ("success",)
         )
-        for task in ("DoorClose", "DrawerClose", "WindowClose")
+        for task in ("DoorClose", "DrawerClose", "HandlePress", "WindowClose")
     },
     "key corridor": Lesson("MiniGrid-KeyCorridorS3R3-v0", _program("key_corridor"), 1_000_000, _return),
     "crafter program": _crafter(_program("crafter_table")),

@@ -71,6 +71,8 @@ class Reward(nn.Module):
     capturable: bool = False
     """Whether `observe` and `score` use fixed shapes and stay on the device, as a CUDA graph requires."""
 
+    is_bound = False
+
     def __init__(self, weight: float = 1.0) -> None:
         super().__init__()
         self.weight: float = checked("reward.weight", weight, float)
@@ -143,11 +145,11 @@ def sum_of_terms(terms: Mapping[str, Tensor]) -> Tensor:
     return functools.reduce(torch.add, terms.values())
 
 
-def field_names(fields: Any) -> tuple[str, ...]:
+def field_names(fields: Any, key: str = "reward.fields") -> tuple[str, ...]:
     """A reward's `fields` argument, which may be one name or a list of them."""
     names = (fields,) if isinstance(fields, str) else fields
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
-        raise ConfigError(f"reward.fields must be a list of field names, got {fields!r}.")
+        raise ConfigError(f"{key} must be a list of field names, got {fields!r}.")
     return tuple(names)
 
 
@@ -164,7 +166,13 @@ class Objective(nn.Module):
         self.reward, self.task_weight, self.monitor = reward, task_weight, monitor
         self._watchers = [each for each in (reward, monitor) if each is not None]
         for each in self._watchers:
+            if each.is_bound and any(torch.is_tensor(v) and v.numel() for v in each.state_dict().values()):
+                raise ConfigError(
+                    f"This {each.name} has been used already, and a second use would wipe what it holds. "
+                    "Build a new one; a learned one can be saved, and passed on with load_reward."
+                )
             each.bind(context)
+            each.is_bound = True
         self.fields = tuple(dict.fromkeys(name for each in self._watchers for name in each.fields))
         self.capturable = reward is None or reward.capturable
 

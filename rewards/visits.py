@@ -69,7 +69,7 @@ class Visits(Reward):
         capacity: int = 1_000_000,
     ) -> None:
         super().__init__(0.0)
-        self.map, self.names = field_names(map), field_names(fields)
+        self.map, self.names = field_names(map, "visits"), field_names(fields)
         self.resolution: float = checked("visits.resolution", resolution, Positive)
         self.capacity: int = checked("visits.capacity", capacity, Count)
 
@@ -93,7 +93,8 @@ class Visits(Reward):
 
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
         batch = rollout.flatten()
-        self.table.add(self.keys(self.view.after(batch)))
+        self.keys.calibrate(states := self.view.after(batch))
+        self.table.add(self.keys(states))
         if self.map:
             columns = [batch.next_fields[name].reshape(len(batch.reward), -1) for name in self.map]
             self.histogram.add(torch.cat(columns, 1))

@@ -14,7 +14,7 @@ rounds: 3
 candidates: 4            # in each round of a search
 repairs: 2               # how often a faulty program is sent back
 examples: 0              # how many example programs the model is shown
-fields: []               # the fields that the model is told of; by default all
+fields: []               # the fields that the model may read; by default all of at most 64 values
 feedback: null           # on a finished run of text2reward: what to change
 token_budget: 500000
 episodes: 100            # for each measurement of fitness

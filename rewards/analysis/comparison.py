@@ -50,17 +50,11 @@ def compare_rewards(
     """Distances between rewards, and their terms, on the episodes of `policy` or else of random actions.
 
     Each reward counts as a learner would see it, so with the task's if it adds to that. None is the task's
-    alone. Rewards are bound afresh: for one that has been learned, pass `load_reward(...)`.
+    alone. For one that has been learned, pass `load_reward(...)`.
     """
     gamma = checked("gamma", gamma, Fraction)
     if not rewards or not all(isinstance(each, Reward | None) for each in rewards.values()):
         raise ConfigError("rewards must map at least one name to a Reward, or to None for the task's own.")
-    if taught := [
-        name for name, each in rewards.items() if each and any(p.requires_grad for p in each.parameters())
-    ]:
-        raise ConfigError(
-            f"Comparing {taught[0]} would undo its learning. Save it, and pass load_reward(file)."
-        )
     with make(env, checked("episodes", episodes, Count), env_kwargs=env_kwargs, device="cpu") as batch:
         context = RewardContext.of(batch, gamma, branch(seed, "reward"))
         objectives = {

@@ -42,6 +42,14 @@ class _Counting(Bonus):
         self.view = StateView(self.names, context)
         self.keys = StateKeys(self.view, self.resolution, context.seed)
 
+    def absorb(self, rollout: Transition) -> None:
+        self.keys.calibrate(self.view.after(rollout.flatten()))
+        self.count(rollout)
+        super().absorb(rollout)
+
+    def count(self, rollout: Transition) -> None:
+        """For counts that are not kept by `observe`."""
+
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"fields": self.names}
 
@@ -127,9 +135,8 @@ class GlobalCount(_Counting):
         super().bind(context)
         self.table = CountTable(self.capacity, context.device, "reward.capacity")
 
-    def absorb(self, rollout: Transition) -> None:
+    def count(self, rollout: Transition) -> None:
         self.table.add(self.keys(self.view.after(rollout.flatten())))
-        super().absorb(rollout)
 
     def novelty(self, batch: Transition) -> Tensor:
         visits: Tensor = self.table(self.keys(self.view.after(batch)))

@@ -7,22 +7,23 @@ import torch
 from torch import Tensor, nn
 
 from ...core.env import Seed
+from ...core.moments import Normalizer
 from ...core.seeding import make_generator
 from ...core.spaces import Leaf
 from ...core.tree import Tree, tree_get
-from ..inputs import StateView
+from ..inputs import OBSERVATION, StateView
 
 _MOST_ROUNDED = 6  # on a grid of more real values than this, hardly any state would come twice
-_SIGN_BITS = 16
+_SIGN_BITS, _CALIBRATION_STATES = 16, 2000
 _IMAGE_SIDE, _IMAGE_LEVELS = 12, 16
 
 
 class StateKeys(nn.Module):
     """An odd int64 for each state, which states that count as the same share.
 
-    Categories and whole numbers are kept. Images are shrunk, with fewer shades. Up to six real values are
-    rounded to `resolution`, as a share of their range if they have one; more are reduced to the signs of
-    random projections (SimHash; Tang et al., 2017).
+    Categories and whole numbers are kept. Images are shrunk, with fewer shades. Named fields, and up to six
+    real values of an observation, are rounded to `resolution`, as a share of their range if they have one.
+    More are standardised, and reduced to the signs of random projections (SimHash; Tang et al., 2017).
     """
 
     multipliers: Tensor
@@ -34,9 +35,12 @@ class StateKeys(nn.Module):
         super().__init__()
         generator = make_generator(seed)
         self.images = [leaf for leaf in view.leaves if leaf.kind == "image"]
-        self.reals = [leaf for leaf in view.leaves if np.dtype(leaf.dtype).kind == "f"]
-        self.exact = [leaf for leaf in view.leaves if leaf not in self.images + self.reals]
-        boxes = [tree_get(view.space, leaf.path) for leaf in self.reals]
+        reals = [leaf for leaf in view.leaves if np.dtype(leaf.dtype).kind == "f"]
+        self.exact = [leaf for leaf in view.leaves if leaf not in self.images + reals]
+        observed = [leaf for leaf in reals if leaf.path[0] == OBSERVATION]
+        self.projected = observed if sum(leaf.size for leaf in observed) > _MOST_ROUNDED else []
+        self.rounded = [leaf for leaf in reals if leaf not in self.projected]
+        boxes = [tree_get(view.space, leaf.path) for leaf in self.rounded]
         low, high = (
             torch.tensor([float(value) for box in boxes for value in getattr(box, end).flat])
             for end in ("low", "high")
@@ -44,21 +48,33 @@ class StateKeys(nn.Module):
         bounded = (high > low) & (high - low < 1e30)
         self.register_buffer("centre", torch.where(bounded, (low + high) / 2, 0))
         self.register_buffer("stretch", 1 / (resolution * torch.where(bounded, high - low, 1)))
-        self.projects = len(low) > _MOST_ROUNDED
-        self.register_buffer("projection", torch.randn(len(low), _SIGN_BITS, generator=generator))
-        size = sum(leaf.size for leaf in self.exact) + (_SIGN_BITS if self.projects else len(low))
+        size = sum(leaf.size for leaf in self.exact) + len(low)
         size += sum(_shrunk(torch.zeros(1, *leaf.shape), leaf).shape[1] for leaf in self.images)
+        if self.projected:
+            self.normalizer, size = Normalizer(sum(leaf.size for leaf in self.projected)), size + _SIGN_BITS
+            self.register_buffer(
+                "projection", torch.randn(len(self.normalizer.shift), _SIGN_BITS, generator=generator)
+            )
         # A random linear hash modulo 2⁶⁴; with odd multipliers, collisions are negligible.
         self.register_buffer("multipliers", 2 * torch.randint(2**62, (size,), generator=generator) + 1)
+
+    def calibrate(self, states: Tree) -> None:
+        """The statistics come from the first states only: a key that drifted would seem new for ever."""
+        if self.projected and self.normalizer.moments.count < _CALIBRATION_STATES:
+            self.normalizer.update(_joined(states, self.projected))
 
     def forward(self, states: Tree) -> Tensor:
         codes = [tree_get(states, leaf.path).reshape(-1, leaf.size) for leaf in self.exact]
         codes += [_shrunk(tree_get(states, leaf.path), leaf) for leaf in self.images]
-        if self.reals:
-            reals = torch.cat([tree_get(states, leaf.path).reshape(-1, leaf.size) for leaf in self.reals], 1)
-            reals = (reals.float() - self.centre) * self.stretch
-            codes.append(reals @ self.projection > 0 if self.projects else reals.round())
+        if self.rounded:
+            codes.append(((_joined(states, self.rounded) - self.centre) * self.stretch).round())
+        if self.projected:
+            codes.append(self.normalizer(_joined(states, self.projected)) @ self.projection > 0)
         return 2 * (torch.cat([each.long() for each in codes], 1) * self.multipliers).sum(1) + 1
+
+
+def _joined(states: Tree, leaves: list[Leaf]) -> Tensor:
+    return torch.cat([tree_get(states, leaf.path).reshape(-1, leaf.size) for leaf in leaves], 1).float()
 
 
 def _shrunk(images: Tensor, leaf: Leaf) -> Tensor:

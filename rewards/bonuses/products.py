@@ -1,5 +1,6 @@
 """Bonuses that multiply novelty within the episode by novelty over all of training."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,12 +15,12 @@ from .counts import EpisodicCount, GlobalCount
 from .dynamics import E3B, ICM, Impact
 from .rnd import RND, NoveltyGain
 
-_EPISODIC: dict[str, Callable[[], Bonus]] = {
+_EPISODIC: dict[str, Callable[..., Bonus]] = {
     "e3b": E3B,
     "episodic_count": EpisodicCount,
-    "first_visit": lambda: EpisodicCount(first_visit=True),
+    "first_visit": functools.partial(EpisodicCount, first_visit=True),
 }
-_GLOBAL: dict[str, Callable[[], Bonus]] = {"rnd": RND, "icm": ICM, "global_count": GlobalCount}
+_GLOBAL: dict[str, Callable[..., Bonus]] = {"rnd": RND, "icm": ICM, "global_count": GlobalCount}
 
 
 class BonusProduct(Bonus, Combination):
@@ -28,6 +29,7 @@ class BonusProduct(Bonus, Combination):
     Args:
         episodic: A bonus, or one of `e3b`, `episodic_count` and `first_visit`.
         lifelong: A bonus, or one of `rnd`, `icm` and `global_count`.
+        fields: What the factors that are given by name read; by default the observation.
     """
 
     def __init__(
@@ -36,9 +38,13 @@ class BonusProduct(Bonus, Combination):
         *,
         episodic: Bonus | str = "e3b",
         lifelong: Bonus | str = "rnd",
+        fields: Sequence[str] = (),
         normalize: Normalization = "mean",
     ) -> None:
-        factors = _factor("episodic", episodic, _EPISODIC), _factor("lifelong", lifelong, _GLOBAL)
+        factors = (
+            _factor("episodic", episodic, _EPISODIC, fields),
+            _factor("lifelong", lifelong, _GLOBAL, fields),
+        )
         Combination.__init__(self, *factors, weight=self.default_weights[0] if weight is None else weight)
         self._choose(weight, normalize)
         for factor in factors:
@@ -53,13 +59,13 @@ class BonusProduct(Bonus, Combination):
         return episodic * lifelong
 
 
-def _factor(key: str, bonus: Any, named: dict[str, Callable[[], Bonus]]) -> Bonus:
+def _factor(key: str, bonus: Any, named: dict[str, Callable[..., Bonus]], fields: Sequence[str]) -> Bonus:
     if isinstance(bonus, Bonus):
         return bonus
     if not isinstance(bonus, str) or bonus not in named:
-        hint = did_you_mean(str(bonus), named)
+        hint = did_you_mean(str(bonus), named) or f" For its settings, name it with reward.{key}._target_."
         raise ConfigError(f"reward.{key} must be a bonus or one of {', '.join(named)}; got {bonus!r}.{hint}")
-    return named[bonus]()
+    return named[bonus](fields=fields)
 
 
 class Count(BonusProduct):

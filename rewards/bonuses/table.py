@@ -55,8 +55,8 @@ class CountTable(nn.Module):
         if self.uncounted and not self._has_warned:
             self._has_warned = True
             logger.warning(
-                f"The count table is full at {self.size:,} states, so later ones will always seem new. "
-                f"Raise {self.setting}, or count fewer fields at a coarser resolution."
+                f"The count table is running full at {self.size:,} states: new ones may go uncounted. "
+                f"Raise {self.setting}, or count a few named fields."
             )
 
     def add_through_host(self, keys: Tensor, buckets: Tensor) -> None:

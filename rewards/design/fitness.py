@@ -33,9 +33,9 @@ class Fitness:
         values = episodes.steps.reward
         if self.program is not None:
             try:
-                [values] = self.program.dry_run(episodes.steps).values()
+                [values] = self.program.dry_run(episodes.steps, rows=episodes.running).values()
             except ProgramError as error:
-                raise ConfigError(f"fitness cannot be measured: {error}") from error
+                raise ProgramError(error.problem.replace("the term `reward`", "fitness")) from error
         if self.reduction == "max":
             return torch.where(episodes.running, values, -torch.inf).amax(0)
         if self.reduction == "final":

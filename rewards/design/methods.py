@@ -38,10 +38,12 @@ def search(shop: Workshop) -> None:
 
 
 def _race(shop: Workshop, field: list[Candidate]) -> None:
-    for stage, share in enumerate(_SHARES, start=1):
-        results = [(trial.fitness.mean, each) for each in field if (trial := shop.trial(each, stage, share))]
-        field = [each for _, each in sorted(results, key=lambda result: -result[0])]
-        field = field[: math.ceil(len(field) / 2) if stage == 1 else 1]
+    results = [(trial.fitness.mean, each) for each in field if (trial := shop.trial(each, 1, _SHARES[0]))]
+    for _, candidate in sorted(results, key=lambda result: -result[0])[: math.ceil(len(results) / 2)]:
+        shop.trial(candidate, 2, _SHARES[1])
+    # If the leader fails or falls back, the next takes over: only a fully trained one can win.
+    while (leaders := ranked(field)) and (stage := len(leaders[0].trials)) <= len(_SHARES):
+        shop.trial(leaders[0], stage, _SHARES[stage - 1])
 
 
 def text2reward(shop: Workshop) -> None:
@@ -84,7 +86,10 @@ def _design_and_criticise(shop: Workshop, name: str, latest: Candidate | None) -
         request = user("critic", environment=shop.environment, task=shop.task, source=candidate.source)
         review = shop.transcript.ask(f"{name}, critic {attempt}", [request]).text
         candidate.notes.append(f"Critic: {review}")
-        if re.findall(r"\b(ACCEPT|REVISE)\b", review.upper())[-1:] != ["REVISE"]:
+        verdicts = (
+            re.findall(rf"{lead}(ACCEPT|REVISE)\b", review.upper()) for lead in (r"VERDICT\W*", r"\b")
+        )
+        if next(filter(None, verdicts), ["ACCEPT"])[-1] == "ACCEPT":
             break
         asked: list[Message] = [
             *messages,

@@ -26,7 +26,7 @@ class DesignSettings(Settings):
     examples: Whole = 0
     """How many of the shipped example programs to show the model, nearest first."""
     fields: tuple[str, ...] = ()
-    """The fields to tell the model of; by default all."""
+    """The fields to tell the model of; by default all of at most 64 values. Programs can read no others."""
     episodes: Count = 100
     """Episodes for each measurement of fitness."""
     token_budget: Count = 500_000

@@ -1,6 +1,5 @@
 """The parts that every method of reward design is made of: writing, checking, training and measuring."""
 
-import ast
 import dataclasses
 import logging
 from collections.abc import Callable, Sequence
@@ -16,24 +15,21 @@ from ...core.files import load_tensors, save_tensors, write_text
 from ...core.metrics import read_metrics
 from ...core.policy import Policy
 from ...core.recording import Episodes, record_episodes
-from ...core.reward import Reward, sum_of_terms
+from ...core.reward import Reward
 from ...core.run_directory import RunDirectory
 from ...core.seeding import branch
 from ...core.transition import Transition
-from ..analysis.comparison import sampled_rows
-from ..analysis.norms import starc_between
-from ..analysis.sampled import Starc
 from ..llm import Message, Transcript
 from ..programs import CompiledProgram, Program, ProgramError, compile_reward, extract_program
 from . import prompting
 from .candidates import Candidate, Estimate, Ledger, Trial
+from .equivalence import are_equivalent, episode_rewards
 from .fitness import Fitness
 from .settings import DesignSettings
 
 logger = logging.getLogger("scoutrl")
 LEDGER, SAMPLE, TRANSCRIPT = "design.json", "sample.pt", "transcript.jsonl"
 _POINTS_OF_A_CURVE = 6
-_STARC_STEPS, _STARC_DISCOUNT, _EQUIVALENT = 10_000, 0.99, 0.01
 _MOST_VALUES = 64  # in a field that the model is told of unasked: it can do little with a picture
 
 Train: TypeAlias = Callable[[Reward | None, Path, float], tuple[Policy, int]]
@@ -105,7 +101,7 @@ class Workshop:
                 if reply.truncated:
                     raise ProgramError("The reply was cut off at the token limit. Write a shorter program.")
                 candidate.source = extract_program(reply.text, self.form.function)
-                self._compile(self.form.complete(candidate.source)).dry_run(self.sample.steps)
+                episode_rewards(self._compile(self.form.complete(candidate.source)), self.sample)
             except ProgramError as error:
                 candidate.errors.append(str(error))
                 has_code = candidate.source != reply.text
@@ -125,12 +121,12 @@ class Workshop:
         return candidate
 
     def drop_if_equivalent(self, candidate: Candidate) -> None:
-        """To an earlier program that reads the same fields, and differs only by scale and shaping."""
         if not candidate.is_valid or candidate.trials or candidate.dropped:
             return
         earlier = self.ledger.candidates[: self.ledger.candidates.index(candidate)]
         for other in (each for each in earlier if each.is_valid):
-            if self._are_equivalent(candidate, other):
+            first, second = (self._compile(self.form.complete(each.source)) for each in (candidate, other))
+            if are_equivalent(first, second, self.sample, self.ledger.settings["task_weight"]):
                 candidate.dropped = f"equivalent to {other.name}"
                 logger.info("%s: %s", candidate.name, candidate.dropped)
                 self.save()
@@ -148,6 +144,7 @@ class Workshop:
         try:
             if source:
                 write_text(folder / "reward.py", source)
+            (folder / "video.mp4").unlink(missing_ok=True)
             policy, steps = self._train(reward, folder, share)
             program = self._compile(source) if not is_control and self.form.entry == "reward" else None
             if not candidate.trials:
@@ -200,20 +197,6 @@ class Workshop:
             prompting.describe_failures(episodes, fitness, shown),
         )
 
-    def _are_equivalent(self, *candidates: Candidate) -> bool:
-        if len({ast.dump(ast.parse(each.source)) for each in candidates}) == 1:
-            return True
-        first, second = programs = [self._compile(self.form.complete(each.source)) for each in candidates]
-        if set(first.fields) != set(second.fields):
-            return False
-        # A term that random actions never change may be what tells them apart later on.
-        if any(_has_idle_term(each, self.sample) for each in programs):
-            return False
-        rows = sampled_rows(self.sample, _STARC_STEPS)
-        starc = Starc(self.sample.steps.flatten().map(lambda values: values[rows]), _STARC_DISCOUNT)
-        a, b = (starc(sum_of_terms(each.dry_run(self.sample.steps)).flatten()[rows]) for each in programs)
-        return bool(a.any()) and starc_between(a, b) < _EQUIVALENT
-
     def _random_episodes(self) -> Episodes:
         """Stored, because some environments cannot repeat them, and the prompts depend on them."""
         file, names = self.folder / SAMPLE, list(dict.fromkeys([*self.fields, *self.fitness.fields]))
@@ -227,11 +210,7 @@ class Workshop:
 
 
 def _own_return(program: CompiledProgram | None, episodes: Episodes) -> Estimate | None:
-    return program and Estimate.of(episodes.total(sum_of_terms(program.dry_run(episodes.steps))))
-
-
-def _has_idle_term(program: CompiledProgram, episodes: Episodes) -> bool:
-    return any(not term[episodes.running].any() for term in program.dry_run(episodes.steps).values())
+    return program and Estimate.of(episodes.total(episode_rewards(program, episodes)))
 
 
 def _curves(folder: Path, steps: int) -> dict[str, list[float]]:

@@ -39,7 +39,8 @@ class Explors(LearnedReward):
 
     Args:
         limit: The largest size of the learned reward.
-        bonus: The bonus is this over √(1 + visits), and nothing at a terminal state.
+        bonus: The bonus is this over √(1 + visits), and nothing at a terminal state. A large one keeps the agent
+            from any goal that ends the episode.
         fields: What identifies a state; by default the observation, which is `obs`.
         resolution: As for the count bonuses.
     """
@@ -51,7 +52,7 @@ class Explors(LearnedReward):
         self,
         *,
         limit: float = 0.01,
-        bonus: float = 1.0,
+        bonus: float = 0.05,
         fields: Sequence[str] = (),
         resolution: float = 0.05,
         hidden: Sequence[int] = (64,),
@@ -85,7 +86,8 @@ class Explors(LearnedReward):
         self.observer_optimizer = Adam(self.observer.to(context.device).parameters(), self.lr)
 
     def absorb(self, rollout: Transition) -> None:
-        self.table.add(self.keys(self.model.view.after(rollout.flatten())))
+        self.keys.calibrate(states := self.model.view.after(rollout.flatten()))
+        self.table.add(self.keys(states))
 
     def score(self, batch: Transition) -> Tensor:
         return super().score(batch) + self._bonus(batch)

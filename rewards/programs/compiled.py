@@ -97,10 +97,13 @@ class CompiledProgram:
         return self.table(s, action, prev, memory).sum(1)
 
     @torch.no_grad()
-    def dry_run(self, rollout: Transition, memory: Tensor | None = None) -> dict[str, Tensor]:
+    def dry_run(
+        self, rollout: Transition, memory: Tensor | None = None, *, rows: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """Each term for a rollout of shape (time, envs). Raises if one is not finite.
 
-        `memory` is as it was before the rollout, by default empty, and is left unchanged.
+        `memory` is as it was before the rollout, by default empty, and is left unchanged. Outside `rows`, a
+        mask of the rollout's shape, terms are 0.
         """
         shape, steps = rollout.reward.shape, self._batches(rollout)
         memory = self.initial_memory(shape[1], rollout.reward.device) if memory is None else memory
@@ -109,7 +112,7 @@ class CompiledProgram:
             parts.append(self.table(*step, running if self.uses_memory else None))
             if self.uses_memory:
                 running.masked_fill_(ended[t], 0)
-        table = torch.cat(parts)
+        table = torch.cat(parts) if rows is None else torch.cat(parts).masked_fill(~rows.reshape(-1, 1), 0)
         if not table.sum().isfinite() and len(faults := (~table.isfinite()).nonzero()):
             row, column = faults[0].tolist()
             at, row = divmod(row, len(parts[0]))

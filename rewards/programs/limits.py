@@ -21,6 +21,9 @@ class ProgramError(ConfigError):
     """A reward program that cannot be used. The message gives the line, where there is one, and the fix."""
 
     def __init__(self, problem: str, line: int | None = None) -> None:
+        problem = "".join(
+            c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in problem
+        )  # it quotes code
         super().__init__(f"Line {line}: {problem}" if line else problem[:1].upper() + problem[1:])
         self.problem, self.line = problem, line
 

@@ -140,7 +140,7 @@ def test_auto_mc_pays_signs_and_listens_to_its_critic_and_analyzer(tmp_path):
         return f"```python\ndef dense(s, prev):\n    return {dense}\n\ndef sparse(s):\n    return 0\n```"
 
     model = Scripted(
-        *(parts("s.x"), "Too slow.\nVERDICT: REVISE", parts("500 * s.speed")),
+        *(parts("s.x"), "Too slow.\nVERDICT: REVISE, then I would accept", parts("500 * s.speed")),
         *("It goes the wrong way.", parts("prev.x - s.x"), "VERDICT: ACCEPT"),
     )
     assert design(tmp_path, model, method="auto_mc", rounds=2, repairs=1).fitness > 0.5
@@ -196,3 +196,37 @@ def test_a_stored_search_goes_on(tmp_path):
     before = candidates(run)
     assert design(run, Scripted(LEFT), rounds=2, candidates=1).fitness > 0.5
     assert candidates(run)[:1] == before
+
+
+def test_a_run_that_failed_at_its_first_request_can_start_again(tmp_path):
+    with pytest.raises(ModelError):
+        design(tmp_path, Scripted(ModelError("Wrong key.")))
+    assert design(tmp_path, Scripted(LEFT), candidates=1).fitness > 0.5
+
+
+def test_a_branch_that_random_actions_never_take_and_a_scale_beside_the_task_both_count(tmp_path):
+    staged = program("-s.speed + (9 if s.speed < -2 else 0)")
+    for name, second, weight in (("staged", staged, 0), ("scaled", program("-9 * s.speed"), 0.5)):
+        first = program("-0.1 * s.speed")
+        design(
+            tmp_path / name,
+            Scripted(first, second),
+            candidates=2,
+            options={"task_weight": weight, "steps": 80},
+        )
+        assert not candidates(tmp_path / name)[1].dropped
+
+
+def test_when_the_leader_fails_the_next_is_trained_in_full(tmp_path):
+    fragile = program("-s.speed + 0 * math.log(s.x + 0.8)")
+    design(tmp_path, Scripted(fragile, RIGHT), candidates=2)
+    assert "failed" in candidates(tmp_path)[0].dropped
+    assert summary(tmp_path)["steps"] == 640
+
+
+def test_feedback_that_led_to_no_program_can_be_given_again(tmp_path, caplog):
+    settings = {"method": "text2reward", "repairs": 0}
+    design(tmp_path, Scripted(RIGHT), **settings)
+    design(tmp_path, Scripted("No."), **settings, options={"feedback": "other way"})
+    assert "had no effect" in caplog.text
+    assert design(tmp_path, Scripted(LEFT), **settings, options={"feedback": "other way"}).fitness > 0.5

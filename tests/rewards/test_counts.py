@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from reward_support import bound, feed, rollout
 
+from scoutrl.algos import PPO
 from scoutrl.core import ConfigError, Field
 from scoutrl.rewards import Count, EpisodicCount, GlobalCount, Visits
 from scoutrl.rewards.bonuses.table import CountTable
@@ -104,3 +105,20 @@ def test_visits_are_mapped_wherever_they_fall():
 def test_a_map_needs_two_numbers():
     with pytest.raises(ConfigError, match="hand holds 3"):
         bound(Visits("hand"), fields={"hand": Field("", (3,))})
+
+
+def test_states_far_from_the_origin_and_many_fields_are_told_apart():
+    cloud = 100 + torch.randn(500, 4, 12, generator=torch.Generator().manual_seed(0))
+    hashed = bound(GlobalCount(), spaces.Box(-torch.inf, torch.inf, (12,)), num_envs=4)
+    feed(hashed, rollout(cloud))
+    assert hashed.table.size > 1000
+    places = {"places": torch.cat([torch.arange(50.0).view(50, 1, 1), torch.ones(50, 1, 7)], 2)}
+    named = bound(GlobalCount(fields=["places"]), fields={"places": Field("", (8,))}, num_envs=1)
+    feed(named, rollout(torch.zeros(50, 1), fields=places, next_fields=places))
+    assert named.table.size == 50
+
+
+def test_a_second_agent_cannot_wipe_the_counts_of_the_first():
+    PPO("CartPole-v1", reward=(reward := GlobalCount(capacity=10)))
+    with pytest.raises(ConfigError, match="used already"):
+        PPO("CartPole-v1", reward=reward)

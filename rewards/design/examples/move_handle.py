@@ -1,4 +1,4 @@
-"""An example program for Meta-World's doors, drawers and windows: push the handle to its goal"""
+"""An example program for Meta-World's doors, drawers and levers: push the handle to its goal"""
 
 import numpy as np
 
