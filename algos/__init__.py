@@ -3,6 +3,7 @@
 from ..core.policy import Policy
 from ..rewards.design.settings import DesignSettings
 from .agent import Agent
+from .barfi import BARFI
 from .design import Design, design_reward
 from .evaluation import Evaluation, evaluate
 from .export import export_policy
@@ -14,10 +15,11 @@ from .sac import SAC
 from .video import record_video
 
 ALGORITHMS: dict[str, type[Agent]] = {
-    agent.name: agent for agent in (PPO, SAC, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD)
+    agent.name: agent for agent in (PPO, SAC, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD, BARFI)
 }
 
 __all__ = [
+    "BARFI",
     "BC",
     "CMAMAE",
     "CMAME",

@@ -100,11 +100,8 @@ def design_reward(
 
     method, form = METHODS[settings.method]
     _require_own_folder(directory.path)
-    options = {
-        "env_kwargs": env_kwargs,
-        "backend": "auto" if recorded["backend"] == "warp" else recorded["backend"],
-    }
-    with directory.locked(), make(env, settings.episodes, **options) as batch:
+    backend = "auto" if recorded["backend"] == "warp" else recorded["backend"]
+    with directory.locked(), make(env, settings.episodes, env_kwargs=env_kwargs, backend=backend) as batch:
         ledger = _open_ledger(directory, recorded)
         transcript = Transcript(model, directory.path / TRANSCRIPT, settings.token_budget, seed=seed)
         shop = Workshop(batch, task, settings, transcript, train, ledger, directory.path, seed, form)
@@ -123,13 +120,13 @@ def design_reward(
             shop.save()
             try:
                 method(shop)
-                if control and ranked(ledger.candidates):
-                    shop.trial(control)
             except BudgetExceeded as error:
                 logger.warning(str(error))
             except ScoutError:
                 write_text(directory.path / "report.html", report(shop, _best(shop)))
                 raise
+            if control and ranked(ledger.candidates):
+                shop.trial(control)
             design = _publish(shop, recorded, film if video else None)
             if ledger.feedback and _last_round_failed(ledger):
                 logger.warning(

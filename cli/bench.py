@@ -9,7 +9,8 @@ from typing import Any
 from omegaconf import DictConfig
 
 from ..benchmarks import bonus_suite, program_suite, qd_suite
-from ..benchmarks.measurements import measure, measurements_table
+from ..benchmarks.dataset_loading import loading_costs
+from ..benchmarks.measurements import Measurements, measure, measurements_table
 from ..benchmarks.speed import describe_machine, markdown_table, run_speed_suite
 from ..benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, Workload
 from ..core.device import resolve_device
@@ -19,7 +20,8 @@ from ..core.settings import Positive, checked
 from .hydra_app import resolved, run_verb
 from .registry import choose
 
-_SUITES = {
+_SUITES: dict[str, Measurements] = {
+    "datasets": {"loading": loading_costs},
     "qd": qd_suite.MEASUREMENTS,
     "bonuses": bonus_suite.MEASUREMENTS,
     "programs": program_suite.MEASUREMENTS,

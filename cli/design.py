@@ -4,13 +4,15 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from ..algos import Agent, DesignSettings, design_reward
+from ..algos import BARFI, Agent, DesignSettings, design_reward
+from ..algos.offline.with_dataset import WithDataset
 from ..core.errors import ConfigError
 from ..core.settings import Threads, checked
 from .hydra_app import resolved, run_verb
@@ -34,9 +36,9 @@ def design(config: DictConfig) -> float:
             "Say which environment, such as env=HalfCheetah-v5. `scoutrl list envs` shows them."
         )
     algo, algo_settings = build_algorithm(values["algo"])
-    if not issubclass(algo, Agent):
+    if not issubclass(algo, Agent) or issubclass(algo, WithDataset | BARFI):
         raise ConfigError(f"Reward design trains with ppo or sac, not with {algo.name}.")
-    texts = {
+    texts: dict[str, Any] = {
         key: "" if values[key] is None else str(values[key])
         for key in ("task", "fitness", "control", "feedback")
     }

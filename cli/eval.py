@@ -27,7 +27,21 @@ def evaluate_run(config: DictConfig) -> float:
     path = Path(str(values["run"])).expanduser()
     policy = load_policy(path, encoder=build_encoder(values["encoder"]), near=values["near"])
     run = RunDirectory(path if path.is_dir() else path.parent)
-    env, env_kwargs = values["env"], values["env_kwargs"] or {}
+    env, env_kwargs = task_of(path, values["env"], values["env_kwargs"])
+    shared = {key: values[key] for key in ("seed", "deterministic", "max_steps")}
+    shared["env_kwargs"] = env_kwargs
+    if values["video"]:  # first, so that a bad path or a missing renderer costs no waiting
+        video = run.path / "video.mp4" if values["video"] is True else Path(str(values["video"])).expanduser()
+        record_video(policy, env, video, values["video_episodes"], **shared)
+        print(f"Wrote {video}")
+    evaluation = evaluate(policy, env, values["episodes"], backend=values["backend"], **shared)
+    print(f"{env}: {evaluation}")
+    return evaluation.mean
+
+
+def task_of(path: Path, env: Any, env_kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    """The environment and arguments that were asked for, or else those of the run at `path`."""
+    run, env_kwargs = RunDirectory(path if path.is_dir() else path.parent), env_kwargs or {}
     if not isinstance(env_kwargs, dict):
         raise ConfigError(f"env_kwargs must map argument names to values, got {env_kwargs!r}.")
     if run.config_file.exists() and (env is None or run.checkpoint_file.exists()):
@@ -39,15 +53,7 @@ def evaluate_run(config: DictConfig) -> float:
         raise ConfigError(
             f"{path} does not say which environment it was trained in. Add env=... to the command."
         )
-    shared = {key: values[key] for key in ("seed", "deterministic", "max_steps")}
-    shared["env_kwargs"] = env_kwargs
-    if values["video"]:  # first, so that a bad path or a missing renderer costs no waiting
-        video = run.path / "video.mp4" if values["video"] is True else Path(str(values["video"])).expanduser()
-        record_video(policy, env, video, values["video_episodes"], **shared)
-        print(f"Wrote {video}")
-    evaluation = evaluate(policy, env, values["episodes"], backend=values["backend"], **shared)
-    print(f"{env}: {evaluation}")
-    return evaluation.mean
+    return env, env_kwargs
 
 
 def _source(stored: Mapping[str, Any]) -> str:

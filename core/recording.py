@@ -61,7 +61,7 @@ def record_episodes(
     """
     generator = make_generator(branch(seed, "actions"), env.device)
     scaler = ActionScaler(ActionSpec.of(env.action_space)).to(env.device)
-    obs, state = env.reset(seed), policy and policy.initial_state(env.num_envs)
+    obs, state = env.reset(seed), policy.initial_state(env.num_envs) if policy else None
     steps: list[Transition] = []
     running = [torch.ones(env.num_envs, dtype=torch.bool, device=env.device)]
     while running[-1].any() and len(steps) < (env.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT):

@@ -12,11 +12,11 @@ from numba.extending import register_jitable
 
 from scoutrl.algos import PPO, evaluate
 from scoutrl.envs.native.driver import NativeEnv
-from scoutrl.envs.native.rng import integer, member
+from scoutrl.envs.native.rng import integer
 from scoutrl.envs.native.task import StateField, Task
 from scoutrl.rewards import Count, EpisodicCount, GlobalCount
 
-SIDE = 13
+SIDE = 11
 CELLS = SIDE * SIDE
 # The state: the agent's cell, its last move, and each cell's openings as four bits.
 CELL, LAST_MOVE, OPENINGS = range(3)
@@ -37,17 +37,15 @@ def reset(state, params, rng):
         state[index] = 0
     cell, dug = 0, 1
     while dug < CELLS:
-        x, y, undug = cell % SIDE, cell // SIDE, 0
-        for move in range(4):
-            inside = (x < SIDE - 1, y < SIDE - 1, x > 0, y > 0)[move]
-            undug |= (inside and state[OPENINGS + cell + MOVES[move]] == 0) << move
-        if undug and integer(rng, 0, 4):
-            move = member(rng, undug)
+        x, y, move = cell % SIDE, cell // SIDE, integer(rng, 0, 4)
+        inside = (x < SIDE - 1, y < SIDE - 1, x > 0, y > 0)[move]
+        if inside and state[OPENINGS + cell + MOVES[move]] == 0:
             state[OPENINGS + cell] |= 1 << move
             cell, dug = cell + MOVES[move], dug + 1
             state[OPENINGS + cell] = 1 << (move + 2) % 4
-        elif state[OPENINGS + (other := integer(rng, 0, CELLS))]:
-            cell = other
+        elif integer(rng, 0, 4) == 0:
+            other = integer(rng, 0, CELLS)
+            cell = other if state[OPENINGS + other] else cell
 
 
 @register_jitable
@@ -98,7 +96,7 @@ def success(fixed, bonus, steps, seed):
     return evaluate(agent.policy, NativeEnv(task, num_envs=100), deterministic=False).mean
 
 
-def main(steps=300_000, seeds=3):
+def main(steps=200_000, seeds=3):
     for fixed, title in ((True, "one maze"), (False, "new mazes")):
         for bonus in BONUSES:
             rates = [f"{success(fixed, bonus, steps, seed):.0%}" for seed in range(seeds)]

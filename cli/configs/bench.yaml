@@ -2,7 +2,7 @@ defaults:
   - quiet_hydra
   - _self_
 
-suite: speed             # or qd, bonuses or programs
+suite: speed             # or qd, bonuses, programs or datasets
 device: auto             # on a GPU, the GPU workloads are added
 only: null               # measure only the workloads whose name contains this, or one of a list
 peers: null              # a list of the peers to run, such as [sb3]; by default all

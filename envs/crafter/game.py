@@ -96,7 +96,8 @@ class Game:
         player, health, unlocked = self.player, self.player.health, self._unlocked
         self._steps += 1
         self._set_daylight()
-        nearby = self.world.objects_near(*player.pos.tolist(), _ACTIVE_DISTANCE, _ACTIVE_DISTANCE)
+        player_x, player_y = player.pos.tolist()
+        nearby = self.world.objects_near(player_x, player_y, _ACTIVE_DISTANCE, _ACTIVE_DISTANCE)
         player.action = constants.actions[action]
         player.update()
         player_x, player_y = player.pos.tolist()

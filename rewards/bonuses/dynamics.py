@@ -21,15 +21,17 @@ from .learned import LearnedBonus
 class Dynamics(nn.Module):
     """An embedding with an inverse model. It has no use for what actions cannot change, such as noise."""
 
-    def __init__(self, leaves: Sequence[Leaf], action: ActionSpec, hidden: Sequence[int], size: int) -> None:
+    def __init__(
+        self, leaves: Sequence[Leaf], action: ActionSpec, hidden: Sequence[int], size: int, unit_length: bool
+    ) -> None:
         super().__init__()
+        self.unit_length = unit_length
         self.embedding, self.codes = Embedding(leaves, hidden, size), ActionCodes(action)
         self.inverse = mlp(2 * size, hidden[-1], self.codes.size)
 
     def forward(self, states: Tree) -> Tensor:
-        # With a fixed length, embeddings can neither collapse to nothing nor drift in scale.
-        embedded = self.embedding(states)
-        return nn.functional.layer_norm(embedded, embedded.shape[1:])
+        embedded: Tensor = self.embedding(states)
+        return nn.functional.layer_norm(embedded, embedded.shape[1:]) if self.unit_length else embedded
 
     def inverse_loss(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
         guess, taken = self.inverse(torch.cat([before, after], 1)), self.codes(action)
@@ -42,6 +44,7 @@ class Dynamics(nn.Module):
 class _OnDynamics(LearnedBonus):
     preprocessor_of = "embedding.preprocessor"
     network: Dynamics
+    wants_unit_length = False
 
     def __init__(
         self,
@@ -67,7 +70,9 @@ class _OnDynamics(LearnedBonus):
             )
         if self.features < 3:
             raise ConfigError(f"reward.features must be at least 3, got {self.features}.")
-        return Dynamics(self.view.leaves, action, self.hidden, self.features)
+        # It keeps the scale from drifting, but would make a small step near the average vector look large.
+        unit_length = self.wants_unit_length and any(leaf.kind != "vector" for leaf in self.view.leaves)
+        return Dynamics(self.view.leaves, action, self.hidden, self.features, unit_length)
 
     def losses(self, before: Tree, action: Tensor, after: Tree) -> dict[str, Tensor]:
         return {"inverse_loss": self.network.inverse_loss(self.network(before), action, self.network(after))}
@@ -151,10 +156,11 @@ class E3B(_OnDynamics):
     Args:
         fields: What the networks read; by default the observation, which is `obs`.
         features: The size of the embedding. Each environment keeps a square matrix of that size.
-        ridge: λ, where embeddings have length 1.
+        ridge: λ, where embeddings have a length of about 1.
     """
 
     name = "e3b"
+    wants_unit_length = True
 
     def __init__(
         self,

@@ -70,8 +70,10 @@ class Candidate:
     @property
     def is_flagged(self) -> bool:
         """Whether its own reward rose between some earlier trial and its latest, and fitness did not."""
-        *earlier, last = self.trials or [None]
-        return last is not None and any(
+        if not self.trials:
+            return False
+        *earlier, last = self.trials
+        return any(
             last.own_return is not None
             and each.own_return is not None
             and last.own_return.exceeds(each.own_return)

@@ -210,7 +210,7 @@ class Workshop:
 
 
 def _own_return(program: CompiledProgram | None, episodes: Episodes) -> Estimate | None:
-    return program and Estimate.of(episodes.total(episode_rewards(program, episodes)))
+    return Estimate.of(episodes.total(episode_rewards(program, episodes))) if program else None
 
 
 def _curves(folder: Path, steps: int) -> dict[str, list[float]]:

@@ -39,8 +39,8 @@ class Explors(LearnedReward):
 
     Args:
         limit: The largest size of the learned reward.
-        bonus: The bonus is this over √(1 + visits), and nothing at a terminal state. A large one keeps the agent
-            from any goal that ends the episode.
+        bonus: The bonus is this over √(1 + visits), and nothing at a terminal state. A large one keeps the
+            agent from any goal that ends the episode.
         fields: What identifies a state; by default the observation, which is `obs`.
         resolution: As for the count bonuses.
     """

@@ -57,6 +57,7 @@ class Preferences(LearnedReward):
     model: Ensemble
     next_round: Tensor
     seen: Tensor
+    _film: Film | None
 
     def __init__(
         self,
@@ -127,6 +128,8 @@ class Preferences(LearnedReward):
             self.history.latest()["truncated"].fill_(True)
 
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
+        if self._is_new and not self.capturable and self._context.render:
+            self._context.render(0)  # a task that cannot be drawn must show at once
         self.seen += rollout.reward.numel()
         if self.teacher == "scripted" and self._wanted():
             self.history.add(clip_steps(self.model, rollout))
@@ -166,8 +169,6 @@ class Preferences(LearnedReward):
         if self._labels is None:
             return ScriptedTeacher(self.noise, make_generator(branch(context.seed, "teacher")))
         shared = (self._labels, self.model.layout, self.clip_steps, context.render_fps)
-        if self.queries and context.render:
-            context.render(0)  # a task that cannot be drawn must show before any training
         teacher = PersonTeacher(*shared, self._port) if self.teacher == "person" else FileTeacher(*shared)
         if teacher.pairs is None and not self.queries:
             raise ConfigError(
@@ -193,7 +194,7 @@ class Preferences(LearnedReward):
         """False until the clips have been filmed."""
         if self._film is None:
             assert self._context.render is not None
-            count = max(4, self.queries_per_round)
+            count = max(4, self._wanted())
             self._film = Film(self._context.render, self._context.num_envs, count, self.clip_steps)
         if not self._film.is_finished:
             return False

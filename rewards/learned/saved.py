@@ -35,7 +35,9 @@ class SavedModel:
             self.fields = stored_fields(state[_DESCRIPTION]["arguments"]["fields"])
         except (KeyError, TypeError) as error:
             raise StorageError(f"{self.path} is damaged: it does not describe a reward model.") from error
-        self.state = {key: each.clone() if isinstance(each, Tensor) else each for key, each in state.items()}
+        self.state: dict[str, Any] = {
+            key: each.clone() if isinstance(each, Tensor) else each for key, each in state.items()
+        }
 
     def settings(self) -> str:
         """A digest, so that a run refuses to resume with another model."""

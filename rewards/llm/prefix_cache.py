@@ -14,7 +14,10 @@ class _RoomyLayer(DynamicLayer):
 
     _room: Tensor | None = None
 
-    def update(self, keys: Tensor, values: Tensor, *arguments: Any, **options: Any) -> tuple[Tensor, Tensor]:
+    def update(
+        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
+        keys, values = key_states, value_states
         if not self.is_initialized:
             self.lazy_initialization(keys, values)
         start, width = self.get_seq_length(), keys.shape[-1]

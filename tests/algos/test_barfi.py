@@ -4,8 +4,8 @@ from design_support import Slider
 from runs import assert_same_run
 from torch import nn
 
-from scoutrl.algos import PPO, evaluate
-from scoutrl.algos.barfi import BARFI, advantages, implicit_objective
+from scoutrl.algos import BARFI, PPO, evaluate
+from scoutrl.algos.barfi import advantages, implicit_objective
 from scoutrl.core.errors import ConfigError
 from scoutrl.rewards import Program, load_reward
 

@@ -19,3 +19,7 @@ def test_the_example_environment_passes_the_check(example, monkeypatch):
     monkeypatch.setattr("scoutrl.envs.check.batch._MOST_STEPS", 5)
     monkeypatch.setattr("scoutrl.envs.check.plain.ENDLESS_STEPS", 500)
     assert not check(example("own_environment").Delivery, seconds=100).findings
+
+
+def test_the_maze_example_is_solved_with_a_bonus(example):
+    assert example("maze_bonuses").success(fixed=True, bonus="product", steps=100_000, seed=0) > 0.8

@@ -1,0 +1,191 @@
+import codecs
+import http.client
+import json
+import shutil
+import threading
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+import torch
+
+from scoutrl.algos import PPO
+from scoutrl.core.errors import ConfigError, StorageError
+from scoutrl.rewards import Preferences
+from scoutrl.rewards.learned import preferences
+from scoutrl.rewards.learned.labels import Label, LabelFolder
+from scoutrl.rewards.learned.page import LabelPage
+
+STORED = Path(__file__).parents[2] / "fixtures" / "v1" / "labels"
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    folder = LabelFolder(tmp_path_factory.mktemp("clips"))
+    steps = [{"inputs": torch.full((2, 1), shade), "running": torch.ones(2).bool()} for shade in (0, 99, 200)]
+    frames = [[np.full((16, 16, 3), each["inputs"][0, 0], np.uint8)] * 2 for each in steps]
+    return folder.path, sorted(
+        folder.add_clip(each, [], shown, 10) for each, shown in zip(steps, frames, strict=True)
+    )
+
+
+@pytest.fixture
+def folder(clips, tmp_path):
+    return LabelFolder(shutil.copytree(clips[0], tmp_path / "labels"))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode(),
+        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").replace(",", ";").encode(),
+        lambda text: text.upper().replace(",", "\t").encode("utf-16"),
+        lambda text: ("My labels\n\n" + text.replace(",", ", ").replace("\n", "\n,,\n").rstrip()).encode(),
+        lambda text: "".join(
+            f'note,"{line}"\n'.replace(",", '","').replace('note","', "note,") for line in text.split()
+        ).encode(),
+    ],
+)
+def test_a_table_reads_alike_however_it_was_saved_and_can_be_added_to(save, folder, clips, caplog):
+    a, b, c = clips[1]
+    folder.file.write_bytes(save(f"left,right,preferred\n{a},{b},left\n{c},{a},left\n{b},{c},\n"))
+    assert folder.read() == ([Label(a, b, 1), Label(a, c, 0)], 3)
+    folder.append(c, b, "equal")
+    assert folder.read() == ([Label(a, b, 1), Label(a, c, 0), Label(b, c, 0.5)], 4)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("clip-000000000000,{a},left\n", "line 4, is left out: there is no clip named 'clip-000000000000'"),
+        ("../labels,{a},left\n", "no clip named '../labels'"),
+        ('{c},{a},"lef', "half written"),
+        ("{c},clip-", "half written"),
+        ("{c},{b},left\n{b},{c},left\n", "lines 4 and 5 contradict"),
+    ],
+)
+def test_a_faulty_row_is_named_and_costs_no_other(line, message, folder, clips, caplog):
+    a, b, c = clips[1]
+    text = f"left,right,preferred\n{a},{b},left\n{b},{a},right\n" + line.format(a=a, b=b, c=c)
+    folder.file.write_text(text)
+    assert folder.read()[0] == [Label(a, b, 1)]
+    folder.append(a, c, "right")
+    assert folder.read()[0] == [Label(a, b, 1), Label(a, c, 0)]
+    assert caplog.text.count(message) == 1
+    assert folder.file.read_text().startswith(text)
+
+
+def test_another_table_is_refused_and_left_alone(folder):
+    folder.file.write_text("a,b\n1,2\n")
+    with pytest.raises(StorageError, match="needs a header"):
+        folder.append("x", "y")
+    assert folder.file.read_text() == "a,b\n1,2\n"
+
+
+@pytest.fixture
+def page(folder, clips):
+    a, b, c = clips[1]
+    page = LabelPage(folder)
+    asking = threading.Thread(target=page.ask, args=([(a, b), (b, c), (c, a)],), daemon=True)
+    asking.start()
+    while not page.question()["pair"]:
+        asking.join(0.01)
+    yield page
+    while pair := page.question()["pair"]:
+        page.answer(list(pair), "skip")
+    asking.join()
+    page.close()
+
+
+def request(page, path, body=None, **headers):
+    address = urlsplit(page.url)
+    connection = http.client.HTTPConnection(address.netloc, timeout=10)
+    path = path if path.startswith("/") else address.path + path
+    connection.request(
+        "GET" if body is None else "POST", path, body, {"Origin": f"http://{address.netloc}"} | headers
+    )
+    status = connection.getresponse().status
+    connection.close()
+    return status
+
+
+def test_only_the_page_itself_can_label(page):
+    good = json.dumps({"pair": page.question()["pair"], "answer": "left"})
+    assert page._server.server_address[0] == "127.0.0.1"
+    assert request(page, "answer", good, Origin="http://example.test") == 403
+    assert request(page, "answer", good, Origin="http://example.test", Host="example.test") == 403
+    assert request(page, "/answer", good) == request(page, "/guess/answer", good) == 403
+    assert request(page, "/") == request(page, "../labels.csv") == 404
+    assert {
+        request(page, "answer", each) for each in ("[", "[]", good.replace("left", "=1+1"), " " * 2000)
+    } == {400}
+    assert not page.folder.file.exists()
+    assert [request(page, "answer", good) for _ in range(2)] == [200, 409]
+    assert page.folder.read()[1] == 1
+
+
+def test_a_person_labels_in_a_browser(page, clips):
+    browsers = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium")
+    a, b, c = clips[1]
+    with browsers.sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=chromium).new_page()
+        tab.goto(page.url)
+        status = browsers.expect(tab.get_by_role("status"))
+        status.to_have_text("3 left in this round", timeout=30_000)
+        for side in ("#left", "#right"):
+            browsers.expect(tab.locator(side)).to_have_js_property("naturalWidth", 16)
+        tab.keyboard.press("ArrowLeft")
+        status.to_have_text("2 left in this round")
+        assert page.folder.read()[0] == [Label(a, b, 1)]
+        page.folder.file.rename(kept := page.folder.path / "kept.csv")
+        page.folder.file.mkdir()
+        tab.keyboard.press("ArrowRight")
+        browsers.expect(tab.get_by_role("alert")).to_contain_text("not saved")
+        page.folder.file.rmdir()
+        kept.rename(page.folder.file)
+        tab.keyboard.press("ArrowRight")
+        status.to_have_text("1 left in this round")
+        tab.get_by_text("Equally good").click()
+        status.to_contain_text("is training")
+    assert page.folder.read()[0] == [Label(a, b, 1), Label(b, c, 0), Label(a, c, 0.5)]
+
+
+def agent_with(teacher, labels, **options):
+    reward = Preferences(teacher, labels=labels, **{"clip_steps": 3, "hidden": (4,), "members": 2} | options)
+    return PPO("CartPole-v1", PPO.Config(rollout_steps=4, epochs=1), reward=reward, num_envs=4, device="cpu")
+
+
+def test_questions_are_filmed_and_their_answers_teach_this_run_and_later_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(preferences, "_FIRST_ROUND", 16)
+    monkeypatch.setattr(preferences, "_MOST_UPDATES", 5)
+    monkeypatch.setattr(
+        LabelPage, "ask", lambda page, pairs: [page.folder.append(*pair, "left") for pair in pairs]
+    )
+    person, asking = (
+        agent_with("person", tmp_path / "a", queries=2),
+        agent_with("file", tmp_path / "b", queries=2),
+    )
+    for agent in (person, asking):
+        agent.learn(64, progress=False)
+    assert person.rewards.any() and not asking.rewards.any()
+    assert all(file.read_bytes().startswith(b"GIF") for file in (tmp_path / "a" / "clips").glob("*.gif"))
+    table = tmp_path / "b" / "labels.csv"
+    with pytest.raises(ConfigError, match="has no labels"):
+        agent_with("file", table)
+    table.write_text(answered := table.read_text().replace(",\n", ",right\n"))
+    for agent in (asking, agent_with("file", table)):
+        agent.learn(128, progress=False)
+        assert agent.rewards.any()
+    assert table.read_text() == answered
+    with pytest.raises(ConfigError, match="clip_steps=3"):
+        agent_with("file", table, clip_steps=4)
+
+
+def test_stored_labels_still_teach():
+    agent = agent_with("file", STORED)
+    agent.learn(32, progress=False)
+    assert agent.rewards.any() and len(agent.objective.reward.source.chances) == 2
