@@ -220,9 +220,14 @@ class Agent(ABC):
         )
         return self._runner.learn(options, callback, show_progress=checked("progress", progress, bool))
 
-    def make_policy(self, **spec: Any) -> Policy:
-        """The policy that `config` describes, on `device`. `spec` holds further fields of `PolicySpec`."""
-        described = PolicySpec.for_env(self.env, self.config, custom_encoder=bool(self._encoders), **spec)
+    def make_policy(self, like: Env | None = None, **spec: Any) -> Policy:
+        """The policy that `config` describes, on `device`. `spec` holds further fields of `PolicySpec`.
+
+        It has the spaces of `like`, by default those of the agent's environment.
+        """
+        described = PolicySpec.for_env(
+            like or self.env, self.config, custom_encoder=bool(self._encoders), **spec
+        )
         return Policy(described, *self._encoders).to(self.device)
 
     def make_collector(self, steps: int) -> Collector:

@@ -280,6 +280,10 @@ class Runner:
             "best_steps": self._best and self._best["steps"],
         }
 
+    def _as_compared(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """The checkpoint's settings, as far as the agent's must equal them."""
+        return stored
+
     def _catch_up(self) -> None:
         """Load the directory's checkpoint, unless it is the one that this agent already stands at."""
         directory, agent = self.directory, self.agent
@@ -287,7 +291,8 @@ class Runner:
             return
         saved = directory.read_checkpoint()
         try:
-            directory.require_same_run(saved["settings"], agent.settings(), plain(agent.Config().to_dict()))
+            stored = self._as_compared(saved["settings"])
+            directory.require_same_run(stored, agent.settings(), plain(agent.Config().to_dict()))
             self.counters, self._best = Counters(**saved["counters"]), copy.deepcopy(saved["best"])
             same_device = load_state(agent, saved)
             has_env_state = saved["parts"]["collector"]["env"] is not None

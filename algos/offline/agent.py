@@ -22,9 +22,11 @@ from ...core.networks import Activation
 from ...core.policy import Policy
 from ...core.policy_spec import PolicySettings
 from ...core.replay import Replay, Sample
+from ...core.run_directory import RunDirectory
 from ...core.seeding import branch, make_generator
 from ...core.settings import Count, Positive, Range, Settings, Whole, Widths, checked
 from ...core.tree import Tree, tree_map
+from ...envs import env_name
 from ..presets import Preset
 from ..runner import require_finite
 from ..sac import reward_means, shifted_features
@@ -112,9 +114,17 @@ class OfflineAgent(WithDataset):
             for key, unset in _ONLY_WITH_ENV.items():
                 if options.get(key) and options[key] != unset:
                     raise ConfigError(f"{key} describes an environment. Add env=, or leave {key} out.")
-            device = resolve_device(options.pop("device", "auto"))
+        stored = (options.get("run_dir") and RunDirectory(options["run_dir"]).resumable_config()) or {}
+        # Networks that were built on the dataset's spaces keep them, also once there is an environment.
+        self._has_dataset_spaces = env is None or bool(stored.get("dataset_spaces"))
+        if self._has_dataset_spaces:
             self.dataset = load_dataset(dataset, columns=columns, max_episode_steps=max_episode_steps)
-            env = NoEnv(self.dataset, device)
+        if env is None:
+            env = NoEnv(self.dataset, resolve_device(options.pop("device", "auto")))
+        elif stored and not stored["env"] and not isinstance(env, Env) and options.get("reward") is None:
+            options["num_envs"] = (
+                options.get("num_envs") or self.preset(env_name(env), False, self.Config()).num_envs
+            )
         super().__init__(env, config, **options)
         self._runner.startup_seconds = time.perf_counter() - started
 
@@ -180,7 +190,7 @@ class OfflineAgent(WithDataset):
                     raise ConfigError(f"{key} needs an environment to play in. Add env=, or leave {key} out.")
             options["eval_episodes"] = 0
         if online:
-            self.require_fields_online()
+            self.require_same_rewards_online()
         runner.offline_budget = max(offline, self.steps) if handover is None else handover
         runner.online_budget = online
         return super().learn(runner.offline_budget + online, **options)
@@ -232,9 +242,13 @@ class OfflineAgent(WithDataset):
                 means[key] = means.get(key, 0.0) + value.item() * len(index) / len(rows)
         return means
 
-    def make_policy(self, **spec: Any) -> Policy:
-        is_inferred = not self.has_env and self.dataset.record.origin.action_space is None
-        return super().make_policy(inferred_actions=is_inferred, **spec)
+    def make_policy(self, like: Env | None = None, **spec: Any) -> Policy:
+        if not self._has_dataset_spaces:
+            return super().make_policy(like, **spec)
+        is_inferred = self.dataset.record.origin.action_space is None
+        policy = super().make_policy(NoEnv(self.dataset, self.device), inferred_actions=is_inferred, **spec)
+        policy.check_spaces(self.env.observation_space, self.env.action_space, self.env.name)
+        return policy
 
     def _updates_by(self, steps: int) -> int:
         handover = self.phases.handover

@@ -74,7 +74,7 @@ class RLPD(WithDataset, SAC):
                 raise ConfigError(f"algo.{key} is a setting of sac that rlpd does not have. Leave it out.")
         super().build()
         self.prepare_experience()
-        self.require_fields_online()
+        self.require_same_rewards_online()
 
     def step_critics(
         self, batch: Sample, features: Features, next_features: Features, temperature: Tensor

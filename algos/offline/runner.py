@@ -64,6 +64,15 @@ class OfflineRunner(DatasetRunner):
     def _config(self, options: RunOptions) -> dict[str, Any]:
         return super()._config(options) | {"steps": self.offline_budget, "online_steps": self.online_budget}
 
+    def _as_compared(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """A run that had no environment can be given one."""
+        if stored["env"] is not None:
+            return stored
+        wanted = self.agent.settings()
+        return stored | {
+            key: wanted[key] for key in wanted if key.startswith("env") or key in ("backend", "num_envs")
+        }
+
     def _plan(self, options: RunOptions) -> str:
         online = f", then {self.online_budget:,} steps online" if self.online_budget else ""
         return f"{self.offline_budget:,} updates on {len(self.agent.dataset):,} transitions{online}"

@@ -49,6 +49,7 @@ class WithDataset(Agent):
 
     uses_rewards: ClassVar[bool] = True
     dataset: Dataset
+    _has_dataset_spaces = False
 
     def use_dataset(
         self, source: PathLike | Dataset, columns: Mapping[str, Any] | None, max_episode_steps: int | None
@@ -64,11 +65,9 @@ class WithDataset(Agent):
         """The returns that count as normalised scores of 0 and 100, where any are known."""
         if not self.has_env:
             return None
-        task = re.sub(r"-v\d+$", "", self.env.name)
-        logged_in = re.sub(r"-v\d+$", "", self.dataset.env_id or task)
-        if self.dataset.reference_returns and logged_in == task:
+        if self.dataset.reference_returns and self._is_logged_here():
             return self.dataset.reference_returns
-        return None if self.env.env_kwargs else _REFERENCE_RETURNS.get(task)
+        return None if self.env.env_kwargs else _REFERENCE_RETURNS.get(_task(self.env.name))
 
     def prepare_experience(self) -> None:
         """Relabel the dataset, and take the statistics of observations and rewards from it."""
@@ -101,7 +100,12 @@ class WithDataset(Agent):
         parts = ({name: getattr(each, name) for name in _PER_ROW} for each in (logged, played))
         return Sample(**tree_map(lambda *rows: torch.cat(rows), *parts), index=logged.index)
 
-    def require_fields_online(self) -> None:
+    def require_same_rewards_online(self) -> None:
+        if self.objective.task_weight and not self.dataset.has_rewards:
+            raise ConfigError(
+                f"{self.dataset.name} has no rewards, so only played steps would be paid the task's. "
+                "Set task_weight=0, so that reward= alone pays both."
+            )
         for name in self.experience.reward_fields:
             logged, played = self.dataset.fields[name], self.env.fields.get(name)
             if played is None or played.shape != logged.shape:
@@ -113,11 +117,12 @@ class WithDataset(Agent):
     def settings(self) -> dict[str, Any]:
         # By its contents, so that the file may move but not change.
         contents = f"{len(self.dataset):,} transitions with the digest {self.dataset.fingerprint}"
-        return super().settings() | {"env": self.env.name or None, "dataset_contents": contents}
+        spaces = {"dataset_spaces": True} if self._has_dataset_spaces else {}
+        return super().settings() | {"env": self.env.name or None, "dataset_contents": contents} | spaces
 
     def _load_inputs(self) -> None:
         env = self.env
-        if self.has_env:
+        if not self._has_dataset_spaces:
             self.dataset = load_dataset(
                 self._source,
                 columns=self._columns,
@@ -126,8 +131,13 @@ class WithDataset(Agent):
                 max_episode_steps=env.max_episode_steps if self._time_limit is None else self._time_limit,
             )
         del self._source  # it may be a second copy of the data
+        if self.has_env and not self._is_logged_here():
+            logger.warning(f"{self.dataset.name} was recorded in {self.dataset.env_id}, not in {env.name}.")
         for warning in self.dataset.warnings:
             logger.warning(f"{self.dataset.name}: {warning}")
+
+    def _is_logged_here(self) -> bool:
+        return _task(self.dataset.env_id or self.env.name) == _task(self.env.name)
 
     def _reward_context(self) -> RewardContext:
         # Logged steps cannot be drawn, whatever the environment could do.
@@ -147,3 +157,7 @@ class WithDataset(Agent):
             if name not in dataset.fields:
                 hint = did_you_mean(name, dataset.fields) or f" It has: {', '.join(dataset.fields)}."
                 raise ConfigError(f"The reward reads the field {name!r}, which {dataset.name} lacks.{hint}")
+
+
+def _task(env_id: str) -> str:
+    return re.sub(r"-v\d+$", "", env_id)

@@ -13,9 +13,9 @@ from .record import Record, chunks, counted
 
 def with_time_limit(record: Record, limit: int) -> Record:
     """Mark the time limit where the source could not. A source that did is believed."""
-    if record.knows_limits:
-        return record
     starts = record.episode_starts()
+    if record.knows_limits:
+        return dataclasses.replace(record, notes=(*record.notes, *_doubts(record, starts, limit)))
     if record.knows_resets:
         ends = starts[1:][np.diff(starts) == limit] - 1
     else:
@@ -24,6 +24,22 @@ def with_time_limit(record: Record, limit: int) -> Record:
         record.next_rows[ends] = record.rows[ends]
     record.terminated[ends], record.truncated[ends] = False, True
     return dataclasses.replace(record, knows_limits=True, knows_resets=True)
+
+
+def _doubts(record: Record, starts: np.ndarray, limit: int) -> list[str]:
+    lengths, doubts = np.diff(starts), []
+    if lengths.max() > limit:
+        doubts.append(
+            f"An episode has {lengths.max():,} steps, although the time limit is {limit:,}. If the file's "
+            "time-outs are missing, ignore them with columns.truncated=null."
+        )
+    at_limit = record.terminated[starts[1:] - 1][lengths == limit]
+    if len(at_limit) > 1 and at_limit.all():
+        doubts.append(
+            "Every episode that reaches the time limit counts as terminated. If that flag means either kind "
+            "of ending, map it with columns.done=, and set columns.terminated=null."
+        )
+    return doubts
 
 
 def without_dead_ends(record: Record) -> Record:

@@ -22,6 +22,8 @@ def order_rows(
             if len(restarts) == len(steps) - 1 and steps[0] != steps[-1]:
                 raise ConfigError(f"{log.origin.name} runs backwards in time. Sort it by step.")
             log.starts = np.concatenate([[0], restarts])
+            changes = (steps[1:] < steps[:-1]) | (steps[1:] == steps.min())
+            log.starts = np.union1d(log.starts, _gaps(log, steps, changes))
         return
     changes = episodes[1:] != episodes[:-1]
     is_scattered = len(np.unique(episodes[np.append(True, changes)])) <= changes.sum()

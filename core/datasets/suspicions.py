@@ -46,7 +46,10 @@ def _actions(record: Record, spec: ActionSpec) -> Iterator[str]:
     values = record.action.reshape(len(record.action), -1)
     if not spec.continuous:
         if unused := sum(spec.sizes) - sum(len(np.unique(column)) for column in values.T):
-            yield f"Of the {sum(spec.sizes):,} choices of action, {unused:,} never occur."
+            yield (
+                f"Of the {sum(spec.sizes):,} choices of action, {unused:,} never occur. If actions are "
+                "amounts rather than choices, give env=, or in Python action_space=."
+            )
         return
     yield from _columns(record, ("action",), values)
     if not spec.bounded:

@@ -134,7 +134,18 @@ class Table:
         self._columns.append(key, block)
 
     def _empty_rows(self, columns: Sequence[Any]) -> np.ndarray | None:
-        """Blank rows, and headers that are repeated where files were joined."""
+        """Blank rows, comments, and headers that are repeated where files were joined."""
+        blank = self._blank_rows(columns)
+        if self.origin.line_word != "line" or not is_text(columns[0].type):
+            return blank
+        # A spreadsheet's errors, such as #N/A and #DIV/0!, are no comments.
+        first = columns[0].fill_null("")
+        comments = np.asarray(pc.starts_with(first, "#"))
+        if comments.any():
+            comments = comments & ~np.asarray(pc.match_substring_regex(first, r"^#(N/A|[A-Z/0]+[!?])$"))
+        return (comments if blank is None else comments | blank) if comments.any() else blank
+
+    def _blank_rows(self, columns: Sequence[Any]) -> np.ndarray | None:
         empty = np.ones(len(columns[0]), bool)
         for index in (self._first_obs, *self._needed):
             cells = columns[index]

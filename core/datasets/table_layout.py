@@ -16,7 +16,7 @@ from .names import ALIASES, ColumnMap, normal
 from .record import listed
 
 _VECTORS = ("next_obs", "obs", "action")
-_ABOUT_ACTIONS = re.compile(r"(^|_)(masks?|probs?|probability|log_?p(robs?)?|names?|labels?)(_|\d|$)")
+_ABOUT_ACTIONS = re.compile(r"(^|_)(masks?|probs?|probability|log_?p(robs?)?|names?|labels?|values?)(_|\d|$)")
 _NUMBERED = re.compile(r"(.*?)_?(\d+(?:_\d+)*)")
 
 
@@ -35,7 +35,9 @@ def table_layout(
     nested: Iterable[int] = (),
 ) -> Layout:
     """`nested` gives the columns that have an array in each cell."""
-    names = {index: normal(name) for index, name in enumerate(header) if not name.startswith("__")}
+    names = {
+        index: _next_first(normal(name)) for index, name in enumerate(header) if not name.startswith("__")
+    }
     # A spreadsheet's or a data frame's own row numbers are no part of the data.
     free = {index: name for index, name in names.items() if name and not name.startswith("unnamed")}
     parts: dict[Path, list[int]] = {}
@@ -47,7 +49,7 @@ def table_layout(
             parts[role, *path] = found
     free = _without(free, parts)
     for role in ALIASES:
-        suffixes = next(filter(None, (_suffixes(free, alias, role) for alias in ALIASES[role])), {})
+        suffixes = next(filter(None, (_suffixes(free, alias, role) for alias in _aliases(role, free))), {})
         if role in columns or not suffixes or (role == "next_obs" and "obs" in columns):
             continue
         _require_distinct(source, header, suffixes)
@@ -65,6 +67,19 @@ def table_layout(
     _pair_successors(source, header, parts, free, follow_names="obs" in columns and "next_obs" not in columns)
     notes = [note for key, each in parts.items() if key[0] not in columns for note in _gaps(header, each)]
     return Layout(parts | _fields(_without(free, parts), any(key[0] == "next_obs" for key in parts)), notes)
+
+
+def _next_first(name: str) -> str:
+    """`obs_0_next` is `next_obs_0`, and must not pass for one more observation."""
+    return f"next_{name.removesuffix('_next')}" if name.endswith("_next") else name
+
+
+def _aliases(role: str, free: dict[int, str]) -> Sequence[str]:
+    """Beside `obs` and `state`, `next_state` follows the state, which is then a field."""
+    has_both = all(
+        any(_suffixes(free, each, "obs") for each in names) for names in (("obs", "observation"), ("state",))
+    )
+    return [each for each in ALIASES[role] if not (has_both and each.startswith("next_state"))]
 
 
 def _without(free: dict[int, str], parts: dict[Path, list[int]]) -> dict[int, str]:
@@ -140,7 +155,7 @@ def _pair_successors(
 ) -> None:
     """Where each observation column has a `next_` twin, list those in the same order."""
     own = [index for key, indices in parts.items() if key[0] == "next_obs" for index in indices]
-    by_name = {normal(header[index]): index for index in (free if follow_names else own)}
+    by_name = {_next_first(normal(header[index])): index for index in (free if follow_names else own)}
     twins = {
         ("next_obs", *key[1:]): [by_name.get(f"next_{normal(header[index])}", -1) for index in indices]
         for key, indices in parts.items()
@@ -148,6 +163,10 @@ def _pair_successors(
     }
     if all(min(indices) >= 0 for indices in twins.values()):
         parts |= twins
+    elif own and set(
+        by_suffix := {re.sub(r"^next_[a-z]+", "", name): index for name, index in by_name.items()}
+    ) == set(wanted := [re.sub(r"^[a-z]+", "", normal(header[index])) for index in parts.get(("obs",), [])]):
+        parts["next_obs",] = [by_suffix[suffix] for suffix in wanted]
     elif own and len(own) != (count := sum(map(len, twins.values()))):
         raise ConfigError(
             f"{source} has {count} observation columns, but {len(own)} for the next observation: "

@@ -189,3 +189,25 @@ def test_a_stored_run_acts_as_it_did_and_can_be_extended(tmp_path):
     assert (agent.phases.handover, len(agent.phases.replay)) == (20, 50)
     assert agent.learn(online_steps=100, **SILENT)["steps"] == 120
     assert read_metrics(run / "metrics.jsonl")[: len(rows)] == rows
+
+
+@pytest.mark.parametrize("algo", [IQL, CalQL])
+def test_a_run_without_an_env_can_be_fine_tuned_in_one(algo, tiny, tmp_path):
+    random = np.random.default_rng(0)
+    arrays = random.normal(size=(41, 3)), random.uniform(-1.5, 1.5, (40, 1)), random.normal(size=40)
+    data = Dataset.from_arrays(*arrays, truncated=np.arange(40) == 39)
+    offline = tiny(algo, data, run_dir=tmp_path)
+    offline.learn(10, **SILENT)
+    online = tiny(algo, data, env="Pendulum-v1", run_dir=tmp_path)
+    assert online.policy.act(arrays[0][0]) == offline.policy.act(arrays[0][0])
+    assert online.learn(online_steps=48, **SILENT)["offline_steps"] == 10
+    assert (
+        tiny(algo, data, env="Pendulum-v1", run_dir=tmp_path).learn(online_steps=96, **SILENT)["online_steps"]
+        >= 96
+    )
+
+
+def test_logged_and_played_steps_must_be_paid_alike(tiny):
+    data = Dataset.from_arrays(np.zeros((5, 3)), np.zeros((4, 1)), truncated=np.arange(4) == 3)
+    with pytest.raises(ConfigError, match="task_weight=0"):
+        tiny(IQL, data, env="Pendulum-v1", reward=bonus()).learn(1, online_steps=1, **SILENT)

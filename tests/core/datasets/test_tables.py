@@ -286,3 +286,36 @@ def test_a_bad_parquet_file_is_refused(table, load, monkeypatch):
     for name, contents in (("log.parquet", parquet(table)), ("log.csv", table)):
         with pytest.raises(StorageError, match=f"{name} needs .* of memory"):
             load(contents, name)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "obs_x,obs_y,action,obs_y_next,obs_x_next,is_terminal,action_value",
+        "obs_x,obs_y,action,next_state_y,next_state_x,is_done,other",
+    ],
+)
+def test_successors_are_paired_by_name_and_never_join_the_observation(header, load):
+    steps = load(f"{header}\n1,2,0,4,3,0,9\n#7,7,1,7,7,1,9\n3,4,1,6,5,1,9\n").read(torch.arange(2))
+    assert (steps.obs.tolist(), steps.next_obs.tolist()) == ([[1, 2], [3, 4]], [[3, 4], [5, 6]])
+    assert steps.action.tolist() == [0, 1] and steps.terminated.tolist() == [False, True]
+
+
+def test_the_next_state_does_not_follow_the_observation(load):
+    data = load("obs,state,next_state,action,done\n1,7,8,0,0\n2,8,9,1,1\n")
+    assert data.read(torch.arange(1)).next_obs.tolist() == [[2]]
+
+
+def test_steps_alone_show_missing_and_repeated_rows(load):
+    def rows(*steps):
+        return "step,obs,action\n" + "".join(f"{step},{step},0\n" for step in steps)
+
+    assert "rows are missing" in " ".join(load(rows(0, 1, 2, 6, 7, 0, 1, 2)).warnings)
+    with pytest.raises(ConfigError, match="repeats the row before"):
+        load(rows(0, 1, 1, 2, 0, 1))
+
+
+@pytest.mark.parametrize(("flag", "doubt"), [(0, "although the time limit"), (1, "counts as terminated")])
+def test_flags_that_contradict_the_time_limit_are_doubted(flag, doubt, load):
+    text = "obs,action,terminated,truncated\n" + f"1,0,0,0\n2,1,{flag},{flag}\n" * 3
+    assert doubt in " ".join(load(text, max_episode_steps=2).warnings)
