@@ -93,6 +93,7 @@ def _program(name: str) -> Callable[[], Reward]:
     return lambda: Program(source=example(name))
 
 
+_HANDLE_STEPS = {"DoorClose": 150_000, "DrawerClose": 150_000, "HandlePress": 300_000, "WindowClose": 150_000}
 _CONTACTS = ("torso_angle", "foot_touches_ground", "body_touches_ground")
 _crafter = functools.partial(
     Lesson,
@@ -113,10 +114,8 @@ MEASUREMENTS: Measurements = {
         "Ant-v5", _program("ant_lie_down"), 200_000, _lies_down, ("torso_height",), _MAY_FALL, 100
     ),
     **{
-        f"handle {task}": Lesson(
-            f"MetaWorld/{task}-v3", _program("move_handle"), 150_000, _ever, ("success",)
-        )
-        for task in ("DoorClose", "DrawerClose", "HandlePress", "WindowClose")
+        f"handle {task}": Lesson(f"MetaWorld/{task}-v3", _program("move_handle"), steps, _ever, ("success",))
+        for task, steps in _HANDLE_STEPS.items()
     },
     "key corridor": Lesson("MiniGrid-KeyCorridorS3R3-v0", _program("key_corridor"), 1_000_000, _return),
     "crafter program": _crafter(_program("crafter_table")),

@@ -112,7 +112,7 @@ def test_own_rewards_and_algorithms_come_from_the_working_directory(tmp_path):
         (["env=null"], "Say which environment"),
         (["algo=pp0"], "Did you mean ppo"),
         (["reward=potentail"], "Did you mean potential"),
-        (["reward=potential"], "reward.potential has no default"),
+        (["reward=potential"], "Give one of reward.potential"),
         (["reward=potential", "reward.potential=pole_angel"], "Did you mean pole_angle"),
         (["reward=episodic_count", "reward.wieght=1"], "Did you mean weight"),
         (["reward=episodic_count", "reward.memory=0"], "reward.memory must be at least 1"),
