@@ -29,6 +29,8 @@ class Emitter:
     novel: Table = field(default_factory=dict)
     """A uniform sample of the survivors that broke the novelty record."""
     novel_count: int = 0
+    novelty_bound: float = np.inf
+    """The founder's novelty when it was last measured."""
 
     def parents_of_next(self, size: int, children: int) -> Array:
         if not self.parents:

@@ -153,10 +153,26 @@ class SERENE(NoveltySearch):
         if not self.emitters or self.evaluations >= self.chunk_end:
             self.phase, self.chunk_end = "explore", self.evaluations + self.config.chunk
             return
-        founders = np.concatenate([emitter.founder["descriptors"] for emitter in self.emitters])
-        index = self.random.choice(pareto_front(np.c_[self.improvements, self._reward_novelty(founders)]))
+        index = self.random.choice(self._front_of_emitters())
         del self.improvements[index]
         self.phase, self.running = "emit", [self.emitters.pop(index)]
+
+    def _front_of_emitters(self) -> Array:
+        """Old novelties are bounds here too, so an emitter that they keep off the front is not measured."""
+        scores = np.array([emitter.novelty_bound for emitter in self.emitters])
+        improvements, is_fresh = np.array(self.improvements), np.zeros(len(scores), np.bool_)
+        stale = np.flatnonzero(np.isinf(scores))
+        while True:
+            if len(stale):
+                founders = np.concatenate([self.emitters[row].founder["descriptors"] for row in stale])
+                scores[stale], is_fresh[stale] = self._reward_novelty(founders), True
+            front = pareto_front(np.column_stack([improvements, scores]))
+            if not len(stale := front[~is_fresh[front]]):
+                break
+        if len(self.reward_archive) > self.config.neighbours:
+            for row in np.flatnonzero(is_fresh):
+                self.emitters[row].novelty_bound = float(scores[row])
+        return front
 
     def _emit(self, children: Table) -> None:
         (emitter,) = self.running

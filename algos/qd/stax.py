@@ -84,5 +84,7 @@ class STAX(SERENE):
         return super().metrics() | {"surprise": self.parents["surprise"].mean(), "epochs": self.epochs}
 
     def _forget_bounds(self) -> None:
+        for emitter in (*self.emitters, *self.running):
+            emitter.novelty_bound = np.inf
         if len(self.reward_archive):
             self.reward_archive.table["novelty_bound"][:] = np.inf
