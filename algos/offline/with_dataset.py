@@ -101,11 +101,6 @@ class WithDataset(Agent):
         return Sample(**tree_map(lambda *rows: torch.cat(rows), *parts), index=logged.index)
 
     def require_same_rewards_online(self) -> None:
-        if self.objective.task_weight and not self.dataset.has_rewards:
-            raise ConfigError(
-                f"{self.dataset.name} has no rewards, so only played steps would be paid the task's. "
-                "Set task_weight=0, so that reward= alone pays both."
-            )
         for name in self.experience.reward_fields:
             logged, played = self.dataset.fields[name], self.env.fields.get(name)
             if played is None or played.shape != logged.shape:
@@ -113,6 +108,11 @@ class WithDataset(Agent):
                     f"The reward reads the field {name!r}, of shape {logged.shape}, which is in "
                     f"{self.dataset.name} but not in {self.env.name}. It cannot score newly played steps."
                 )
+        if self.objective.task_weight and not self.dataset.has_rewards:
+            raise ConfigError(
+                f"{self.dataset.name} has no rewards, so only played steps would be paid the task's. "
+                "Set task_weight=0, so that reward= alone pays both."
+            )
 
     def settings(self) -> dict[str, Any]:
         # By its contents, so that the file may move but not change.
