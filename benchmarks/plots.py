@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -17,7 +18,7 @@ from ..rewards import Visits
 _STRETCHES = 40  # of training, each averaged into one point
 
 
-class _Series(NamedTuple):
+class Series(NamedTuple):
     label: str
     style: str
     points: list[tuple[float, float]]
@@ -27,8 +28,8 @@ def plot_learning_curve(run_dir: PathLike) -> None:
     """Draw a run's training and evaluation returns into its curve.png."""
     run = RunDirectory(run_dir)
     series = [
-        _Series("training episodes", "-", _points(run, "episode_return")),
-        _Series("evaluation", "o", _points(run, "eval_return")),
+        Series("training episodes", "-", _points(run, "episode_return")),
+        Series("evaluation", "o", _points(run, "eval_return")),
     ]
     _draw(series, run_title(run), "mean return", run.path / "curve.png")
 
@@ -37,7 +38,7 @@ def plot_runs(runs: Mapping[str, PathLike], file: PathLike, metric: str = "episo
     """Draw one metric of several runs, each under its label, into a PNG file."""
     directories = {label: RunDirectory(path) for label, path in runs.items()}
     title = ", ".join(dict.fromkeys(run.read_config()["env"] for run in directories.values()))
-    series = [_Series(label, "-", _points(run, metric)) for label, run in directories.items()]
+    series = [Series(label, "-", _points(run, metric)) for label, run in directories.items()]
     if missing := [each.label for each in series if not each.points]:
         raise ConfigError(f"The run {missing[0]!r} has no metric named {metric!r}.")
     _draw(series, title, metric.replace("_", " "), Path(file).expanduser())
@@ -113,7 +114,11 @@ def _points(run: RunDirectory, metric: str) -> list[tuple[float, float]]:
     return [(row["steps"], row[metric]) for row in rows if metric in row]
 
 
-def _draw(series: Sequence[_Series], title: str, quantity: str, path: Path) -> None:
+def _draw(series: Sequence[Series], title: str, quantity: str, path: Path) -> None:
+    save_curves(curve_axes(series, title, quantity), path)
+
+
+def curve_axes(series: Sequence[Series], title: str, quantity: str) -> Axes:
     figure = Figure(figsize=(6.4, 3.8), dpi=130, layout="constrained")
     axes = figure.subplots()
     for label, style, points in series:
@@ -121,10 +126,15 @@ def _draw(series: Sequence[_Series], title: str, quantity: str, path: Path) -> N
             axes.plot(*zip(*points, strict=True), style, label=label.replace("$", r"\$"), linewidth=1.2)
     axes.set_title(title, parse_math=False)
     axes.set(xlabel="environment steps", ylabel=quantity)
+    return axes
+
+
+def save_curves(axes: Axes, path: Path) -> None:
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     if axes.lines:
         axes.legend(frameon=False)
-    save_figure(figure, path)
+    assert isinstance(axes.figure, Figure)
+    save_figure(axes.figure, path)
