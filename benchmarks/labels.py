@@ -1,0 +1,83 @@
+"""A run's label.json, which tells a report its task, its method and how to score it."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import ConfigError, StorageError
+from ..core.files import PathLike, require_version, write_text
+from ..core.text import read_text
+
+FORMAT_VERSION = 1
+LABEL_FILE = "label.json"
+
+
+@dataclass(frozen=True)
+class Label:
+    task: str
+    method: str
+    metric: str | None = None
+    """The key of summary.json that is the run's score."""
+    score_range: tuple[float, float] | None = None
+    """The scores that count as 0 and as 1 when tasks are pooled."""
+
+
+def write_label(
+    run_dir: PathLike,
+    *,
+    task: str,
+    method: str,
+    metric: str | None = None,
+    score_range: Sequence[float] | None = None,
+) -> None:
+    """Name a run for reports. The directory is made if it is missing."""
+    ends = None if score_range is None else [float(end) for end in score_range]
+    fields = {"task": task, "method": method, "metric": metric, "range": ends}
+    if fault := _fault(fields):
+        raise ConfigError(f"Cannot label {run_dir}: {fault}.")
+    text = json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2)
+    write_text(Path(run_dir).expanduser() / LABEL_FILE, text + "\n")
+
+
+def read_label(run_dir: PathLike) -> Label | None:
+    """None if the run has no label."""
+    file = Path(run_dir).expanduser() / LABEL_FILE
+    if not file.exists():
+        return None
+    fields = read_json_object(file)
+    require_version(file, fields.get("format_version"), FORMAT_VERSION)
+    if fault := _fault(fields):
+        raise StorageError(f"{file} is damaged: {fault}.")
+    ends = fields.get("range")
+    return Label(fields["task"], fields["method"], fields.get("metric"), ends and (ends[0], ends[1]))
+
+
+def read_json_object(file: Path) -> dict[str, Any]:
+    try:
+        contents = json.loads(read_text(file))
+    except json.JSONDecodeError as error:
+        raise StorageError(f"{file} is damaged: line {error.lineno} is not valid JSON.") from error
+    if not isinstance(contents, dict):
+        raise StorageError(f"{file} is damaged: it must hold one JSON object.")
+    return contents
+
+
+def is_number(value: object) -> bool:
+    """Whether a value from JSON is a finite number."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _fault(fields: dict[str, Any]) -> str | None:
+    for key in ("task", "method"):
+        if not isinstance(fields.get(key), str) or not fields[key].strip():
+            return f"`{key}` must be a name"
+    if not isinstance(fields.get("metric"), str | None):
+        return "`metric` must be a key of summary.json, or null"
+    ends = fields.get("range")
+    is_pair = isinstance(ends, list) and len(ends) == 2 and all(map(is_number, ends)) and ends[0] != ends[1]
+    if ends is not None and not is_pair:
+        return "`range` must be two different numbers, [low, high], or null"
+    return None
