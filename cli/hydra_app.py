@@ -28,6 +28,9 @@ CONFIGS = resources.files(f"{__package__}.configs")
 _PATH_KEYS = (
     "run_dir",
     "run",
+    "runs",
+    "suite",
+    "data",
     "out",
     "video",
     "env_kwargs.xml_file",
@@ -94,7 +97,7 @@ def prepare_override(argument: str, sweeping: bool) -> str:
         # A resolver's result is never interpolated again, and hexadecimal needs no quoting.
         return f"{key}=${{text:x{os.fsencode(value).hex()}}}"
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    is_quoted |= key == "run" and value.startswith("[") and value.endswith("]")  # a mixture of runs
+    is_quoted |= key in ("run", "runs") and value.startswith("[") and value.endswith("]")  # several runs
     if key.lstrip("+") in _PATH_KEYS and value.lower() not in ("", "null", "true", "false") and not is_quoted:
         paths = map(os.path.expanduser, value.split(",") if sweeping else [value])
         value = ",".join(QuotedString(path, Quote.single).with_quotes() for path in paths)
