@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -105,8 +106,21 @@ def run_title(run: RunDirectory) -> str:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
+    """As a PDF if the path says so, or else a PNG. Neither records the time."""
     with atomic_write(path) as file:
-        figure.savefig(file, format="png")
+        if path.suffix.lower() == ".pdf":
+            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+        else:
+            figure.savefig(file, format="png")
+
+
+def text_legend(
+    owner: Axes | Figure, handles: Sequence[Artist], names: Sequence[str], **options: Any
+) -> None:
+    """A legend that shows names as they are. matplotlib would drop `_name` and typeset `$name$`."""
+    legend = owner.legend(handles, ["name"] * len(names), frameon=False, **options)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
 
 
 def _points(run: RunDirectory, metric: str) -> list[tuple[float, float]]:
@@ -123,7 +137,7 @@ def curve_axes(series: Sequence[Series], title: str, quantity: str) -> Axes:
     axes = figure.subplots()
     for label, style, points in series:
         if points:
-            axes.plot(*zip(*points, strict=True), style, label=label.replace("$", r"\$"), linewidth=1.2)
+            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1.2)
     axes.set_title(title, parse_math=False)
     axes.set(xlabel="environment steps", ylabel=quantity)
     return axes
@@ -135,6 +149,6 @@ def save_curves(axes: Axes, path: Path) -> None:
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     if axes.lines:
-        axes.legend(frameon=False)
+        text_legend(axes, list(axes.lines), [str(line.get_label()) for line in axes.lines])
     assert isinstance(axes.figure, Figure)
     save_figure(axes.figure, path)

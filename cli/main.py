@@ -29,6 +29,7 @@ _VERBS = {
         "Measure how far rewards are apart, and whether a run exploits its reward.",
         "scoutrl compare env=HalfCheetah-v5 rewards=[task,my_reward.py,runs/preferences]",
     ),
+    "report": ("Compare runs in figures and tables, with intervals.", "scoutrl report runs=runs/sweep"),
     "export": (
         "Write a policy as ONNX or a torch.export program.",
         "scoutrl export run=runs/hopper [format=torch] [out=hopper.onnx]",

@@ -12,6 +12,7 @@ td, p, h1 { overflow-wrap: anywhere }
 td:first-child { min-width: 10rem }
 pre { background: #f4f6f8; padding: .7rem; white-space: pre-wrap; overflow-wrap: anywhere; font-size: 13px }
 h2 { margin-top: 2.2rem } img, video { max-width: 100% } .warning { color: #a23b00 }
+.number { white-space: nowrap; font-variant-numeric: tabular-nums } small { color: #5c6670 }
 """
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src 'self' file:"
 

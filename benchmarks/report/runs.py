@@ -1,0 +1,137 @@
+"""Reading one run: its score, its costs and its logged metrics."""
+
+import os
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import ConfigError, ScoutError, StorageError, did_you_mean
+from ...core.files import require_version
+from ...core.metrics import read_metrics
+from ...core.run_directory import FORMAT_VERSION, RunDirectory
+from ...core.text import read_text
+from ..labels import Label, is_number, read_json_object, read_label
+
+
+@dataclass
+class Run:
+    name: str
+    label: Label | None
+    summary: dict[str, Any]
+    metric: str
+    config: dict[str, Any] = field(default_factory=dict)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def score(self) -> float:
+        return float(self.summary[self.metric])
+
+    @property
+    def score_range(self) -> tuple[float, float] | None:
+        """The label's range, unless the report is of another metric than the label's."""
+        is_own_metric = self.metric == _default_metric(self.label, self.summary)
+        return self.label.score_range if self.label and is_own_metric else None
+
+    @property
+    def seconds(self) -> float | None:
+        training = self.number("train_seconds")
+        return None if training is None else float(training + (self.number("startup_seconds") or 0))
+
+    def number(self, key: str) -> Any:
+        """A number of the summary, or None."""
+        return self.summary[key] if is_number(self.summary.get(key)) else None
+
+
+def read_runs(directories: Mapping[str, Path], metric: str | None) -> tuple[list[Run], dict[str, str]]:
+    """The runs that have a score, and for each other one the reason why it is left out."""
+    runs, left_out, keys = [], {}, set[str]()
+    for name, path in directories.items():
+        try:
+            label, summary = _read_result(RunDirectory(path))
+            keys |= {key for key in summary if is_number(summary[key])}
+            run = Run(printable(name), label, summary, metric or _default_metric(label, summary))
+            _require_score(run, RunDirectory(path))
+            _add_config(run, RunDirectory(path))
+            _add_metrics(run, RunDirectory(path).metrics_file)
+            runs.append(run)
+        except ScoutError as error:
+            left_out[printable(name)] = printable(str(error))
+    if metric and keys and metric not in keys:
+        hint = did_you_mean(metric, keys) or f" They have: {', '.join(sorted(keys - {'format_version'}))}."
+        raise ConfigError(f"No run's summary.json has a number for {metric!r}.{hint}")
+    if not runs:
+        more = f" ({len(left_out) - 1} more are left out too.)" if len(left_out) > 1 else ""
+        raise ConfigError(f"No run can be reported. {next(iter(left_out.values()))}{more}")
+    return runs, left_out
+
+
+def printable(text: str) -> str:
+    """Line breaks, other control characters and undecodable bytes are spelled out, as in `\\n`."""
+    return "".join(
+        ascii(each)[1:-1] if unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") else each for each in text
+    )
+
+
+def _read_result(directory: RunDirectory) -> tuple[Label | None, dict[str, Any]]:
+    if not os.access(directory.path, os.R_OK | os.X_OK):
+        raise StorageError(f"Cannot read {directory.path}: Permission denied.")
+    if (directory.path / "design.json").exists():
+        raise ConfigError(f"{directory.path} is a reward design. Its candidates are the runs.")
+    label = read_label(directory.path)
+    if not directory.summary_file.exists():
+        raise StorageError(f"{directory.path} has no summary.json: the run failed, or has only just begun.")
+    summary = read_json_object(directory.summary_file)
+    require_version(directory.summary_file, summary.get("format_version", 1), FORMAT_VERSION)
+    return label, summary
+
+
+def _default_metric(label: Label | None, summary: Mapping[str, Any]) -> str:
+    return (label and label.metric) or ("qd_score" if "qd_score" in summary else "eval_return")
+
+
+def _require_score(run: Run, directory: RunDirectory) -> None:
+    value, file = run.summary.get(run.metric), directory.summary_file
+    if is_number(value):
+        return
+    if value is not None:
+        raise StorageError(f"{file} has {value!r:.40} for {run.metric}, which is not a finite number.")
+    if run.summary.get("dataset") and not run.summary.get("env"):
+        raise ConfigError(
+            f"{directory.path} learned from a dataset without an environment, and its held-out error is not "
+            "a score: it measures imitation, not return. Train it again with env= to evaluate it."
+        )
+    cause = ": the run is unfinished, or had eval_episodes=0" if run.metric == "eval_return" else ""
+    raise ConfigError(f"{file} has no {run.metric}{cause}.")
+
+
+def _add_config(run: Run, directory: RunDirectory) -> None:
+    summary = run.summary
+    if directory.config_file.exists():
+        try:
+            run.config = directory.read_config()
+        except StorageError:
+            if run.label is None:
+                raise
+    elif run.label is None:
+        if not (summary.get("algo") and summary.get("env")):
+            raise StorageError(f"{directory.path} has no config.yaml or label.json to say what was run.")
+        run.config = {"algo": {"name": summary["algo"]}, **{k: summary.get(k) for k in ("env", "dataset")}}
+        run.warnings.append(f"{directory.path} has no config.yaml, so its reward and settings are unknown.")
+    unit = "evaluations" if "evaluations" in run.config else "steps"
+    done, budget = run.number(unit), run.config.get(unit)
+    if done is not None and budget and done < budget and run.config.get("target_return") is None:
+        run.warnings.append(f"{directory.path} is scored after only {done:,} of its {budget:,} {unit}.")
+
+
+def _add_metrics(run: Run, file: Path) -> None:
+    try:
+        run.rows = sorted(read_metrics(file), key=lambda row: row["steps"])
+        skipped = sum(bool(line.strip()) for line in read_text(file).splitlines()) - len(run.rows)
+    except StorageError as error:
+        run.warnings.append(f"{error} The run is scored, but has no curve.")
+        return
+    if skipped:
+        run.warnings.append(f"{file} is damaged: the curves skip {skipped:,} of its lines.")
