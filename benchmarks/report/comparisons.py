@@ -44,7 +44,7 @@ def compare(
     for number, (methods, shared) in enumerate(groups, 1):
         name = shared[0].name if len(shared) == 1 else f"{len(shared)} tasks"
         if has_several and len(shared) > 1:
-            name = f"Group {number}: {name}"
+            name = f"Group {number} ({name})"
         scores = {method: [task.normalised(method) for task in shared] for method in methods}
         ranked = sorted(methods, key=lambda method: -statistics.interquartile_mean(scores[method]))
         pairs = list(itertools.combinations(ranked, 2))

@@ -35,7 +35,10 @@ def learning_curves(task: Task, bands: Bootstrap, *, against_time: bool) -> Curv
         missing += [name for name, line in lines.items() if line is None]
         if drawn := [line for line in lines.values() if line is not None]:
             # A run that has ended keeps its last value. Dropping it would make the curve jump.
-            grid = np.linspace(max(x[0] for x, _ in drawn), max(x[-1] for x, _ in drawn), _POINTS)
+            start = float(
+                np.median([x[0] for x, _ in drawn])
+            )  # one slow start-up must not hide the others' rise
+            grid = np.linspace(start, max(x[-1] for x, _ in drawn), _POINTS)
             values = np.stack([np.interp(grid, x, y) for x, y in drawn], axis=-1)
             methods[method] = grid, bands(interquartile_mean, [values])
     return Curves(task.name, axis, printable(key), methods, missing)

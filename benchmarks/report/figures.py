@@ -52,7 +52,7 @@ def draw_figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
 def _aggregates(comparisons: Sequence[Comparison], styles: Styles) -> Figure:
     names = [[wrapped(method) for method in each.aggregates] for each in comparisons]
     heights = [rows_height(each) for each in names]
-    figure = Figure(figsize=(9.6, sum(heights) + 0.85 * len(heights)), dpi=200, layout="constrained")
+    figure = Figure(figsize=(9.6, sum(heights) + 0.75 * len(heights)), dpi=200, layout="constrained")
     rows = figure.subplots(len(names), len(AGGREGATES), squeeze=False, height_ratios=heights)
     for comparison, labels, panels in zip(comparisons, names, rows, strict=True):
         colours = [styles[method]["color"] for method in comparison.aggregates]
@@ -60,8 +60,8 @@ def _aggregates(comparisons: Sequence[Comparison], styles: Styles) -> Figure:
             draw_intervals(axes, labels, [each[key] for each in comparison.aggregates.values()], colours)
             axes.tick_params(labelleft=axes is panels[0])
             axes.locator_params(axis="x", nbins=4)
-            title = f"{key} (lower is better)" if key == "optimality gap" else key
-            axes.set(title=title, xlabel=f"normalised score\n{comparison.name}")
+            axes.set_title(f"{key}: {comparison.name}" if axes is panels[0] else key)
+            axes.set_xlabel("lower is better" if key == "optimality gap" else "normalised score")
     return figure
 
 

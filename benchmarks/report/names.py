@@ -84,7 +84,10 @@ def _differences(by_task: Sequence[Sequence[Run]]) -> Iterator[tuple[str, list[s
     common = {key: set.intersection(*values) for key, values in sweeps.items()}
     steady = {key for key, values in sweeps.items() if all(each == common[key] for each in values)}
     # What a user swept has the same values on every task. What a preset derived from it seldom has.
-    ranked = sorted(sweeps, key=lambda key: (key != "algo.preset", key not in steady, not common[key], key))
+    ranked = sorted(
+        sweeps,
+        key=lambda key: (key != "algo.preset", key not in steady, not common[key], key.count("."), key),
+    )
     for runs, own, keys in zip(by_task, settings, varied, strict=True):
         chosen: list[str] = []
         for key in (key for key in ranked if key in keys):
@@ -98,7 +101,7 @@ def _differences(by_task: Sequence[Sequence[Run]]) -> Iterator[tuple[str, list[s
             values = [each.get(key, "unset") for each in own]
             for run, value in zip(runs, values, strict=True):
                 if has_own and value not in common[key]:
-                    value = "(per task)"
+                    value = "per-task"
                 elif len(value) > _LONGEST_VALUE:
                     value = f"(as in {runs[values.index(value)].name})"
                 words[run.name].append(f"{key.removeprefix('algo.')}={value}")

@@ -55,11 +55,12 @@ def report_page(
     parts += figure("profiles", "The share of runs whose normalised score exceeds τ. Higher is better.")
     if "improvement" in images:
         parts += [tag("h2", "Probability of improvement")]
+        is_cut = any(len(each.improvements) > MOST_PAIRS for each in analysis.comparisons)
+        cut = f" Of over {MOST_PAIRS} pairs, only the best method's or the baseline's are drawn."
         parts += figure(
             "improvement",
             "The chance that a run of the first method beats a run of the second on the same task, by any "
-            "margin. An interval that includes 0.5 does not show a difference. "
-            f"Of more than {MOST_PAIRS} pairs, only the best method's or the baseline's are drawn.",
+            "margin. An interval that includes 0.5 does not show a difference." + (cut if is_cut else ""),
         )
         parts += folded("improvement", "The probabilities as a table")
     parts += [
@@ -104,8 +105,10 @@ def _pooling(analysis: Analysis) -> Iterator[str]:
         return
     yield "Methods are pooled only over the tasks that all of them ran on."
     for each in pooled:
-        yield f"{each.name} ({', '.join(each.tasks)}): {', '.join(each.profiles)}."
-    if alone := [task.name for task in analysis.tasks if all(task.name not in each.tasks for each in pooled)]:
+        yield f"{each.name}: {', '.join(each.tasks)}. Methods: {', '.join(each.profiles)}."
+    alone = [task.name for task in analysis.tasks if all(task.name not in each.tasks for each in pooled)]
+    alone += [method for method in analysis.methods if all(method not in each.profiles for each in pooled)]
+    if alone:
         yield f"Not pooled: {', '.join(alone)}."
 
 

@@ -67,9 +67,8 @@ def draw_intervals(
         if low is None:
             axes.plot(value, row, "D", color=colour, markerfacecolor="white", markersize=5, zorder=4)
         else:
-            axes.barh(row, high - low, 0.6, left=low, color=colour, alpha=0.5, zorder=2)
-            axes.vlines(value, row - 0.3, row + 0.3, color="black", linewidth=1.4, zorder=4)
-    axes.use_sticky_edges = False
+            axes.plot([low, high], [row, row], color=colour, alpha=0.5, linewidth=11, solid_capstyle="butt")
+            axes.plot(value, row, "|", color="black", markersize=11, markeredgewidth=1.4, zorder=4)
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.locator_params(axis="x", nbins=5)
@@ -117,10 +116,13 @@ def add_legends(figure: Figure, panels: Sequence[Mapping[str, Estimate]], styles
 
 
 def wrapped(name: str, width: int = _NAME_WIDTH) -> str:
-    """At most three lines. A longer name loses its middle, since settings differ at its end."""
+    """A name of over three lines loses its middle, since settings differ at its end."""
     if len(name) > 3 * width:
         name = f"{name[:width]}…{name[-width:]}"
-    return textwrap.fill(name, width, break_on_hyphens=False)
+    # A setting that is too long for a line breaks after its `=`, which the tab marks.
+    words = (word.replace("=", "=\t") if len(word) > width else word for word in name.split(" "))
+    wrapper = textwrap.TextWrapper(width, expand_tabs=False, replace_whitespace=False, break_on_hyphens=False)
+    return wrapper.fill(" ".join(words)).replace("\t", "")
 
 
 def _columns(panels: int, *, wide: bool) -> int:
