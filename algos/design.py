@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from typing import Any
 from ..core.errors import ConfigError, ScoutError, StorageError, TrainingError
 from ..core.files import PathLike, atomic_write, write_text
 from ..core.policy import Policy
-from ..core.reward import Reward
 from ..core.run_directory import RunDirectory
 from ..core.settings import Count, Settings, Whole, checked, plain
 from ..envs import make
@@ -19,7 +18,7 @@ from ..rewards.design.candidates import Candidate, Ledger, ranked
 from ..rewards.design.methods import METHODS
 from ..rewards.design.report import report
 from ..rewards.design.settings import DesignSettings
-from ..rewards.design.workshop import LEDGER, SAMPLE, TRANSCRIPT, Workshop
+from ..rewards.design.workshop import LEDGER, SAMPLE, TRANSCRIPT, Lesson, Outcome, Workshop
 from ..rewards.llm import BudgetExceeded, LanguageModel, Transcript
 from ..rewards.programs import ProgramError, compile_expression
 from .agent import Agent
@@ -58,6 +57,7 @@ def design_reward(
     progress: bool = True,
     seed: int = 0,
     env_kwargs: Mapping[str, Any] | None = None,
+    mapper: Callable[[Callable[[Lesson], Any], Sequence[Lesson]], Iterable[Any]] = map,
     **agent_options: Any,
 ) -> Design:
     """Have `model` write rewards for `task`, train on them, and keep the one with the highest true fitness.
@@ -68,6 +68,8 @@ def design_reward(
         task_weight: The weight of the environment's own reward beside each program.
         feedback: For `text2reward`: what to change in the run's latest policy.
         ask_feedback: The same, asked with the path of each new video, until it returns nothing.
+        mapper: Like `map`, for training the candidates of a round side by side. It may give a `TrainingError`
+            in place of a result, which drops that candidate.
         agent_options: `num_envs`, `device`, `backend` and `workers`, for the learner.
     """
     settings, directory = settings or DesignSettings(), RunDirectory(run_dir)
@@ -85,18 +87,13 @@ def design_reward(
     chosen = {key: value for key, value in settings.to_dict().items() if key not in settings.execution_only}
     recorded |= plain({"task": task, **chosen, "steps": budget, "task_weight": task_weight})
 
-    def train(reward: Reward | None, folder: Path, share: float) -> tuple[Policy, int]:
-        weight = task_weight if reward is not None else None
-        with learner(reward=reward, task_weight=weight, run_dir=folder) as agent:
-            # The whole budget is named at every stage, so that schedules span it.
-            if agent.steps < share * budget:
-                agent.learn(
-                    budget,
-                    eval_episodes=0,
-                    progress=progress,
-                    callback=lambda row: row["steps"] >= share * budget,
-                )
-            return load_policy(folder), agent.steps
+    teach = functools.partial(_teach, learner, budget, task_weight, progress)
+
+    def train(lessons: Sequence[Lesson]) -> Iterator[Outcome]:
+        for lesson, result in zip(lessons, mapper(teach, lessons), strict=True):
+            if isinstance(result, ScoutError) and not isinstance(result, TrainingError | ProgramError):
+                raise result  # no fault of this candidate's
+            yield (load_policy(lesson.folder), result) if isinstance(result, int) else result
 
     method, form = METHODS[settings.method]
     _require_own_folder(directory.path)
@@ -136,6 +133,24 @@ def design_reward(
                 return design
             if not (feedback := ask_feedback(shop.folder_of(_latest(ledger)) / "video.mp4").strip()):
                 return design
+
+
+def _teach(
+    learner: Callable[..., Agent], budget: float, task_weight: float, progress: bool, lesson: Lesson
+) -> int | ScoutError:
+    """Returns the steps so far. An error is returned too, so that it keeps its type across processes."""
+    goal = lesson.share * budget
+    try:
+        reward, weight = (lesson.make_reward(), task_weight) if lesson.make_reward else (None, None)
+        with learner(reward=reward, task_weight=weight, run_dir=lesson.folder) as agent:
+            # The whole budget is named at every stage, so that schedules span it.
+            if agent.steps < goal:
+                agent.learn(
+                    budget, eval_episodes=0, progress=progress, callback=lambda row: row["steps"] >= goal
+                )
+            return agent.steps
+    except ScoutError as error:
+        return error
 
 
 def _require_own_folder(folder: Path) -> None:

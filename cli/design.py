@@ -1,8 +1,9 @@
 """`scoutrl design`."""
 
 import dataclasses
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from omegaconf import DictConfig
 
 from ..algos import BARFI, Agent, DesignSettings, design_reward
 from ..algos.offline.with_dataset import WithDataset
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, TrainingError
 from ..core.settings import Threads, checked
 from .hydra_app import resolved, run_verb
+from .launching import Failure, launch, runs_elsewhere
 from .main import prepare_process
 from .naming import run_name
 from .registry import build_algorithm, build_model, register_algorithms
@@ -62,12 +64,23 @@ def design(config: DictConfig) -> float:
         algo=algo,
         config=algo_settings,
         feedback=texts["feedback"],
+        mapper=functools.partial(_map_on_workers, values["threads"]) if runs_elsewhere() else map,
         ask_feedback=_ask_feedback if sys.stdin and sys.stdin.isatty() else None,
         **{key: checked(key, values[key], bool) for key in ("video", "progress")},
         **{key: values[key] for key in _PASSED_ON},
     )
     print(f"{found.folder}: fitness {found.fitness:.4g}. See reward.py and report.html there.")
     return found.fitness
+
+
+def _map_on_workers(threads: int | None, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    def with_threads(item: Any) -> Any:
+        if threads is not None:
+            torch.set_num_threads(checked("threads", threads, Threads))
+        return function(item)
+
+    results = launch(with_threads, items)
+    return [TrainingError(each.message) if isinstance(each, Failure) else each for each in results]
 
 
 def _ask_feedback(video: Path) -> str:

@@ -20,9 +20,11 @@ from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSou
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ..core.errors import ConfigError, StorageError, did_you_mean
+from ..core.errors import ConfigError, StorageError, did_you_mean, missing_extra
 from ..core.text import read_text
+from .engines import EXTRAS, set_plugin_defaults
 from .main import exit_on_mistake
+from .sweeps import Sweep
 
 CONFIGS = resources.files(f"{__package__}.configs")
 _PATH_KEYS = (
@@ -41,18 +43,22 @@ _PATH_KEYS = (
     "reward.dataset",
     "llm.path",
 )
-_TEXT_KEYS = ("task", "feedback", "fitness", "control")
+_TEXT_KEYS = ("task", "feedback", "fitness", "control", "title", "baseline")
 # Their keys are checked by whatever they are passed to.
-_OPEN_GROUPS = ("algo.", "reward.", "encoder.", "env_kwargs.", "columns.", "llm.")
+_OPEN_GROUPS = ("algo.", "reward.", "encoder.", "env_kwargs.", "columns.", "llm.", "hydra.launcher.ray.")
 
 
 def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
     """Hand `arguments` to Hydra, which calls `job` once, or once for each run of a sweep."""
     sweeping = "-m" in arguments or "--multirun" in arguments
     overrides = [prepare_override(argument, sweeping) for argument in arguments]
-    if sweeping and not any(override.startswith("hydra.sweep.dir=") for override in overrides):
+    if not any(
+        override.startswith("hydra.sweep.dir=") for override in overrides
+    ):  # a launcher's files go there
         parents = [
-            override for override in overrides if override.startswith("run_dir=") and "','" not in override
+            override
+            for override in overrides
+            if re.match("run_dir=['\"]", override) and "','" not in override
         ]
         overrides += [parent.replace("run_dir", "hydra.sweep.dir", 1) for parent in parents]
     for folder in (each.partition("=")[2] for each in arguments if sweeping and each.startswith("run_dir=")):
@@ -61,12 +67,13 @@ def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[st
     OmegaConf.register_new_resolver("text", _decode_text, replace=True)
     Plugins.instance()  # registers the readers
     SourcesRegistry.instance().resolve("file").load_config = _load_config_file  # type: ignore[method-assign]
-    if not sweeping:
-        job = _exiting_on_mistakes(job)
+    set_plugin_defaults()
+    job = _explaining_mistakes(job, verb) if sweeping else _exiting_on_mistakes(job)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints a traceback and exits before we can explain
     own_arguments, sys.argv = sys.argv, [f"scoutrl {verb}", *_flags_first(overrides)]
     try:
-        hydra.main(config_path=str(CONFIGS), config_name=verb, version_base="1.3")(job)()
+        with Sweep(_opened).in_charge():
+            hydra.main(config_path=str(CONFIGS), config_name=verb, version_base="1.3")(job)()
     except (HydraException, OmegaConfBaseException) as error:
         raise ConfigError(_explain(error, verb)) from error
     except (PermissionError, NotADirectoryError) as error:  # from Hydra's own folder for a sweep
@@ -81,7 +88,7 @@ def resolved(config: DictConfig, verb: str) -> dict[str, Any]:
     """The config as plain values. A user's own top-level file may leave keys out, but not invent any."""
     values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     assert isinstance(values, dict)
-    defaults = _defaults(verb)
+    defaults = defaults_of(verb)
     for key in values:
         if key not in defaults:
             raise ConfigError(_unknown_key(str(key), verb))
@@ -103,7 +110,11 @@ def prepare_override(argument: str, sweeping: bool) -> str:
         value = ",".join(QuotedString(path, Quote.single).with_quotes() for path in paths)
     if key.lstrip("+").startswith("env_kwargs.") and re.fullmatch(r"\d+(\.\d+)?[eE]\d", value):
         value = str(int(float(value))) if float(value).is_integer() else value  # it may have to be an int
-    return f"++{key}={value}" if key.startswith(_OPEN_GROUPS) else f"{key}={value}"
+    return _opened(f"{key}={value}")
+
+
+def _opened(override: str) -> str:
+    return f"++{override}" if override.startswith(_OPEN_GROUPS) else override
 
 
 def _decode_text(encoded: str) -> str:
@@ -111,7 +122,7 @@ def _decode_text(encoded: str) -> str:
 
 
 def _exiting_on_mistakes(job: Callable[[DictConfig], Any]) -> Callable[[DictConfig], Any]:
-    """Hydra would print the whole command before the message, which only helps in a sweep."""
+    """Hydra would print the whole command before the message."""
 
     @functools.wraps(job)
     def guarded(config: DictConfig) -> Any:
@@ -119,6 +130,19 @@ def _exiting_on_mistakes(job: Callable[[DictConfig], Any]) -> Callable[[DictConf
             return job(config)
 
     return guarded
+
+
+def _explaining_mistakes(job: Callable[[DictConfig], Any], verb: str) -> Callable[[DictConfig], Any]:
+    """In a sweep an error ends only its own run, so it must be put into words there."""
+
+    @functools.wraps(job)
+    def explained(config: DictConfig) -> Any:
+        try:
+            return job(config)
+        except (HydraException, OmegaConfBaseException) as error:
+            raise ConfigError(_explain(error, verb)) from error
+
+    return explained
 
 
 def _flags_first(arguments: list[str]) -> list[str]:
@@ -129,7 +153,7 @@ def _flags_first(arguments: list[str]) -> list[str]:
     return overrides + [each for each in arguments if each not in overrides]
 
 
-def _defaults(verb: str) -> dict[str, Any]:
+def defaults_of(verb: str) -> dict[str, Any]:
     defaults: dict[str, Any] = yaml.safe_load((CONFIGS / f"{verb}.yaml").read_text(encoding="utf-8"))
     groups = [name for entry in defaults.pop("defaults") if isinstance(entry, dict) for name in entry]
     return dict.fromkeys(groups) | defaults
@@ -157,7 +181,7 @@ def _load_config_file(self: ConfigSource, config_path: str) -> ConfigResult:
 
 
 def _unknown_key(key: str, verb: str) -> str:
-    known = list(_defaults(verb))
+    known = list(defaults_of(verb))
     if "algo" in known:
         from .registry import algorithm_keys
 
@@ -168,6 +192,8 @@ def _unknown_key(key: str, verb: str) -> str:
 
 def _explain(error: Exception, verb: str) -> str:
     message = str(error).strip()
+    if isinstance(error, MissingConfigException) and (plugin := error.missing_cfg_file or "") in EXTRAS:
+        return str(missing_extra("=".join(plugin.rsplit("/", 1)), EXTRAS[plugin]))
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, name = error.missing_cfg_file.rpartition("/")
         hint = did_you_mean(name, error.options) or f" Choose from: {', '.join(error.options)}."
@@ -180,7 +206,9 @@ def _explain(error: Exception, verb: str) -> str:
         )
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} has no default. Add {error.full_key}=... to the command."
-    if (unknown := re.match(r"Could not override '([^']*)'", message)) and unknown[1] not in _defaults(verb):
+    if (unknown := re.match(r"Could not override '([^']*)'", message)) and unknown[1] not in defaults_of(
+        verb
+    ):
         return _unknown_key(unknown[1], verb)
     if ambiguous := re.match(r"Ambiguous value for argument '\+*([^=]*)=(.*)'", message):
         key, values = ambiguous.groups()

@@ -5,7 +5,8 @@ import threading
 from types import FrameType
 from typing import Any, ClassVar, Self
 
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")  # schedulers warn of a time limit with the last two
+STOP_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
 class DeferredStop:
@@ -24,7 +25,7 @@ class DeferredStop:
 
     def __enter__(self) -> Self:
         if self._enabled:
-            self._previous = {number: signal.signal(number, self._note) for number in _STOP_SIGNALS}
+            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
         self.active.append(self)
         return self
 
@@ -33,12 +34,16 @@ class DeferredStop:
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if error_type is None and self.received is not None:
-            raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)
+            raise exit_for(self.received)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if number == self.received == signal.SIGINT:
             raise KeyboardInterrupt
         self.received = signal.Signals(number)
+
+
+def exit_for(number: int) -> BaseException:
+    return KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
 
 
 def stop_requested() -> bool:

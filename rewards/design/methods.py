@@ -38,9 +38,10 @@ def search(shop: Workshop) -> None:
 
 
 def _race(shop: Workshop, field: list[Candidate]) -> None:
-    results = [(trial.fitness.mean, each) for each in field if (trial := shop.trial(each, 1, _SHARES[0]))]
-    for _, candidate in sorted(results, key=lambda result: -result[0])[: math.ceil(len(results) / 2)]:
-        shop.trial(candidate, 2, _SHARES[1])
+    trials = shop.trials(field, 1, _SHARES[0])
+    results = [(trial.fitness.mean, each) for each, trial in zip(field, trials, strict=True) if trial]
+    better = sorted(results, key=lambda result: -result[0])[: math.ceil(len(results) / 2)]
+    shop.trials([candidate for _, candidate in better], 2, _SHARES[1])
     # If the leader fails or falls back, the next takes over: only a fully trained one can win.
     while (leaders := ranked(field)) and (stage := len(leaders[0].trials)) <= len(_SHARES):
         shop.trial(leaders[0], stage, _SHARES[stage - 1])

@@ -1,8 +1,9 @@
 """The parts that every method of reward design is made of: writing, checking, training and measuring."""
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -32,8 +33,19 @@ LEDGER, SAMPLE, TRANSCRIPT = "design.json", "sample.pt", "transcript.jsonl"
 _POINTS_OF_A_CURVE = 6
 _MOST_VALUES = 64  # in a field that the model is told of unasked: it can do little with a picture
 
-Train: TypeAlias = Callable[[Reward | None, Path, float], tuple[Policy, int]]
-"""Trains, or resumes, in a run directory up to a share of the budget. Returns the policy and steps."""
+
+@dataclass(frozen=True)
+class Lesson:
+    """Training, or resuming, in a run directory up to a share of the budget. It can be sent to a worker."""
+
+    make_reward: Callable[[], Reward] | None
+    folder: Path
+    share: float
+
+
+Outcome: TypeAlias = tuple[Policy, int] | TrainingError | ProgramError
+"""The policy and its steps, or the reason why this candidate cannot be trained."""
+Train: TypeAlias = Callable[[Sequence[Lesson]], Iterable[Outcome]]
 
 
 @dataclass(frozen=True)
@@ -134,27 +146,22 @@ class Workshop:
 
     def trial(self, candidate: Candidate, stage: int = 1, share: float = 1.0) -> Trial | None:
         """Its `stage`th measurement, at that share of the budget; None if it cannot be trained so far."""
-        if stage < len(candidate.trials):
-            return candidate.trials[stage]
-        if not candidate.is_valid or candidate.dropped:
-            return None
-        folder, is_control = self.folder_of(candidate), candidate in self.ledger.controls
-        source = candidate.source if is_control else self.form.complete(candidate.source)
-        reward = (Program(source=source) if source else None) if is_control else self.form.reward(source)
-        try:
-            if source:
-                write_text(folder / "reward.py", source)
-            (folder / "video.mp4").unlink(missing_ok=True)
-            policy, steps = self._train(reward, folder, share)
-            program = self._compile(source) if not is_control and self.form.entry == "reward" else None
-            if not candidate.trials:
-                candidate.trials.append(Trial(0, self.baseline, _own_return(program, self.sample)))
-            candidate.trials.append(self._measure(policy, steps, program, folder))
-        except (TrainingError, ProgramError) as error:
-            candidate.dropped = f"training failed: {error}"
-        self.save()
-        logger.info("%s: %s", candidate.name, candidate.status)
-        return None if candidate.dropped else candidate.trials[stage]
+        return self.trials([candidate], stage, share)[0]
+
+    def trials(self, candidates: Sequence[Candidate], stage: int, share: float) -> list[Trial | None]:
+        """The same for several, which may train side by side. They are measured in order."""
+        due = [
+            each for each in candidates if stage >= len(each.trials) and each.is_valid and not each.dropped
+        ]
+        outcomes = self._train([self._lesson(each, share) for each in due])
+        for candidate, outcome in zip(due, outcomes, strict=True):
+            try:
+                self._record(candidate, outcome)
+            except (TrainingError, ProgramError) as error:
+                candidate.dropped = f"training failed: {error}"
+            self.save()
+            logger.info("%s: %s", candidate.name, candidate.status)
+        return [each.trials[stage] if stage < len(each.trials) else None for each in candidates]
 
     def outcome(self, candidate: Candidate) -> dict[str, object]:
         """What the templates may say of a trained candidate."""
@@ -177,6 +184,24 @@ class Workshop:
 
     def save(self) -> None:
         self.ledger.save(self.folder / LEDGER)
+
+    def _lesson(self, candidate: Candidate, share: float) -> Lesson:
+        folder, is_control = self.folder_of(candidate), candidate in self.ledger.controls
+        source = candidate.source if is_control else self.form.complete(candidate.source)
+        (folder / "video.mp4").unlink(missing_ok=True)
+        if not source:
+            return Lesson(None, folder, share)
+        write_text(folder / "reward.py", source)
+        return Lesson(functools.partial((Form() if is_control else self.form).reward, source), folder, share)
+
+    def _record(self, candidate: Candidate, outcome: Outcome) -> None:
+        if isinstance(outcome, Exception):
+            raise outcome
+        pays_itself = candidate not in self.ledger.controls and self.form.entry == "reward"
+        program = self._compile(self.form.complete(candidate.source)) if pays_itself else None
+        if not candidate.trials:
+            candidate.trials.append(Trial(0, self.baseline, _own_return(program, self.sample)))
+        candidate.trials.append(self._measure(*outcome, program, self.folder_of(candidate)))
 
     def _compile(self, source: str) -> CompiledProgram:
         shape = self.env.action_space.shape
