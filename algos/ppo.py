@@ -1,9 +1,9 @@
 """PPO: its settings, its losses and its update."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from ..core.rollout import Collector
 from ..core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, Range, Settings
 from ..core.tree import Tree, tree_map
 from .agent import Agent
+from .ppo_shortcut import Diagnose, Shortcut, shortcut_applies
 from .presets import Preset, ppo_preset
 
 
@@ -120,6 +121,8 @@ class PPO(Agent):
         self.rewards = torch.zeros(config.rollout_steps, env.num_envs, device=self.device)
         if config.intrinsic_head:
             self.bonuses = torch.zeros_like(self.rewards)
+        # A subclass may have changed the losses, which the shortcut would not notice.
+        self._shortcut = Shortcut(self) if type(self) is PPO and shortcut_applies(self) else None
         self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
         self._score = self.graphed(self._score_rollout, self.objective.capturable)
         self._update = self.graphed(self._learn_from_rollout)
@@ -127,6 +130,8 @@ class PPO(Agent):
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         lr = self.config.lr * (1 - progress * (1 - self.config.final_lr_fraction))
         self.optimizer.lr.fill_(lr)
+        if self._shortcut:
+            self._shortcut.refresh()
         self._collect()
         self.collector.check()
         self.objective.absorb(self.collector.rollout)
@@ -139,8 +144,11 @@ class PPO(Agent):
         if self.actor_memory is not None:
             starts = self.collector.starts
             memory = self.actor_memory * ~starts.unsqueeze(1)
-        distribution, next_memory = self.policy.distribution(features, mask, memory)
-        tree_map(Tensor.copy_, self.actor_memory, next_memory)
+        if self._shortcut:
+            distribution = self._shortcut.distribution(features)
+        else:
+            distribution, next_memory = self.policy.distribution(features, mask, memory)
+            tree_map(Tensor.copy_, self.actor_memory, next_memory)
         action = distribution.sample(self.generator)
         # Only the environment's copy is clipped: the probabilities belong to the action as it was drawn.
         return self.policy.to_env(action), (action, distribution.log_prob(action), memory, starts)
@@ -157,12 +165,13 @@ class PPO(Agent):
 
     def _learn_from_rollout(self) -> dict[str, Tensor]:
         batch, sequences, explained_variance = self._prepare_batch()
+        find_gradient = self._shortcut.gradient if self._shortcut else self._gradient
         last_epoch = []
         for epochs_left in reversed(range(self.config.epochs)):
-            for minibatch in self._minibatches(batch, sequences):
-                loss, diagnose = self._loss(*minibatch)
+            for rows, chosen in self._minibatches(len(batch.advantage), sequences):
+                gradient, diagnose = find_gradient(batch, rows, chosen)
                 diagnostics = {} if epochs_left else diagnose()
-                gradient_norm = self.optimizer.minimize(loss)
+                gradient_norm = self.optimizer.step(gradient)
                 if diagnostics:
                     last_epoch.append(diagnostics | {"gradient_norm": gradient_norm})
         means = tree_map(lambda *values: torch.stack(values).mean(), *last_epoch)
@@ -174,11 +183,9 @@ class PPO(Agent):
         flat, (action, log_prob, actor_memory, starts) = rollout.flatten(), self.collector.extras
         preprocessor.update(flat.obs)
         features, next_features = preprocessor.prepare(flat.obs), preprocessor.prepare(flat.next_obs)
-        values, memory = self.critic(
-            preprocessor.encode(features, config.minibatch_size), self.critic_memory, starts
-        )
+        values, memory = self._values(features, self.critic_memory, starts)
         # Each successor is valued with the memory of its own episode, also where a time limit ended that.
-        next_values, _ = self.critic(preprocessor.encode(next_features, config.minibatch_size), memory)
+        next_values, _ = self._values(next_features, memory)
         sequences = Sequences()
         if self.critic_memory is not None:
             sequences = Sequences(actor_memory[0], self.critic_memory.clone(), starts)
@@ -200,6 +207,12 @@ class PPO(Agent):
         )
         returns = targets.sum(1) if config.intrinsic_head else targets
         return batch, sequences, 1 - variance / (returns.var(correction=0) + 1e-8)
+
+    def _values(self, features: Features, memory: Any, starts: Tensor | None = None) -> tuple[Tensor, Any]:
+        if self._shortcut:
+            return self._shortcut.values(features), None
+        encoded = self.policy.preprocessor.encode(features, self.config.minibatch_size)
+        return self.critic.forward(encoded, memory, starts)
 
     def _advantages(self, values: Tensor, next_values: Tensor) -> Tensor:
         """In the shape of `values`: flattened with time first, and with a column for each of two heads."""
@@ -228,22 +241,21 @@ class PPO(Agent):
         )
         return torch.stack([episodic(rewards - bonuses, now[0], after[0]), intrinsic], 2).flatten(0, 1)
 
-    def _minibatches(self, batch: Batch, sequences: Sequences) -> Iterator[tuple[Batch, Sequences]]:
-        """Even parts of the batch: single transitions, or with memory, the whole rollouts of environments."""
-        size, num_envs = len(batch.advantage), self.env.num_envs
-        count = -(-size // self.config.minibatch_size)
+    def _minibatches(self, size: int, sequences: Sequences) -> Iterator[tuple[Tensor, Sequences]]:
+        """The rows of even parts: single transitions, or with memory, whole rollouts of environments."""
+        count, num_envs = -(-size // self.config.minibatch_size), self.env.num_envs
         if sequences.starts is None:
-            yield from (
-                (_select(batch, rows), sequences) for rows in self._shuffled(size).tensor_split(count)
-            )
+            yield from ((rows, sequences) for rows in self._shuffled(size).tensor_split(count))
             return
         first_rows = torch.arange(0, size, num_envs, device=self.device).unsqueeze(1)
         for envs in self._shuffled(num_envs).tensor_split(min(count, num_envs)):
             actor_memory, critic_memory = _rows(sequences[:2], envs)
             chosen = Sequences(actor_memory, critic_memory, sequences.starts.index_select(1, envs))
-            yield _select(batch, (first_rows + envs).flatten()), chosen
+            yield (first_rows + envs).flatten(), chosen
 
-    def _loss(self, batch: Batch, sequences: Sequences) -> tuple[Tensor, Callable[[], dict[str, Tensor]]]:
+    def _gradient(self, batch: Batch, rows: Tensor, sequences: Sequences) -> tuple[Tensor, Diagnose]:
+        """That of the loss on some rows, as one vector."""
+        batch = _select(batch, rows)
         config, features = self.config, self.policy.preprocessor.encode(batch.features)
         distribution, _ = self.policy.distribution(
             features, batch.mask, sequences.actor_memory, sequences.starts
@@ -267,7 +279,7 @@ class PPO(Agent):
                 "clip_fraction": ((ratio - 1).abs() > config.clip).float().mean(),
             }
 
-        return loss, diagnose
+        return self.optimizer.gradient(loss), diagnose
 
     def _shuffled(self, size: int) -> Tensor:
         if self.device.type == "cpu":

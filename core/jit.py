@@ -10,6 +10,7 @@ from typing import Any
 
 import numba
 import torch
+from numba.extending import register_jitable
 
 
 def cpu_kernel(function: Callable[..., Any], *sources: Path, **options: Any) -> Any:
@@ -27,6 +28,14 @@ def cpu_kernel(function: Callable[..., Any], *sources: Path, **options: Any) -> 
         return numba.njit(nogil=True, error_model="numpy", **options)(function)
     finally:
         numba.config.CACHE_DIR = users_cache
+
+
+def borrowing(**options: Any) -> Any:
+    """For a part of a kernel that allocates nothing. Counting references would double its time to compile.
+
+    It may return arrays only to another such part: any other caller would free them.
+    """
+    return register_jitable(_nrt=False, error_model="numpy", **options)
 
 
 def kernel_threads() -> int:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from numba import prange
-from numba.extending import register_jitable
 from torch import Tensor, nn
 
-from .jit import cpu_kernel, kernel_threads
+from .jit import borrowing, cpu_kernel, kernel_threads
 
 _ROWS_PER_THREAD = 128  # smaller batches finish before a second thread has started
 
@@ -58,8 +57,8 @@ class _SummedRows(torch.autograd.Function):
         return partial.sum(0), None, None, None
 
 
-@register_jitable
-def _nonzero_rows(codes: np.ndarray, offsets: np.ndarray, largest: np.ndarray, rows: np.ndarray) -> int:
+@borrowing()
+def nonzero_rows(codes: np.ndarray, offsets: np.ndarray, largest: np.ndarray, rows: np.ndarray) -> int:
     """Lists the weight rows of the codes above 0, without a branch, since none could be predicted."""
     count = 0
     for column in range(len(codes)):
@@ -67,6 +66,34 @@ def _nonzero_rows(codes: np.ndarray, offsets: np.ndarray, largest: np.ndarray, r
         rows[np.uint64(count)] = offsets[column] + code
         count += code > 0
     return count
+
+
+@borrowing()
+def fill_changes(
+    weight: np.ndarray, offsets: np.ndarray, largest: np.ndarray, base: np.ndarray, change: np.ndarray
+) -> None:
+    """Adds the output for all-zero codes to `base`, and writes what each other code changes in that."""
+    for column in range(len(offsets)):
+        zero = np.uint64(offsets[column])
+        for unit in range(len(base)):
+            base[unit] += weight[zero, unit]
+        for code in range(largest[column] + 1):
+            row = zero + np.uint64(code)
+            for unit in range(len(base)):
+                change[row, unit] = weight[row, unit] - weight[zero, unit]
+
+
+@borrowing()
+def fill_zero_codes(sums: np.ndarray, offsets: np.ndarray, largest: np.ndarray, total: np.ndarray) -> None:
+    """Of the `total` gradient, code 0 gets whatever the other codes of its column did not."""
+    for column in range(len(offsets)):
+        zero = np.uint64(offsets[column])
+        for unit in range(len(total)):
+            sums[zero, unit] = total[unit]
+        for code in range(1, largest[column] + 1):
+            row = zero + np.uint64(code)
+            for unit in range(len(total)):
+                sums[zero, unit] -= sums[row, unit]
 
 
 def _sum_rows_source(
@@ -78,20 +105,12 @@ def _sum_rows_source(
     output: np.ndarray,
 ) -> None:
     batch, width = output.shape
-    base, change = np.empty(width, np.float32), np.empty_like(weight)
-    for unit in range(width):
-        base[unit] = 0
-    for column in range(len(offsets)):
-        zero = weight[offsets[column]]
-        for unit in range(width):
-            base[unit] += zero[unit]
-        for row in range(offsets[column], offsets[column] + largest[column] + 1):
-            for unit in range(width):
-                change[row, unit] = weight[row, unit] - zero[unit]
+    base, change = np.zeros(width, np.float32), np.empty_like(weight)
+    fill_changes(weight, offsets, largest, base, change)
     for chunk in prange(chunks):
         rows = np.empty(len(offsets) + 4, np.uint64)
         for sample in range(batch * chunk // chunks, batch * (chunk + 1) // chunks):
-            count = _nonzero_rows(codes[sample], offsets, largest, rows)
+            count = nonzero_rows(codes[sample], offsets, largest, rows)
             for spare in range(4):
                 rows[count + spare] = 0  # row 0 of `change` is all zeros
             for unit in range(width):
@@ -113,18 +132,11 @@ def _spread_gradient_source(
         for sample in range(batch * chunk // chunks, batch * (chunk + 1) // chunks):
             for unit in range(width):
                 total[unit] += gradient[sample, unit]
-            for k in range(_nonzero_rows(codes[sample], offsets, largest, rows)):
+            for k in range(nonzero_rows(codes[sample], offsets, largest, rows)):
                 row = rows[k]
                 for unit in range(width):
                     sums[row, unit] += gradient[sample, unit]
-        # Code 0 gets whatever the other codes of its column did not.
-        for column in range(len(offsets)):
-            zero = offsets[column]
-            for unit in range(width):
-                sums[zero, unit] = total[unit]
-            for other in range(zero + 1, zero + largest[column] + 1):
-                for unit in range(width):
-                    sums[zero, unit] -= sums[other, unit]
+        fill_zero_codes(sums, offsets, largest, total)
 
 
 _sum_rows = cpu_kernel(_sum_rows_source, parallel=True)

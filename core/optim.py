@@ -1,6 +1,6 @@
 """Adam over one flat tensor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -45,8 +45,17 @@ class Adam(nn.Module):
 
     def minimize(self, loss: Tensor) -> Tensor:
         """Take one step down `loss`, and return the norm that its gradient had before clipping."""
+        return self.step(self.gradient(loss))
+
+    def gradient(self, loss: Tensor) -> Tensor:
         gradients = torch.autograd.grad(loss, self.trained, materialize_grads=True)
-        return self.step(torch.cat([gradient.reshape(-1) for gradient in gradients]))
+        return torch.cat([gradient.reshape(-1) for gradient in gradients])
+
+    def span(self, parameters: Sequence[Tensor]) -> tuple[int, int]:
+        """Where neighbouring parameters start and end in a flat gradient."""
+        return int(parameters[0].storage_offset()), int(parameters[-1].storage_offset()) + parameters[
+            -1
+        ].numel()
 
     def step(self, gradient: Tensor) -> Tensor:
         """As `minimize`, from a flat gradient, which is overwritten."""

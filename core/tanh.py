@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from numba import prange
+from numba.extending import register_jitable
 from torch import Tensor
 
 from .jit import cpu_kernel, kernel_threads
@@ -47,19 +48,24 @@ def _overwrite(values: Tensor) -> Tensor:
     return values
 
 
-def _kernel_source(values: np.ndarray) -> None:
+@register_jitable(error_model="numpy")
+def fast_tanh(value: np.float32) -> np.float32:
     """Lambert's continued fraction for t = tanh(x / 2), then 2t / (1 + t²). With no exp, it vectorises."""
     f = np.float32
+    half = f(0.5) * value
+    half = f(4.5) if half > f(4.5) else half
+    half = f(-4.5) if half < f(-4.5) else half
+    square = half * half
+    above = half * (f(135135) + square * (f(17325) + square * (f(378) + square)))
+    below = f(135135) + square * (f(62370) + square * (f(3150) + square * f(28)))
+    return f(2) * above * below / (above * above + below * below)
+
+
+def _kernel_source(values: np.ndarray) -> None:
     for block in prange((len(values) + _BLOCK - 1) // _BLOCK):
         part = values[block * _BLOCK : (block + 1) * _BLOCK]
         for i in range(len(part)):
-            half = f(0.5) * part[i]
-            half = f(4.5) if half > f(4.5) else half
-            half = f(-4.5) if half < f(-4.5) else half
-            square = half * half
-            above = half * (f(135135) + square * (f(17325) + square * (f(378) + square)))
-            below = f(135135) + square * (f(62370) + square * (f(3150) + square * f(28)))
-            part[i] = f(2) * above * below / (above * above + below * below)
+            part[i] = fast_tanh(part[i])
 
 
 _kernel = cpu_kernel(_kernel_source, parallel=True)

@@ -9,6 +9,7 @@ from toy_envs import Counter
 
 from scoutrl.algos import PPO, evaluate, load_policy
 from scoutrl.algos import ppo as ppo_module
+from scoutrl.algos.ppo import _select
 from scoutrl.envs import make
 
 KINDS = pytest.mark.parametrize("memory", ["gru", "lstm"])
@@ -45,7 +46,8 @@ def test_sequence_minibatches_reproduce_the_rollouts_log_probabilities(memory):
     for _ in range(5):
         batch, sequences = gather(agent)
         replayed = []
-        for part, sequence in agent._minibatches(batch, sequences):
+        for rows, sequence in agent._minibatches(len(batch.advantage), sequences):
+            part = _select(batch, rows)
             features = agent.policy.preprocessor.encode(part.features)
             distribution, _ = agent.policy.distribution(
                 features, None, sequence.actor_memory, sequence.starts

@@ -1,0 +1,101 @@
+"""A row of float32 values that numba keeps in vector registers, and the matrix product built on it.
+
+BLAS cannot be called from a parallel loop without starting threads of its own, and the compiler does not
+keep a block of sums in registers by itself.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from .jit import borrowing
+
+WIDEST = 64
+"""The widths of arrays must be multiples of this."""
+# Four rows of sums must fit into the registers, beside the values that are added to them.
+LANES = WIDEST if binding.get_host_cpu_features().get("avx512f") else 16
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_lanes = _LanesType("lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    return cgutils.get_item_pointer(context, builder, kind, array, arguments[1:3])
+
+
+@intrinsic
+def load(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """array[row, column : column + LANES]."""
+
+    def generate(context: Any, builder: Any, *call: Any) -> Any:
+        return builder.load(builder.bitcast(_address(context, builder, *call), _VECTOR.as_pointer()), align=4)
+
+    return _lanes(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, column: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        place = builder.bitcast(_address(context, builder, signature, arguments), _VECTOR.as_pointer())
+        builder.store(arguments[3], place, align=4)
+
+    return types.void(array, types.intp, types.intp, _lanes), generate
+
+
+@intrinsic
+def add(_: Any, first: Any, second: Any) -> Any:
+    return _lanes(_lanes, _lanes), lambda _context, builder, _signature, arguments: builder.fadd(*arguments)
+
+
+@intrinsic
+def _multiply_add(_: Any, array: Any, row: Any, column: Any, values: Any, total: Any) -> Any:
+    """array[row, column] × values + total."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        factor, index = builder.load(_address(context, builder, signature, arguments)), ir.IntType(32)
+        first = builder.insert_element(_VECTOR(None), factor, index(0))
+        repeated = builder.shuffle_vector(first, first, ir.VectorType(index, LANES)(None))
+        product = builder.fmul(repeated, arguments[3], flags=["contract"])
+        return builder.fadd(product, arguments[4], flags=["contract"])
+
+    return _lanes(array, types.intp, types.intp, _lanes, _lanes), generate
+
+
+@borrowing()
+def add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """total += left @ right, in as many rows as `left` has. Only `left` may be transposed."""
+    rows, depth = left.shape
+    for column in range(0, right.shape[1], LANES):
+        for row in range(0, rows - 3, 4):
+            a, b = load(total, row, column), load(total, row + 1, column)
+            c, d = load(total, row + 2, column), load(total, row + 3, column)
+            for k in range(depth):
+                values = load(right, k, column)
+                a, b = _multiply_add(left, row, k, values, a), _multiply_add(left, row + 1, k, values, b)
+                c, d = _multiply_add(left, row + 2, k, values, c), _multiply_add(left, row + 3, k, values, d)
+            store(total, row, column, a)
+            store(total, row + 1, column, b)
+            store(total, row + 2, column, c)
+            store(total, row + 3, column, d)
+        for row in range(rows - rows % 4, rows):
+            a = load(total, row, column)
+            for k in range(depth):
+                a = _multiply_add(left, row, k, load(right, k, column), a)
+            store(total, row, column, a)
