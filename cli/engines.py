@@ -100,7 +100,6 @@ class Ray(Engine):
     def run(self, count: int) -> None:
         import ray
 
-        self.start()
         try:
             super().run(count)
         except BaseException:

@@ -62,14 +62,17 @@ def runs_elsewhere() -> bool:
 class _Launch:
     def __init__(self, config: DictConfig, folder: WorkFolder) -> None:
         self._config, self._folder = config, folder
-        self._crashes: Counter[int] = Counter()
-        self._misses: Counter[int] = Counter()
+        self._crashes: Counter[int] = Counter()  # its own worker's, or one that shared its fate
+        self._misses: Counter[int] = Counter()  # launches in which nothing ran
+        self._stop: BaseException | None = None
 
     def complete(self, indices: Sequence[int]) -> None:
         """Launch until every task has a result."""
         engine = self._engine([])
-        with self._explaining():
+        try:
             engine.start()
+        except Exception as error:
+            raise ConfigError(self._explanation(error)) from error
         size = engine.most_at_once or len(indices)
         batches = deque(list(indices[start : start + size]) for start in range(0, len(indices), size))
         with self._stopping_workers_on_signal():
@@ -87,6 +90,8 @@ class _Launch:
             engine.run(len(batch))
         except Exception as error:
             reason = self._explanation(error)
+        if self._stop:  # a launcher may have lost it while it cleaned up
+            raise self._stop
         folder.forget_running()
         left = [index for index in batch if not folder.has_result(index)]
         died = [index for index in left if folder.deaths(index) > before[index]]
@@ -119,13 +124,6 @@ class _Launch:
         )
         return engine_for(launcher)
 
-    @contextlib.contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise ConfigError(self._explanation(error)) from error
-
     def _explanation(self, error: Exception) -> str:
         name = self._config.hydra.runtime.choices["hydra/launcher"]
         return f"hydra/launcher={name} could not start a job: {' '.join(str(error).split())}"
@@ -135,12 +133,13 @@ class _Launch:
         """Let the workers save before the launcher learns of the signal, and kills them."""
 
         def stop(number: int, frame: object) -> None:
+            self._stop = exit_for(number)
             if self._folder.is_open():  # a second signal does not wait
                 self._folder.close()
                 deadline = time.monotonic() + _SECONDS_TO_SAVE
                 while self._folder.is_busy() and time.monotonic() < deadline:
                     time.sleep(POLL_SECONDS)
-            raise exit_for(number)
+            raise self._stop
 
         previous = {number: signal.signal(number, stop) for number in STOP_SIGNALS}
         try:
