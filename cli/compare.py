@@ -11,6 +11,7 @@ from ..algos import load_policy
 from ..benchmarks.plots import plot_overoptimisation
 from ..core.errors import ConfigError
 from ..core.files import write_text
+from ..core.metrics import read_metrics
 from ..core.reward import Reward
 from ..core.run_directory import RunDirectory
 from ..rewards import Program, load_reward
@@ -34,6 +35,8 @@ def compare(config: DictConfig) -> None:
         raise ConfigError(
             "Give env= and rewards=[task,my_reward.py], or a run= that was trained on a reward."
         )
+    if run and not entries and not run.is_dir():
+        raise ConfigError(f"There is no run directory {run}.")
     out = Path(str(values["out"])).expanduser() if values["out"] else run if run and run.is_dir() else None
     if entries:
         policy = None if run is None else load_policy(run)
@@ -56,21 +59,23 @@ def compare(config: DictConfig) -> None:
             ]
             contents = {"distances": distances, "returns": result.returns, "shares": result.shares}
             write_text(out / "comparison.json", json.dumps(contents, indent=1) + "\n")
-    if (
-        run
-        and out
-        and (
-            not entries
-            or (RunDirectory(run).metrics_file.exists() and RunDirectory(run).read_config().get("reward"))
-        )
-    ):
+    if run and out and (not entries or _has_curve(run)):
         plot_overoptimisation(run, out / "overoptimisation.png")
         print(f"Wrote {out / 'overoptimisation.png'}")
+
+
+def _has_curve(run: Path) -> bool:
+    """Whether the run played episodes under a reward of its own."""
+    file = RunDirectory(run).metrics_file
+    played = file.exists() and any("episode_return" in row for row in read_metrics(file))
+    return played and bool(RunDirectory(run).read_config().get("reward"))
 
 
 def _reward(entry: Any) -> Reward | None:
     if entry == "task":
         return None
+    if isinstance(entry, str) and "???" in reward_configs().get(entry, {}).values():
+        raise ConfigError(f"{entry} needs settings. In its place, give the run that used it, or its file.")
     if not isinstance(entry, str) or entry in reward_configs():
         return build_reward(entry)
     path = Path(entry).expanduser()
@@ -90,6 +95,8 @@ def _lines(result: Comparison) -> Iterator[str]:
             yield f"{starc:.3f}  {'  -  ' if epic is None else f'{epic:.3f}'}  {first} and {second}"
         if None in result.epic.values():
             yield "EPIC needs made-up steps, which the task's reward and a reward with memory cannot score."
+        if not result.terminations:
+            yield "No episode terminated, so a constant counts for nothing. It matters if episodes can end."
         yield ""
     yield "share      return  term"
     for name, terms in result.returns.items():

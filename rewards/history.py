@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..core.tree import Tree, tree_items, tree_map
 
-MOST_BYTES = 256 * 2**20
+_MOST_BYTES = 256 * 2**20
 
 
 class History(nn.Module):
@@ -28,7 +28,7 @@ class History(nn.Module):
         """Copy in a tree of tensors of shape (time, envs, ...)."""
         leaves = [leaf for _, leaf in tree_items(steps)]
         if self.storage is None:
-            fitting = MOST_BYTES // sum(leaf[0].nbytes for leaf in leaves)
+            fitting = _MOST_BYTES // sum(leaf[0].nbytes for leaf in leaves)
             self._allocate(steps, max(1, min(self.rows // leaves[0].shape[1], fitting)))
         count = len(leaves[0])
         kept = min(count, self._capacity)

@@ -1,6 +1,7 @@
 """Potentials that come from elsewhere: a program, or the value function of an earlier run."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ class ProgramPotential:
 
     def bind(self, context: RewardContext) -> tuple[str, ...]:
         """Returns the fields that it reads."""
-        function = "potential" if "def potential" in self._source else "reward"
+        function = "potential" if re.search(r"^def potential\b", self._source, re.M) else "reward"
         try:
             self._program = compile_reward(
                 self._source, context.fields, action_shape=context.action_space.shape, function=function

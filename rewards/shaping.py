@@ -69,8 +69,14 @@ class PotentialShaping(Reward):
 
     def score(self, batch: Transition) -> Tensor:
         # Nothing follows a termination, so its potential is 0. A time limit keeps it: the learner bootstraps.
-        after = torch.where(batch.terminated, 0.0, self._evaluate(batch.next_obs, batch.next_fields, batch))
-        return self.gamma * after - self._evaluate(batch.obs, batch.fields, batch)
+        before, after = self.potentials(batch)
+        return self.gamma * torch.where(batch.terminated, 0.0, after) - before
+
+    def potentials(self, batch: Transition) -> tuple[Tensor, Tensor]:
+        """Φ before and after each step."""
+        return self._evaluate(batch.obs, batch.fields, batch), self._evaluate(
+            batch.next_obs, batch.next_fields, batch
+        )
 
     def _evaluate(self, obs: Tree, fields: dict[str, Tensor], batch: Transition) -> Tensor:
         if isinstance(self.potential, str):

@@ -18,6 +18,8 @@ from ...core.seeding import branch
 from ...core.settings import Count, Fraction, checked
 from ...core.tree import tree_map
 from ...envs import make
+from ..learned.base import LearnedReward
+from ..shaping import PotentialShaping
 from .norms import epic_between, starc_between
 from .sampled import Starc, epic_form
 
@@ -34,6 +36,8 @@ class Comparison:
     """Each reward's terms, as their mean sums over an episode."""
     shares: dict[str, dict[str, float]]
     """Each term's share of the sizes of those sums."""
+    terminations: int
+    """How many STARC saw. Without any it ignores a constant, which decides whether ending an episode pays."""
 
 
 @torch.no_grad()
@@ -55,6 +59,11 @@ def compare_rewards(
     gamma = checked("gamma", gamma, Fraction)
     if not rewards or not all(isinstance(each, Reward | None) for each in rewards.values()):
         raise ConfigError("rewards must map at least one name to a Reward, or to None for the task's own.")
+    for name, reward in rewards.items():
+        if reward is not None and any(isinstance(part, LearnedReward) for part in reward.modules()):
+            raise ConfigError(
+                f"{name} must be learned first. Give the run that learned it, or its saved file."
+            )
     with make(env, checked("episodes", episodes, Count), env_kwargs=env_kwargs, device="cpu") as batch:
         context = RewardContext.of(batch, gamma, branch(seed, "reward"))
         objectives = {
@@ -68,7 +77,11 @@ def compare_rewards(
             policy, batch, branch(seed, "comparison"), fields, keep_obs=True, sample=True
         )
     rows = sampled_rows(played, _STARC_STEPS)
-    starc = Starc(played.steps.flatten().map(lambda values: values[rows]), gamma)
+    sample = played.steps.flatten().map(lambda values: values[rows])
+    shapings = [
+        part for each in objectives.values() for part in each.modules() if isinstance(part, PotentialShaping)
+    ]
+    starc = Starc(sample, gamma, [each.potentials(sample) for each in shapings])
     starc_forms, epic_forms, returns, shares = {}, {}, {}, {}
     for name, objective in objectives.items():
         steps = _observed(objective, played).flatten()
@@ -90,6 +103,7 @@ def compare_rewards(
         {(a, b): _epic(epic_forms[a], epic_forms[b]) for a, b in pairs},
         returns,
         shares,
+        int(sample.terminated.sum()),
     )
 
 

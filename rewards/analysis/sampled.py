@@ -20,23 +20,28 @@ class Starc:
     """r + γV(s′) − V(s), where V is the value of the policy that took `steps`, a flat batch.
 
     V is fitted by least-squares temporal differences, which is linear in r. So scaling is removed exactly,
-    and so is a potential that is linear in the observation and the fields. Others are removed as far as
-    random features can match them.
+    and so is a potential that is linear in the observation, the fields and the known `potentials`, each
+    given before and after the steps. Others are removed as far as random features can match them.
     """
 
-    def __init__(self, steps: Transition, gamma: float) -> None:
-        before, after = _features(steps)
+    def __init__(self, steps: Transition, gamma: float, potentials: Sequence[Sequence[Tensor]] = ()) -> None:
+        known = [torch.cat(list(each)).double()[:, None] for each in potentials]
+        before, after = torch.cat(
+            [_features(steps), *(each / (each.abs().max() + 1e-30) for each in known)], 1
+        ).chunk(2)
         self._change = before - gamma * after * ~steps.terminated[:, None]
         self._solver = torch.linalg.pinv(before.T @ self._change, rtol=1e-11) @ before.T
 
     def __call__(self, rewards: Tensor) -> Tensor:
-        rewards = rewards.double()
-        canonical = rewards - self._change @ (self._solver @ rewards)
-        return unit(canonical, torch.ones_like(rewards), _NOISE * float(rewards.abs().max()))
+        canonical = self.unshaped(rewards)
+        return unit(canonical, torch.ones_like(canonical), _NOISE * float(rewards.abs().max()))
+
+    def unshaped(self, rewards: Tensor) -> Tensor:
+        return rewards.double() - self._change @ (self._solver @ rewards.double())
 
 
-def _features(steps: Transition) -> Sequence[Tensor]:
-    """For the states before and after: one-hot if there are few, else their values and random cosines."""
+def _features(steps: Transition) -> Tensor:
+    """For the states before, then after: one-hot if there are few, else values and random cosines."""
     sides = [
         [leaf.reshape(len(leaf), -1) for _, leaf in tree_items(side)]
         for side in ((steps.obs, steps.fields), (steps.next_obs, steps.next_fields))
@@ -56,7 +61,7 @@ def _features(steps: Transition) -> Sequence[Tensor]:
     ).double()
     states, index = values.unique(dim=0, return_inverse=True)
     if len(states) <= min(_MOST_CATEGORIES, size // 10):
-        return torch.nn.functional.one_hot(index).double().chunk(2)
+        return torch.nn.functional.one_hot(index).double()
     values = values[:, values.std(0) > 0]
     values = (values - values.mean(0)) / values.std(0)
     generator, count = torch.Generator().manual_seed(0), min(_RANDOM_FEATURES, size // 20)
@@ -64,7 +69,7 @@ def _features(steps: Transition) -> Sequence[Tensor]:
         torch.randn(values.shape[1], count, generator=generator, dtype=torch.float64) / values.shape[1] ** 0.5
     )
     waves = (values @ weights + 2 * torch.pi * torch.rand(count, generator=generator)).cos()
-    return torch.cat([torch.ones(2 * size, 1), values, waves], 1).chunk(2)
+    return torch.cat([torch.ones(2 * size, 1), values, waves], 1)
 
 
 def epic_form(score: Callable[[Transition], Tensor], steps: Transition, gamma: float) -> Tensor | None:

@@ -103,6 +103,8 @@ class NovelD(BonusProduct):
         alpha: The share of the earlier state's error that is subtracted.
         fields: What the networks read; by default the observation, which is `obs`.
         episodic_fields: What identifies a state; by default with `agent_position`, where the task has it.
+        resolution: Real values that round to the same multiple of this are the same. Where a value has
+            bounds, it is a share of their range.
     """
 
     name = "noveld"
@@ -130,6 +132,8 @@ class RIDE(BonusProduct):
     Args:
         fields: What the networks read; by default the observation, which is `obs`.
         episodic_fields: What identifies a state; by default with `agent_position`, where the task has it.
+        resolution: Real values that round to the same multiple of this are the same. Where a value has
+            bounds, it is a share of their range.
     """
 
     name = "ride"

@@ -1,6 +1,7 @@
 """Telling whether two programs would teach the same."""
 
 import ast
+import math
 
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from ..analysis.sampled import Starc
 from ..programs import CompiledProgram
 
 _STARC_STEPS, _DISCOUNT, _EQUIVALENT = 10_000, 0.99, 0.01
+_SAME_LEVEL = 0.1
 _CHOOSING = {"min", "max", "minimum", "maximum", "clip", "clamp", "where", "relu", "sign", "interp"}
 
 
@@ -29,12 +31,20 @@ def are_equivalent(
     if set(first.fields) != set(second.fields) or _decisions(trees[0]) != _decisions(trees[1]):
         return False
     rows = sampled_rows(sample, _STARC_STEPS)
-    starc = Starc(sample.steps.flatten().map(lambda values: values[rows]), _DISCOUNT)
-    a, b = (
-        starc((episode_rewards(each, sample) + task_weight * sample.steps.reward).flatten()[rows])
+    steps = sample.steps.flatten().map(lambda values: values[rows])
+    if any((steps.next_fields[name] == steps.next_fields[name][0]).all(0).any() for name in first.fields):
+        return False  # the sample cannot show what such a field pays
+    starc = Starc(steps, _DISCOUNT)
+    rewards = [
+        (episode_rewards(each, sample) + task_weight * sample.steps.reward).flatten()[rows]
         for each in (first, second)
-    )
-    return bool(a.any()) and starc_between(a, b) < _EQUIVALENT
+    ]
+    a, b = map(starc, rewards)
+    if not a.any() or starc_between(a, b) >= _EQUIVALENT:
+        return False
+    # A constant decides whether ending an episode pays, which STARC sees only if one has ended.
+    levels = [float(each.mean() / starc.unshaped(each).std()) for each in rewards]
+    return bool(steps.terminated.any()) or math.isclose(*levels, rel_tol=_SAME_LEVEL, abs_tol=_SAME_LEVEL)
 
 
 def _decisions(tree: ast.AST) -> list[str]:

@@ -1,6 +1,6 @@
 """What learned rewards share: a model that scores, and that can be saved."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +33,15 @@ class ModelReward(Reward):
 
     def save(self, path: PathLike) -> None:
         """Write the model as it stands, for `load_reward`."""
-        if not hasattr(self, "model"):
-            raise ConfigError(
-                f"The reward {self.name} has learned nothing yet. Train an agent with it first."
-            )
-        save_tensors(Path(path).expanduser(), "reward", FORMAT_VERSION, {"state": self.model.state_dict()})
+        state = self.model.state_dict() if hasattr(self, "model") else {}
+        require_learned(state, f"The reward {self.name}")
+        save_tensors(Path(path).expanduser(), "reward", FORMAT_VERSION, {"state": state})
+
+
+def require_learned(state: Mapping[str, Any], subject: str) -> None:
+    """An ensemble's `scale` is 0 until it is first fitted."""
+    if not state or ("scale" in state and not state["scale"].any()):
+        raise ConfigError(f"{subject} has learned nothing yet. Train an agent with it first, or for longer.")
 
 
 class LearnedReward(ModelReward):

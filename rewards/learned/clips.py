@@ -1,5 +1,6 @@
 """Clips: short runs of steps within one episode, which a teacher compares."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import TypeAlias
@@ -16,6 +17,7 @@ Clips: TypeAlias = dict[str, Tree]
 """`inputs`, `reward` and `running`, each of shape (clips, steps, ...)."""
 
 _LONGEST_SIDE = 320  # pixels
+_LONGEST_WAIT = 1000  # steps
 
 
 def clip_steps(model: RewardModel, batch: Transition) -> dict[str, Tree]:
@@ -46,30 +48,39 @@ def running_inputs(clips: Clips) -> Tree:
 
 
 class Film:
-    """Records steps with their pictures, until there are enough for `count` clips."""
+    """Records steps with their pictures, until there are enough for `count` clips.
 
-    def __init__(self, render: Callable[[int], np.ndarray], num_envs: int, count: int, length: int) -> None:
-        self._render, self._envs, self._length = render, min(num_envs, count), length
-        self._needed = math.ceil(count / self._envs) * length
-        self._steps: list[Tree] = []
-        self._frames: list[list[np.ndarray]] = []
+    Environments often run in step, so their recordings start one after another, across `episode_steps`.
+    """
+
+    def __init__(
+        self, render: Callable[[int], np.ndarray], num_envs: int, count: int, length: int, episode_steps: int
+    ) -> None:
+        envs, self._render, self._length = min(num_envs, count), render, length
+        self._needed = math.ceil(count / envs) * length
+        self._starts = [min(episode_steps, _LONGEST_WAIT) * env // envs for env in range(envs)]
+        self._time = 0
+        self._steps: list[list[Tree]] = [[] for _ in range(envs)]
+        self._frames: list[list[np.ndarray]] = [[] for _ in range(envs)]
 
     @property
     def is_finished(self) -> bool:
-        return len(self._steps) == self._needed
+        return len(self._steps[-1]) == self._needed
 
     def add(self, step: dict[str, Tree]) -> None:
-        if not self.is_finished:
-            self._steps.append(tree_map(lambda values: values[: self._envs].clone(), step))
-            self._frames.append([_shrunk(self._render(env)) for env in range(self._envs)])
+        for env, start in enumerate(self._starts):
+            if start <= self._time < start + self._needed:
+                self._steps[env].append(select(step, torch.tensor([env])))
+                self._frames[env].append(_shrunk(self._render(env)))
+        self._time += 1
 
     def clips(self) -> tuple[Clips, list[list[np.ndarray]]]:
         """With the frames of each."""
         windows = tree_map(
-            lambda *each: torch.stack(each, 1).unflatten(1, (-1, self._length)).flatten(0, 1), *self._steps
+            lambda *each: torch.cat(each).unflatten(0, (-1, self._length)), *itertools.chain(*self._steps)
         )
         clips, usable = cut(windows)
-        frames = [frame for of_env in zip(*self._frames, strict=True) for frame in of_env]
+        frames = list(itertools.chain(*self._frames))
         # After its last step an environment already shows the next episode.
         shown = (
             (~(windows["terminated"] | windows["truncated"])[usable] & clips["running"]).sum(1).clamp(min=1)

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
@@ -40,6 +40,7 @@ class _Table(NamedTuple):
     delimiter: str
     header: list[str]
     first_row: int
+    ends_in_newline: bool
 
 
 class LabelFolder:
@@ -50,6 +51,7 @@ class LabelFolder:
             (path.parent, path) if path.suffix.lower() == ".csv" else (path, path / "labels.csv")
         )
         self._reported: set[str] = set()
+        self._clips: dict[str, dict[str, Any]] = {}
 
     def video(self, name: str) -> Path:
         return self.path / "clips" / f"{name}.gif"
@@ -71,7 +73,7 @@ class LabelFolder:
         """The labels' clips, of shape (labels, 2, steps, ...)."""
         clips = {}
         for name in {name for label in labels for name in label[:2]}:
-            saved = load_tensors(self._data(name), "clip", FORMAT_VERSION)
+            saved = self._clip(name)
             if saved["layout"] != layout:
                 raise ConfigError(
                     f"{self._data(name)} was recorded with other spaces or other reward.fields."
@@ -99,8 +101,11 @@ class LabelFolder:
             left, right, answer = (
                 dict(zip(table.header, cells, strict=False)).get(key, "") for key in _COLUMNS
             )
-            if fault := self._fault(left, right, answer):
-                cut_off = " The line may be half written." if number == len(table.lines) else ""
+            left, right = left.removesuffix(".gif"), right.removesuffix(".gif")
+            may_be_cut = number == len(table.lines) and not table.ends_in_newline
+            is_short = may_be_cut and len(cells) <= table.header.index("preferred")
+            if fault := self._fault(left, right, answer) or ("it has too few cells" if is_short else ""):
+                cut_off = " The line may be half written." if may_be_cut else ""
                 self._report(f"{self.file}, line {number}, is left out: {fault}.{cut_off}")
             elif (chance := ANSWERS.get(answer)) is not None:
                 pair, chance = ((left, right), chance) if left < right else ((right, left), 1 - chance)
@@ -115,6 +120,10 @@ class LabelFolder:
         for name in (left, right):
             if not _CLIP_NAME.fullmatch(name) or not self._data(name).is_file():
                 return f"there is no clip named {name[:40]!r} in {self.path / 'clips'}"
+            try:
+                self._clip(name)
+            except StorageError as error:
+                return str(error).rstrip(".")
         if answer and answer not in ANSWERS:
             return f"`preferred` is {answer[:40]!r}, which is not one of {', '.join(ANSWERS)}"
         return "it compares a clip with itself" if left == right else ""
@@ -124,13 +133,18 @@ class LabelFolder:
             raise StorageError(
                 f"{self.file} is larger than {_MOST_BYTES // 2**20} MiB, the limit for labels."
             )
-        text = read_text(self.file).rstrip("\n") if self.file.exists() else ""
-        lines = text.split("\n") if text.strip() else [",".join(_COLUMNS)]
+        text = read_text(self.file, guess=True) if self.file.exists() else ""
+        lines = text.rstrip("\n").split("\n") if text.strip() else [",".join(_COLUMNS)]
         for number, line in enumerate(lines[:20], 1):
             for delimiter in ",;\t":
                 if set(_COLUMNS) <= set(header := _cells(line, delimiter)):
-                    return _Table(lines, delimiter, header, number)
+                    return _Table(lines, delimiter, header, number, text.endswith("\n"))
         raise StorageError(f"{self.file} needs a header with the columns {', '.join(_COLUMNS)}.")
+
+    def _clip(self, name: str) -> dict[str, Any]:
+        if name not in self._clips:
+            self._clips[name] = load_tensors(self._data(name), "clip", FORMAT_VERSION)
+        return self._clips[name]
 
     def _data(self, name: str) -> Path:
         return self.video(name).with_suffix(".pt")

@@ -1,12 +1,28 @@
 const element = (selector) => document.querySelector(selector);
 const buttons = [...document.querySelectorAll("button")];
 let pair = null;
+let isShown = false;
 let isSending = false;
 let answers = 0;
 
+// Nobody can judge clips that have not appeared yet.
+async function load(names) {
+  const images = [element("#left"), element("#right")];
+  const enable = (isOn) => {
+    isShown = isOn;
+    for (const button of buttons) button.disabled = !isOn && button.value !== "skip";
+  };
+  enable(false);
+  images.forEach((image, index) => (image.src = `${names[index]}.gif`));
+  const loaded = await Promise.allSettled(images.map((image) => image.decode()));
+  if (String(names) !== String(pair)) return;
+  enable(loaded.every((each) => each.status === "fulfilled"));
+  if (!isShown) element("#fault").textContent = "A clip could not be loaded. Reload the page, or skip the pair.";
+}
+
 function show(question) {
   if (question.pair && String(question.pair) !== String(pair)) {
-    [element("#left").src, element("#right").src] = question.pair.map((name) => `${name}.gif`);
+    load(question.pair);
   }
   pair = question.pair;
   element("main").hidden = !pair;
@@ -28,7 +44,7 @@ async function poll() {
 }
 
 async function send(answer) {
-  if (!pair || isSending) return;
+  if (!pair || isSending || (!isShown && answer !== "skip")) return;
   isSending = true;
   answers += 1;
   try {

@@ -48,8 +48,11 @@ class Preferences(LearnedReward):
         labels: The folder that keeps the clips and answers of a person or a file.
         queries: How many questions in all; by default 1,400 scripted, 200 of a person, and none of a file.
         queries_per_round: By default 100 scripted, else 20.
+        clip_steps: The length of a clip.
         noise: The chance that the scripted teacher errs. At 0.5 its labels say nothing.
+        members: The networks in the ensemble.
         output: `mean` of the members, their `worst_case`, or the mean less `caution` × their variance.
+        caution: For `output=uncertainty`.
         fields: What the networks read beside the action; by default the observation, which is `obs`.
         port: For the page; by default any free one.
     """
@@ -148,7 +151,8 @@ class Preferences(LearnedReward):
             )
         if self.teacher != "scripted" and self._wanted() and not self.model.preprocessor.images:
             raise ConfigError(
-                f"{dataset.name} has no images to show. Use reward.teacher=file, with labels from a run."
+                f"{dataset.name} has no images to show. "
+                "Use labels from a run, with reward.teacher=file reward.queries=0."
             )
         if self.source.has_news():
             self._fit()
@@ -174,6 +178,10 @@ class Preferences(LearnedReward):
             raise ConfigError(
                 f"{teacher.folder.file} has no labels. To have questions written there, set reward.queries."
             )
+        if teacher.asked >= self.queries > 0:
+            logger.warning(
+                f"{teacher.folder.file} has {teacher.asked} rows. To be asked more, raise reward.queries."
+            )
         return teacher
 
     def _wanted(self) -> int:
@@ -194,13 +202,13 @@ class Preferences(LearnedReward):
         """False until the clips have been filmed."""
         if self._film is None:
             assert self._context.render is not None
-            count = max(4, self._wanted())
-            self._film = Film(self._context.render, self._context.num_envs, count, self.clip_steps)
+            shape = self._context.num_envs, max(4, self._wanted()), self.clip_steps
+            self._film = Film(self._context.render, *shape, self._context.max_episode_steps or 0)
         if not self._film.is_finished:
             return False
         (clips, frames), self._film = self._film.clips(), None
         self._ask(clips, frames)
-        return True
+        return len(frames) > 1
 
     def _observed_frames(self, clips: Clips) -> Frames:
         leaf = self.model.preprocessor.images[0]
@@ -252,10 +260,11 @@ class Preferences(LearnedReward):
                 )
                 first, second = self._returns(pairs, member).T
                 losses.append(preference_loss(first, second, chances))
-                hits.append((first - second) * (chances - 0.5) >= 0)
+                hits.append(((first - second) * (chances - 0.5) > 0)[chances != 0.5])
             loss = torch.stack(losses).mean()
             self.optimizer.minimize(loss)
-            accuracy += 0.1 * (torch.cat(hits).float().mean().item() - accuracy)
+            if len(decided := torch.cat(hits)):
+                accuracy += 0.1 * (decided.float().mean().item() - accuracy)
             if accuracy > _ENOUGH_ACCURACY:
                 break
         self.model.standardize(sample, keep_level=not self.source.pairs["running"].all())

@@ -13,7 +13,7 @@ from ...core.networks import seeded_initialization
 from ...core.reward import Reward, RewardContext
 from ...core.run_directory import RunDirectory
 from ..inputs import stored_fields
-from .base import FORMAT_VERSION, ModelReward
+from .base import FORMAT_VERSION, ModelReward, require_learned
 from .heuristic import WeighedHeuristic
 from .models import MODELS, ActionRewards, HeuristicWeights, RewardModel
 
@@ -35,6 +35,7 @@ class SavedModel:
             self.fields = stored_fields(state[_DESCRIPTION]["arguments"]["fields"])
         except (KeyError, TypeError) as error:
             raise StorageError(f"{self.path} is damaged: it does not describe a reward model.") from error
+        require_learned(state, f"The reward in {self.path}")
         self.state: dict[str, Any] = {
             key: each.clone() if isinstance(each, Tensor) else each for key, each in state.items()
         }
@@ -54,7 +55,7 @@ class SavedModel:
         except RuntimeError as error:
             raise ConfigError(
                 f"The reward in {self.path} was learned for other spaces than {context.observation_space} "
-                f"and {context.action_space}."
+                f"and {context.action_space}, or with other algo.frame_stack or algo.ignore_obs."
             ) from error
         return model.requires_grad_(False).to(context.device)
 
@@ -99,10 +100,13 @@ def load_reward(path: PathLike, *, weight: float = 1.0, heuristic: Reward | None
         heuristic: For a run of BARFI, the heuristic that it weighed.
     """
     saved = SavedModel(path)
-    if (saved.model_class is HeuristicWeights) != (heuristic is not None):
+    if saved.model_class is HeuristicWeights and heuristic is None:
         raise ConfigError(
-            f"Give heuristic= for the reward of a BARFI run, and only then; {path} is not what fits."
+            f"{path} holds BARFI's weights, which need their heuristic: load_reward(path, heuristic=...), or "
+            "reward.heuristic._target_=scoutrl.rewards.Program reward.heuristic.path=FILE."
         )
+    if saved.model_class is not HeuristicWeights and heuristic is not None:
+        raise ConfigError(f"heuristic= is only for a run of BARFI, which {path} is not.")
     return (
         SavedReward(saved, weight)
         if heuristic is None

@@ -1,5 +1,6 @@
 """Who says which of two clips is better."""
 
+import logging
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...core.errors import StorageError
 from ...core.tree import tree_map
 from .clips import Clips, select
 from .labels import LabelFolder
 from .page import LabelPage
 
+logger = logging.getLogger("scoutrl")
 Frames = Sequence[Sequence[np.ndarray]]
 
 
@@ -85,7 +88,11 @@ class FileTeacher(Teacher):
         self._put([(names[a], names[b]) for a, b in chosen.tolist() if names[a] != names[b]])
 
     def has_news(self) -> bool:
-        told, self._told = self._told, self._read()
+        try:
+            told, self._told = self._told, self._read()
+        except StorageError as error:  # somebody may be saving the file just now
+            logger.warning(f"{error} The run goes on with the labels that it has.")
+            return False
         return told != self._told
 
     def get_extra_state(self) -> Any:
@@ -97,6 +104,8 @@ class FileTeacher(Teacher):
     def _put(self, pairs: Sequence[tuple[str, str]]) -> None:
         for pair in pairs:
             self.folder.append(*pair)
+        unanswered = "" if self.pairs else " The reward is 0 until some are answered."
+        logger.warning(f"{len(pairs)} questions were added to {self.folder.file}.{unanswered}")
 
     def _read(self) -> list[Any]:
         labels, self.asked = self.folder.read()

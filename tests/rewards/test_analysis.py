@@ -7,8 +7,12 @@ from reward_support import bound, feed, rollout
 
 from scoutrl.algos import PPO, SAC
 from scoutrl.core.errors import ConfigError
+from scoutrl.core.recording import record_episodes
+from scoutrl.envs import make
 from scoutrl.rewards import Geometric, PotentialShaping, Program, Reward, Sum
 from scoutrl.rewards.analysis import compare_rewards, epic_distance, starc_distance
+from scoutrl.rewards.design.equivalence import are_equivalent
+from scoutrl.rewards.programs import compile_reward
 
 STATES, ACTIONS = 5, 3
 each_seed = pytest.mark.parametrize("seed", range(10))
@@ -147,6 +151,29 @@ def test_distances_and_shares_on_a_simulator():
     )
     assert found.epic["same", "opposite"] == pytest.approx(1, abs=1e-3) and found.epic["task", "same"] is None
     assert (found.returns["terms"], found.shares["terms"]) == ({"a": 30, "b": -10}, {"a": 0.75, "b": 0.25})
+
+
+def test_shaping_by_any_potential_is_removed_exactly():
+    shaping = PotentialShaping(lambda s: 50 * (9 * s.obs[:, 2]).sin())
+    result = compare_rewards({"task": None, "shaped": shaping}, "Pendulum-v1", episodes=4)
+    assert result.starc["task", "shaped"] < 1e-3 and result.terminations == 0
+
+
+@pytest.mark.parametrize(
+    ("env", "first", "second", "expected"),
+    [
+        ("MountainCar-v0", "abs(s.velocity) - 1", "3 * abs(s.velocity) - 3", True),
+        ("MountainCar-v0", "abs(s.velocity) - 1", "abs(s.velocity) + 1", False),
+        ("MiniGrid-DoorKey-16x16-v0", "s.has_key + s.door_is_open", "s.has_key - s.door_is_open", False),
+    ],
+)
+def test_programs_are_equivalent_only_if_the_sample_can_show_it(env, first, second, expected):
+    batch = make(env, 8, env_kwargs={"max_episode_steps": 200}, device="cpu")
+    programs = [
+        compile_reward(f"def reward(s):\n    return {each}", batch.fields) for each in (first, second)
+    ]
+    sample = record_episodes(None, batch, 0, programs[0].fields)
+    assert are_equivalent(*programs, sample, task_weight=0) == expected
 
 
 def test_tables_of_the_wrong_shape_are_refused():

@@ -1,5 +1,4 @@
 import collections
-import logging
 
 import numpy as np
 import pytest
@@ -56,7 +55,6 @@ def test_the_table_equals_a_dictionary(through_host):
 
 
 def test_a_full_table_says_so_once_and_goes_on_counting_what_it_holds(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("scoutrl"), "propagate", True)
     count = bound(GlobalCount(1, capacity=3), num_envs=1)
     bonuses = one_at_a_time(count, [0, 1, 2, 3, 3, 0], [0] * 6)
     assert bonuses == pytest.approx([1, 1, 1, 1, 1, 2**-0.5])

@@ -14,6 +14,7 @@ from scoutrl.algos import PPO
 from scoutrl.core.errors import ConfigError, StorageError
 from scoutrl.rewards import Preferences
 from scoutrl.rewards.learned import preferences
+from scoutrl.rewards.learned.clips import Film
 from scoutrl.rewards.learned.labels import Label, LabelFolder
 from scoutrl.rewards.learned.page import LabelPage
 
@@ -63,6 +64,7 @@ def test_a_table_reads_alike_however_it_was_saved_and_can_be_added_to(save, fold
         ("../labels,{a},left\n", "no clip named '../labels'"),
         ('{c},{a},"lef', "half written"),
         ("{c},clip-", "half written"),
+        ("{c},{a}", "half written"),
         ("{c},{b},left\n{b},{c},left\n", "lines 4 and 5 contradict"),
     ],
 )
@@ -75,6 +77,46 @@ def test_a_faulty_row_is_named_and_costs_no_other(line, message, folder, clips, 
     assert folder.read()[0] == [Label(a, b, 1), Label(a, c, 0)]
     assert caplog.text.count(message) == 1
     assert folder.file.read_text().startswith(text)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode()[:-1],
+        lambda text: text.encode("utf-16")[:-1],
+        lambda text: text.encode("cp1252"),
+    ],
+)
+def test_a_byte_that_is_not_text_costs_no_other_row(save, folder, clips):
+    a, b, _ = clips[1]
+    folder.file.write_bytes(save(f"left,right,preferred,note\n{a}.gif,{b}.gif,left,café\né"))
+    assert folder.read()[0] == [Label(a, b, 1)]
+    folder.append(b, a, "right")
+    assert "café" in folder.file.read_text(encoding="utf-8")
+
+
+def test_a_damaged_clip_costs_only_its_own_labels(folder, clips, caplog):
+    a, b, c = clips[1]
+    folder.file.write_text(f"left,right,preferred\n{a},{b},left\n{a},{c},left\n")
+    folder.video(c).with_suffix(".pt").write_bytes(b"PK")
+    assert folder.read()[0] == [Label(a, b, 1)]
+    assert "line 3" in caplog.text and "damaged" in caplog.text
+
+
+def test_environments_that_run_in_step_are_filmed_at_different_times():
+    film, time = Film(lambda env: np.zeros((4, 4, 3)), 9, count=4, length=2, episode_steps=20), 0
+    while not film.is_finished:
+        never = torch.zeros(9, dtype=torch.bool)
+        film.add(
+            {
+                "inputs": torch.full((9,), time),
+                "reward": torch.zeros(9),
+                "terminated": never,
+                "truncated": never,
+            }
+        )
+        time += 1
+    assert film.clips()[0]["inputs"].tolist() == [[0, 1], [5, 6], [10, 11], [15, 16]]
 
 
 def test_another_table_is_refused_and_left_alone(folder):
@@ -133,21 +175,26 @@ def test_a_person_labels_in_a_browser(page, clips):
     a, b, c = clips[1]
     with browsers.sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=chromium).new_page()
+
+        def press(key):
+            browsers.expect(tab.locator(f"[data-key={key}]")).to_be_enabled()
+            tab.keyboard.press(key)
+
         tab.goto(page.url)
         status = browsers.expect(tab.get_by_role("status"))
         status.to_have_text("3 left in this round", timeout=30_000)
         for side in ("#left", "#right"):
             browsers.expect(tab.locator(side)).to_have_js_property("naturalWidth", 16)
-        tab.keyboard.press("ArrowLeft")
+        press("ArrowLeft")
         status.to_have_text("2 left in this round")
         assert page.folder.read()[0] == [Label(a, b, 1)]
         page.folder.file.rename(kept := page.folder.path / "kept.csv")
         page.folder.file.mkdir()
-        tab.keyboard.press("ArrowRight")
+        press("ArrowRight")
         browsers.expect(tab.get_by_role("alert")).to_contain_text("not saved")
         page.folder.file.rmdir()
         kept.rename(page.folder.file)
-        tab.keyboard.press("ArrowRight")
+        press("ArrowRight")
         status.to_have_text("1 left in this round")
         tab.get_by_text("Equally good").click()
         status.to_contain_text("is training")
@@ -156,7 +203,8 @@ def test_a_person_labels_in_a_browser(page, clips):
 
 def agent_with(teacher, labels, **options):
     reward = Preferences(teacher, labels=labels, **{"clip_steps": 3, "hidden": (4,), "members": 2} | options)
-    return PPO("CartPole-v1", PPO.Config(rollout_steps=4, epochs=1), reward=reward, num_envs=4, device="cpu")
+    task = {"num_envs": 4, "device": "cpu", "env_kwargs": {"max_episode_steps": 8}}
+    return PPO("CartPole-v1", PPO.Config(rollout_steps=4, epochs=1), reward=reward, **task)
 
 
 def test_questions_are_filmed_and_their_answers_teach_this_run_and_later_ones(tmp_path, monkeypatch):
@@ -170,15 +218,17 @@ def test_questions_are_filmed_and_their_answers_teach_this_run_and_later_ones(tm
         agent_with("file", tmp_path / "b", queries=2),
     )
     for agent in (person, asking):
-        agent.learn(64, progress=False)
+        agent.learn(96, progress=False)
     assert person.rewards.any() and not asking.rewards.any()
     assert all(file.read_bytes().startswith(b"GIF") for file in (tmp_path / "a" / "clips").glob("*.gif"))
+    with pytest.raises(ConfigError, match="learned nothing"):
+        asking.objective.reward.save(tmp_path / "reward.pt")
     table = tmp_path / "b" / "labels.csv"
     with pytest.raises(ConfigError, match="has no labels"):
         agent_with("file", table)
     table.write_text(answered := table.read_text().replace(",\n", ",right\n"))
     for agent in (asking, agent_with("file", table)):
-        agent.learn(128, progress=False)
+        agent.learn(192, progress=False)
         assert agent.rewards.any()
     assert table.read_text() == answered
     with pytest.raises(ConfigError, match="clip_steps=3"):
