@@ -22,14 +22,15 @@ from .agent import Agent
 from .presets import Preset
 
 _FIRST_DISCOUNT_LOGIT = 4.6
+_SMALLEST_SPREAD, _RIDGE = 0.1, 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
 class BARFIConfig(PolicySettings):
     activation: Activation = "relu"
     """`relu` or `elu`."""
-    lr: Positive = 2e-3
-    """The policy's learning rate."""
+    lr: Positive = 1e-3
+    """The policy's learning rate. Both rates fall to 5% over the first budget."""
     reward_lr: NonNegative = 0.03
     """That of the weights and the discount. At 0 the heuristic is simply added to the task's reward."""
     gamma: Fraction = 0.99
@@ -38,14 +39,14 @@ class BARFIConfig(PolicySettings):
     """Steps of each environment between updates."""
     inner_steps: Count = 2
     """Steps of REINFORCE on each rollout."""
-    entropy_weight: NonNegative = 0.05
+    entropy_weight: NonNegative = 0.02
     """The bonus for keeping the policy random."""
     series_terms: Whole = 3
     """The Hessian-vector products that stand in for the Hessian's inverse."""
     series_step: Positive = 0.01
     """η in that series. It converges only while η times the Hessian's norm is below 2."""
-    weight_penalty: NonNegative = 0.01
-    """Pulls f towards the task's reward alone, so that it leaves that only while the evidence lasts."""
+    weight_penalty: NonNegative = 0.15
+    """Pulls f towards the task's reward alone, and the discount to 0.99, unless the evidence lasts."""
 
 
 class Experience(NamedTuple):
@@ -85,14 +86,25 @@ def implicit_objective(
     return slope @ direction
 
 
-def advantages(rewards: Tensor, ended: Tensor, gamma: Tensor | float) -> Tensor:
-    """Returns, less their mean at that time, and scaled. They are differentiable in `rewards` and `gamma`."""
+def advantages(rewards: Tensor, ended: Tensor, gamma: Tensor | float, features: Tensor) -> Tensor:
+    """Returns, less a baseline, and scaled. They are differentiable in `rewards` and `gamma`.
+
+    The baseline is their mean at that time, plus a least-squares fit on `features`, (time, envs, size).
+    """
     following, returns = torch.zeros_like(rewards[0]), []
     for reward, decay in zip(rewards.unbind()[::-1], (gamma * ~ended).unbind()[::-1], strict=True):
         returns.append(following := torch.addcmul(reward, decay, following))
     stacked = torch.stack(returns[::-1])
     centred = (stacked - stacked.mean(1, keepdim=True)).flatten()
-    return centred / (centred.square().mean() + 1e-8).sqrt()
+    # Returns are cut off at the rollout's end, so the same state stands for less and less.
+    spread = stacked.detach().std(1)[:, None, None]
+    basis = ((features - features.mean(1, keepdim=True)) * spread).flatten(0, 1)
+    gram = basis.T @ basis
+    gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-8)
+    centred = centred - basis @ torch.linalg.solve(gram, basis.T @ centred)
+    # Where all do equally well, what little spread is left is noise, and must not be scaled up.
+    floor = _SMALLEST_SPREAD**2 * stacked.detach().square().mean()
+    return centred / (centred.square().mean() + floor + 1e-8).sqrt()
 
 
 class BARFI(Agent):
@@ -113,7 +125,7 @@ class BARFI(Agent):
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
-        return Preset(16, 400_000)
+        return Preset(32, 1_000_000)
 
     @property
     def reward(self) -> WeighedHeuristic:
@@ -137,6 +149,8 @@ class BARFI(Agent):
         self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
 
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
+        self.optimizer.lr.fill_(self.config.lr * (1 - 0.95 * progress))
+        self.reward_optimizer.lr.fill_(self.config.reward_lr * (1 - 0.95 * progress))
         self._collect()
         self.collector.check()
         rollout, model = self.collector.rollout, self.reward.model
@@ -152,7 +166,6 @@ class BARFI(Agent):
             shaped = self._shaped_advantages(rollout)
             _, of_task, of_heuristic = model.weights(rollout.flatten())
             heuristic = self.reward.heuristic(rollout.flatten())
-        self.optimizer.lr.fill_(self.config.lr * (1 - 0.9 * progress))
         for _ in range(self.config.inner_steps):
             self.optimizer.minimize(-self._policy_objective(newest, shaped, self.config.entropy_weight))
         return {
@@ -176,19 +189,25 @@ class BARFI(Agent):
         config = self.config
         inner = self._policy_objective(earlier, self._shaped_advantages(earlier.steps), config.entropy_weight)
         outer = self._policy_objective(
-            newest, advantages(newest.steps.reward, newest.steps.ended, config.gamma), 0
+            newest, self._advantages(newest.steps, newest.steps.reward, config.gamma), 0
         )
         gain = implicit_objective(
             inner, outer, self.optimizer.trained, config.series_step, config.series_terms
         )
         constant, of_task, of_heuristic = self.reward.model.weights(newest.steps.flatten())
         penalty = (constant.square() + (of_task - 1).square() + of_heuristic.square()).mean()
+        penalty = penalty + 0.1 * (self.discount_logit - _FIRST_DISCOUNT_LOGIT).square()
         size = config.series_step * (1 + config.series_terms)
         self.reward_optimizer.minimize(config.weight_penalty * penalty - gain / size)
 
     def _shaped_advantages(self, steps: Transition) -> Tensor:
         rewards = self.reward.score(steps.flatten()).view_as(steps.reward)
-        return advantages(rewards, steps.ended, self.discount_logit.sigmoid())
+        return self._advantages(steps, rewards, self.discount_logit.sigmoid())
+
+    def _advantages(self, steps: Transition, rewards: Tensor, gamma: Tensor | float) -> Tensor:
+        with torch.no_grad():
+            hidden = self.policy.torso(self.policy.preprocessor(steps.flatten().obs))
+        return advantages(rewards, steps.ended, gamma, hidden.unflatten(0, rewards.shape))
 
     def _policy_objective(self, experience: Experience, advantage: Tensor, entropy_weight: float) -> Tensor:
         flat, action = experience.steps.flatten(), experience.action.flatten(0, 1)

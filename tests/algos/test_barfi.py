@@ -33,12 +33,21 @@ def test_the_outer_gradient_tends_to_the_implicit_one():
 def test_returns_stop_at_the_end_of_an_episode():
     rewards, ended = torch.tensor([[0.0, 0], [4, 4], [8, 0]]), torch.tensor([[0, 1], [0, 0], [0, 0]]).bool()
     centred = torch.tensor([2.0, -2, 2, -2, 4, -4])  # the returns are (4, 8, 8) and (0, 4, 0)
-    torch.testing.assert_close(advantages(rewards, ended, 0.5), centred / 8**0.5)
+    floor = 0.01 * (16 + 64 + 64 + 16) / 6
+    torch.testing.assert_close(
+        advantages(rewards, ended, 0.5, torch.ones(3, 2, 1)), centred / (8 + floor) ** 0.5
+    )
+
+
+def test_the_baseline_removes_what_the_state_foretells():
+    foretold, surprise = torch.tensor([[1.0, 1, -1, -1]]), torch.tensor([[1.0, -1, 1, -1]])
+    found = advantages(3 * foretold + surprise, torch.ones(1, 4).bool(), 0.9, foretold[..., None])
+    torch.testing.assert_close(found, surprise[0] / 1.1**0.5, rtol=0, atol=0.01)
 
 
 def barfi(env, source, run_dir=None, **settings):
     config = BARFI.Config(**{"rollout_steps": 10, "hidden": (8,), "lr": 0.02, "reward_lr": 0.03} | settings)
-    return BARFI(env, config, reward=Program(source=source), run_dir=run_dir, device="cpu")
+    return BARFI(env, config, reward=Program(source=source), run_dir=run_dir, num_envs=16, device="cpu")
 
 
 def test_it_learns_to_distrust_a_heuristic_that_plain_addition_follows(tmp_path):
