@@ -26,6 +26,7 @@ from ..core.run_directory import RunDirectory
 from ..core.seeding import branch, make_generator
 from ..core.settings import Count, NonNegative, Settings, Whole, checked, plain
 from ..core.state import generators
+from ..core.team import join_team
 from ..envs import env_name, make, native
 from ..envs.sources import source_record
 from ..rewards import Visits
@@ -57,6 +58,7 @@ class Agent(ABC):
     policy: Policy
     collector: Collector
     _runner_type: ClassVar[type[Runner]] = Runner
+    _can_spread: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         # With its parent's name, a changed algorithm would resume its parent's runs.
@@ -81,6 +83,11 @@ class Agent(ABC):
     ) -> None:
         started = time.perf_counter()
         keep_freed_memory()
+        self._team = team = join_team()
+        if team.size > 1 and not self._can_spread:
+            raise ConfigError(
+                f"Only PPO spreads over torchrun's processes. Run {self.name} without torchrun."
+            )
         config = self._checked_arguments(config, reward)
         if not isinstance(encoder, nn.Module | None):
             raise ConfigError(f"encoder must be an instance of torch.nn.Module, got {encoder!r}.")
@@ -114,8 +121,8 @@ class Agent(ABC):
             num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, Count)
             env = make(
                 env,
-                num_envs,
-                seed=self.seed,
+                team.share_of(num_envs),
+                seed=team.own_seed(self.seed),
                 device=device,
                 backend=backend,
                 env_kwargs=env_kwargs,
@@ -125,15 +132,17 @@ class Agent(ABC):
 
         try:
             base = self._stored_settings(directory, stored) if directory and stored else None
-            self.config = config.over(base or preset.settings_for(env.num_envs))
+            self.config = config.over(base or preset.settings_for(env.num_envs * team.size))
             self._load_inputs()
-            self.generator = make_generator(branch(self.seed, "learner"), self.device)
+            self.generator = make_generator(branch(team.own_seed(self.seed), "learner"), self.device)
             with seeded_initialization(branch(self.seed, "reward networks")):
                 self.objective = Objective(reward, task_weight, self._reward_context(), visits).to(
                     self.device
                 )
             with seeded_initialization(branch(self.seed, "networks")):
                 self.build()
+            if not (team.leads or self._owns_env):  # it may have been built with the same seed as the others
+                self.restart_episodes(team.own_seed(self.seed))
             budget = stored["steps"] if stored else preset.steps
             self._runner = self._runner_type(self, directory, budget, started)
         except BaseException:
@@ -159,7 +168,7 @@ class Agent(ABC):
 
     @property
     def steps_per_iteration(self) -> int:
-        return self.collector.steps * self.env.num_envs
+        return self.collector.steps * self.env.num_envs * self._team.size
 
     @property
     def steps(self) -> int:
@@ -252,7 +261,8 @@ class Agent(ABC):
                 "env": self.env.name,
                 **source_record(self.env.source),
                 "env_kwargs": self.env.env_kwargs,
-                "num_envs": self.env.num_envs,
+                "num_envs": self.env.num_envs * self._team.size,
+                **({"processes": self._team.size} if self._team.size > 1 else {}),
                 "backend": self.env.backend,
                 "seed": self.seed,
                 "encoder": type(self._encoders[0]) if self._encoders else None,

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..core.env import legal_actions
 from ..core.features import Features
+from ..core.moments import RunningMoments
 from ..core.networks import ValueNetwork
 from ..core.optim import Adam
 from ..core.policy_spec import PolicySettings
@@ -97,6 +98,7 @@ class PPO(Agent):
     name = "ppo"
     Config = PPOConfig
     config: PPOConfig
+    _can_spread = True
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
@@ -117,6 +119,7 @@ class PPO(Agent):
         parameters = [*self.policy.parameters(), *self.critic.parameters()]
         self.optimizer = Adam(parameters, config.lr, eps=1e-5, max_grad_norm=config.max_grad_norm)
         self.reward_scaler = RewardScaler(env.num_envs, config.gamma).to(self.device)
+        self._share_with_team()
         self.collector = Collector(env, self.objective, self.policy.frames, config.rollout_steps)
         self.rewards = torch.zeros(config.rollout_steps, env.num_envs, device=self.device)
         if config.intrinsic_head:
@@ -125,7 +128,7 @@ class PPO(Agent):
         self._shortcut = Shortcut(self) if type(self) is PPO and shortcut_applies(self) else None
         self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
         self._score = self.graphed(self._score_rollout, self.objective.capturable)
-        self._update = self.graphed(self._learn_from_rollout)
+        self._update = self.graphed(self._learn_from_rollout, self._team.size == 1)
 
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         lr = self.config.lr * (1 - progress * (1 - self.config.final_lr_fraction))
@@ -137,6 +140,13 @@ class PPO(Agent):
         self.objective.absorb(self.collector.rollout)
         terms = self._score()
         return {**terms, **self._update(), **self.objective.update(self.collector.rollout), "lr": lr}
+
+    def _share_with_team(self) -> None:
+        """Under `torchrun`, all processes start from the same weights, and keep the same statistics."""
+        self.optimizer.flat.copy_(self._team.by_leader(lambda: self.optimizer.flat))
+        for module in (*self.policy.modules(), *self.reward_scaler.modules()):
+            if isinstance(module, RunningMoments):
+                module.team = self._team
 
     def _act(self, obs: Tree) -> tuple[Tensor, Tree]:
         features, mask = self.policy.preprocessor(obs), self.env.current_action_mask()
@@ -171,7 +181,7 @@ class PPO(Agent):
             for rows, chosen in self._minibatches(len(batch.advantage), sequences):
                 gradient, diagnose = find_gradient(batch, rows, chosen)
                 diagnostics = {} if epochs_left else diagnose()
-                gradient_norm = self.optimizer.step(gradient)
+                gradient_norm = self.optimizer.step(self._team.mean(gradient))
                 if diagnostics:
                     last_epoch.append(diagnostics | {"gradient_norm": gradient_norm})
         means = tree_map(lambda *values: torch.stack(values).mean(), *last_epoch)
@@ -195,7 +205,7 @@ class PPO(Agent):
         if config.intrinsic_head:
             advantages = advantages.sum(1)
         # Standardised over the rollout, so that no minibatch is too small to have a spread.
-        variance, mean = torch.var_mean(advantages, correction=0)
+        variance, mean = self._team.variance_and_mean(advantages)
         advantages = (advantages - mean) / variance.sqrt().clamp(min=config.min_advantage_std)
         batch = Batch(
             features,
@@ -206,7 +216,7 @@ class PPO(Agent):
             targets,
         )
         returns = targets.sum(1) if config.intrinsic_head else targets
-        return batch, sequences, 1 - variance / (returns.var(correction=0) + 1e-8)
+        return batch, sequences, 1 - variance / (self._team.variance_and_mean(returns)[0] + 1e-8)
 
     def _values(self, features: Features, memory: Any, starts: Tensor | None = None) -> tuple[Tensor, Any]:
         if self._shortcut:
@@ -243,7 +253,7 @@ class PPO(Agent):
 
     def _minibatches(self, size: int, sequences: Sequences) -> Iterator[tuple[Tensor, Sequences]]:
         """The rows of even parts: single transitions, or with memory, whole rollouts of environments."""
-        count, num_envs = -(-size // self.config.minibatch_size), self.env.num_envs
+        count, num_envs = -(-size * self._team.size // self.config.minibatch_size), self.env.num_envs
         if sequences.starts is None:
             yield from ((rows, sequences) for rows in self._shuffled(size).tensor_split(count))
             return

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..core.errors import StorageError, TrainingError
 from ..core.metrics import MetricsLog
@@ -24,6 +23,7 @@ from ..core.settings import plain
 from ..core.signals import DeferredStop
 from ..core.state import generators, load_state, save_state
 from .evaluation import Evaluation, evaluate
+from .iteration_metrics import mean_metrics, require_finite
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -60,7 +60,7 @@ class Counters:
 class Runner:
     def __init__(self, agent: "Agent", directory: RunDirectory | None, default_budget: int, started: float):
         self.agent, self.directory, self.default_budget = agent, directory, default_budget
-        self.counters = Counters()
+        self.counters, self._team = Counters(), agent._team
         self._summary: dict[str, Any] = {}
         self._checkpoint_stamp: tuple[int, int] | None = None
         self._log: MetricsLog | None = None
@@ -87,10 +87,12 @@ class Runner:
         return best
 
     def learn(self, options: RunOptions, callback: Callback | None, *, show_progress: bool) -> dict[str, Any]:
+        team = self._team
+        callback, show_progress = (callback, show_progress) if team.leads else (None, False)
         with contextlib.ExitStack() as stack:
-            if self.directory:
+            if self.directory and team.leads:
                 stack.enter_context(self.directory.locked())
-                self._catch_up()
+            self._catch_up()
             if self._failure is not None:
                 raise TrainingError(
                     "This agent's last iteration failed, so it cannot go on."
@@ -109,7 +111,7 @@ class Runner:
                     f"{self.directory.path} already has {self.steps:,} steps. Raise steps to extend it."
                 )
             progress.close()
-            if not self._is_summarised(options):
+            if not team.by_leader(lambda: self._is_summarised(options)):
                 self._open_log(stack)
                 self._finish(options, callback, progress)
         return dict(self._summary)
@@ -119,7 +121,7 @@ class Runner:
         self.counters.first_budget = self.counters.first_budget or options.steps
         self.default_budget = options.steps
         log_every = options.log_every or max(1, self.counters.first_budget // _DEFAULT_METRIC_ROWS)
-        if self.directory:
+        if self.directory and self._team.leads:
             self.directory.write_config(self._config(options) | {"log_every": log_every})
         start = f"Resuming from step {self.steps:,}" if self.steps else f"Training {agent.name}"
         place = f", into {self.directory.path}" if self.directory else ""
@@ -127,23 +129,28 @@ class Runner:
         # A new run saves after its first iteration, so that an unusable directory shows at once.
         saved_at = time.monotonic() if self.steps else -math.inf
         with DeferredStop(enabled=self.directory is not None) as stop:
-            finished = False
-            while not (finished or stop.received):
+            finished = is_stopped = False
+            while not (finished or is_stopped):
                 metrics = self._iterate()
                 finished = self.steps >= options.steps
                 if options.eval_episodes and self._crossed(options.eval_every) and not finished:
                     metrics |= _evaluation_metrics(self._evaluate(options.eval_episodes))
                     finished = self._has_reached(options.target_return)
                 if finished or self._crossed(log_every) or "eval_return" in metrics:
-                    metrics |= agent.collector.episodes.take()
-                    finished |= asks_to_stop(callback, self._write_metrics(metrics), self._save)
+                    metrics |= agent.collector.episodes.take(self._team)
+                    finished |= self._report(metrics, callback)
                 progress.update(self.steps, self._speed(), metrics.get("episode_return"))
-                if time.monotonic() - saved_at >= options.checkpoint_seconds and not finished:
+                if (
+                    self._team.gather(time.monotonic() - saved_at >= options.checkpoint_seconds)[0]
+                    and not finished
+                ):
                     started = time.monotonic()
                     self._save()
                     saved_at = time.monotonic()
                     if options.checkpoint_seconds >= 1:  # saving a huge replay must not dominate the run
                         saved_at += max(0.0, 10 * (saved_at - started) - options.checkpoint_seconds)
+                for received in filter(None, self._team.gather(stop.received)):
+                    stop.received, is_stopped = received, True
             self._save()
             if finished and metrics.get("updates") == 0:
                 logger.warning("The run ended within algo.warmup_steps, so it has not begun to learn.")
@@ -165,7 +172,8 @@ class Runner:
         stride = self._last_stride = agent.steps_per_iteration
         started = time.perf_counter()
         try:
-            metrics = require_finite(agent.iterate(min(counters.steps / counters.first_budget, 1.0)))
+            own = require_finite(agent.iterate(min(counters.steps / counters.first_budget, 1.0)))
+            metrics = mean_metrics(self._team.gather(own))
         except BaseException as error:
             # An interrupted iteration leaves usable weights; one that met a NaN does not.
             self._failure = error if isinstance(error, Exception) else None
@@ -198,7 +206,7 @@ class Runner:
         return target is not None and steps == self.steps and mean >= target
 
     def _evaluate(self, episodes: int) -> Evaluation:
-        evaluation = self._evaluation = self._play(episodes)
+        evaluation = self._evaluation = self._team.by_leader(lambda: self._play(episodes))
         self.counters.last_evaluation = self.steps, evaluation.mean
         if self._best is None or evaluation.mean >= self._best["return"]:  # a tie goes to the more trained
             weights = {name: values.cpu().clone() for name, values in self.agent.policy.state_dict().items()}
@@ -229,7 +237,7 @@ class Runner:
         evaluation = self._evaluation  # training may have stopped because of it
         if evaluation is None and options.eval_episodes:
             evaluation = self._evaluate(options.eval_episodes)
-            asks_to_stop(callback, self._write_metrics(_evaluation_metrics(evaluation)), self._save)
+            self._report(_evaluation_metrics(evaluation), callback)
             if self._best is not None and self._best["steps"] == self.steps:
                 self._save()
         if evaluation is not None:
@@ -237,9 +245,14 @@ class Runner:
         self._publish(evaluation)
 
     def _open_log(self, stack: contextlib.ExitStack) -> None:
-        if self.directory and self._log is None:
+        if self.directory and self._log is None and self._team.leads:
             self._log = MetricsLog(self.directory.metrics_file, self.steps)
             stack.callback(self._log.close)
+
+    def _report(self, metrics: Mapping[str, float], callback: Callback | None) -> bool:
+        """Whether the callback asks to stop. If it raises, a run on several processes cannot save first."""
+        row, save = self._write_metrics(metrics), self._save if self._team.size == 1 else lambda: None
+        return self._team.by_leader(lambda: asks_to_stop(callback, row, save))
 
     def _write_metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
         row = {**metrics, "train_seconds": self.counters.train_seconds, "steps_per_second": self._speed()}
@@ -248,16 +261,19 @@ class Runner:
         return {"steps": self.steps, **row}
 
     def _save(self) -> None:
-        if self.directory:
-            state = {"settings": self.agent.settings(), "counters": dataclasses.asdict(self.counters)}
-            self.directory.write_checkpoint(state | {"best": self._best} | save_state(self.agent))
-            self._checkpoint_stamp = self.directory.checkpoint_stamp()
+        if directory := self.directory:
+            first, *others = self._team.gather(save_state(self.agent))
+            if self._team.leads:
+                state = {"settings": self.agent.settings(), "counters": dataclasses.asdict(self.counters)}
+                state |= {"best": self._best, **first} | ({"other_processes": others} if others else {})
+                directory.write_checkpoint(state)
+            self._checkpoint_stamp = self._team.by_leader(directory.checkpoint_stamp)
         self._publish(None)
 
     def _publish(self, evaluation: Evaluation | None) -> None:
         """Bring the summary and policy.pt up to date. The checkpoint alone is enough to make both again."""
         self._summary = self._summarise(evaluation)
-        if self.directory:
+        if self.directory and self._team.leads:
             self.agent.policy.save(self.directory.policy_file)
             if best := self.best_policy():
                 best.save(self.directory.best_policy_file)
@@ -294,14 +310,14 @@ class Runner:
             stored = self._as_compared(saved["settings"])
             directory.require_same_run(stored, agent.settings(), plain(agent.Config().to_dict()))
             self.counters, self._best = Counters(**saved["counters"]), copy.deepcopy(saved["best"])
-            same_device = load_state(agent, saved)
+            same_device = load_state(agent, [saved, *saved.get("other_processes", ())][self._team.rank])
             has_env_state = saved["parts"]["collector"]["env"] is not None
         except (KeyError, TypeError, RuntimeError) as error:
             raise StorageError(
                 f"{directory.checkpoint_file} does not fit this agent: it is damaged, or the environment's "
                 "spaces, the encoder or the reward's code have changed. Choose another run_dir."
             ) from error
-        restart = branch(agent.seed, f"restart at {self.steps}")
+        restart = branch(self._team.own_seed(agent.seed), f"restart at {self.steps}")
         if not same_device:
             logger.warning(
                 "The run was saved on another kind of device, so it goes on with new random numbers."
@@ -341,24 +357,3 @@ def evaluation_summary(evaluation: Evaluation | None, *, greedy: bool) -> dict[s
 def _evaluation_metrics(evaluation: Evaluation) -> dict[str, float]:
     success = {} if evaluation.success_rate is None else {"eval_success_rate": evaluation.success_rate}
     return {"eval_return": evaluation.mean, **success}
-
-
-def require_finite(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
-    """The metrics as numbers. A reward term is blamed first, since it would spoil the losses too."""
-    values = _as_floats(metrics)
-    for name in sorted(values, key=lambda name: not name.startswith("reward/")):
-        if not math.isfinite(values[name]):
-            fault = f"{name} is {values[name]}"
-            raise TrainingError(
-                f"A reward returned a value that is not finite: {fault}."
-                if name.startswith("reward/")
-                else f"Learning diverged: {fault}. Lower algo.lr, or scale the reward down."
-            )
-    return values
-
-
-def _as_floats(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
-    """One transfer from the device, however many metrics there are."""
-    tensors = {name: value.detach().float() for name, value in metrics.items() if isinstance(value, Tensor)}
-    values = dict(zip(tensors, torch.stack(list(tensors.values())).tolist(), strict=True)) if tensors else {}
-    return {name: values[name] if name in values else float(value) for name, value in metrics.items()}

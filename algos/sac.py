@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..core.actions import ActionSpec
 from ..core.critics import CriticEnsemble
 from ..core.env import Seed, legal_actions
-from ..core.errors import ConfigError, TrainingError
+from ..core.errors import ConfigError
 from ..core.features import Features
 from ..core.memory import require_memory
 from ..core.networks import Activation
@@ -29,7 +29,7 @@ from ..core.transition import Transition
 from ..core.tree import Tree, tree_map
 from .agent import Agent
 from .presets import Preset, sac_preset
-from .runner import require_finite
+from .replay_loop import play_and_learn
 from .sac_shortcut import Shortcut, shortcut_applies
 
 _WORK_PER_ITERATION = 50  # steps or updates between chances to log, save and stop
@@ -99,11 +99,6 @@ def replay_score(objective: Objective) -> Callable[[Transition], Tensor] | None:
     return None if objective.reward is None and objective.task_weight == 1 else objective.total
 
 
-def reward_means(terms: list[dict[str, Tensor]]) -> dict[str, Tensor | float]:
-    names = terms[0] if terms else ()
-    return {f"reward/{name}": torch.cat([each[name] for each in terms]).mean() for name in names}
-
-
 class SAC(Agent):
     """Soft actor-critic (Haarnoja et al., 2018; Christodoulou, 2019), for Box or Discrete actions."""
 
@@ -170,35 +165,23 @@ class SAC(Agent):
         return self._rounds * self.env.num_envs
 
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
-        config, count = self.config, self.env.num_envs
         self.importance_exponent.fill_(0.4 + 0.6 * progress)
-        metrics: dict[str, Tensor | float] = {}
-        terms: list[dict[str, Tensor]] = []
-        for steps in range(self.steps, self.steps + self.steps_per_iteration, count):
-            is_warm = steps >= config.warmup_steps
-            try:
-                self._collect() if is_warm else self.collector.collect(self._act_randomly)
-                self.collector.check()
-            except TrainingError:
-                # A NaN in the losses reaches the environment, as an action, before the iteration ends.
-                require_finite(reward_means(terms) | metrics)
-                raise
-            rollout = self.collector.rollout
-            self.objective.absorb(rollout)
-            with torch.no_grad():
-                step = rollout.flatten()
-                terms.append(self.objective.terms(step))
-                self.policy.preprocessor.update(step.obs)
-            self.replay.add(rollout)
-            metrics |= self.objective.update(rollout)
-            for update in range(self._updates_by(steps), self._updates_by(steps + count)):
-                metrics |= self._update_critics() if update % config.actor_every else self._update_all()
-        metrics |= reward_means(terms)
+        metrics = play_and_learn(self, self.replay, self._play, self._learn_between)
         return metrics | {"updates": self._updates_by(self.steps + self.steps_per_iteration)}
 
     def restart_episodes(self, seed: Seed) -> None:
         super().restart_episodes(seed)
         self.replay.cut()
+
+    def _play(self, steps: int) -> None:
+        self._collect() if steps >= self.config.warmup_steps else self.collector.collect(self._act_randomly)
+
+    def _learn_between(self, start: int, stop: int) -> dict[str, Tensor | float]:
+        self.policy.preprocessor.update(self.collector.rollout.flatten().obs)
+        metrics: dict[str, Tensor | float] = {}
+        for update in range(self._updates_by(start), self._updates_by(stop)):
+            metrics |= self._update_critics() if update % self.config.actor_every else self._update_all()
+        return metrics
 
     def _updates_by(self, steps: int) -> int:
         return math.floor(max(steps - self.config.warmup_steps, 0) * self.config.updates_per_step + 1e-9)

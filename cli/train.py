@@ -18,6 +18,7 @@ from ..core.errors import ConfigError
 from ..core.networks import seeded_initialization
 from ..core.reward import Reward
 from ..core.settings import Settings, Threads, Whole, checked
+from ..core.team import join_team
 from ..rewards import Visits
 from .hydra_app import resolved, run_verb
 from .main import prepare_process
@@ -65,11 +66,15 @@ def train(config: DictConfig) -> float | None:
             hint = f"Its budget is {budget}=." if key in ("steps", "evaluations") else "Leave it out."
             raise ConfigError(f"{key} does not apply to algo={method.name}. {hint}")
     reward = build_reward(values["reward"])
+    team = join_team()
+    if is_search and team.size > 1:
+        raise ConfigError(f"Only PPO spreads over torchrun's processes. Run {method.name} without torchrun.")
     plot = checked("plot", values["plot"], bool)
     if values["threads"] is not None:
         torch.set_num_threads(checked("threads", values["threads"], Threads))
     if values["run_dir"] is None or HydraConfig.get().mode == RunMode.MULTIRUN:
         words, more = [method.name, reward.name if reward else None], {"visits": values["visits"] or None}
+        more["processes"] = team.size if team.size > 1 else None
         if issubclass(method, WithDataset):
             words.insert(0, Path(str(values["dataset"])).stem[:60])
             more |= {key: values[key] for key in _DATASET_KEYS} | {"dataset": _dataset_name(values)}
@@ -149,6 +154,8 @@ def _learn(
     budgets = ("steps", "online_steps") if is_offline else ("steps",)
     with agent_class(source, settings, reward=reward, run_dir=run_dir, **options) as agent:
         summary = agent.learn(**{key: values[key] for key in (*budgets, "eval_every", *_LEARN_KEYS)})
+    if not join_team().leads:
+        return None
     if plot:
         from ..benchmarks.offline_plots import plot_offline_curve
         from ..benchmarks.plots import plot_learning_curve, plot_visits

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from .jit import cpu_kernel
+from .team import Team
 
 
 class EpisodeTotals:
@@ -30,9 +31,10 @@ class EpisodeTotals:
         self.ended[2] += ends[-1].sum()
         self.running.copy_(running)
 
-    def take(self) -> dict[str, float]:
+    def take(self, team: Team | None = None) -> dict[str, float]:
         """The means over the episodes that have ended since the last call; empty if none has."""
-        total_return, total_length, count = self.ended.tolist()
+        totals = self.ended.tolist()
+        total_return, total_length, count = np.sum(team.gather(totals), 0).tolist() if team else totals
         self.ended.zero_()
         if not count:
             return {}

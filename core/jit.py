@@ -3,14 +3,20 @@
 import functools
 import hashlib
 import inspect
+import logging
 import os
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 import torch
+from numba.core import event
 from numba.extending import register_jitable
+
+logger = logging.getLogger("scoutrl")
+_cached_kernels: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def cpu_kernel(function: Callable[..., Any], *sources: Path, **options: Any) -> Any:
@@ -23,11 +29,30 @@ def cpu_kernel(function: Callable[..., Any], *sources: Path, **options: Any) -> 
     users_cache = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(_cache_root() / key)
     try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+        kernel = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+        _cached_kernels.add(kernel)
+        return kernel
     except RuntimeError:  # nowhere to write: compile at every start instead
         return numba.njit(nogil=True, error_model="numpy", **options)(function)
     finally:
         numba.config.CACHE_DIR = users_cache
+
+
+class _FirstCompilation(event.Listener):
+    """Says once in a process why nothing is happening."""
+
+    has_spoken = False
+
+    def on_start(self, happening: Any) -> None:
+        if not self.has_spoken and happening.data["dispatcher"] in _cached_kernels:
+            self.has_spoken = True
+            logger.info("Compiling kernels. That takes up to a minute, and only the first time.")
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstCompilation())
 
 
 def borrowing(**options: Any) -> Any:

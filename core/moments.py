@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from .team import Team
+
 
 class RunningMoments(nn.Module):
     """The mean and variance of all rows seen so far. Before the first update they are 0 and 1."""
@@ -10,6 +12,7 @@ class RunningMoments(nn.Module):
     count: Tensor
     mean: Tensor
     variance: Tensor
+    team = Team()
 
     def __init__(self, shape: tuple[int, ...] = ()) -> None:
         super().__init__()
@@ -18,11 +21,9 @@ class RunningMoments(nn.Module):
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
 
     def update(self, rows: Tensor) -> None:
-        rows = rows.double()
-        mean = rows.mean(0)
-        variance = (rows - mean).square().mean(0)
-        self.count += rows.shape[0]
-        share, shift = rows.shape[0] / self.count, mean - self.mean
+        (variance, mean), added = self.team.variance_and_mean(rows.double()), len(rows) * self.team.size
+        self.count += added
+        share, shift = added / self.count, mean - self.mean
         self.variance.copy_(self.variance.lerp(variance, share) + share * (1 - share) * shift.square())
         self.mean += share * shift
 

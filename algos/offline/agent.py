@@ -15,7 +15,7 @@ from torch import Tensor
 from ...core.datasets import Dataset, load_dataset
 from ...core.device import resolve_device
 from ...core.env import Env, Seed, legal_actions
-from ...core.errors import ConfigError, TrainingError
+from ...core.errors import ConfigError
 from ...core.features import Features
 from ...core.files import PathLike
 from ...core.networks import Activation
@@ -28,8 +28,8 @@ from ...core.settings import Count, Positive, Range, Settings, Whole, Widths, ch
 from ...core.tree import Tree, tree_map
 from ...envs import env_name
 from ..presets import Preset
-from ..runner import require_finite
-from ..sac import reward_means, shifted_features
+from ..replay_loop import play_and_learn
+from ..sac import shifted_features
 from .no_env import NoEnv
 from .phases import Phases
 from .presets import offline_preset
@@ -210,7 +210,9 @@ class OfflineAgent(WithDataset):
         stop = self.steps + self.steps_per_iteration
         if self.phases.handover is not None:
             self.schedule(0.0)
-            return self._iterate_online(stop) | {"updates": self._updates_by(stop)}
+            assert self.phases.replay is not None
+            metrics = play_and_learn(self, self.phases.replay, lambda _: self._collect(), self._learn_between)
+            return metrics | {"updates": self._updates_by(stop)}
         self.schedule(min(self.steps / max(self.phases.first_budget, 1), 1.0))
         return self.dataset_metrics | self._learn_between(self.steps, stop) | {"updates": stop}
 
@@ -262,28 +264,6 @@ class OfflineAgent(WithDataset):
         for update in range(self._updates_by(start), self._updates_by(stop)):
             metrics |= self._updates[online, update % actor_every == 0]()
         return metrics
-
-    def _iterate_online(self, stop: int) -> dict[str, Tensor | float]:
-        replay, count = self.phases.replay, self.env.num_envs
-        assert replay is not None
-        metrics: dict[str, Tensor | float] = {}
-        terms: list[dict[str, Tensor]] = []
-        for steps in range(self.steps, stop, count):
-            try:
-                self._collect()
-                self.collector.check()
-            except TrainingError:
-                # A NaN in the losses reaches the environment, as an action, before the iteration ends.
-                require_finite(reward_means(terms) | metrics)
-                raise
-            rollout = self.collector.rollout
-            self.objective.absorb(rollout)
-            with torch.no_grad():
-                terms.append(self.objective.terms(rollout.flatten()))
-            replay.add(rollout)
-            metrics |= self.objective.update(rollout)
-            metrics |= self._learn_between(steps, steps + count)
-        return metrics | reward_means(terms)
 
     def _draw_and_update(self, online: bool, with_actor: bool) -> dict[str, Tensor]:
         size, replay = self.config.batch_size, self.phases.replay

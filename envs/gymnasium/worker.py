@@ -25,7 +25,7 @@ from .shard import Shard
 def serve(socket_descriptor: int, block_descriptor: int, parent: int) -> None:
     # Schedulers signal every process of a job, and the parent needs its workers until it has saved.
     # A handler, unlike SIG_IGN, does not pass on to the programs that an environment starts.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     for descriptor in (socket_descriptor, block_descriptor):
         os.set_inheritable(descriptor, False)

@@ -1,7 +1,6 @@
 import errno
 import functools
 import json
-import logging
 import os
 import signal
 
@@ -194,7 +193,6 @@ def test_divergence_stops_the_run_and_is_not_saved(tmp_path):
 
 
 def test_a_backend_without_state_says_that_episodes_restart(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("scoutrl"), "propagate", True)
     agent_in(tmp_path, Match).learn(64, **QUIET)
     assert agent_in(tmp_path, Match).learn(128, **QUIET)["steps"] == 128
     assert "new episodes" in caplog.text

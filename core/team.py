@@ -1,0 +1,92 @@
+"""The processes that share one run under `torchrun`. A run that has only one pays nothing for this."""
+
+import atexit
+import contextlib
+import datetime
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+from torch.utils._pytree import tree_map_only
+
+from .env import Seed
+from .errors import ConfigError, TrainingError
+from .seeding import branch
+
+Value = TypeVar("Value")
+_PATIENCE = datetime.timedelta(hours=2)  # the others wait while the first evaluates
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every process must call the methods that communicate, in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the process that evaluates, and writes the run's files."""
+        return self.rank == 0
+
+    def own_seed(self, seed: Seed) -> Seed:
+        return seed if self.leads else branch(seed, f"process {self.rank}")
+
+    def share_of(self, num_envs: int) -> int:
+        if num_envs % self.size:
+            raise ConfigError(
+                f"{self.size} processes cannot share num_envs={num_envs} evenly. Choose a multiple."
+            )
+        return num_envs // self.size
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the processes, in place."""
+        if self.size > 1:
+            with _communicating():
+                distributed.all_reduce(values)
+            values /= self.size
+        return values
+
+    def variance_and_mean(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Of everyone's rows together. Each has equally many."""
+        mean = self.mean(rows.mean(0))
+        return self.mean((rows - mean).square().mean(0)), mean
+
+    def gather(self, value: Value) -> list[Value]:
+        """Everyone's value, by rank. Tensors that have travelled are on the CPU."""
+        values = [value] * self.size
+        if self.size > 1:
+            with _communicating():
+                distributed.all_gather_object(values, tree_map_only(Tensor, Tensor.cpu, value))
+        return values
+
+    def by_leader(self, function: Callable[[], Value]) -> Value:
+        """Only the leader calls it, and all get its result."""
+        result: Any = self.gather(function() if self.leads else None)[0]
+        return result  # type: ignore[no-any-return]
+
+
+def join_team() -> Team:
+    """This process's place. Under `torchrun` it connects to the others, and takes its own GPU."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return Team()
+    if not distributed.is_initialized():
+        gpus, local_rank = torch.cuda.device_count(), int(os.environ["LOCAL_RANK"])
+        if gpus:
+            torch.cuda.set_device(local_rank % gpus)
+        # NCCL refuses to put two processes on one GPU.
+        has_own_gpu = gpus >= int(os.environ["LOCAL_WORLD_SIZE"])
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_PATIENCE)
+        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    return Team(distributed.get_rank(), distributed.get_world_size())
+
+
+@contextlib.contextmanager
+def _communicating() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise TrainingError("Another process of this run has failed. Its own message says why.") from error
