@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint docs bench gpu
 
 demo: $(VENV)/installed  ## Train on DoorKey, then record the agent
 	$(BIN)/scoutrl train algo=ppo env=MiniGrid-DoorKey-8x8-v0 run_dir=runs/demo
@@ -18,8 +18,11 @@ lint: $(VENV)/installed-dev  ## Style, types and the direction of imports
 	$(BIN)/ruff format --check .
 	.ci/typecheck
 
+docs: $(VENV)/installed  ## Write the manual's tables of settings again
+	$(BIN)/python docs/settings_tables.py
+
 bench: $(VENV)/installed-peers  ## The speed suite, with every peer
-	$(BIN)/scoutrl bench suite=speed
+	$(BIN)/scoutrl bench suite=speed size=full
 
 gpu: $(VENV)/installed-dev  ## Everything that needs a GPU: its tests, then its benchmarks
 	.ci/gpu $(BIN)/python

@@ -1,11 +1,12 @@
 """How each library is made to do a workload. Each function imports only the library that it measures."""
 
 import itertools
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from .machine import cores
 
 if TYPE_CHECKING:
     from .trial import Meter, Trial
@@ -18,10 +19,6 @@ def _random_actions(space: Any, num_envs: int) -> np.ndarray:
     if hasattr(space, "n"):
         return generator.integers(space.n, size=shape).astype(space.dtype)
     return generator.uniform(space.low, space.high, shape).astype(space.dtype)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def step_scoutrl(trial: "Trial", meter: "Meter") -> None:
@@ -40,7 +37,7 @@ def step_envpool(trial: "Trial", meter: "Meter") -> None:
     import envpool
 
     num_envs = trial.workload.num_envs or 1
-    env = envpool.make_gymnasium(trial.workload.env, num_envs=num_envs, num_threads=_cores())
+    env = envpool.make_gymnasium(trial.workload.env, num_envs=num_envs, num_threads=cores())
     actions = itertools.cycle(_random_actions(env.action_space, num_envs))
     env.reset()
     meter.repeat(lambda: env.step(next(actions)), num_envs)
@@ -69,7 +66,7 @@ def step_physics(trial: "Trial", meter: "Meter") -> None:
             env.reset()
     controls = np.repeat(actions[:, :, None], task.frame_skip, axis=2)
     batches = itertools.cycle(zip(states, controls, warm_starts, strict=True))
-    workspaces = [mujoco.MjData(task.model) for _ in range(_cores())]
+    workspaces = [mujoco.MjData(task.model) for _ in range(cores())]
     with rollout.Rollout(nthread=len(workspaces)) as pool:
 
         def step() -> None:
@@ -105,4 +102,9 @@ def train_peer(trial: "Trial", meter: "Meter") -> None:
 
 Contender = Callable[["Trial", "Meter"], None]
 STEPPERS: dict[str, Contender] = {"scoutrl": step_scoutrl, "envpool": step_envpool, "physics": step_physics}
-TRAINERS: dict[str, Contender] = {"scoutrl": train_scoutrl, "sb3": train_peer, "sbx": train_peer}
+TRAINERS: dict[str, Contender] = {
+    "scoutrl": train_scoutrl,
+    "sb3": train_peer,
+    "sb3+envpool": train_peer,
+    "sbx": train_peer,
+}

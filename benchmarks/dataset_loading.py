@@ -13,7 +13,7 @@ import psutil
 
 from ..core.datasets import Dataset, load_dataset
 from ..core.datasets.minari_writer import write_minari
-from .trial import _peak_megabytes, run_process
+from .trial import peak_megabytes, run_process
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 _EPISODE_STEPS = 1000
@@ -40,7 +40,7 @@ def _cost(name: str, count: int) -> dict[str, Any]:
         command = [sys.executable, "-m", f"{__package__}.dataset_loading", file_name]
         measured = json.loads(run_process(command, Path(folder)).splitlines()[-1])
     sizes = {"array_bytes": array_bytes, "ratio": measured["peak_bytes"] / array_bytes}
-    return {"workload": f"dataset {name} {count}", "library": "scoutrl", "format": name, **measured, **sizes}
+    return {"format": name, **measured, **sizes}
 
 
 def _arrays(count: int) -> Arrays:
@@ -102,7 +102,7 @@ def _measure(path: str) -> None:
     times = {"seconds": time.perf_counter() - started, "cpu_seconds": time.process_time() - cpu}
     print(
         json.dumps(
-            {"transitions": len(dataset), **times, "peak_bytes": int(_peak_megabytes() * 2**20) - before}
+            {"transitions": len(dataset), **times, "peak_bytes": int(peak_megabytes() * 2**20) - before}
         )
     )
 

@@ -1,6 +1,7 @@
 """Stable-Baselines3 and SBX, given the same task, network and settings as Scout RL."""
 
 import importlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -10,7 +11,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
 if TYPE_CHECKING:
     from .trial import Meter, Trial
@@ -19,12 +20,20 @@ _CODE_STARTS = np.array([0, 11, 17])  # MiniGrid has 11 objects, 6 colours and 3
 _CODES_PER_CELL = 20
 
 
-class _Report(BaseCallback):
-    """Tells the meter of each update. One has just finished whenever a later rollout starts."""
+_SHARED = "lr gamma hidden normalize_obs"
+_OF_PPO = """final_lr_fraction rollout_steps minibatch_size epochs gae_lambda clip entropy_weight value_weight
+    max_grad_norm activation initial_log_std encoder normalize_reward"""
+_OF_SAC = "tau batch_size buffer_size warmup_steps updates_per_step n_step critics preset"
+SETTINGS = {"ppo": f"{_SHARED} {_OF_PPO}".split(), "sac": f"{_SHARED} {_OF_SAC}".split()}
+"""Those of ours that are passed on."""
 
-    def __init__(self, meter: "Meter") -> None:
+
+class Report(BaseCallback):
+    """Tells each update's steps, mean return and episodes. One has finished whenever a rollout starts."""
+
+    def __init__(self, tell: Callable[[int, float, float], bool]) -> None:
         super().__init__()
-        self.meter, self.finished = meter, False
+        self.tell, self.finished = tell, False
         self.returns: list[float] = []
 
     def _on_step(self) -> bool:
@@ -34,7 +43,7 @@ class _Report(BaseCallback):
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps and not self.finished:
             mean = sum(self.returns) / max(len(self.returns), 1)
-            self.finished = self.meter.update(self.model.num_timesteps, mean, len(self.returns))
+            self.finished = self.tell(self.model.num_timesteps, mean, len(self.returns))
             self.returns = []
 
     def _on_training_end(self) -> None:
@@ -51,13 +60,20 @@ def train(trial: "Trial", meter: "Meter") -> None:
 
         ours = to_sb3(make(work.env, work.num_envs or 1, seed=trial.seed), flatten=True)
         model = ppo("sb3", ours, work.settings, trial.seed)
+    elif trial.library == "sb3+envpool":
+        from .pool_peer import PoolVecEnv
+
+        model = ppo(
+            "sb3", VecMonitor(PoolVecEnv(work.env, work.num_envs or 1, trial.seed)), work.settings, trial.seed
+        )
     else:
         env = vector_env(work.env, work.num_envs or 1, work.settings, trial.seed)
-        model = {"ppo": ppo, "sac": sac}[work.algo](trial.library, env, work.settings, trial.seed)
-    model.learn(work.steps, callback=_Report(meter))
+        model = LEARNERS[work.algo](trial.library, env, work.settings, trial.seed)
+    model.learn(work.steps, callback=Report(meter.update))
 
 
 def sac(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
+    updates = settings["updates_per_step"] * env.num_envs
     return importlib.import_module("sbx" if library == "sbx" else "stable_baselines3").SAC(
         "MlpPolicy",
         env,
@@ -67,7 +83,9 @@ def sac(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
         batch_size=settings["batch_size"],
         buffer_size=settings["buffer_size"],
         learning_starts=settings["warmup_steps"],
-        gradient_steps=settings["updates_per_step"] * env.num_envs,
+        train_freq=max(1, round(1 / updates)),
+        gradient_steps=max(1, round(updates)),
+        n_steps=settings["n_step"],
         policy_kwargs={"net_arch": list(settings["hidden"]), "n_critics": settings["critics"]},
         seed=seed,
         device="cpu",
@@ -106,6 +124,9 @@ def ppo(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
     )
 
 
+LEARNERS = {"ppo": ppo, "sac": sac}
+
+
 def vector_env(env_id: str, num_envs: int, settings: dict[str, Any], seed: int) -> VecEnv:
     """Environments in one process, which on a few cores is faster than Stable-Baselines3's subprocesses."""
     is_grid = env_id.startswith("MiniGrid")
@@ -115,9 +136,9 @@ def vector_env(env_id: str, num_envs: int, settings: dict[str, Any], seed: int) 
         seed,
     )
     normalize_obs = settings["normalize_obs"] and not is_grid
-    if normalize_obs or settings.get("normalize_reward"):
+    if (normalize_reward := settings.get("normalize_reward", False)) or normalize_obs:
         return VecNormalize(
-            env, norm_obs=normalize_obs, norm_reward=settings["normalize_reward"], gamma=settings["gamma"]
+            env, norm_obs=normalize_obs, norm_reward=normalize_reward, gamma=settings["gamma"]
         )
     return env
 

@@ -1,6 +1,6 @@
 """Figures from run directories."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,16 +35,6 @@ def plot_learning_curve(run_dir: PathLike) -> None:
     _draw(series, run_title(run), "mean return", run.path / "curve.png")
 
 
-def plot_runs(runs: Mapping[str, PathLike], file: PathLike, metric: str = "episode_return") -> None:
-    """Draw one metric of several runs, each under its label, into a PNG file."""
-    directories = {label: RunDirectory(path) for label, path in runs.items()}
-    title = ", ".join(dict.fromkeys(run.read_config()["env"] for run in directories.values()))
-    series = [Series(label, "-", _points(run, metric)) for label, run in directories.items()]
-    if missing := [each.label for each in series if not each.points]:
-        raise ConfigError(f"The run {missing[0]!r} has no metric named {metric!r}.")
-    _draw(series, title, metric.replace("_", " "), Path(file).expanduser())
-
-
 def plot_visits(visits: Visits, file: PathLike) -> None:
     """Draw where training has been into a PNG file."""
     counts, x, y = visits.grid()
@@ -67,10 +57,11 @@ def plot_visits(visits: Visits, file: PathLike) -> None:
 def plot_overoptimisation(run_dir: PathLike, file: PathLike) -> None:
     """Draw a run's true return against the reward that it trained on. Exploiting it bends the curve."""
     run = RunDirectory(run_dir)
-    title, points = run_title(run), []
+    title, points, is_refitted = run_title(run), [], False
     for row in read_metrics(run.metrics_file) if run.metrics_file.exists() else []:
-        own = [value for key, value in row.items() if key.startswith("reward/") and key != "reward/task"]
-        points.append((row["steps"], sum(own) if own else np.nan, row.get("episode_return", np.nan)))
+        own = [value for key, value in row.items() if key.startswith("reward/")]
+        is_refitted |= any(key.endswith("/loss") for key in row)
+        points.append((row["steps"], sum(own) if len(own) > 1 else np.nan, row.get("episode_return", np.nan)))
     table = np.array(points).reshape(-1, 3)
     parts = [part for part in np.array_split(table, _STRETCHES) if np.isfinite(part).any(0).all()]
     if not parts:
@@ -95,7 +86,8 @@ def plot_overoptimisation(run_dir: PathLike, file: PathLike) -> None:
     figure.colorbar(dots, label="environment steps", format=EngFormatter(sep=""))
     axes.set_title(title, parse_math=False)
     axes.set(xlabel="the reward that it trained on, mean for a step", ylabel="true return")
-    axes.legend(frameon=False)
+    caution = "The reward itself was still learning, so its scale drifts." if is_refitted else None
+    figure.legend(loc="outside lower left", frameon=False, title=caution, alignment="left")
     axes.spines[["top", "right"]].set_visible(False)
     save_figure(figure, Path(file).expanduser())
 

@@ -101,7 +101,7 @@ def beside_python() -> dict[str, Any]:
     seconds = _seconds(runs, 5 * _ROUNDS)
     python, batched = seconds["python"], seconds["batched"] / repeats
     row = {"µs in Python": round(1e6 * python), "µs batched": round(1e6 * batched), "lead": python / batched}
-    return {"workload": f"a program for {ENVS:,} environments", **row}
+    return {"environments": ENVS, **row}
 
 
 def within_ppo() -> Iterator[dict[str, Any]]:
@@ -120,8 +120,3 @@ def within_ppo() -> Iterator[dict[str, Any]]:
         yield {"workload": f"PPO with {name}", **row}
     for agent in agents.values():
         agent.close()
-
-
-def program_speeds() -> Iterator[dict[str, Any]]:
-    yield beside_python()
-    yield from within_ppo()

@@ -1,69 +1,68 @@
-"""The speed suite: Scout RL and its peers on the same workloads, one after another on one machine."""
+"""Scout RL and its peers on the same workload, one after another on one machine."""
 
-import contextlib
 import dataclasses
 import importlib.util
 import json
-import logging
-import platform
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 
 from ..algos import ALGORITHMS, evaluate, load_policy
 from ..core.errors import TrainingError, missing_extra
 from ..core.settings import plain
-from .replay_speed import measure_replay
-from .trial import Trial, run_process, run_trial
-from .workloads import Workload
+from .measure import Row
+from .trial import Trial, Workload, run_process, run_trial
 
-logger = logging.getLogger("scoutrl")
-_OPTIONAL_PEERS = ("envpool", "sbx")
-_PACKAGES = "scoutrl torch numba numpy gymnasium minigrid mujoco stable-baselines3 sbx-rl jax envpool ribs"
+_PACKAGES_OF_PEERS = {"envpool": "envpool", "sb3+envpool": "envpool", "sbx": "sbx"}
 _SOLVE_LIMIT_SECONDS = 1800
 _STARTS = 3
 
 
-def run_speed_suite(workloads: Sequence[Workload], seconds: float) -> Iterator[dict[str, Any]]:
-    """One row for each workload and library, as it is measured. A failure becomes a row with an `error`."""
-    for workload in map(_with_preset, workloads):
-        if workload.kind == "replay":
-            logger.info("Measuring %s", workload.name)
-            yield from ({"kind": "replay", **row} for row in measure_replay())
-            continue
-        ours: dict[str, Any] = {}
-        for library in ("scoutrl", *workload.peers):
-            logger.info("Measuring %s: %s", workload.name, library)
-            try:
-                if library in _OPTIONAL_PEERS and importlib.util.find_spec(library) is None:
-                    raise TrainingError(str(missing_extra(library, "peers")))
-                result = _measure(workload, library, seconds, ours)
-            except TrainingError as error:
-                result = {"error": str(error)}
-            ours = ours or result
-            yield {"workload": workload.name, "kind": workload.kind, "library": library, **result}
+def compare(seconds: float = 10, **work: Any) -> Iterator[Row]:
+    """A row for each library. Our `lead` is above 1 where Scout RL is faster. A peer may have an `error`."""
+    workload = _with_preset(Workload(**work))
+    ours = _measure(workload, "scoutrl", seconds, {})
+    yield {"library": "scoutrl", **ours}
+    for peer in workload.peers:
+        try:
+            if not importlib.util.find_spec(_PACKAGES_OF_PEERS.get(peer, "scoutrl.core")):
+                raise TrainingError(str(missing_extra(peer, "peers")))
+            theirs = _measure(workload, peer, seconds, ours)
+            yield {"library": peer, **theirs, **lead(workload, ours, theirs)}
+        except TrainingError as error:
+            yield {"library": peer, "error": str(error)}
 
 
-def describe_machine(device: torch.device) -> dict[str, Any]:
-    cpu_info, versions = Path("/proc/cpuinfo"), {}
-    model = cpu_info.read_text().partition("model name")[2].partition("\n")[0] if cpu_info.exists() else ""
-    for package in _PACKAGES.split():
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
-    return {
-        "cpu": model.strip(" \t:") or platform.machine(),
-        "threads": torch.get_num_threads(),
-        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
-        "python": platform.python_version(),
-        "versions": versions,
-    }
+def lead(workload: Workload, ours: Row, theirs: Row) -> Row:
+    if workload.kind in ("step", "train"):
+        return {"lead": ours["steps_per_second"] / theirs["steps_per_second"]}
+    name = "lead of over" if theirs.get("solved") is False else "lead"
+    return {} if ours.get("solved") is False else {name: theirs["seconds"] / ours["seconds"]}
+
+
+def scaling(larger: Sequence[dict[str, Any]], **work: Any) -> Iterator[Row]:
+    """Time and memory for all of a workload's `steps`, and again with each of the `larger` changes."""
+    workload = Workload(kind="train", **work)
+    _run(dataclasses.replace(workload, steps=workload.settings.get("warmup_steps", 0) + 1), "scoutrl", 0)
+    for changes in ({}, *larger):
+        changed = work | changes | {"settings": workload.settings | changes.get("settings", {})}
+        result = _run(Workload(kind="train", **changed), "scoutrl", _SOLVE_LIMIT_SECONDS)
+        yield {"change": json.dumps(changes) if changes else "none", **result}
+
+
+def arithmetic_ceiling(seconds: float = 3) -> Row:
+    """The fastest that BLAS multiplies large matrices on all cores, in GFLOP/s."""
+    matrix, best, deadline = np.ones((1024, 1024), np.float32), 0.0, time.perf_counter() + seconds
+    while (started := time.perf_counter()) < deadline:
+        _ = matrix @ matrix
+        best = max(best, 2 * len(matrix) ** 3 / (time.perf_counter() - started))
+    return {"GFLOP/s": best / 1e9}
 
 
 def _with_preset(workload: Workload) -> Workload:
@@ -83,17 +82,16 @@ def _measure(workload: Workload, library: str, seconds: float, ours: dict[str, A
         _run(dataclasses.replace(workload, steps=workload.settings.get("warmup_steps", 0) + 1), library, 0)
     if workload.kind == "start":
         return {"seconds": statistics.median(_time_one_update(workload, library) for _ in range(_STARTS))}
-    if workload.kind == "memory":
-        longer = dataclasses.replace(workload, steps=10 * workload.steps)
-        short, long = (_run(each, library, _SOLVE_LIMIT_SECONDS) for each in (workload, longer))
-        return long | {"peak_megabytes_at_a_tenth": short["peak_megabytes"]}
     if workload.kind == "solve" and library == "scoutrl":
         runs = [_run(workload, library, _SOLVE_LIMIT_SECONDS, seed) for seed in workload.seeds]
-        means = {key: statistics.mean(run.get(key) or 0.0 for run in runs) for key in runs[0]}
-        return means | {"solved": all(run["solved"] for run in runs), "seeds": runs}
+        each = {
+            f"each {key}": [run.get(key) for run in runs] for key in ("seconds", "steps", "reference_return")
+        }
+        mean, solved = statistics.mean(run["seconds"] for run in runs), all(run["solved"] for run in runs)
+        return {"seconds": mean, "solved": solved, "seeds": list(workload.seeds), **each}
     if workload.kind == "solve":
-        return _run(workload, library, workload.patience * ours.get("seconds", 0), workload.seeds[0])
-    result = _run(workload, library, seconds / 4 if workload.kind == "step" else seconds)
+        return _run(workload, library, workload.patience * ours["seconds"], workload.seeds[0])
+    result = _run(workload, library, seconds)
     if ratio := workload.settings.get("updates_per_step"):
         result["updates_per_second"] = ratio * result["steps_per_second"]
     return result
@@ -131,49 +129,3 @@ def _time_one_update(workload: Workload, library: str) -> float:
     else:
         _run(workload, library, 0)
     return time.perf_counter() - started
-
-
-def markdown_table(rows: Sequence[dict[str, Any]]) -> str:
-    """The rows for reading. Scout RL's lead over a peer is above 1 where Scout RL is faster."""
-    ours = {row["workload"]: row for row in rows if row["library"] == "scoutrl"}
-    lines = [
-        "| Workload | Library | Result | Scout RL's lead | Start-up, s | Peak memory, MB |",
-        "|---" * 6 + "|",
-    ]
-    for row in rows:
-        costs = [format(row[key], form) if key in row else "" for key, form in _COSTS.items()]
-        cells = [row["workload"], row["library"], _result(row), _lead(ours[row["workload"]], row), *costs]
-        lines.append("| " + " | ".join(cells) + " |")
-    return "\n".join(lines)
-
-
-_COSTS = {"startup_seconds": ".1f", "peak_megabytes": ",.0f"}
-
-
-def _result(row: dict[str, Any]) -> str:
-    if "error" in row:
-        return f"not measured: {row['error']}".replace("|", "\\|")
-    if row["kind"] == "solve":
-        outcome = "solved in" if row["solved"] else f"return {row['return'] or 0:.3g} when stopped at"
-        checked = f"; evaluates at {row['reference_return']:.4g}" if "reference_return" in row else ""
-        return f"{outcome} {row['seconds']:.1f} s, {row['steps']:,.0f} steps{checked}"
-    if row["kind"] == "start":
-        return f"{row['seconds']:.2f} s"
-    if row["kind"] == "memory":
-        return f"{row['steps']:,} steps; {row['peak_megabytes_at_a_tenth']:,.0f} MB at a tenth of them"
-    if row["kind"] == "replay":
-        figures = {key: value for key, value in row.items() if isinstance(value, float)}
-        return ", ".join(
-            f"{key.replace('_', ' ')}: {float(f'{value:.3g}'):,g}" for key, value in figures.items()
-        )
-    updates = f", {row['updates_per_second']:,.0f} updates/s" if "updates_per_second" in row else ""
-    return f"{row['steps_per_second']:,.0f} steps/s{updates}"
-
-
-def _lead(ours: dict[str, Any], row: dict[str, Any]) -> str:
-    if row is ours or "error" in row or "error" in ours or ours.get("solved") is False:
-        return ""
-    if row["kind"] in ("solve", "start"):
-        return f"{'over ' if row.get('solved') is False else ''}{row['seconds'] / ours['seconds']:.2f}×"
-    rate = "calls_per_second" if row["kind"] == "replay" else "steps_per_second"
-    return f"{ours[rate] / row[rate]:.2f}×" if rate in row else ""

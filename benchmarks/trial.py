@@ -5,13 +5,38 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..core.errors import TrainingError
-from .workloads import Workload
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """What the speed suite measures, in terms that every library is given alike."""
+
+    kind: Literal["step", "train", "solve", "start"]
+    env: str
+    peers: Sequence[str] = ()
+    num_envs: int | None = None
+    """None takes the preset's number, and its settings."""
+    algo: str = "ppo"
+    settings: dict[str, Any] = field(default_factory=dict)
+    steps: int = 10**9
+    target: float | None = None
+    """The mean return of the latest `window` training episodes at which the clock stops."""
+    window: int = 100
+    seeds: Sequence[int] = (0, 1, 2)
+    """Scout RL's seeds, where there is a target. A peer gets the first."""
+    peer_on_our_envs: bool = False
+    """Whether Scout RL supplies only the environments, to Stable-Baselines3's learner."""
+    peer_defaults: bool = False
+    """Whether a peer runs with its own default settings and one environment."""
+    patience: float = 10
+    """A peer that has not reached the target after this many times Scout RL's time is stopped."""
+    device: str = "cpu"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +115,7 @@ def run_process(command: list[str], folder: Path) -> str:
     return finished.stdout
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     status = Path("/proc/self/status")
     if status.exists():  # on Linux, getrusage would report the parent's peak if that was higher
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
@@ -107,7 +132,7 @@ def _main(description: dict[str, Any], spawned: float) -> None:
     (contenders.STEPPERS if trial.workload.kind == "step" else contenders.TRAINERS)[trial.library](
         trial, meter
     )
-    print("\n" + json.dumps(meter.result | {"peak_megabytes": _peak_megabytes()}))
+    print("\n" + json.dumps(meter.result | {"peak_megabytes": peak_megabytes()}))
 
 
 if __name__ == "__main__":

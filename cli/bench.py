@@ -1,31 +1,24 @@
 """`scoutrl bench`."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import replace
+import functools
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from omegaconf import DictConfig
 
-from ..benchmarks import bonus_suite, program_suite, qd_suite
-from ..benchmarks.dataset_loading import loading_costs
-from ..benchmarks.measurements import Measurements, measure, measurements_table
-from ..benchmarks.speed import describe_machine, markdown_table, run_speed_suite
-from ..benchmarks.workloads import CPU_WORKLOADS, GPU_WORKLOADS, Workload
-from ..core.device import resolve_device
-from ..core.errors import ConfigError
-from ..core.files import write_text
-from ..core.settings import Positive, checked
-from .hydra_app import resolved, run_verb
-from .registry import choose
+from ..benchmarks.jobs import Job, Places, finished_record, obstacle, run_job
+from ..benchmarks.outcomes import Records, by_reason, cost, tables, write_results
+from ..benchmarks.report import write_report
+from ..benchmarks.suite import Suite, built_in_suites, read_suite
+from ..core.errors import ConfigError, TrainingError, did_you_mean
+from ..core.settings import checked
+from .hydra_app import defaults_of, resolved, run_verb
+from .launching import Failure, launch
+from .work_folder import attempt
 
-_SUITES: dict[str, Measurements] = {
-    "datasets": {"loading": loading_costs},
-    "qd": qd_suite.MEASUREMENTS,
-    "bonuses": bonus_suite.MEASUREMENTS,
-    "programs": program_suite.MEASUREMENTS,
-}
+logger = logging.getLogger("scoutrl")
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -34,40 +27,111 @@ def main(arguments: Sequence[str]) -> None:
 
 def bench(config: DictConfig) -> None:
     values = resolved(config, "bench")
-    device, seconds = resolve_device(values["device"]), checked("seconds", values["seconds"], Positive)
-    suite = choose("suite", str(values["suite"]), {name: name for name in ("speed", *_SUITES)})
-    rows: list[dict[str, Any]] = []
-    results: dict[str, Any] = {"machine": describe_machine(device), "rows": rows}
-    if suite in _SUITES:
-        measuring = measure(_SUITES[suite], _matching(list(_SUITES[suite]), values["only"]))
-        table = measurements_table
-    else:
-        workloads = CPU_WORKLOADS + (GPU_WORKLOADS if device.type == "cuda" else ())
-        measuring = run_speed_suite(_selected(workloads, values["only"], values["peers"]), seconds)
-        table, results["seconds"] = markdown_table, seconds
-    file = Path(str(values["run_dir"]), f"{suite}.json").expanduser()
-    for row in measuring:
-        rows.append(row)
-        write_text(file, json.dumps(results, indent=1) + "\n")
-    print(f"{table(rows)}\n\nWrote {file}")
+    if values["suite"] is None:
+        raise ConfigError(f"Say which suite: a YAML file, or one of {', '.join(built_in_suites())}.")
+    size = checked("size", values["size"], Literal["quick", "full"])
+    suite = read_suite(str(values["suite"]), quick=size == "quick", seeds=_listed(values["seeds"]))
+    _check_keys(suite)
+    run_dir = Path(str(values["run_dir"] or f"runs/bench/{suite.file.stem}-{size}")).expanduser()
+    places = Places(run_dir, Path(str(values["data"])).expanduser(), suite.file.parent)
+    chosen = _matching(suite, values["only"])
+    waiting = [job for job in chosen if not finished_record(job, places)]
+    inputs = [job for job in suite.inputs_of(waiting) if not finished_record(job, places)]
+    skipped = _held_up([*inputs, *waiting], {job.name: obstacle(job, places) for job in (*inputs, *waiting)})
+    todo = [job for job in (*inputs, *waiting) if job.name not in skipped]
+    print(f"{suite.file.stem}, {size}: {suite.description}".rstrip(": "))
+    print(
+        f"{len(chosen) - len(waiting)} of {len(chosen)} jobs are done. To do:\n{cost(todo)}"
+        if todo
+        else "Nothing is left to run."
+    )
+    print("".join(f"Skipping {line}\n" for line in by_reason(skipped)), flush=True)
+    if checked("dry_run", values["dry_run"], bool):
+        return
+    failed = _run(todo, places, str(values["device"]))
+    _publish(suite, size, places, {**skipped, **failed})
+    if failed:
+        lines = "".join(f"\n  {line}" for line in by_reason(failed))
+        raise TrainingError(f"{len(failed)} of {len(todo)} jobs failed. Run it again to retry them.{lines}")
 
 
-def _matching(names: Sequence[str], only: Any) -> list[str]:
-    words = [word.lower() for word in _as_list(only)] or [""]
-    if not (matching := [name for name in names if any(word in name.lower() for word in words)]):
-        raise ConfigError(f"No workload's name contains {only!r}. They are: {'; '.join(names)}.")
+def _run(jobs: Sequence[Job], places: Places, device: str) -> dict[str, str]:
+    """The inputs in order, then what can share the machines, then what is timed. Returns the failures."""
+    work, failed = functools.partial(_work, places=places, device=device), dict[str, str]()
+    inputs = [job for job in jobs if job.name.startswith("inputs/")]
+    # The longest first, so that no worker is left with one at the end.
+    shared = sorted(
+        (job for job in jobs if job not in inputs and not job.alone), key=lambda job: -(job.minutes or 0)
+    )
+    for batch in [*([job] for job in inputs), shared, *([job] for job in jobs if job.alone)]:
+        failed = _held_up(jobs, failed)
+        batch = [job for job in batch if job.name not in failed]
+        if batch and batch[0].alone:
+            results = [attempt(functools.partial(work, batch[0]))]
+        else:
+            results = launch(work, batch)
+        failed |= {
+            job.name: each.message
+            for job, each in zip(batch, results, strict=True)
+            if isinstance(each, Failure)
+        }
+    return failed
+
+
+def _work(job: Job, places: Places, device: str) -> None:
+    logger.info("Running %s", job.name)
+    run_job(job, places, device)
+
+
+def _held_up(jobs: Sequence[Job], reasons: Mapping[str, str | None]) -> dict[str, str]:
+    """`reasons`, and one for each job whose input has one."""
+    found = {name: reason for name, reason in reasons.items() if reason}
+    for job in jobs:
+        for name in job.uses("inputs"):
+            if f"inputs/{name}" in found:
+                found.setdefault(job.name, found[f"inputs/{name}"])
+    return found
+
+
+def _publish(suite: Suite, size: str, places: Places, missing: Mapping[str, str]) -> None:
+    """Everything that the folder holds of the suite, whichever command ran it."""
+    records: Records = {job.name: record for job in suite.jobs if (record := finished_record(job, places))}
+    file = places.runs / "results.json"
+    write_results(file, {"suite": suite.file.stem, "size": size}, suite.jobs, records, missing)
+    print("\n\n".join([*tables(suite.jobs, records), f"Wrote {file}"]))
+    if runs := [job for job in suite.jobs if job.label and job.name in records]:
+        machine = records[runs[0].name]["machine"]
+        versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+        notes = [suite.description, f"On {machine['gpu'] or machine['cpu']}, with {versions}."]
+        notes += [f"Not measured: {line}" for line in by_reason(missing)]
+        folders, title = [places.runs / job.name for job in runs], f"{suite.file.stem}, {size} size"
+        try:
+            page = write_report(folders, places.runs / "report", title=title, notes=list(filter(None, notes)))
+            print(f"Wrote {page}")
+        except ConfigError as error:
+            logger.warning(f"There is no report. {error}")
+
+
+def _check_keys(suite: Suite) -> None:
+    for job in (job for job in (*suite.inputs, *suite.jobs) if job.kind != "measure"):
+        known = defaults_of("collect" if job.kind == "collect" else "train")
+        for key in job.keys:
+            if key.partition(".")[0] not in known:
+                hint = did_you_mean(
+                    key, [*known, "seeds", "library", "minutes", "metric", "range", "methods"]
+                )
+                raise ConfigError(f"{suite.file}: {job.name} has an unknown key, {key!r}.{hint}")
+
+
+def _matching(suite: Suite, only: Any) -> list[Job]:
+    words = [str(word).lower().replace(" ", "_") for word in _listed(only)] or [""]
+    if not suite.jobs:
+        raise ConfigError(f"{suite.file} has no tasks or measurements at this size.")
+    if not (matching := [job for job in suite.jobs if any(word in job.name.lower() for word in words)]):
+        names = dict.fromkeys("/".join(job.name.split("/")[:2]) for job in suite.jobs)
+        raise ConfigError(f"No job's name contains {only!r}. At this size they are: {', '.join(names)}.")
     return matching
 
 
-def _selected(suite: Sequence[Workload], only: Any, peers: Any) -> list[Workload]:
-    names = _matching([workload.name for workload in suite], only)
-    workloads = [workload for workload in suite if workload.name in names]
-    if peers is None:
-        return workloads
-    known = {peer: peer for workload in suite for peer in workload.peers}
-    wanted = [choose("peer", name, known) for name in _as_list(peers)]
-    return [replace(each, peers=tuple(peer for peer in each.peers if peer in wanted)) for each in workloads]
-
-
-def _as_list(value: Any) -> list[str]:
-    return [] if value is None else [str(entry) for entry in (value if isinstance(value, list) else [value])]
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]

@@ -42,7 +42,10 @@ _VERBS = {
         "List environments, algorithms and rewards, or describe one.",
         "scoutrl list [envs | algos | rewards | env=Hopper-v5 | algo=ppo | reward=potential]",
     ),
-    "bench": ("Measure speed and memory beside other libraries.", "scoutrl bench suite=speed"),
+    "bench": (
+        "Run a suite of tasks, methods and seeds, and report on it.",
+        "scoutrl bench suite=mujoco size=quick",
+    ),
 }
 _HYDRA_FLAGS = """\
 Hydra's flags work too: -m sweeps over comma-separated values, --cfg job prints the config,

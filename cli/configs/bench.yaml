@@ -1,10 +1,13 @@
 defaults:
   - quiet_hydra
+  - override hydra/launcher: joblib
   - _self_
 
-suite: speed             # or qd, bonuses, programs or datasets
-device: auto             # on a GPU, the GPU workloads are added
-only: null               # measure only the workloads whose name contains this, or one of a list
-peers: null              # a list of the peers to run, such as [sb3]; by default all
-seconds: 10              # how long each training speed is measured; stepping takes a quarter of it
-run_dir: runs/bench      # where the results go
+suite: null              # mujoco, minigrid, qd, offline, rewards, speed, basics, bonuses, programs, or a YAML file
+size: quick              # or full
+only: null               # only the jobs whose name contains this, or one of a list
+seeds: null              # a list, in place of the suite's
+data: data               # the folder with any third-party files that the suite names
+device: auto             # for the runs of Scout RL
+run_dir: null            # by default runs/bench/SUITE-SIZE
+dry_run: false           # only state the cost

@@ -3,13 +3,14 @@ import numpy as np
 import pytest
 
 from scoutrl.benchmarks.peers import vector_env
-from scoutrl.benchmarks.speed import markdown_table
-from scoutrl.benchmarks.trial import Meter, Trial
-from scoutrl.benchmarks.workloads import DOORKEY, Workload
+from scoutrl.benchmarks.speed import lead
+from scoutrl.benchmarks.trial import Meter, Trial, Workload
+
+DOORKEY = "MiniGrid-DoorKey-8x8-v0"
 
 
 def test_a_task_counts_as_solved_only_on_a_hundred_recent_episodes():
-    workload = Workload(name="", kind="solve", env=DOORKEY, target=0.9)
+    workload = Workload(kind="solve", env=DOORKEY, target=0.9)
     meter = Meter(Trial(workload=workload, library="sb3", seconds=float("inf")), spawned=0)
     updates = [(1.0, 10), (0.0, 90), (1.0, 60), (0.9, 40)]
     assert [meter.update(step, *update) for step, update in enumerate(updates)] == [False, False, False, True]
@@ -24,13 +25,24 @@ def test_the_peers_one_hot_input_holds_the_whole_observation():
     assert (vector[-4:].argmax(), vector.sum()) == (obs["direction"], 148)
 
 
-def test_the_table_marks_a_peer_that_was_stopped_or_failed():
-    solve = {"workload": "w", "kind": "solve", "steps": 9, "return": 0.5}
-    rows = [
-        solve | {"library": "scoutrl", "seconds": 2, "solved": True},
-        solve | {"library": "sb3", "seconds": 21, "solved": False},
-        solve | {"library": "sbx", "error": "no JAX"},
-    ]
-    table = markdown_table(rows)
-    assert "| return 0.5 when stopped at 21.0 s, 9 steps | over 10.50× |" in table
-    assert "not measured: no JAX" in table
+def test_the_lead_over_a_peer_that_was_stopped_is_only_a_bound():
+    workload, ours = Workload(kind="solve", env=DOORKEY), {"seconds": 2, "solved": True}
+    assert lead(workload, ours, {"seconds": 21, "solved": False}) == {"lead of over": 10.5}
+    assert lead(workload, ours, {"seconds": 21, "solved": True}) == {"lead": 10.5}
+    assert lead(workload, ours | {"solved": False}, {"seconds": 21, "solved": True}) == {}
+
+
+def test_the_peer_on_envpool_restarts_episodes_within_the_step():
+    pytest.importorskip("envpool")
+    from scoutrl.benchmarks.pool_peer import PoolVecEnv
+
+    env, endings = PoolVecEnv("CartPole-v1", 3, seed=0), 0
+    for _ in range(25):
+        obs, rewards, ended, infos = env.step(np.ones(3, int))
+        assert (rewards == 1).all() and (abs(obs[ended]) <= 0.05).all()
+        for index in ended.nonzero()[0]:
+            assert (
+                abs(infos[index]["terminal_observation"][2]) > 0.2 and not infos[index]["TimeLimit.truncated"]
+            )
+            endings += 1
+    assert endings >= 6

@@ -173,13 +173,3 @@ def test_list(arguments, expected, capsys):
     main(["list", *arguments])
     output = capsys.readouterr().out
     assert [word for word in expected if word not in output] == []
-
-
-def test_the_speed_suite_runs_a_peer_beside_us(tmp_path, capsys):
-    main(["bench", "suite=speed", "only=ppo CartPole", "seconds=0.1", "peers=[sb3]"])
-    rows = json.loads((tmp_path / "runs/bench/speed.json").read_text())["rows"]
-    assert [row["library"] for row in rows] == ["scoutrl", "sb3"]
-    assert all(
-        row[key] > 0 for row in rows for key in ("steps_per_second", "startup_seconds", "peak_megabytes")
-    )
-    assert "×" in capsys.readouterr().out

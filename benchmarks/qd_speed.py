@@ -1,7 +1,6 @@
-"""The quality-diversity suite: the sphere, fused episodes, and the growth of novelty's cost."""
+"""Population methods' speed: the sphere, fused episodes, and the growth of novelty's cost."""
 
 import functools
-import importlib.util
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..algos.qd import SERENE, NoveltySearch, Population, Search
+from ..algos.qd import SEARCHES, NoveltySearch, Population
 from ..algos.qd.presets import search_preset
-from ..core.errors import missing_extra
 from . import sphere
-from .measurements import Measurements, Row
+from .measure import Row
 
 _TIMED_GENERATIONS = 500
 _FUSED_EPISODES, _LOOP_SECONDS = 2000, 1.0
@@ -26,19 +24,17 @@ def _timed(function: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def _sphere_score(method: str) -> Row:
+def sphere_score(method: str) -> Row:
     scores, coverages = [], []
     for seed in range(3):
         search: Any = sphere.our_search(method, seed)
         sphere.advance(search, sphere.GENERATIONS)
         scores.append(round(search.archive.qd_score))
         coverages.append(search.archive.coverage)
-    return {"QD score": scores, "coverage": coverages}
+    return {"seeds": [0, 1, 2], "QD score": scores, "coverage": coverages}
 
 
-def _sphere_speed(method: str) -> Row:
-    if importlib.util.find_spec("ribs") is None:
-        return {"not measured": str(missing_extra("pyribs", "peers"))}
+def sphere_speed(method: str) -> Row:
     speeds = []
     for build in (sphere.our_search, sphere.pyribs_search):
         search = build(method, 0)
@@ -48,7 +44,7 @@ def _sphere_speed(method: str) -> Row:
     return {"evaluations/s": round(speeds[0]), "pyribs": round(speeds[1]), "lead": speeds[0] / speeds[1]}
 
 
-def _fused_speed(task: str) -> Row:
+def fused_speed(task: str) -> Row:
     """Against the same networks in NumPy, one episode at a time, in `gymnasium.make(task)`."""
     population = Population(task, search_preset(NoveltySearch, task, False).settings["hidden"])
     genomes = np.random.default_rng(0).normal(size=(_FUSED_EPISODES, population.genome_size))
@@ -71,10 +67,11 @@ def _fused_speed(task: str) -> Row:
     return {"steps/s": round(fused), "Python loop": round(loop), "lead": fused / loop}
 
 
-def _novelty_growth(method: type[Search]) -> Row:
+def novelty_growth(algo: str) -> Row:
     """Evaluation costs next to nothing: a solution's first two genes are its place, in or out of a goal."""
 
     def run(evaluations: int) -> None:
+        method = SEARCHES[algo]
         search = method(10, method.Config(mutation_std=0.5))  # type: ignore[call-arg]
         while search.evaluations < evaluations:
             places = search.ask()[:, :2]
@@ -83,17 +80,3 @@ def _novelty_growth(method: type[Search]) -> Row:
     run(_SHORT_RUN // 5)
     short, long = (_timed(functools.partial(run, count)) for count in (_SHORT_RUN, 10 * _SHORT_RUN))
     return {"seconds for 50k": short, "seconds for 500k": long, "ratio": long / short}
-
-
-MEASUREMENTS: Measurements = {
-    **{f"score sphere {name}": functools.partial(_sphere_score, name) for name in sphere.METHODS},
-    **{f"speed sphere {name}": functools.partial(_sphere_speed, name) for name in sphere.METHODS},
-    **{
-        f"speed fused {task}": functools.partial(_fused_speed, task)
-        for task in ("Curling-v0", "HardMaze-v0", "RedundantArm-v0")
-    },
-    **{
-        f"speed growth {each.name}": functools.partial(_novelty_growth, each)
-        for each in (NoveltySearch, SERENE)
-    },
-}

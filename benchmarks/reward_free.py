@@ -1,17 +1,15 @@
-"""The suite for exploration bonuses: how many states each reaches without a reward, and what it costs."""
+"""What is reached without the task's reward: by each bonus, and by random actions."""
 
-import functools
 from collections.abc import Callable
 
 from ..algos import PPO
 from ..core.recording import record_episodes
 from ..envs import make
 from ..rewards import E3B, ICM, RIDE, RND, BonusProduct, Count, NovelD, Reward, Visits
-from .bonus_speed import bonus_speeds
-from .measurements import Measurements, Row
+from .measure import Row
 
 _TASK, _STEPS, _RESOLUTION = "MountainCar-v0", 102_400, 0.02
-_EPISODE_STEPS = 200
+_EPISODE_STEPS, _EPISODES = 200, 100
 _BONUSES: dict[str, Callable[[], Reward]] = {
     "count": Count,
     "rnd": RND,
@@ -34,11 +32,17 @@ def _states(bonus: str, seed: int) -> int:
     return int(visits.table.size)
 
 
-def _reward_free(bonus: str) -> Row:
-    return {"distinct states": [_states(bonus, seed) for seed in range(3)]}
+def distinct_states(bonus: str) -> Row:
+    """On MountainCar. `bonus` may also be `random`, for random actions."""
+    return {"seeds": [0, 1, 2], "distinct states": [_states(bonus, seed) for seed in range(3)]}
 
 
-MEASUREMENTS: Measurements = {
-    **{f"states {name}": functools.partial(_reward_free, name) for name in ("random", *_BONUSES)},
-    "speed": bonus_speeds,
-}
+def random_play(env: str, seed: int = 0) -> Row:
+    """What random actions earn: the floor that a learner is measured from."""
+    with make(env, _EPISODES, device="cpu") as batch:
+        fields = ["success"] if "success" in batch.fields else []
+        played = record_episodes(None, batch, seed, fields)
+    row = {"seed": seed, "episodes": _EPISODES, "return": played.total(played.steps.reward).mean().item()}
+    return row | {
+        name: (played.total(played.steps.next_fields[name]) > 0).float().mean().item() for name in fields
+    }

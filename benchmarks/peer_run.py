@@ -1,0 +1,92 @@
+"""The process of a suite's run of Stable-Baselines3. It logs and evaluates like ours, but cannot resume."""
+
+import json
+import sys
+import time
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import sync_envs_normalization, unwrap_vec_normalize
+
+from ..algos import ALGORITHMS
+from ..algos.evaluation import Evaluation
+from ..algos.runner import evaluation_summary
+from ..core.errors import ConfigError, ScoutError
+from ..core.metrics import MetricsLog
+from ..core.run_directory import RunDirectory
+from ..core.seeding import branch, integer_seed
+from ..core.settings import Count, Whole, checked, plain
+from . import peers
+
+_KEYS = ("env", "algo", "seed", "steps", "num_envs", "eval_episodes")
+_ROWS, _EPISODES_AT_ONCE = 500, 10
+
+
+class _Log:
+    def __init__(self, directory: RunDirectory, budget: int) -> None:
+        directory.metrics_file.unlink(missing_ok=True)
+        self.file, self._every = MetricsLog(directory.metrics_file, 0), max(1, budget // _ROWS)
+        self._started, self._written, self._total, self._episodes = time.perf_counter(), 0, 0.0, 0.0
+        self.seconds = 0.0
+
+    def update(self, steps: int, mean_return: float, episodes: float) -> bool:
+        self.seconds = time.perf_counter() - self._started
+        self._total, self._episodes = self._total + mean_return * episodes, self._episodes + episodes
+        if self._episodes and steps >= self._written + self._every:
+            ended = {"episode_return": self._total / self._episodes, "episodes": self._episodes}
+            self.file.write(steps, ended | {"train_seconds": self.seconds})
+            self._written, self._total, self._episodes = steps, 0.0, 0.0
+        return False
+
+
+def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
+    """With the task's preset and any `algo.` keys, so that both libraries have the same settings."""
+    started, name, algo, seed = (
+        time.perf_counter(),
+        str(keys.get("env")),
+        keys.get("algo", "ppo"),
+        keys["seed"],
+    )
+    if algo not in peers.SETTINGS:
+        raise ConfigError(f"library: sb3 has the algorithms ppo and sac, not {algo}.")
+    for key in keys:
+        if key not in _KEYS and key.removeprefix("algo.") not in peers.SETTINGS[algo]:
+            raise ConfigError(f"{key} has no counterpart in library: sb3.")
+    config = ALGORITHMS[algo].Config(
+        **{key[5:]: each for key, each in keys.items() if key.startswith("algo.")}
+    )
+    preset = ALGORITHMS[algo].preset(name, False, config)
+    num_envs = checked("num_envs", keys.get("num_envs", preset.num_envs), Count)
+    steps = checked("steps", keys.get("steps", preset.steps), Count)
+    episodes = checked("eval_episodes", keys.get("eval_episodes", 100), Whole)
+    settings = plain(config.over(preset.settings_for(num_envs)).to_dict())
+    env = peers.vector_env(name, num_envs, settings, seed)
+    model = peers.LEARNERS[algo]("sb3", env, settings, seed)
+    startup, log = time.perf_counter() - started, _Log(directory, steps)
+    model.learn(steps, callback=peers.Report(log.update))
+    log.file.close()
+    greedy = not name.startswith("MiniGrid")
+    summary = {"algo": algo, "env": name, "backend": "gymnasium", "device": "cpu", "seed": seed}
+    summary |= {"steps": model.num_timesteps, "startup_seconds": startup, "train_seconds": log.seconds}
+    summary["steps_per_second"] = model.num_timesteps / log.seconds
+    evaluation = _evaluate(model, name, settings, episodes, greedy) if episodes else None
+    directory.write_summary(summary | evaluation_summary(evaluation, greedy=greedy))
+
+
+def _evaluate(model: Any, name: str, settings: dict[str, Any], episodes: int, greedy: bool) -> Evaluation:
+    seed = integer_seed(branch(model.seed, "evaluation")) % 2**31
+    env = peers.vector_env(name, min(episodes, _EPISODES_AT_ONCE), settings, seed)
+    if normalizer := unwrap_vec_normalize(env):
+        sync_envs_normalization(model.get_env(), env)
+        normalizer.training = False
+    returns, lengths = evaluate_policy(model, env, episodes, greedy, return_episode_rewards=True)
+    return Evaluation(tuple(np.ravel(returns).tolist()), tuple(np.ravel(lengths).tolist()), greedy, None)
+
+
+if __name__ == "__main__":
+    try:
+        with (run := RunDirectory(sys.argv[2])).locked():
+            run_sb3(json.loads(sys.argv[1]), run)
+    except ScoutError as error:
+        sys.exit(f"error: {error}")

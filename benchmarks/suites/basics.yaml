@@ -1,0 +1,42 @@
+description: Classic control, goals, memory and pixels. Run it in a clone, which has the example tasks.
+
+defaults:
+  seeds: [0]
+
+methods:
+  ppo: {algo: ppo}
+  sac: {algo: sac}
+
+tasks:
+  CartPole:
+    env: CartPole-v1
+    range: [22, 500]
+    methods: {ppo: {seeds: [0, 1, 2], minutes: 0.2}, sac: {minutes: 1}}
+  Pendulum: {env: Pendulum-v1, seeds: [0, 1, 2], minutes: 1.5, methods: [sac], quick: {seeds: [0], steps: 6000, minutes: 0.5}}
+  PointMaze:
+    env: PointMaze_UMaze-v3
+    needs: [gymnasium_robotics]
+    minutes: 3
+    methods: {sac: {}, hindsight: {algo: sac, algo.hindsight: 0.8}}
+    quick: false
+  Cue:
+    env: examples.memory_task:Cue
+    steps: 5e4
+    minutes: 0.5
+    methods: {ppo: {}, gru: {algo.memory: gru}, lstm: {algo.memory: lstm}}
+  Chase:
+    env: examples.pixel_task:Chase
+    algo.lr: 1e-3
+    algo.gamma: 0.9
+    minutes: 3
+    methods:
+      ppo: {steps: 1e5, num_envs: 32, algo.rollout_steps: 32, algo.epochs: 4}
+      sac:
+        steps: 2e4
+        num_envs: 4
+        algo.hidden: [64, 64]
+        algo.batch_size: 64
+        algo.updates_per_step: 0.25
+        algo.warmup_steps: 1000
+        algo.buffer_size: 2e4
+    quick: false

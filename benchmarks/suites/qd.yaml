@@ -1,0 +1,53 @@
+description: Population methods on the three arenas, and beside pyribs on the sphere.
+
+defaults:
+  seeds: [0, 1, 2, 3, 4]
+  metric: coverage
+  range: [0, 1]
+  eval_episodes: 0
+  quick: {seeds: [0, 1, 2], evaluations: 1e4, minutes: 0.2}
+
+methods:
+  serene: {algo: serene}
+  ns: {algo: ns}
+  map_elites: {algo: map_elites}
+  stax: {algo: stax, evaluations: 5e4, seeds: [0, 1, 2]}
+  frozen stax: {algo: stax, algo.epochs: 0, evaluations: 5e4, seeds: [0, 1, 2]}
+  taxons: {algo: taxons, evaluations: 2e4, seeds: [0, 1, 2]}
+  random search: {algo: map_elites, algo.batch_size: 2e4, evaluations: 2e4, seeds: [0, 1, 2], quick: false}
+
+tasks:
+  Curling: {env: Curling-v0, minutes: 1.2, methods: [serene, ns]}
+  HardMaze:
+    env: HardMaze-v0
+    minutes: 1.2
+    methods:
+      serene: {}
+      ns: {}
+      map_elites: {}
+      random search: {algo.batch_size: 3e4, evaluations: 3e4, seeds: [0, 1, 2, 3, 4]}
+  RedundantArm: {env: RedundantArm-v0, minutes: 0.2, methods: [serene, ns, map_elites]}
+  Curling from pixels: &pixels
+    env: Curling-v0
+    minutes: 0.8
+    methods: [stax, frozen stax, taxons, random search]
+    quick: false
+  RedundantArm from pixels: {<<: *pixels, env: RedundantArm-v0}
+
+_score: &score {function: "scoutrl.benchmarks.qd_speed:sphere_score", alone: false, minutes: 1.4, quick: false}
+_sphere: &sphere {function: "scoutrl.benchmarks.qd_speed:sphere_speed", needs: [ribs], minutes: 0.3}
+_fused: &fused {function: "scoutrl.benchmarks.qd_speed:fused_speed", minutes: 0.2, quick: false}
+_growth: &growth {function: "scoutrl.benchmarks.qd_speed:novelty_growth", minutes: 0.7, quick: false}
+
+measurements:
+  score sphere map_elites: {<<: *score, method: map_elites}
+  score sphere line: {<<: *score, method: line}
+  score sphere cma_mae: {<<: *score, method: cma_mae}
+  speed sphere map_elites: {<<: *sphere, method: map_elites}
+  speed sphere line: {<<: *sphere, method: line}
+  speed sphere cma_mae: {<<: *sphere, method: cma_mae}
+  speed fused Curling: {<<: *fused, task: Curling-v0}
+  speed fused HardMaze: {<<: *fused, task: HardMaze-v0}
+  speed fused RedundantArm: {<<: *fused, task: RedundantArm-v0}
+  speed growth ns: {<<: *growth, algo: ns}
+  speed growth serene: {<<: *growth, algo: serene}

@@ -1,0 +1,99 @@
+description: Learned rewards and shaping, each beside a control. Run it in a clone, which has the examples.
+
+defaults:
+  seeds: [0, 1, 2]
+  quick: {seeds: [0]}
+
+inputs:
+  random_pendulum: {verb: collect, run: random, env: Pendulum-v1, episodes: 10, minutes: 0.1}
+  successes: &maze_play
+    verb: collect
+    run: random
+    env: PointMaze_UMaze-v3
+    steps: 3e5
+    fields: [success]
+    needs: [gymnasium_robotics]
+    minutes: 1.5
+  last_states: {<<: *maze_play, steps: 6e4, fields: [], minutes: 0.4}
+
+methods:
+  true reward: {algo: ppo}
+  preferences: {reward: preferences, slower: 1.6}
+  shuffled labels: {reward: preferences, reward.noise: 0.5, seeds: [0], slower: 1.6}
+  heron: {reward: heron, reward.factors: [-abs(s.angle), -abs(s.angular_velocity), -abs(s.torque)], slower: 1.5}
+  heron reversed:
+    reward: heron
+    reward.factors: [-abs(s.torque), -abs(s.angular_velocity), -abs(s.angle)]
+    seeds: [0]
+    slower: 1.5
+  barfi: {algo: barfi}
+  plain addition: {algo: barfi, algo.reward_lr: 0, slower: 0.5}
+
+tasks:
+  Pendulum:
+    env: Pendulum-v1
+    minutes: 0.25
+    methods: [true reward, preferences, shuffled labels, heron, heron reversed]
+  HalfCheetah: {env: HalfCheetah-v5, minutes: 1.5, methods: [true reward, preferences, shuffled labels], quick: false}
+  Pendulum with noisy labels:
+    env: Pendulum-v1
+    reward: preferences
+    reward.noise: 0.25
+    minutes: 0.5
+    methods:
+      one model: {reward.members: 1}
+      mean: {}
+      worst case: {reward.output: worst_case}
+      uncertainty: {reward.output: uncertainty}
+    quick: false
+  Pendulum from demonstrations:
+    env: Pendulum-v1
+    algo: sac
+    reward: gail
+    reward.episodes: 10
+    steps: 12000
+    minutes: 1.5
+    methods:
+      gail: {reward.dataset: "{data}/pendulum.npz"}
+      random demonstrator: {reward.dataset: "{inputs}/random_pendulum", seeds: [0]}
+    quick: false
+  PointMaze from examples:
+    env: PointMaze_UMaze-v3
+    algo: sac
+    reward: classifier
+    steps: 1.5e5
+    metric: eval_success_rate
+    range: [0, 1]
+    needs: [gymnasium_robotics]
+    minutes: 3
+    methods:
+      classifier: {reward.dataset: "{inputs}/successes"}
+      arbitrary examples: {reward.dataset: "{inputs}/last_states", seeds: [0]}
+    quick: false
+  CartPole misled: &cart_pole
+    env: CartPole-v1
+    reward: program
+    reward.path: examples/heuristics/cartpole_misleading.py
+    range: [0, 500]
+    minutes: 0.9
+    methods: [barfi, plain addition]
+  CartPole helped: {<<: *cart_pole, reward.path: examples/heuristics/cartpole_helpful.py}
+  Chain:
+    env: examples.chain_task:Chain
+    steps: 5e4
+    num_envs: 32
+    algo.rollout_steps: 40
+    algo.minibatch_size: 640
+    algo.epochs: 4
+    algo.lr: 1e-3
+    algo.entropy_weight: 0.05
+    range: [0, 1]
+    minutes: 0.2
+    methods: {explors: {reward: explors}, unshaped: {}}
+
+_random: &random {function: "scoutrl.benchmarks.reward_free:random_play", alone: false, minutes: 0.2}
+
+measurements:
+  random Pendulum: {<<: *random, env: Pendulum-v1}
+  random HalfCheetah: {<<: *random, env: HalfCheetah-v5, quick: false}
+  random PointMaze: {<<: *random, env: PointMaze_UMaze-v3, needs: [gymnasium_robotics], quick: false}

@@ -1,0 +1,101 @@
+description: Speed and memory beside other libraries. Leave the machine alone while it runs.
+
+_compare: &compare {function: "scoutrl.benchmarks.speed:compare", seconds: 8, minutes: 1, quick: false}
+# Stable-Baselines3's defaults, which the matched workloads give to every library.
+_matched: &matched
+  lr: 3e-4
+  final_lr_fraction: 1.0
+  gamma: 0.99
+  gae_lambda: 0.95
+  clip: 0.2
+  entropy_weight: 0.0
+  value_weight: 0.5
+  max_grad_norm: 0.5
+  hidden: [64, 64]
+  activation: tanh
+  encoder: flat
+  initial_log_std: 0.0
+  normalize_obs: false
+  normalize_reward: false
+  rollout_steps: 32
+  minibatch_size: 2048
+  epochs: 4
+_matched_sac: &matched_sac
+  lr: 3e-4
+  gamma: 0.99
+  tau: 0.005
+  batch_size: 256
+  buffer_size: 1000000
+  warmup_steps: 100
+  updates_per_step: 1
+  actor_every: 1
+  n_step: 1
+  critics: 2
+  hidden: [256, 256]
+  normalize_obs: false
+_ppo: &ppo {<<: *compare, kind: train, env: MiniGrid-DoorKey-8x8-v0, num_envs: 256, settings: *matched}
+_sac: &sac {<<: *compare, kind: train, env: Hopper-v5, algo: sac, num_envs: 1, settings: *matched_sac}
+_step: &step {<<: *compare, kind: step, seconds: 3, minutes: 0.4}
+_gpu: &gpu {device: cuda, needs: [gpu], quick: {}}
+
+measurements:
+  arithmetic: {function: "scoutrl.benchmarks.speed:arithmetic_ceiling", minutes: 0.1}
+  ppo DoorKey: {<<: *ppo, peers: [sb3, sb3+envpool, sbx], quick: {peers: [sb3, sb3+envpool]}}
+  ppo CartPole: {<<: *ppo, env: CartPole-v1, peers: [sb3, sb3+envpool, sbx]}
+  ppo Hopper:
+    <<: *ppo
+    env: Hopper-v5
+    num_envs: 64
+    settings: {<<: *matched, rollout_steps: 64, minibatch_size: 512, epochs: 5}
+    peers: [sb3, sb3+envpool, sbx]
+    quick: {peers: [sb3, sb3+envpool]}
+  sac Hopper: {<<: *sac, peers: [sb3, sbx], quick: {peers: [sb3]}}
+  sb3 on our DoorKey: {<<: *ppo, peer_on_our_envs: true, peers: [sb3], minutes: 0.6}
+  step DoorKey: {<<: *step, env: MiniGrid-DoorKey-8x8-v0, num_envs: 256, peers: [envpool], quick: {}}
+  step Hopper: &body {<<: *step, env: Hopper-v5, num_envs: 64, peers: [envpool, physics]}
+  step Walker2d: {<<: *body, env: Walker2d-v5}
+  step HalfCheetah: {<<: *body, env: HalfCheetah-v5}
+  step Ant: {<<: *body, env: Ant-v5}
+  step Humanoid: {<<: *body, env: Humanoid-v5}
+  step Swimmer: {<<: *body, env: Swimmer-v5}
+  solve DoorKey: {<<: *compare, kind: solve, env: MiniGrid-DoorKey-8x8-v0, target: 0.93, peers: [sb3], minutes: 2.5}
+  solve Hopper:
+    <<: *compare
+    kind: solve
+    env: Hopper-v5
+    algo: sac
+    settings: {preset: fast}
+    target: 2000
+    window: 20
+    seeds: [0]
+    peers: [sb3]
+    peer_defaults: true
+    patience: 3
+    minutes: 6
+  start CartPole: {<<: *ppo, kind: start, env: CartPole-v1, steps: 1, peers: [sb3], minutes: 0.6}
+  replay: {function: "scoutrl.benchmarks.replay_speed:measure_replay", minutes: 0.5, quick: false}
+  scaling ppo:
+    function: scoutrl.benchmarks.speed:scaling
+    env: MiniGrid-DoorKey-8x8-v0
+    num_envs: 256
+    settings: *matched
+    steps: 327680
+    larger: [{num_envs: 2560}, {steps: 3276800}]
+    minutes: 1
+    quick: false
+  # The buffer is filled by random play, and the 2,000 steps after that are timed.
+  scaling sac:
+    function: scoutrl.benchmarks.speed:scaling
+    env: Pendulum-v1
+    algo: sac
+    num_envs: 100
+    settings: {<<: *matched_sac, updates_per_step: 0.25, buffer_size: 1000000, warmup_steps: 1000000}
+    steps: 1002000
+    larger: [{steps: 10002000, settings: {buffer_size: 10000000, warmup_steps: 10000000}}]
+    minutes: 2
+    quick: false
+  gpu ppo DoorKey: {<<: [*gpu, *ppo], num_envs: 4096, settings: {<<: *matched, minibatch_size: 32768}}
+  gpu wide ppo DoorKey: {<<: [*gpu, *ppo], num_envs: 32768, settings: {<<: *matched, minibatch_size: 262144}}
+  gpu solve DoorKey: {<<: [*gpu, *compare], kind: solve, env: MiniGrid-DoorKey-8x8-v0, target: 0.93}
+  # Sixteen updates to a step, so that the time goes on updates rather than on physics on the CPU.
+  gpu sac updates: {<<: [*gpu, *sac], settings: {<<: *matched_sac, updates_per_step: 16}}

@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from scoutrl.cli.main import main
+
+SUITE = """\
+description: A <b>tiny</b> suite.
+defaults: {env: CartPole-v1, num_envs: 4, algo.rollout_steps: 16, algo.epochs: 1, steps: 256}
+methods:
+  ours: {algo.hidden: [8]}
+  theirs: {library: sb3}
+  broken: {algo.lr: -1}
+  absent: {algo: bc, dataset: "{data}/missing.npz"}
+tasks:
+  pole: {minutes: 0.1, eval_episodes: 3}
+measurements:
+  own: {function: "own_measure:doubled", value: 1e3}
+"""
+
+
+def test_a_suite_survives_a_failure_reports_it_and_resumes(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("tiny.yaml").write_text(SUITE)
+    Path("own_measure.py").write_text("def doubled(value):\n    return {'twice': len(range(2 * value))}")
+    command, folder = (
+        ["bench", "suite=tiny.yaml", "device=cpu", "hydra/launcher=basic"],
+        Path("runs/bench/tiny-quick"),
+    )
+    main([*command, "dry_run=true"])
+    assert "In all 4 jobs, about 1 min" in capsys.readouterr().out and not folder.exists()
+
+    with pytest.raises(
+        SystemExit, match=r"(?s)1 of 4 jobs failed.*pole/broken/seed0: algo.lr must be above 0"
+    ):
+        main(command)
+    results = json.loads((folder / "results.json").read_text())
+    assert [(run["method"], run["steps"], run["eval_episodes"]) for run in results["runs"]] == [
+        ("ours", 256, 3),
+        ("theirs", 256, 3),
+    ]
+    assert results["measurements"][0]["rows"] == [{"twice": 2000}]
+    assert [each["name"] for each in results["missing"]] == ["pole/absent/seed0", "pole/broken/seed0"]
+    assert "stable-baselines3" in results["machines"][0]["versions"]
+    page = (folder / "report" / "index.html").read_text()
+    assert all(text in page for text in ("theirs", "algo.lr must be above 0", "&lt;b&gt;tiny"))
+
+    Path("tiny.yaml").write_text(SUITE.replace("  broken: {algo.lr: -1}\n", ""))
+    monkeypatch.setattr("scoutrl.cli.bench.write_report", lambda *_, **__: "")
+    main(command)
+    assert "Nothing is left to run" in capsys.readouterr().out
+    assert json.loads((folder / "results.json").read_text())["runs"] == results["runs"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Say which suite"),
+        (["suite=mujoco", "only=hoper"], "Hopper/ppo"),
+        (["suite=mujoco", "size=small"], "quick, full"),
+        (["suite=typo.yaml"], "Did you mean steps"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_runs(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("typo.yaml").write_text(SUITE.replace(" steps:", " stpes:"))
+    with pytest.raises(SystemExit, match=message):
+        main(["bench", *arguments])
+    assert not Path("runs").exists()
