@@ -4,7 +4,7 @@ import dataclasses
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import torch
 from gymnasium import spaces
@@ -26,7 +26,7 @@ from ..core.run_directory import RunDirectory
 from ..core.seeding import branch, make_generator
 from ..core.settings import Count, NonNegative, Settings, Whole, checked, plain
 from ..core.state import generators
-from ..core.team import join_team
+from ..core.team import alone, join_team
 from ..envs import env_name, make, native
 from ..envs.sources import source_record
 from ..rewards import Visits
@@ -83,11 +83,7 @@ class Agent(ABC):
     ) -> None:
         started = time.perf_counter()
         keep_freed_memory()
-        self._team = team = join_team()
-        if team.size > 1 and not self._can_spread:
-            raise ConfigError(
-                f"Only PPO spreads over torchrun's processes. Run {self.name} without torchrun."
-            )
+        self._team = team = join_team() if self._can_spread else alone(self.name)
         config = self._checked_arguments(config, reward)
         if not isinstance(encoder, nn.Module | None):
             raise ConfigError(f"encoder must be an instance of torch.nn.Module, got {encoder!r}.")
@@ -278,6 +274,9 @@ class Agent(ABC):
         """Close the environment, if this agent built it."""
         if self._owns_env:
             self.env.close()
+
+    def __getstate__(self) -> NoReturn:
+        raise ConfigError("An agent cannot be copied or pickled. Use run_dir= for all of it, or policy.save.")
 
     def __enter__(self) -> Self:
         return self

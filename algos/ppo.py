@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..core.env import legal_actions
+from ..core.errors import ConfigError
 from ..core.features import Features
 from ..core.moments import RunningMoments
 from ..core.networks import ValueNetwork
@@ -106,6 +107,10 @@ class PPO(Agent):
 
     def build(self) -> None:
         config, env = self.config, self.env
+        if config.minibatch_size < self._team.size:
+            raise ConfigError(
+                f"algo.minibatch_size must be at least the {self._team.size} processes that share it."
+            )
         self.policy = self.make_policy(memory=config.memory, initial_log_std=config.initial_log_std)
         self.critic = ValueNetwork(
             self.policy.preprocessor,
@@ -133,6 +138,8 @@ class PPO(Agent):
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         lr = self.config.lr * (1 - progress * (1 - self.config.final_lr_fraction))
         self.optimizer.lr.fill_(lr)
+        if self._shortcut and not shortcut_applies(self):  # a hook may have been added since
+            self._shortcut = None
         if self._shortcut:
             self._shortcut.refresh()
         self._collect()

@@ -43,8 +43,14 @@ def _last_layer(agent: "PPO") -> nn.Linear:
 
 def shortcut_applies(agent: "PPO") -> bool:
     spec, preprocessor = agent.policy.spec, agent.policy.preprocessor
+    layers = [*agent.policy.modules(), *agent.critic.modules()]
+    is_watched = any(
+        each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in layers
+    )
     return (
-        agent.config.memory == "none"
+        not is_watched
+        and all(each.requires_grad for each in (*agent.policy.parameters(), *agent.critic.parameters()))
+        and agent.config.memory == "none"
         and not (preprocessor.encoders or spec.masked)
         and all(np.dtype(leaf.dtype) == np.uint8 and not any(leaf.starts) for leaf in preprocessor.large)
         and (spec.action.continuous or len(spec.action.sizes) == 1)

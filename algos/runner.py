@@ -88,6 +88,8 @@ class Runner:
 
     def learn(self, options: RunOptions, callback: Callback | None, *, show_progress: bool) -> dict[str, Any]:
         team = self._team
+        if team.size > 1:
+            team.require_same(self.agent.settings() | vars(options))
         callback, show_progress = (callback, show_progress) if team.leads else (None, False)
         with contextlib.ExitStack() as stack:
             if self.directory and team.leads:

@@ -1,15 +1,14 @@
 """A run's label.json, which tells a report its task, its method and how to score it."""
 
 import json
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import ConfigError, StorageError
 from ..core.files import PathLike, require_version, write_text
-from ..core.text import read_text
+from .json_files import is_number, read_json_object
 
 FORMAT_VERSION = 1
 LABEL_FILE = "label.json"
@@ -55,19 +54,9 @@ def read_label(run_dir: PathLike) -> Label | None:
     return Label(fields["task"], fields["method"], fields.get("metric"), ends and (ends[0], ends[1]))
 
 
-def read_json_object(file: Path) -> dict[str, Any]:
-    try:
-        contents = json.loads(read_text(file))
-    except json.JSONDecodeError as error:
-        raise StorageError(f"{file} is damaged: line {error.lineno} is not valid JSON.") from error
-    if not isinstance(contents, dict):
-        raise StorageError(f"{file} is damaged: it must hold one JSON object.")
-    return contents
-
-
-def is_number(value: object) -> bool:
-    """Whether a value from JSON is a finite number."""
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+def scored_by(label: Label | None, summary: Mapping[str, Any]) -> str:
+    """The key of a run's score."""
+    return (label and label.metric) or ("qd_score" if "qd_score" in summary else "eval_return")
 
 
 def _fault(fields: dict[str, Any]) -> str | None:

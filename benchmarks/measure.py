@@ -2,17 +2,13 @@
 
 import importlib
 import json
+import signal
 import sys
 from typing import Any, TypeAlias
 
 from ..core.run_directory import RunDirectory
 
 Row: TypeAlias = dict[str, Any]
-
-
-def _whole(text: str) -> float:
-    """So that 1e6 can be a count."""
-    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _main(keys: dict[str, Any], folder: str) -> None:
@@ -22,4 +18,5 @@ def _main(keys: dict[str, Any], folder: str) -> None:
 
 
 if __name__ == "__main__":
-    _main(json.loads(sys.argv[1], parse_float=_whole), sys.argv[2])
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that its processes end too
+    _main(json.loads(sys.argv[1]), sys.argv[2])

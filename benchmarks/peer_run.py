@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..core.errors import ConfigError, ScoutError
 from ..core.metrics import MetricsLog
 from ..core.run_directory import RunDirectory
 from ..core.seeding import branch, integer_seed
-from ..core.settings import Count, Whole, checked, plain
+from ..core.settings import Count, Settings, Whole, checked, plain
 from . import peers
 
 _KEYS = ("env", "algo", "seed", "steps", "num_envs", "eval_episodes")
@@ -40,29 +41,30 @@ class _Log:
         return False
 
 
+def shared_config(keys: Mapping[str, Any]) -> Settings:
+    """The `algo.` keys. Any key that Stable-Baselines3 has no counterpart of is refused."""
+    if (algo := keys.get("algo", "ppo")) not in peers.SETTINGS:
+        raise ConfigError(f"library: sb3 has the algorithms ppo and sac, not {algo}.")
+    own = {key.removeprefix("algo."): value for key, value in keys.items() if key not in _KEYS}
+    for key in own.keys() - peers.SETTINGS[algo]:
+        raise ConfigError(f"{key} has no counterpart in library: sb3.")
+    return ALGORITHMS[algo].Config(**own)
+
+
 def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
     """With the task's preset and any `algo.` keys, so that both libraries have the same settings."""
-    started, name, algo, seed = (
-        time.perf_counter(),
-        str(keys.get("env")),
-        keys.get("algo", "ppo"),
-        keys["seed"],
-    )
-    if algo not in peers.SETTINGS:
-        raise ConfigError(f"library: sb3 has the algorithms ppo and sac, not {algo}.")
-    for key in keys:
-        if key not in _KEYS and key.removeprefix("algo.") not in peers.SETTINGS[algo]:
-            raise ConfigError(f"{key} has no counterpart in library: sb3.")
-    config = ALGORITHMS[algo].Config(
-        **{key[5:]: each for key, each in keys.items() if key.startswith("algo.")}
-    )
+    started, config = time.perf_counter(), shared_config(keys)
+    name, algo, seed = keys["env"], keys.get("algo", "ppo"), keys["seed"]
     preset = ALGORITHMS[algo].preset(name, False, config)
     num_envs = checked("num_envs", keys.get("num_envs", preset.num_envs), Count)
     steps = checked("steps", keys.get("steps", preset.steps), Count)
     episodes = checked("eval_episodes", keys.get("eval_episodes", 100), Whole)
     settings = plain(config.over(preset.settings_for(num_envs)).to_dict())
-    env = peers.vector_env(name, num_envs, settings, seed)
-    model = peers.LEARNERS[algo]("sb3", env, settings, seed)
+    # Its environments take consecutive seeds, so neighbouring runs would share nearly all of them.
+    own_seed = integer_seed(seed) % 2**31
+    model = peers.LEARNERS[algo](
+        "sb3", peers.vector_env(name, num_envs, settings, own_seed), settings, own_seed
+    )
     startup, log = time.perf_counter() - started, _Log(directory, steps)
     model.learn(steps, callback=peers.Report(log.update))
     log.file.close()

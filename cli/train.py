@@ -67,8 +67,6 @@ def train(config: DictConfig) -> float | None:
             raise ConfigError(f"{key} does not apply to algo={method.name}. {hint}")
     reward = build_reward(values["reward"])
     team = join_team()
-    if is_search and team.size > 1:
-        raise ConfigError(f"Only PPO spreads over torchrun's processes. Run {method.name} without torchrun.")
     plot = checked("plot", values["plot"], bool)
     if values["threads"] is not None:
         torch.set_num_threads(checked("threads", values["threads"], Threads))

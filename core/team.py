@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import datetime
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -63,15 +63,29 @@ class Team:
                 distributed.all_gather_object(values, tree_map_only(Tensor, Tensor.cpu, value))
         return values
 
+    def require_same(self, settings: Mapping[str, Any]) -> None:
+        everyone = self.gather(settings)
+        if differing := [key for key in settings if any(each.get(key) != settings[key] for each in everyone)]:
+            raise ConfigError(
+                f"The processes of one run need the same settings, but differ in: {', '.join(differing)}."
+            )
+
     def by_leader(self, function: Callable[[], Value]) -> Value:
         """Only the leader calls it, and all get its result."""
         result: Any = self.gather(function() if self.leads else None)[0]
         return result  # type: ignore[no-any-return]
 
 
+def alone(algorithm: str) -> Team:
+    """For an algorithm that cannot spread."""
+    if _is_one_of_several():
+        raise ConfigError(f"Only PPO spreads over torchrun's processes. Run {algorithm} without torchrun.")
+    return Team()
+
+
 def join_team() -> Team:
     """This process's place. Under `torchrun` it connects to the others, and takes its own GPU."""
-    if "TORCHELASTIC_RUN_ID" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if not _is_one_of_several():
         return Team()
     if not distributed.is_initialized():
         gpus, local_rank = torch.cuda.device_count(), int(os.environ["LOCAL_RANK"])
@@ -82,6 +96,10 @@ def join_team() -> Team:
         distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_PATIENCE)
         atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
     return Team(distributed.get_rank(), distributed.get_world_size())
+
+
+def _is_one_of_several() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 @contextlib.contextmanager

@@ -34,7 +34,7 @@ class TiledNetwork:
     """It computes with a copy of the weights, so call `refresh` whenever they may have changed."""
 
     def __init__(self, torso: Torso, head: nn.Linear, optimizer: Adam) -> None:
-        width, self._flat = torso.width, optimizer.flat.numpy()
+        width, self._flat = torso.width, optimizer.flat
         self._spans = np.array([optimizer.span(list(part.parameters())) for part in (torso, head)])
         rows = (self._spans[0, 1] - self._spans[0, 0]) // width
         weights, forward = torch.zeros(2, rows + head.out_features + 1, width).numpy()
@@ -43,12 +43,16 @@ class TiledNetwork:
         self.network = Network(weights, forward, later_start, len(torso.layers), head.out_features, is_tanh)
         self._table = (np.zeros(0, np.int64), np.zeros(0, np.int64))
         for table in torso.input.tables:
-            self._table = (table.get_buffer("offsets").numpy(), table.get_buffer("largest").numpy())
+            self._table = (
+                table.get_buffer("offsets").numpy().copy(),
+                table.get_buffer("largest").numpy().copy(),
+            )
         self._bias_row = 0 if torso.input.weight is None else len(torso.input.weight)
         self.make_room(threads=1)
 
     def refresh(self) -> None:
-        _copy_weights(self._flat, self._spans, self.network, self._bias_row, *self._table)
+        # A NumPy view could not be kept: `share_memory` moves the weights.
+        _copy_weights(self._flat.numpy(), self._spans, self.network, self._bias_row, *self._table)
 
     def inputs(self, features: Features) -> Inputs:
         rows = len(features.codes[0] if features.dense is None else features.dense)

@@ -1,7 +1,7 @@
 """A chain with a small reward near its start and the real one further away, on the other side.
 
-scoutrl train env=examples.chain_task:Chain reward=explors num_envs=32 steps=5e4 \
-  algo.rollout_steps=40 algo.minibatch_size=640 algo.epochs=4 algo.lr=1e-3 algo.entropy_weight=0.05
+scoutrl train env=examples.chain_task:Chain reward=explors num_envs=32 steps=3e5 algo.final_lr_fraction=1 \
+  algo.rollout_steps=40 algo.minibatch_size=640 algo.epochs=4 algo.lr=2e-4 algo.entropy_weight=0.2
 """
 
 import gymnasium as gym

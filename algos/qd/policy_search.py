@@ -16,6 +16,7 @@ from ...core.policy import Policy
 from ...core.run_directory import RunDirectory
 from ...core.seeding import branch
 from ...core.settings import Count, NonNegative, Whole, checked, plain
+from ...core.team import alone
 from ...envs import env_name
 from ...envs.arenas import ARENAS
 from ...envs.sources import source_record
@@ -61,6 +62,7 @@ class PolicySearch:
         workers: int = 0,
     ) -> None:
         started = time.perf_counter()
+        alone("a population method")
         keep_freed_memory()
         if not (isinstance(method, type) and issubclass(method, Search)):
             raise ConfigError(f"method must be the class of a search, such as SERENE; got {method!r}.")

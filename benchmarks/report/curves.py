@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..labels import is_number
+from ..json_files import is_number
 from ..statistics import Estimate, interquartile_mean
 from .comparisons import Bootstrap
 from .runs import Run, printable

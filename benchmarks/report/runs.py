@@ -12,7 +12,8 @@ from ...core.files import require_version
 from ...core.metrics import read_metrics
 from ...core.run_directory import FORMAT_VERSION, RunDirectory
 from ...core.text import read_text
-from ..labels import Label, is_number, read_json_object, read_label
+from ..json_files import is_number, read_json_object
+from ..labels import Label, read_label, scored_by
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Run:
     @property
     def score_range(self) -> tuple[float, float] | None:
         """The label's range, unless the report is of another metric than the label's."""
-        is_own_metric = self.metric == _default_metric(self.label, self.summary)
+        is_own_metric = self.metric == scored_by(self.label, self.summary)
         return self.label.score_range if self.label and is_own_metric else None
 
     @property
@@ -52,7 +53,7 @@ def read_runs(directories: Mapping[str, Path], metric: str | None) -> tuple[list
         try:
             label, summary = _read_result(RunDirectory(path))
             keys |= {key for key in summary if is_number(summary[key])}
-            run = Run(printable(name), label, summary, metric or _default_metric(label, summary))
+            run = Run(printable(name), label, summary, metric or scored_by(label, summary))
             _require_score(run, RunDirectory(path))
             _add_config(run, RunDirectory(path))
             _add_metrics(run, RunDirectory(path).metrics_file)
@@ -86,10 +87,6 @@ def _read_result(directory: RunDirectory) -> tuple[Label | None, dict[str, Any]]
     summary = read_json_object(directory.summary_file)
     require_version(directory.summary_file, summary.get("format_version", 1), FORMAT_VERSION)
     return label, summary
-
-
-def _default_metric(label: Label | None, summary: Mapping[str, Any]) -> str:
-    return (label and label.metric) or ("qd_score" if "qd_score" in summary else "eval_return")
 
 
 def _require_score(run: Run, directory: RunDirectory) -> None:

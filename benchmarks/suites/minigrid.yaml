@@ -3,11 +3,10 @@ description: PPO on MiniGrid, beside Stable-Baselines3 with the same settings, a
 defaults:
   seeds: [0, 1, 2]
   range: [0, 1]
-  quick: {seeds: [0, 1, 2]}
 
 methods:
   ppo: {algo: ppo}
-  sb3 ppo: {algo: ppo, library: sb3, seeds: [0], slower: 7}
+  sb3 ppo: {algo: ppo, library: sb3, slower: 7}
   count: {reward: count, slower: 1.2}
   noveld: {reward: noveld, slower: 2}
   e3b_rnd: {reward: e3b_rnd, slower: 2.5}

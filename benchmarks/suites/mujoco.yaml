@@ -2,13 +2,13 @@ description: PPO and SAC on MuJoCo, beside Stable-Baselines3 with the same setti
 
 defaults:
   seeds: [0, 1, 2]
-  quick: {steps: 1e5, seeds: [0, 1, 2], minutes: 0.4}
+  quick: {steps: 1e5, minutes: 0.4}
 
 methods:
   ppo: {algo: ppo}
-  sb3 ppo: {algo: ppo, library: sb3, seeds: [0], slower: 5}
+  sb3 ppo: {algo: ppo, library: sb3, slower: 5}
   sac: {algo: sac}
-  sb3 sac: {algo: sac, library: sb3, seeds: [0], slower: 2}
+  sb3 sac: {algo: sac, library: sb3, slower: 2}
 
 # The ranges are D4RL's returns of a random and an expert policy.
 tasks:
@@ -21,7 +21,8 @@ tasks:
     steps: 1e5
     range: [-280, 12135]
     minutes: 15
-    methods: {sac: {seeds: [0, 1]}, sb3 sac: {}}
+    seeds: [0, 1]
+    methods: [sac, sb3 sac]
     quick: false
   DoorClose: &meta_world
     env: MetaWorld/DoorClose-v3

@@ -42,7 +42,7 @@ tasks:
     minutes: 0.5
     methods:
       one model: {reward.members: 1}
-      mean: {}
+      mean: {reward.output: mean}
       worst case: {reward.output: worst_case}
       uncertainty: {reward.output: uncertainty}
     quick: false
@@ -80,16 +80,20 @@ tasks:
   CartPole helped: {<<: *cart_pole, reward.path: examples/heuristics/cartpole_helpful.py}
   Chain:
     env: examples.chain_task:Chain
-    steps: 5e4
+    steps: 3e5
     num_envs: 32
     algo.rollout_steps: 40
     algo.minibatch_size: 640
     algo.epochs: 4
-    algo.lr: 1e-3
-    algo.entropy_weight: 0.05
+    algo.lr: 2e-4
+    algo.final_lr_fraction: 1
+    algo.entropy_weight: 0.2
     range: [0, 1]
-    minutes: 0.2
-    methods: {explors: {reward: explors}, unshaped: {}}
+    minutes: 0.3
+    methods:
+      explors: {reward: explors}
+      its bonus alone: {reward: explors, reward.limit: 0}
+      unshaped: {algo: ppo}
 
 _random: &random {function: "scoutrl.benchmarks.reward_free:random_play", alone: false, minutes: 0.2}
 

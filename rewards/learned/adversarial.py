@@ -151,7 +151,8 @@ class SuccessClassifier(_Adversarial):
     Args:
         dataset: A dataset, of which the states with `success` count, or without that field each episode's
             last. In Python also a batch of observations.
-        penalty: The weight of the gradient penalty, which makes the reward slope towards the examples.
+        penalty: The weight of the gradient penalty, which makes the reward slope towards the examples,
+            even through a wall.
         fields: What the network reads; by default the observation, which is `obs`.
     """
 
@@ -161,7 +162,7 @@ class SuccessClassifier(_Adversarial):
         self,
         dataset: PathLike | Dataset | Tree,
         *,
-        penalty: float = 10.0,
+        penalty: float = 0.1,
         fields: Sequence[str] = (),
         hidden: Sequence[int] = (64, 64),
         lr: float = 1e-3,

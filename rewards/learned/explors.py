@@ -52,7 +52,7 @@ class Explors(LearnedReward):
         self,
         *,
         limit: float = 0.01,
-        bonus: float = 0.05,
+        bonus: float = 0.3,
         fields: Sequence[str] = (),
         resolution: float = 0.05,
         hidden: Sequence[int] = (64,),

@@ -73,3 +73,14 @@ def test_the_matrix_product_adds_to_only_the_rows_of_its_left_factor():
     expected = total + np.pad(left.T @ right, ((0, 2), (0, 0)))
     numba.njit(lambda *arrays: add_product(arrays[0], arrays[1], arrays[2]))(total, left.T, right)
     assert total == pytest.approx(expected, abs=1e-5)
+
+
+def test_weights_may_move_to_shared_memory_and_hooks_are_honoured():
+    moved, plain, calls = small(PPO, GRID), small(PPO, GRID), []
+    moved.policy.share_memory()
+    for agent in (moved, plain):
+        agent.iterate(0.0)
+    assert torch.equal(moved.optimizer.flat, plain.optimizer.flat)
+    plain.critic.torso.register_forward_hook(lambda *_: calls.append(1))
+    plain.iterate(0.0)
+    assert calls

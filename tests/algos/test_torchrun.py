@@ -76,4 +76,7 @@ def test_a_signal_to_one_process_saves_both_and_the_run_resumes_exactly(ranks):
 
 def test_environments_built_with_one_seed_are_set_apart_and_mistakes_are_explained(ranks):
     assert not torch.equal(ranks[0]["first obs"], ranks[1]["first obs"])
-    assert "Only PPO" in ranks[0]["refusals"][0] and "num_envs=5" in ranks[0]["refusals"][1]
+    for message, cause in zip(
+        ranks[0]["refusals"], ("Only PPO", "num_envs=5", "differ in: seed"), strict=True
+    ):
+        assert cause in message

@@ -46,7 +46,7 @@ def weights_after(run_dir, stop_at=None):
 
 def refusal(algorithm, **options):
     try:
-        algorithm("CartPole-v1", **options)
+        algorithm("CartPole-v1", **options).learn(1)
     except ConfigError as error:
         return str(error)
 
@@ -56,6 +56,6 @@ if __name__ == "__main__":
     found["whole"], found["stopped at"] = weights_after("whole"), weights_after("resumed", stop_at=96)
     found["resumed"] = weights_after("resumed")
     found["first obs"] = PPO(make("CartPole-v1", 2, device="cpu")).collector.obs
-    found["refusals"] = refusal(SAC), refusal(PPO, num_envs=5)
+    found["refusals"] = refusal(SAC), refusal(PPO, num_envs=5), refusal(PPO, seed=int(os.environ["RANK"]))
     main(["train", "env=CartPole-v1", "steps=1e5", "device=cpu", "run_dir=cartpole", "eval_episodes=20"])
     torch.save(found, f"rank{os.environ['RANK']}.pt")

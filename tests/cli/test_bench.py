@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,8 @@ defaults: {env: CartPole-v1, num_envs: 4, algo.rollout_steps: 16, algo.epochs: 1
 methods:
   ours: {algo.hidden: [8]}
   theirs: {library: sb3}
-  broken: {algo.lr: -1}
-  absent: {algo: bc, dataset: "{data}/missing.npz"}
+  broken: {env: CartPool-v1}
+  absent: {reward: gail, reward.dataset: "{data}/missing.npz"}
 tasks:
   pole: {minutes: 0.1, eval_episodes: 3}
 measurements:
@@ -29,24 +30,24 @@ def test_a_suite_survives_a_failure_reports_it_and_resumes(tmp_path, monkeypatch
         Path("runs/bench/tiny-quick"),
     )
     main([*command, "dry_run=true"])
-    assert "In all 4 jobs, about 1 min" in capsys.readouterr().out and not folder.exists()
+    assert "another: 4 jobs, about 1 min" in capsys.readouterr().out and not folder.exists()
 
-    with pytest.raises(
-        SystemExit, match=r"(?s)1 of 4 jobs failed.*pole/broken/seed0: algo.lr must be above 0"
-    ):
+    with pytest.raises(SystemExit, match=r"(?s)1 of 4 jobs failed.*pole/broken/seed0: .*CartPool"):
         main(command)
     results = json.loads((folder / "results.json").read_text())
-    assert [(run["method"], run["steps"], run["eval_episodes"]) for run in results["runs"]] == [
+    assert [
+        (run["method"], run["summary"]["steps"], run["summary"]["eval_episodes"]) for run in results["runs"]
+    ] == [
         ("ours", 256, 3),
         ("theirs", 256, 3),
     ]
     assert results["measurements"][0]["rows"] == [{"twice": 2000}]
-    assert [each["name"] for each in results["missing"]] == ["pole/absent/seed0", "pole/broken/seed0"]
+    assert [each["name"] for each in results["missing"]] == ["pole/broken/seed0", "pole/absent/seed0"]
     assert "stable-baselines3" in results["machines"][0]["versions"]
     page = (folder / "report" / "index.html").read_text()
-    assert all(text in page for text in ("theirs", "algo.lr must be above 0", "&lt;b&gt;tiny"))
+    assert all(text in page for text in ("theirs", "CartPool", "&lt;b&gt;tiny"))
 
-    Path("tiny.yaml").write_text(SUITE.replace("  broken: {algo.lr: -1}\n", ""))
+    Path("tiny.yaml").write_text(SUITE.replace("  broken: {env: CartPool-v1}\n", ""))
     monkeypatch.setattr("scoutrl.cli.bench.write_report", lambda *_, **__: "")
     main(command)
     assert "Nothing is left to run" in capsys.readouterr().out
@@ -59,12 +60,28 @@ def test_a_suite_survives_a_failure_reports_it_and_resumes(tmp_path, monkeypatch
         ([], "Say which suite"),
         (["suite=mujoco", "only=hoper"], "Hopper/ppo"),
         (["suite=mujoco", "size=small"], "quick, full"),
+        (["suite=mujoco", "seeds=3"], "must be a list"),
         (["suite=typo.yaml"], "Did you mean steps"),
+        (["suite=peer.yaml"], "theirs: memory has no counterpart"),
+        (["suite=setting.yaml"], "Did you mean hidden"),
     ],
 )
 def test_mistakes_are_refused_before_anything_runs(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("typo.yaml").write_text(SUITE.replace(" steps:", " stpes:"))
+    Path("peer.yaml").write_text(SUITE.replace("sb3}", "sb3, algo.memory: gru}"))
+    Path("setting.yaml").write_text(SUITE.replace("hidden", "hiden"))
     with pytest.raises(SystemExit, match=message):
         main(["bench", *arguments])
     assert not Path("runs").exists()
+
+
+def test_a_stored_suite_counts_as_done(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(
+        shutil.copytree(Path(__file__).parents[1] / "fixtures" / "v1" / "bench", tmp_path / "bench")
+    )
+    monkeypatch.setattr("scoutrl.cli.bench.write_report", lambda *_, **__: "")
+    stored = Path("runs/results.json").read_text()
+    main(["bench", "suite=suite.yaml", "run_dir=runs"])
+    assert "Nothing is left to run" in capsys.readouterr().out
+    assert json.loads(Path("runs/results.json").read_text()) == json.loads(stored)

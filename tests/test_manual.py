@@ -1,0 +1,202 @@
+"""The manual's commands and Python, run at a small size. A block after `<!-- fragment -->` is left out."""
+
+import re
+import runpy
+import shlex
+import shutil
+from importlib import resources
+from pathlib import Path
+
+import gymnasium
+import h5py
+import numpy as np
+import pytest
+import stable_baselines3
+from design_support import Scripted, program
+from gymnasium.envs.mujoco import MujocoEnv
+
+from scoutrl.algos import PPO, SAC, Agent, PolicySearch
+from scoutrl.algos.offline.agent import OfflineAgent
+from scoutrl.cli.main import main
+from scoutrl.core.errors import ConfigError
+from scoutrl.envs.mujoco import MujocoTask
+from scoutrl.envs.mujoco.base import TaskEnv
+from scoutrl.rewards.learned import preferences
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?<!<!-- fragment -->\n)^```(sh|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+MY_MODULE = """
+from gymnasium.envs.classic_control import PendulumEnv
+from gymnasium.wrappers import TimeLimit
+
+def MyEnv(size, render_mode=None):
+    return TimeLimit(PendulumEnv(render_mode), size)
+"""
+SMALLER = {
+    "train": ["plot=false", "device=cpu"],
+    "eval": ["episodes=1", "max_steps=5"],
+    "collect": ["steps=60"],
+    "compare": ["episodes=2"],
+    "design": ["rounds=1", "candidates=1", "episodes=2", "device=cpu"],
+    "report": ["repetitions=100"],
+    "bench": ["dry_run=true"],
+}
+
+
+def write_log(name):
+    """Of a walker."""
+    columns = {"observations": np.random.default_rng(0).normal(size=(200, 17)), "actions": np.zeros((200, 6))}
+    columns |= {
+        "rewards": np.ones(200),
+        "terminals": np.arange(200) % 10 == 9,
+        "timeouts": np.zeros(200, bool),
+    }
+    with h5py.File(name, "w") as file:
+        file.update(columns)
+
+
+def write_table(name, header):
+    Path(name).write_text(
+        header + "".join(f"\n{n // 10},{n},{n % 7},{n % 3},{n % 2},1,{n % 10 // 9}" for n in range(200))
+    )
+
+
+def collect(env):
+    return lambda name: command(f"scoutrl collect run=random env={env} out={name}")
+
+
+def write_sb3_agent(name):
+    stable_baselines3.PPO("MlpPolicy", "Hopper-v5", device="cpu").save(name)
+
+
+def write_demonstrations(name):
+    arrays = {"observations": np.zeros((40, 3)), "actions": np.zeros((40, 1)), "rewards": np.zeros(40)}
+    np.savez(name, **arrays, terminals=np.zeros(40, bool), timeouts=np.arange(40) % 4 == 3)
+
+
+def run(overrides):
+    return lambda name: command(f"scoutrl train {overrides} run_dir={name}")
+
+
+FILES = {
+    "logs.csv": lambda name: write_table(name, "episode,obs_0,obs_1,obs_2,action,reward,terminated"),
+    "log.csv": lambda name: write_table(name, "episode,x,y,joint_1,action,score,terminated"),
+    "logs.hdf5": write_log,
+    "demonstrations.npz": write_demonstrations,
+    "agent.zip": write_sb3_agent,
+    "data/maze": collect("PointMaze_UMaze-v3"),
+    "data/successes": collect("PointMaze_UMaze-v3 fields=[]"),
+    "runs/hopper": run("env=Hopper-v5"),
+    "my_reward.py": lambda name: Path(name).write_text("def reward(s):\n    return -s.x_velocity"),
+}
+"""What the pages take for granted that a reader has."""
+
+
+def command(line):
+    verb, *words = shlex.split(line, comments=True)[1:]
+    smaller = SMALLER.get(verb, [])
+    replaced = [word.partition("=")[0] for word in smaller] + ["episodes"] * (verb == "collect")
+    words = [word for word in words if word.partition("=")[0] not in replaced]
+    for word in words if verb != "bench" else ():
+        for name, make in FILES.items():
+            is_read = re.search(rf"[=\[,]{re.escape(name)}\b", word) and not word.startswith(
+                ("out=", "run_dir=")
+            )
+            if is_read and not Path(name).exists():
+                make(name)
+    if engine := [word for word in words if re.match("hydra[./]launcher", word)]:
+        main([verb, *engine, "--cfg", "hydra", "-p", "hydra.launcher"])  # other tests start the launchers
+    words = [re.sub(r"n_trials=\d+", "n_trials=1", word) for word in words if word not in engine]
+    main([verb, *(re.sub(r"^(seed=\d+),.*", r"\1", word) for word in words), *smaller])
+
+
+@pytest.fixture
+def small(monkeypatch, tmp_path):
+    """One short iteration of each learner, and a model that always gives the same program."""
+
+    def capped(owner):
+        learn = owner.learn
+
+        def shortened(self, steps=None, **options):
+            if isinstance(self, OfflineAgent) and owner is Agent:
+                return learn(self, steps, **options)
+            options |= {"eval_episodes": 1} | ({"online_steps": 1} if options.get("online_steps") else {})
+            needs_a_round = owner is Agent and isinstance(self.objective.reward, preferences.Preferences)
+            return learn(self, 448 if needs_a_round else 1, **options)
+
+        monkeypatch.setattr(owner, "learn", shortened)
+
+    def narrowed(algorithm, **settings):
+        preset = algorithm.preset
+
+        def smaller(*arguments, **options):
+            return preset(*arguments, **options).but(num_envs=4, **settings)
+
+        monkeypatch.setattr(algorithm, "preset", staticmethod(smaller))
+
+    for owner in (Agent, OfflineAgent, PolicySearch):
+        capped(owner)
+    for body in ("HalfCheetah", "Ant", "Hopper", "Walker2d"):
+        monkeypatch.setattr(gymnasium.spec(f"{body}-v5"), "max_episode_steps", 60)
+    monkeypatch.setattr(preferences, "_FIRST_ROUND", 0)
+    monkeypatch.setattr(preferences, "_MOST_UPDATES", 1)
+    narrowed(PPO, rollout_steps=8, epochs=1)
+    narrowed(SAC, buffer_size=1000)
+    learn = stable_baselines3.PPO.learn
+    monkeypatch.setattr(
+        stable_baselines3.PPO, "learn", lambda model, steps: learn(model, 1, lambda *_: False)
+    )
+    for drawn in (TaskEnv, MujocoEnv):
+        monkeypatch.setattr(drawn, "render", lambda *_: np.zeros((16, 16, 3), np.uint8))
+    monkeypatch.setattr(MujocoTask, "max_episode_steps", 60)
+    model = Scripted(*[program("-s.x_velocity")] * 50)
+    monkeypatch.setattr("scoutrl.cli.design.build_model", lambda node: model)
+    for name in ("LocalModel", "OpenAIModel"):
+        monkeypatch.setattr(f"scoutrl.rewards.llm.{name}", lambda *_, **__: model)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("examples", "rewards"):
+        Path(name).symlink_to(ROOT / name)
+    shutil.copy(resources.files("gymnasium.envs.mujoco") / "assets" / "hopper.xml", "robot.xml")
+    Path("my_module.py").write_text(MY_MODULE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.usefixtures("small")
+def test_its_commands_and_python_run(page):
+    names, missing = {"__name__": "__main__", "__file__": "page.py"}, []
+    for language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if file := re.match(r"# (\S+\.(py|yaml))\n", text):
+            Path(file[1]).write_text(text)
+            continue
+        lines = [line for line in text.replace("\\\n", " ").splitlines() if line.startswith("scoutrl ")]
+        for piece in {"sh": lines, "python": [text], "yaml": []}[language]:
+            try:
+                command(piece) if language == "sh" else exec(piece, names)
+            except (SystemExit, ConfigError, ModuleNotFoundError, FileNotFoundError) as error:
+                if not (missing or re.search(r"pip install|named 'onnxruntime'", str(error))):
+                    raise AssertionError(f"{piece}\n{error}") from error
+                missing.append(str(error))
+    if missing:
+        pytest.skip(f"Only a part ran: {missing[0]}")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_its_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                path
+            )
+
+
+def test_the_tables_of_settings_are_up_to_date():
+    with_tables = runpy.run_path(str(ROOT / "docs" / "settings_tables.py"))["with_tables"]
+    pages = {page.name: page.read_text(encoding="utf-8") for page in PAGES}
+    assert "| `gae_lambda` | `0.95` |" in pages["ppo.md"]
+    assert not [name for name, text in pages.items() if with_tables(text) != text], "Run `make docs`."
