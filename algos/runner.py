@@ -267,8 +267,8 @@ class Runner:
             first, *others = self._team.gather(save_state(self.agent))
             if self._team.leads:
                 state = {"settings": self.agent.settings(), "counters": dataclasses.asdict(self.counters)}
-                state |= {"best": self._best, **first} | ({"other_processes": others} if others else {})
-                directory.write_checkpoint(state)
+                rest = {"other_processes": others} if others else {}
+                directory.write_checkpoint({**state, "best": self._best, **first, **rest})
             self._checkpoint_stamp = self._team.by_leader(directory.checkpoint_stamp)
         self._publish(None)
 

@@ -149,7 +149,7 @@ def _merged(layers: Sequence[Any], quick: bool, form: Callable[[Entry], Entry]) 
 
 
 def _dotted(keys: Mapping[str, Any], prefix: str = "") -> Entry:
-    flat = {}
+    flat: Entry = {}
     for key, value in keys.items():
         flat |= _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

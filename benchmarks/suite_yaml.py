@@ -21,7 +21,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_implicit_resolver("!exponent", re.compile(r"^-?\d+(\.\d*)?[eE][-+]?\d+$"), list("-0123456789"))
 _Loader.add_constructor("!exponent", _Loader.construct_exponent)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def load_yaml(file: Path) -> Any:

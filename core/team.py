@@ -73,7 +73,7 @@ class Team:
     def by_leader(self, function: Callable[[], Value]) -> Value:
         """Only the leader calls it, and all get its result."""
         result: Any = self.gather(function() if self.leads else None)[0]
-        return result  # type: ignore[no-any-return]
+        return result
 
 
 def alone(algorithm: str) -> Team:

@@ -19,6 +19,7 @@ from scoutrl.algos import PPO, SAC, Agent, PolicySearch
 from scoutrl.algos.offline.agent import OfflineAgent
 from scoutrl.cli.main import main
 from scoutrl.core.errors import ConfigError
+from scoutrl.envs import registry
 from scoutrl.envs.mujoco import MujocoTask
 from scoutrl.envs.mujoco.base import TaskEnv
 from scoutrl.rewards.learned import preferences
@@ -138,7 +139,9 @@ def small(monkeypatch, tmp_path):
     for owner in (Agent, OfflineAgent, PolicySearch):
         capped(owner)
     for body in ("HalfCheetah", "Ant", "Hopper", "Walker2d"):
-        monkeypatch.setattr(gymnasium.spec(f"{body}-v5"), "max_episode_steps", 60)
+        # In both, or the task would count as redefined and lose its fast backend.
+        for specs in (gymnasium.registry, registry._shipped("gymnasium")):
+            monkeypatch.setattr(specs[f"{body}-v5"], "max_episode_steps", 60)
     monkeypatch.setattr(preferences, "_FIRST_ROUND", 0)
     monkeypatch.setattr(preferences, "_MOST_UPDATES", 1)
     narrowed(PPO, rollout_steps=8, epochs=1)
