@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.jit import cpu_kernel
 from ...core.memory import require_memory
 from ...core.reward import RewardContext, field_names
 from ...core.settings import Count, Positive, checked
@@ -23,6 +25,35 @@ _POSITION = "agent_position"
 def observation_and_position(context: RewardContext) -> tuple[str, ...]:
     """In a partial view, many places look alike."""
     return (OBSERVATION, _POSITION) if _POSITION in context.fields else (OBSERVATION,)
+
+
+def count_arrivals(history: Tensor, length: Tensor, keys: Tensor, ended: Tensor) -> Tensor:
+    """Adds each key to its row of `history`, a ring, and counts it there. An ended row is then cleared."""
+    keys, continuing = keys.unsqueeze(1), ~ended.unsqueeze(1)
+    history.scatter_(1, length % history.shape[1], keys)
+    visits = (history == keys).sum(1)
+    history.mul_(continuing)
+    length.add_(1).mul_(continuing)
+    return visits
+
+
+@cpu_kernel
+def count_arrivals_on_host(
+    history: np.ndarray, length: np.ndarray, keys: np.ndarray, ended: np.ndarray
+) -> np.ndarray:
+    if not len(keys) == len(ended) == len(history):
+        raise ValueError("An episodic count must observe one step of each environment.")
+    visits = np.zeros(len(keys), np.int64)
+    for row, key in enumerate(keys):
+        history[row, length[row, 0] % history.shape[1]] = key
+        length[row, 0] += 1
+        count = 0
+        for slot in range(min(length[row, 0], history.shape[1])):
+            count += history[row, slot] == key
+        visits[row] = count
+        if ended[row]:
+            history[row], length[row] = 0, 0
+    return visits
 
 
 class _Counting(Bonus):
@@ -92,13 +123,10 @@ class EpisodicCount(_Counting):
         self.register_buffer("length", torch.zeros(context.num_envs, 1, dtype=torch.int64))
 
     def observe(self, step: Transition) -> Tensor:
-        key = self.keys(self.view.after(step)).unsqueeze(1)
-        self.history.scatter_(1, self.length % self.history.shape[1], key)
-        visits: Tensor = (self.history == key).sum(1)
-        continuing = ~step.ended.unsqueeze(1)
-        self.history.mul_(continuing)
-        self.length.add_(1).mul_(continuing)
-        return visits
+        arguments = (self.history, self.length, self.keys(self.view.after(step)), step.ended)
+        if self.history.is_cpu:
+            return torch.from_numpy(count_arrivals_on_host(*(each.numpy() for each in arguments)))
+        return count_arrivals(*arguments)
 
     def forget_episodes(self) -> None:
         self.history.zero_()

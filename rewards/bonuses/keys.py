@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.env import Seed
+from ...core.jit import cpu_kernel
 from ...core.moments import Normalizer
 from ...core.seeding import make_generator
 from ...core.spaces import Leaf
@@ -70,7 +71,31 @@ class StateKeys(nn.Module):
             codes.append(((_joined(states, self.rounded) - self.centre) * self.stretch).round())
         if self.projected:
             codes.append(self.normalizer(_joined(states, self.projected)) @ self.projection > 0)
-        return 2 * (torch.cat([each.long() for each in codes], 1) * self.multipliers).sum(1) + 1
+        return (hash_on_host if codes[0].is_cpu else hash_codes)(codes, self.multipliers)
+
+
+def hash_codes(codes: list[Tensor], multipliers: Tensor) -> Tensor:
+    return 2 * (torch.cat([each.long() for each in codes], 1) * multipliers).sum(1) + 1
+
+
+def hash_on_host(codes: list[Tensor], multipliers: Tensor) -> Tensor:
+    """The same, without widening every byte to eight."""
+    keys, remaining = np.ones(len(codes[0]), np.int64), multipliers.numpy()
+    for each in codes:
+        _add_products(
+            keys, (each if each.dtype == torch.uint8 else each.long()).contiguous().numpy(), remaining
+        )
+        remaining = remaining[each.shape[1] :]
+    return torch.from_numpy(keys)
+
+
+@cpu_kernel
+def _add_products(keys: np.ndarray, codes: np.ndarray, multipliers: np.ndarray) -> None:
+    for row in range(len(codes)):
+        total = 0
+        for column in range(codes.shape[1]):
+            total += np.int64(codes[row, column]) * multipliers[column]
+        keys[row] += 2 * total
 
 
 def _joined(states: Tree, leaves: list[Leaf]) -> Tensor:

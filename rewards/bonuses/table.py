@@ -66,12 +66,30 @@ class CountTable(nn.Module):
         self.keys[touched], self.counts[touched], self.totals[:] = (each.to(keys.device) for each in host)
 
     def forward(self, keys: Tensor) -> Tensor:
+        if not keys.is_cpu:
+            return self.read_in_torch(keys)
+        arrays = (each.numpy() for each in (self.keys, self.counts, self._buckets(keys), keys.contiguous()))
+        return torch.from_numpy(_read(*arrays))
+
+    def read_in_torch(self, keys: Tensor) -> Tensor:
         buckets = self._buckets(keys)
         found = self.keys.index_select(0, buckets) == keys.unsqueeze(1)
         return (self.counts.index_select(0, buckets) * found).amax(1)
 
     def _buckets(self, keys: Tensor) -> Tensor:
         return (keys >> 24) % len(self.keys)  # the low bits of a linear hash are poorly mixed
+
+
+@cpu_kernel
+def _read(table: np.ndarray, counts: np.ndarray, buckets: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    found = np.zeros(len(keys), np.int32)
+    for index, key in enumerate(keys):
+        bucket = buckets[index]
+        for slot in range(_BUCKET):
+            if table[bucket, slot] == key or table[bucket, slot] == 0:
+                found[index] = counts[bucket, slot]
+                break
+    return found
 
 
 @cpu_kernel

@@ -9,6 +9,8 @@ from reward_support import bound, feed, rollout
 from scoutrl.algos import PPO
 from scoutrl.core import ConfigError, Field
 from scoutrl.rewards import Count, EpisodicCount, GlobalCount, Visits
+from scoutrl.rewards.bonuses.counts import count_arrivals, count_arrivals_on_host
+from scoutrl.rewards.bonuses.keys import hash_codes, hash_on_host
 from scoutrl.rewards.bonuses.table import CountTable
 
 CPU = torch.device("cpu")
@@ -51,7 +53,27 @@ def test_the_table_equals_a_dictionary(through_host):
         table.add_through_host(keys, table._buckets(keys)) if through_host else table.add(keys)
         counts.update(keys.tolist())
     assert table(pool).tolist() == [counts[key] for key in pool.tolist()]
+    assert torch.equal(table.read_in_torch(pool), table(pool))
     assert (table.size, table.uncounted) == (len(counts), 0)
+
+
+def test_both_forms_of_the_hash_agree():
+    generator = torch.Generator().manual_seed(0)
+    values = torch.randint(-255, 256, (50, 12), generator=generator)
+    codes = [values[:, :5].abs().byte(), values[:, 5:8].float(), values[:, 8:10] > 0, values[:, 10:]]
+    multipliers = 2 * torch.randint(2**62, (12,), generator=generator) + 1
+    assert torch.equal(hash_on_host(codes, multipliers), hash_codes(codes, multipliers))
+
+
+def test_both_forms_of_the_episodic_count_agree_also_once_the_ring_is_full():
+    generator = torch.Generator().manual_seed(0)
+    state = [torch.zeros(4, size, dtype=torch.int64) for size in (5, 1)]
+    arrays = [each.numpy().copy() for each in state]
+    for _ in range(100):
+        keys, ended = torch.randint(1, 4, (4,), generator=generator), torch.rand(4, generator=generator) < 0.1
+        visits = count_arrivals_on_host(*arrays, keys.numpy(), ended.numpy())
+        assert visits.tolist() == count_arrivals(*state, keys, ended).tolist()
+        assert [each.tolist() for each in arrays] == [each.tolist() for each in state]
 
 
 def test_a_full_table_says_so_once_and_goes_on_counting_what_it_holds(caplog, monkeypatch):
