@@ -34,11 +34,17 @@ tasks:
     env: Pendulum-v1
     minutes: 0.25
     methods: [true reward, preferences, shuffled labels, heron, heron reversed]
-  HalfCheetah: {env: HalfCheetah-v5, minutes: 1.5, methods: [true reward, preferences, shuffled labels], quick: false}
+  HalfCheetah:
+    env: HalfCheetah-v5
+    seeds: &ten [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # where seeds differ by more than methods do
+    minutes: 1.5
+    methods: [true reward, preferences, shuffled labels]
+    quick: false
   Pendulum with noisy labels:
     env: Pendulum-v1
     reward: preferences
     reward.noise: 0.25
+    seeds: *ten
     minutes: 0.5
     methods:
       one model: {reward.members: 1}
@@ -80,6 +86,7 @@ tasks:
   CartPole helped: {<<: *cart_pole, reward.path: examples/heuristics/cartpole_helpful.py}
   Chain:
     env: examples.chain_task:Chain
+    seeds: *ten
     steps: 3e5
     num_envs: 32
     algo.rollout_steps: 40
