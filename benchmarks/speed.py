@@ -49,10 +49,11 @@ def lead(workload: Workload, ours: Row, theirs: Row) -> Row:
 def scaling(larger: Sequence[dict[str, Any]], **work: Any) -> Iterator[Row]:
     """Time and memory for all of a workload's `steps`, and again with each of the `larger` changes."""
     workload = Workload(kind="train", **work)
-    _run(dataclasses.replace(workload, steps=workload.settings.get("warmup_steps", 0) + 1), "scoutrl", 0)
     for changes in ({}, *larger):
-        changed = work | changes | {"settings": workload.settings | changes.get("settings", {})}
-        result = _run(Workload(kind="train", **changed), "scoutrl", _SOLVE_LIMIT_SECONDS)
+        settings = workload.settings | changes.get("settings", {})
+        changed = dataclasses.replace(workload, **changes | {"settings": settings})
+        _fill_kernel_cache(changed)
+        result = _run(changed, "scoutrl", _SOLVE_LIMIT_SECONDS)
         yield {"change": json.dumps(changes) if changes else "none", **result}
 
 
@@ -77,9 +78,14 @@ def _with_preset(workload: Workload) -> Workload:
     return dataclasses.replace(workload, num_envs=preset.num_envs, settings=settings, steps=steps)
 
 
+def _fill_kernel_cache(workload: Workload) -> None:
+    """Every figure is for a second start."""
+    _run(dataclasses.replace(workload, steps=workload.settings.get("warmup_steps", 0) + 1), "scoutrl", 0)
+
+
 def _measure(workload: Workload, library: str, seconds: float, ours: dict[str, Any]) -> dict[str, Any]:
-    if library == "scoutrl":  # fill the kernel cache: every figure is for a second start
-        _run(dataclasses.replace(workload, steps=workload.settings.get("warmup_steps", 0) + 1), library, 0)
+    if library == "scoutrl":
+        _fill_kernel_cache(workload)
     if workload.kind == "start":
         return {"seconds": statistics.median(_time_one_update(workload, library) for _ in range(_STARTS))}
     if workload.kind == "solve" and library == "scoutrl":

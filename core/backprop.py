@@ -1,9 +1,11 @@
 """ReLU networks with the backward pass written out, for updates so small that autograd is half their time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+from .products import product
 
 Layer = tuple[Tensor, Tensor]
 
@@ -21,43 +23,41 @@ class ReluNetwork:
         if gradients:
             self._gradients[-1] = _batch_last(gradients[-1])
         self._members = last[0].shape[:-2]
-        self._affine: Callable[..., Tensor] = torch.baddbmm if self._members else torch.addmm
-        self._product: Callable[..., Tensor] = torch.bmm if self._members else torch.mm
         self._inputs: list[Tensor] = []
 
     def forward(self, inputs: Tensor) -> Tensor:
         """From shape (batch, inputs) to (outputs, batch), which BLAS is faster at when outputs are few."""
         self._inputs = [inputs.expand(*self._members, -1, -1)]
         for weight, bias in self._hidden:
-            self._inputs.append(self._affine(bias, self._inputs[-1], weight).relu_())
+            self._inputs.append(product(self._inputs[-1], weight, bias).relu_())
         weight, bias = self._last
-        return self._affine(bias, weight, self._inputs[-1].mT)
+        return product(weight, self._inputs[-1].mT, bias)
 
     def fill_gradients(self, of_output: Tensor) -> None:
         """Write every layer's gradient, given that of the latest `forward`'s output."""
         weight, bias = self._gradients[-1]
-        self._product(of_output, self._inputs[-1], out=weight)
+        product(of_output, self._inputs[-1], out=weight)
         torch.sum(of_output, -1, keepdim=True, out=bias)
         for depth, gradient in enumerate(self._hidden_gradients(of_output)):
             weight, bias = self._gradients[depth]
-            self._product(self._inputs[depth].mT, gradient, out=weight)
+            product(self._inputs[depth].mT, gradient, out=weight)
             torch.sum(gradient, -2, keepdim=True, out=bias)
 
     def input_gradient(self, of_output: Tensor, last_inputs: int) -> Tensor:
         """The gradient of only the last few inputs, with shape (last_inputs, batch)."""
         weight = self._hidden[0][0][..., -last_inputs:, :]
-        return self._product(weight, self._hidden_gradients(of_output)[0].mT)
+        return product(weight, self._hidden_gradients(of_output)[0].mT)
 
     def _hidden_gradients(self, of_output: Tensor) -> list[Tensor]:
         """Those of the hidden layers' outputs, before their ReLU."""
         last = self._last[0]
-        gradient = of_output.mT * last if last.shape[-2] == 1 else self._product(of_output.mT, last)
+        gradient = of_output.mT * last if last.shape[-2] == 1 else product(of_output.mT, last)
         gradients = []
         for depth in reversed(range(len(self._hidden))):
             _relu_backward(gradient, self._inputs[depth + 1], 0, grad_input=gradient)
             gradients.append(gradient)
             if depth:
-                gradient = self._product(gradient, self._hidden[depth][0].mT)
+                gradient = product(gradient, self._hidden[depth][0].mT)
         return gradients[::-1]
 
 

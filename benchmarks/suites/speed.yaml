@@ -80,7 +80,7 @@ measurements:
     num_envs: 256
     settings: *matched
     steps: 327680
-    larger: [{num_envs: 2560}, {steps: 3276800}]
+    larger: [{steps: 3276800}, {steps: 3276800, num_envs: 2560}]
     minutes: 1
     quick: false
   # The buffer is filled by random play, and the 2,000 steps after that are timed.

@@ -82,9 +82,8 @@ def hash_on_host(codes: list[Tensor], multipliers: Tensor) -> Tensor:
     """The same, without widening every byte to eight."""
     keys, remaining = np.ones(len(codes[0]), np.int64), multipliers.numpy()
     for each in codes:
-        _add_products(
-            keys, (each if each.dtype == torch.uint8 else each.long()).contiguous().numpy(), remaining
-        )
+        whole = each if each.dtype == torch.uint8 else each.long()
+        _add_products(keys, np.ascontiguousarray(whole.numpy()), remaining)
         remaining = remaining[each.shape[1] :]
     return torch.from_numpy(keys)
 
@@ -99,7 +98,8 @@ def _add_products(keys: np.ndarray, codes: np.ndarray, multipliers: np.ndarray) 
 
 
 def _joined(states: Tree, leaves: list[Leaf]) -> Tensor:
-    return torch.cat([tree_get(states, leaf.path).reshape(-1, leaf.size) for leaf in leaves], 1).float()
+    parts = [tree_get(states, leaf.path).reshape(-1, leaf.size) for leaf in leaves]
+    return (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).float()
 
 
 def _shrunk(images: Tensor, leaf: Leaf) -> Tensor:

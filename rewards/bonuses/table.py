@@ -43,7 +43,8 @@ class CountTable(nn.Module):
         return int(self.totals[1])
 
     def add(self, keys: Tensor) -> None:
-        keys = keys.sort().values  # so that their order does not decide which of them get the last places
+        # Sorted, so that their order does not decide which of them get the last places.
+        keys = torch.from_numpy(np.sort(keys.numpy())) if keys.is_cpu else keys.sort().values
         buckets = self._buckets(keys)
         if keys.device.type == "cpu":
             _add(
