@@ -43,7 +43,8 @@ def report_page(
     parts += figure(
         "curves_steps",
         "The IQM over runs, with its interval at each point. A run that ends early keeps its last value. "
-        "Returns in training include exploration, so they can differ from the final scores.",
+        "Returns in training include exploration, so they can differ from the final scores. "
+        "They swing early on if many environments reach their time limit together.",
     )
     parts += figure(
         "curves_time",

@@ -1,4 +1,4 @@
-description: PPO and SAC on MuJoCo, beside Stable-Baselines3 with the same settings.
+description: PPO, and at the full size SAC, on MuJoCo, beside Stable-Baselines3 with the same settings.
 
 defaults:
   seeds: [0, 1, 2]
