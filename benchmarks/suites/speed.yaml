@@ -67,11 +67,10 @@ measurements:
     settings: {preset: fast}
     target: 2000
     window: 20
-    seeds: [0]
     peers: [sb3]
     peer_defaults: true
     patience: 3
-    minutes: 6
+    minutes: 8
   start CartPole: {<<: *ppo, kind: start, env: CartPole-v1, steps: 1, peers: [sb3], minutes: 0.6}
   replay: {function: "scoutrl.benchmarks.replay_speed:measure_replay", minutes: 0.5, quick: false}
   scaling ppo:
