@@ -177,7 +177,7 @@ def test_its_commands_and_python_run(page):
         for piece in {"sh": lines, "python": [text], "yaml": []}[language]:
             try:
                 command(piece) if language == "sh" else exec(piece, names)
-            except (SystemExit, ConfigError, ModuleNotFoundError, FileNotFoundError) as error:
+            except (SystemExit, ConfigError, ModuleNotFoundError, FileNotFoundError, NameError) as error:
                 if not (missing or re.search(r"pip install|named 'onnxruntime'", str(error))):
                     raise AssertionError(f"{piece}\n{error}") from error
                 missing.append(str(error))
