@@ -223,6 +223,9 @@ class Agent(ABC):
             log_every=None if log_every is None else checked("log_every", log_every, Count),
             checkpoint_seconds=checked("checkpoint_seconds", checkpoint_seconds, NonNegative),
         )
+        for part in self.objective.modules():
+            if isinstance(part, Reward):
+                part.plan(steps)
         return self._runner.learn(options, callback, show_progress=checked("progress", progress, bool))
 
     def make_policy(self, like: Env | None = None, **spec: Any) -> Policy:

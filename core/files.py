@@ -1,6 +1,7 @@
 """Writing files atomically, and reading them without running anything they contain."""
 
 import contextlib
+import itertools
 import os
 import warnings
 import zipfile
@@ -47,6 +48,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def move_aside(path: Path) -> Path:
+    """Rename a file or folder to the first free one of NAME.old-1, NAME.old-2 and so on, and return that."""
+    path = path.resolve()
+    names = (path.with_name(f"{path.name}.old-{number}") for number in itertools.count(1))
+    with writing(path):
+        return path.rename(next(name for name in names if not name.exists()))
 
 
 def save_tensors(path: Path, kind: str, version: int, contents: Mapping[str, Any]) -> None:

@@ -91,6 +91,9 @@ class Reward(nn.Module):
                 )
                 raise ConfigError(f"The reward reads the field {name!r}, which the environment lacks.{hint}")
 
+    def plan(self, total_steps: int) -> None:
+        """Be told the run's budget, at the start of each `learn`. It is called on nested rewards too."""
+
     def observe(self, step: Transition) -> Tree:
         """See one step of every environment, in time order, and return what `score` needs to know of it.
 
