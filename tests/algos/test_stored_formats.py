@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import released_runs
 
 from scoutrl.algos import CMAMAE, PPO, SAC, STAX, PolicySearch, load_archive, load_policy
 from scoutrl.core.metrics import read_metrics
@@ -41,3 +43,19 @@ def test_a_stored_run_acts_as_it_did_and_can_be_extended(name, tmp_path):
 
 def test_a_stored_archive_holds_its_best_policy():
     assert_acts_as_when_saved(load_archive(VERSION_1 / "stax").best(), "stax")
+
+
+@pytest.mark.parametrize("name", released_runs.RUNS)
+def test_a_run_of_each_algorithm_and_reward_of_the_first_release_resumes(name, tmp_path):
+    with zipfile.ZipFile(VERSION_1.parent / "released" / "runs.zip") as archive:
+        archive.extractall(tmp_path, [each for each in archive.namelist() if each.startswith(f"{name}/")])
+    run, (build, budget) = tmp_path / name, released_runs.RUNS[name]
+    steps = json.loads((run / "summary.json").read_text())["steps"]
+    with build(run) as learner:
+        found = released_runs.behaviour(learner)
+        for key, expected in json.loads((run / "behaviour.json").read_text()).items():
+            np.testing.assert_allclose(found[key], expected, rtol=1e-4, atol=1e-5, err_msg=key)
+        assert learner.learn(eval_episodes=0, progress=False)["steps"] == steps
+        last = list(budget)[-1]
+        longer = budget | {last: budget[last] + 128}
+        assert learner.learn(**longer, eval_episodes=0, progress=False)["steps"] > steps
