@@ -18,12 +18,13 @@ def describe_machine() -> dict[str, Any]:
     import torch  # not for `cores`, which the peers' processes use
 
     cpu_info, versions = Path("/proc/cpuinfo"), {}
-    model = cpu_info.read_text().partition("model name")[2].partition("\n")[0] if cpu_info.exists() else ""
+    description = cpu_info.read_text(encoding="utf-8") if cpu_info.exists() else ""
+    model = description.partition("model name")[2].partition("\n")[0]
     for package in _PACKAGES.split():
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return {
-        "cpu": model.strip(" \t:") or platform.machine(),
+        "cpu": model.strip(" \t:") or platform.processor() or platform.machine(),
         "cores": cores(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "python": platform.python_version(),

@@ -108,7 +108,7 @@ def run_trial(trial: Trial, folder: Path) -> dict[str, Any]:
 
 
 def run_process(command: list[str], folder: Path) -> str:
-    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    finished = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", check=False)
     if finished.returncode:
         last_words = finished.stderr.strip().rpartition("\n")[2]
         raise TrainingError(last_words or f"The process ended with status {finished.returncode}.")
@@ -118,7 +118,11 @@ def run_process(command: list[str], folder: Path) -> str:
 def peak_megabytes() -> float:
     status = Path("/proc/self/status")
     if status.exists():  # on Linux, getrusage would report the parent's peak if that was higher
-        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+        return int(status.read_text(encoding="utf-8").partition("VmHWM:")[2].split()[0]) / 1024
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset / 2**20
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

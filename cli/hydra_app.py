@@ -1,11 +1,13 @@
 """Running a verb under Hydra, with the rough edges of its grammar and its errors taken off."""
 
+import argparse
+import contextlib
 import functools
 import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -72,7 +74,7 @@ def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[st
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints a traceback and exits before we can explain
     own_arguments, sys.argv = sys.argv, [f"scoutrl {verb}", *_flags_first(overrides)]
     try:
-        with Sweep(_opened).in_charge():
+        with Sweep(_opened).in_charge(), _help_unchecked():
             hydra.main(config_path=str(CONFIGS), config_name=verb, version_base="1.3")(job)()
     except (HydraException, OmegaConfBaseException) as error:
         raise ConfigError(_explain(error, verb)) from error
@@ -82,6 +84,17 @@ def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[st
         raise StorageError(f"Cannot use {error.filename}: {error.strerror}.") from error
     finally:
         sys.argv = own_arguments
+
+
+@contextlib.contextmanager
+def _help_unchecked() -> Iterator[None]:
+    """From Python 3.14, argparse refuses help that is not a string, which Hydra 1.3 gives to one flag."""
+    parser: Any = argparse.ArgumentParser
+    parser._check_help = lambda self, action: None  # hides the method of its base class
+    try:
+        yield
+    finally:
+        del parser._check_help
 
 
 def resolved(config: DictConfig, verb: str) -> dict[str, Any]:

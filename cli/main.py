@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import logging
 import os
 import sys
@@ -100,6 +101,9 @@ class _StderrHandler(logging.Handler):
 
 def prepare_process() -> None:
     """Show the library's log, and let `module:Name` and `_target_` find modules in the working directory."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows, redirected output has a code page that lacks most characters. stderr does the same.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("scoutrl")
     if not logger.handlers:
         logger.addHandler(_StderrHandler())

@@ -1,3 +1,5 @@
+import argparse
+import io
 import json
 import subprocess
 import sys
@@ -173,3 +175,19 @@ def test_list(arguments, expected, capsys):
     main(["list", *arguments])
     output = capsys.readouterr().out
     assert [word for word in expected if word not in output] == []
+
+
+def test_output_escapes_what_a_windows_code_page_lacks(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+    main(["list", "env=Pendulum-v1"])
+    train("run_dir=é走")
+    output = sys.stdout.buffer.getvalue().decode("cp1252")
+    assert "\\u03c0" in output and "é\\u8d70: 64 steps" in output
+
+
+def test_hydras_flags_work_and_argparse_is_left_as_it_was(capsys):
+    before = dict(vars(argparse.ArgumentParser))
+    with pytest.raises(SystemExit):
+        main(["inspect", "--hydra-help"])
+    assert "--shell-completion" in capsys.readouterr().out
+    assert dict(vars(argparse.ArgumentParser)) == before
