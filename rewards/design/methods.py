@@ -11,7 +11,7 @@ from ..llm import BudgetExceeded, Message
 from ..programs import ProgramError
 from .candidates import Candidate, ranked
 from .prompting import assistant, user
-from .workshop import Form, Workshop
+from .workshop import Form, NoAnswer, Workshop
 
 _SHARES = (0.25, 0.5, 1.0)  # of the budget: for all of a round, for its better half, and for its best
 _DENSE_WEIGHT = 0.1
@@ -76,21 +76,24 @@ def _design_and_criticise(shop: Workshop, name: str, latest: Candidate | None) -
     messages, notes = shop.opening("designer"), []
     if latest:
         request = user("analyzer", task=shop.task, source=latest.source, **shop.outcome(latest))
-        analysis = shop.transcript.ask(f"{name}, analyzer", [request]).text
-        messages += [
-            assistant(latest.source),
-            user("revise", reviewer="An analyst of its failures", review=analysis),
-        ]
-        notes.append(f"Analyzer: {analysis}")
+        messages.append(assistant(latest.source))
+        try:
+            analysis = shop.consult(f"{name}, analyzer", request)
+            messages.append(user("revise", reviewer="An analyst of its failures", review=analysis))
+            notes.append(f"Analyzer: {analysis}")
+        except NoAnswer as fault:
+            messages.append(user("revise", reviewer="Its evaluation", review=latest.trials[-1].failures))
+            notes.append(f"The Analyzer gave no analysis. {fault}")
     candidate = shop.write(f"{name}, designer", messages, notes)
     for attempt in range(1, 1 + shop.settings.repairs * candidate.is_valid):
         request = user("critic", environment=shop.environment, task=shop.task, source=candidate.source)
-        review = shop.transcript.ask(f"{name}, critic {attempt}", [request]).text
+        try:
+            review = shop.consult(f"{name}, critic {attempt}", request, _lacks_a_verdict)
+        except NoAnswer as fault:
+            candidate.notes.append(f"The Critic gave no verdict, so this program is not approved. {fault}")
+            break
         candidate.notes.append(f"Critic: {review}")
-        verdicts = (
-            re.findall(rf"{lead}(ACCEPT|REVISE)\b", review.upper()) for lead in (r"VERDICT\W*", r"\b")
-        )
-        if next(filter(None, verdicts), ["ACCEPT"])[-1] == "ACCEPT":
+        if _verdict(review) == "ACCEPT":
             break
         asked: list[Message] = [
             *messages,
@@ -102,6 +105,17 @@ def _design_and_criticise(shop: Workshop, name: str, latest: Candidate | None) -
             break
         candidate.source = revised.source
     return candidate
+
+
+def _verdict(review: str) -> str:
+    """The last stated verdict. A word within a sentence, as in "I cannot accept this", is none."""
+    stated = re.findall(r"VERDICT(?: IS)?\W*(ACCEPT|REVISE)", review.upper())
+    alone = re.findall(r"(?:^|[.!] )\W*(ACCEPT|REVISE)\W*$", review.upper(), re.MULTILINE)
+    return str((stated or alone or [""])[-1])
+
+
+def _lacks_a_verdict(review: str) -> str:
+    return "" if _verdict(review) else "The reply had neither ACCEPT nor REVISE as its verdict."
 
 
 def with_signs(source: str) -> str:

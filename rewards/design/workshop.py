@@ -31,7 +31,12 @@ from .settings import DesignSettings
 logger = logging.getLogger("scoutrl")
 LEDGER, SAMPLE, TRANSCRIPT = "design.json", "sample.pt", "transcript.jsonl"
 _POINTS_OF_A_CURVE = 6
+_FURTHER_REQUESTS = 2
 _MOST_VALUES = 64  # in a field that the model is told of unasked: it can do little with a picture
+
+
+class NoAnswer(Exception):
+    """The model gave no usable reply, however often it was asked."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +115,8 @@ class Workshop:
             reply = self.transcript.ask(f"{label}, repair {attempt}" if attempt else label, asked)
             candidate.source = reply.text
             try:
-                if reply.truncated:
-                    raise ProgramError("The reply was cut off at the token limit. Write a shorter program.")
+                if reply.fault:
+                    raise ProgramError(reply.fault + " Write a shorter program." * reply.truncated)
                 candidate.source = extract_program(reply.text, self.form.function)
                 episode_rewards(self._compile(self.form.complete(candidate.source)), self.sample)
             except ProgramError as error:
@@ -131,6 +136,18 @@ class Workshop:
                 candidate.is_valid = True
                 break
         return candidate
+
+    def consult(self, label: str, request: Message, fault_of: Callable[[str], str] = lambda text: "") -> str:
+        """A reply in words, asked for again while it is faulty. Raises `NoAnswer` if it always is."""
+        for attempt in range(1 + _FURTHER_REQUESTS):
+            numbered = f"{label}, retry {attempt}" if attempt else label
+            if attempt and not self.transcript.can_ask(numbered):
+                break
+            reply = self.transcript.ask(numbered, [request])
+            if not (fault := reply.fault or fault_of(reply.text)):
+                return reply.text
+        logger.warning("%s: no answer. %s", label, fault)
+        raise NoAnswer(fault)
 
     def drop_if_equivalent(self, candidate: Candidate) -> None:
         if not candidate.is_valid or candidate.trials or candidate.dropped:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .model import Message
-from .served import ServedModel
+from .model import Message, Reply
+from .served import ServedModel, token_count
 
-_CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal")
+_CUT_OFF = ("max_tokens", "model_context_window_exceeded")
+_PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class AnthropicModel(ServedModel):
@@ -27,12 +28,11 @@ class AnthropicModel(ServedModel):
         create = self._client.messages.with_raw_response.create
         return create(model=self.model, max_tokens=self.max_tokens, messages=turns, **options)
 
-    def _read(self, body: Any) -> tuple[str, bool, Any, Any]:
-        text = "".join(block["text"] for block in body["content"] or () if block["type"] == "text")
-        usage = body.get("usage") or {}
-        return (
-            text,
-            body.get("stop_reason") in _CUT_OFF,
-            usage.get("input_tokens"),
-            usage.get("output_tokens"),
+    def _read(self, body: Any) -> Reply:
+        return Reply(
+            "".join(block["text"] for block in body["content"] or () if block["type"] == "text"),
+            truncated=body.get("stop_reason") in _CUT_OFF,
+            prompt_tokens=token_count(body, *_PROMPT_COUNTS),
+            completion_tokens=token_count(body, "output_tokens"),
+            refused=body.get("stop_reason") == "refusal",
         )

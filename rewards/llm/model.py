@@ -28,6 +28,17 @@ class Reply:
     """Whether the reply was cut off, so that any code in it may be incomplete."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    refused: bool = False
+    """Whether the model, or a filter on its server, declined to answer. `text` may say why."""
+
+    @property
+    def fault(self) -> str:
+        """Why this is no whole answer; empty if it is one."""
+        if self.refused:
+            return "The model refused to answer."
+        if self.truncated:
+            return "The reply was cut off at the token limit."
+        return "" if self.text.strip() else "The reply was empty."
 
 
 class LanguageModel(Protocol):

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .model import Message
-from .served import ServedModel
+from .context import is_beyond_the_context
+from .model import Message, Reply
+from .served import ServedModel, token_count
 
 
 class OpenAIModel(ServedModel):
@@ -14,27 +15,38 @@ class OpenAIModel(ServedModel):
     _refused: frozenset[str] = frozenset()
     """The request fields that this server has objected to."""
 
-    def _request(self, messages: Sequence[Message], seed: int) -> Any:
-        options: dict[str, Any] = {self._limit_field(): self.max_tokens}
+    def _request(self, messages: Sequence[Message], seed: int, *, is_limited: bool = True) -> Any:
+        options: dict[str, Any] = {self._limit_field(): self.max_tokens} if is_limited else {}
         if "seed" not in self._refused:
             options["seed"] = seed
         if self.temperature is not None:
             options["temperature"] = self.temperature
-        create = self._client.chat.completions.with_raw_response.create
-        return create(model=self.model, messages=list(messages), **options)
+        try:
+            create = self._client.chat.completions.with_raw_response.create
+            return create(model=self.model, messages=list(messages), **options)
+        except (self._sdk.BadRequestError, self._sdk.UnprocessableEntityError) as error:
+            complaint = str(error.body)
+            if is_limited and is_beyond_the_context(complaint):
+                # Less than the limit is left of the context, so a reply without one is still within it.
+                return self._request(messages, seed, is_limited=False)
+            named = {field for field in (self._limit_field(), "seed") if field in complaint} - self._refused
+            if not named or is_beyond_the_context(complaint):
+                raise
+            self._refused |= named
+            return self._request(messages, seed, is_limited=is_limited)
 
-    def _read(self, body: Any) -> tuple[str, bool, Any, Any]:
-        choice, usage = body["choices"][0], body.get("usage") or {}
-        content = choice["message"].get("content") or choice["message"].get("refusal") or ""
+    def _read(self, body: Any) -> Reply:
+        message, ending = body["choices"][0]["message"], body["choices"][0].get("finish_reason")
+        content = message.get("content") or message.get("refusal") or ""
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part["type"] == "text")
-        truncated = choice.get("finish_reason") in ("length", "content_filter")
-        return content, truncated, usage.get("prompt_tokens"), usage.get("completion_tokens")
-
-    def _adapt(self, complaint: str) -> bool:
-        named = {field for field in (self._limit_field(), "seed") if field in complaint} - self._refused
-        self._refused |= named
-        return bool(named)
+        return Reply(
+            content,
+            truncated=ending == "length",
+            prompt_tokens=token_count(body, "prompt_tokens"),
+            completion_tokens=token_count(body, "completion_tokens"),
+            refused=bool(message.get("refusal")) or ending == "content_filter",
+        )
 
     def _limit_field(self) -> str:
         """OpenAI's reasoning models refuse the old name, and other servers may ignore the new one."""

@@ -30,6 +30,7 @@ class ReplayModel:
         self._latest_first = read_exchanges(self._file)[::-1]
         if not self._latest_first:
             raise StorageError(f"{self._file} holds no exchanges with a model.")
+        self.labels = {saved.label for saved in self._latest_first}
 
     def settings(self) -> dict[str, Any]:
         return {"name": "replay", "path": str(self.path), "strict": self.strict}

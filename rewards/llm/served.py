@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import dataclasses
 import email.utils
 import importlib
 import logging
@@ -13,6 +14,7 @@ from typing import Any, ClassVar
 
 from ...core.errors import missing_extra
 from ...core.settings import Count, NonNegative, Positive, Whole, checked
+from .context import CONTEXT_SETTINGS, PromptLengths, is_beyond_the_context
 from .endpoint import Endpoint
 from .model import Message, ModelError, Reply, model_name, without_reasoning
 
@@ -31,11 +33,12 @@ class ServedModel(abc.ABC):
 
     Args:
         model: Its name on the server.
-        base_url: A server other than the vendor's. It needs no key.
+        base_url: A server other than the vendor's. It gets none of the vendor's keys.
         temperature: Sent only if it is set, since many models refuse any.
         max_tokens: The longest reply, with its reasoning.
         timeout: Seconds to wait for the server, in each attempt.
         retries: How often to try again after a timeout, a rate limit or a fault of the server.
+        api_key_env: The environment variable whose key is sent.
     """
 
     vendor: ClassVar[str]
@@ -49,6 +52,7 @@ class ServedModel(abc.ABC):
         max_tokens: int = 8192,
         timeout: float = 300.0,
         retries: int = 4,
+        api_key_env: str | None = None,
     ) -> None:
         self.model = model_name(model)
         self.temperature = (
@@ -61,14 +65,18 @@ class ServedModel(abc.ABC):
             self._sdk = importlib.import_module(self.vendor.lower())
         except ImportError as error:
             raise missing_extra(f"llm={self.vendor.lower()}", "llm") from error
-        self._endpoint = endpoint = Endpoint(self.vendor, base_url)
-        self._client = getattr(self._sdk, self.vendor)(
-            api_key=endpoint.key,
-            base_url=endpoint.url,
-            default_headers=endpoint.headers,
-            timeout=self.timeout,
-            max_retries=0,
-        )
+        self._endpoint = endpoint = Endpoint(self.vendor, base_url, api_key_env)
+        self._prompts = PromptLengths()
+        with endpoint.environment():
+            self._client = getattr(self._sdk, self.vendor)(
+                api_key=endpoint.key,
+                base_url=endpoint.url,
+                default_headers=endpoint.headers,
+                timeout=self.timeout,
+                max_retries=0,
+                # A redirect would take the prompt, and any key outside `Authorization`, to another server.
+                http_client=self._sdk.DefaultHttpxClient(follow_redirects=False),
+            )
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -85,8 +93,6 @@ class ServedModel(abc.ABC):
             try:
                 return self._reply(messages, self._request(messages, seed))
             except self._sdk.APIError as error:
-                if getattr(error, "status_code", None) in (400, 422) and self._adapt(str(error.body)):
-                    continue
                 problem, wait = self._endpoint.redacted(self._explain(error)), _wait(error, failures)
             # Outside the handler, so that the SDK's error, which may quote the key, is in no traceback.
             if wait is None or failures == self.retries:
@@ -102,25 +108,31 @@ class ServedModel(abc.ABC):
         """Send one request, and return the SDK's raw response."""
 
     @abc.abstractmethod
-    def _read(self, body: Any) -> tuple[str, bool, Any, Any]:
-        """From a response's JSON: the text, whether it was cut off, and the two counts of tokens."""
-
-    def _adapt(self, complaint: str) -> bool:
-        """Change later requests to suit a server that has refused one. False if nothing can be changed."""
-        return False
+    def _read(self, body: Any) -> Reply:
+        """The reply in a response's JSON, as the server gave it. A count that it left out is 0."""
 
     def _reply(self, messages: Sequence[Message], response: Any) -> Reply:
-        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-            text, truncated, prompt_tokens, completion_tokens = self._read(response.http_response.json())
-            return Reply(
-                without_reasoning(self._endpoint.redacted(text, _SHORTEST_REAL_KEY)),
-                truncated,
-                _count(prompt_tokens, "".join(message["content"] for message in messages)),
-                _count(completion_tokens, text),
+        endpoint = self._endpoint
+        try:
+            reply = self._read(response.http_response.json())
+            text = without_reasoning(endpoint.redacted(reply.text, _SHORTEST_REAL_KEY))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise ModelError(
+                f"{endpoint.name} answered, but not with a reply in {self.vendor}'s format: "
+                f"{self._excerpt(response.http_response.text)} Check llm.base_url."
+            ) from None
+        if reply.prompt_tokens and not self._prompts.is_whole(messages, reply.prompt_tokens):
+            raise ModelError(
+                f"{endpoint.name} read only {reply.prompt_tokens:,} tokens of a longer prompt, so the model "
+                f"may not have seen the task. Raise the server's context length. {CONTEXT_SETTINGS}"
             )
-        raise ModelError(
-            f"{self._endpoint.name} answered, but not with a reply in {self.vendor}'s format: "
-            f"{self._excerpt(response.http_response.text)} Check llm.base_url."
+        # An estimate stands in for a missing count, so that a budget still binds.
+        prompt = "".join(message["content"] for message in messages)
+        return dataclasses.replace(
+            reply,
+            text=text,
+            prompt_tokens=reply.prompt_tokens or math.ceil(len(prompt) / _CHARACTERS_PER_TOKEN),
+            completion_tokens=reply.completion_tokens or math.ceil(len(reply.text) / _CHARACTERS_PER_TOKEN),
         )
 
     def _explain(self, error: Any) -> str:
@@ -130,15 +142,23 @@ class ServedModel(abc.ABC):
         if not isinstance(error, self._sdk.APIStatusError):
             return f"Cannot reach {server}: {self._excerpt(str(error.__cause__ or error))}"
         status, complaint = error.status_code, _complaint(error.body)
+        if 300 <= status < 400:
+            target = self._excerpt(error.response.headers.get("location", "").partition("?")[0])
+            return (
+                f"{server} redirects (HTTP {status}) to: {target} If you trust that server, set llm.base_url."
+            )
         if status == 401:  # its words are left out: they often quote a part of the key
             if self._endpoint.has_key:
                 return f"{server} refused the key in {variable} (HTTP 401). Check that variable."
-            return f"{server} needs a key (HTTP 401). Set {variable} in the environment."
+            where = variable or "an environment variable, and name that with llm.api_key_env"
+            return f"{server} needs a key (HTTP 401). Put it in {where}."
         hint = ""
         if _is_out_of_quota(error):
             hint = " The account's quota is spent."
         elif status == 404:
             hint = f" Check llm.model={self.model} and llm.base_url."
+        elif is_beyond_the_context(complaint) or "max_tokens" in complaint:
+            hint = f" Lower llm.max_tokens={self.max_tokens}, or raise the context length. {CONTEXT_SETTINGS}"
         elif self.temperature is not None and "temperature" in complaint:
             hint = " Leave llm.temperature unset."
         return f"{server} answered with HTTP {status}: {self._excerpt(complaint)}{hint}"
@@ -149,11 +169,10 @@ class ServedModel(abc.ABC):
         return (" ".join(printable.split()).rstrip(".") or "no reason given") + "."
 
 
-def _count(reported: Any, text: str) -> int:
-    """An estimate stands in for a missing count, so that a budget still binds."""
-    if isinstance(reported, int) and reported > 0:
-        return reported
-    return math.ceil(len(text) / _CHARACTERS_PER_TOKEN)
+def token_count(body: Mapping[str, Any], *names: str) -> int:
+    """The sum of these entries of a response's `usage`, as far as it has them."""
+    counts = map((body.get("usage") or {}).get, names)
+    return sum(count for count in counts if isinstance(count, int) and count > 0)
 
 
 def _complaint(body: Any) -> str:

@@ -49,6 +49,10 @@ class Transcript:
         self.exchanges.append(exchange)
         return reply
 
+    def can_ask(self, label: str) -> bool:
+        """False if the model is a replay of a search that made no such request."""
+        return not isinstance(self.model, ReplayModel) or label in self.model.labels
+
     def _require_budget(self, label: str) -> None:
         if self.token_budget is not None and self.tokens_used >= self.token_budget:
             raise BudgetExceeded(

@@ -135,10 +135,35 @@ def test_examples_are_the_nearest_ones_and_never_the_task_itself(tmp_path):
     assert model.asked[0][1]["content"].count("An example program") == 2
 
 
-def test_auto_mc_pays_signs_and_listens_to_its_critic_and_analyzer(tmp_path):
-    def parts(dense):
-        return f"```python\ndef dense(s, prev):\n    return {dense}\n\ndef sparse(s):\n    return 0\n```"
+def parts(dense):
+    return f"```python\ndef dense(s, prev):\n    return {dense}\n\ndef sparse(s):\n    return 0\n```"
 
+
+@pytest.mark.parametrize(
+    ("reply", "fault"),
+    [
+        (Reply(""), "empty"),
+        (Reply("I could write VERDICT: ACCEPT, but", truncated=True), "cut off"),
+        (Reply("", refused=True), "refused"),
+        (Reply("I cannot accept this."), "neither ACCEPT nor REVISE"),
+    ],
+)
+def test_a_critic_without_a_verdict_is_asked_again_and_approves_nothing(reply, fault, tmp_path):
+    settings = {"method": "auto_mc", "repairs": 1, "options": {"steps": 80}}
+    design(tmp_path / "a", Scripted(parts("s.x"), reply, "VERDICT: REVISE", parts("-s.speed")), **settings)
+    assert "-s.speed" in candidates(tmp_path / "a")[0].source
+    design(tmp_path / "b", Scripted(parts("s.x"), *[reply] * 3), **settings)
+    [note] = candidates(tmp_path / "b")[0].notes
+    assert "not approved" in note and fault in note
+
+
+def test_a_designer_that_refuses_is_not_said_to_have_run_out_of_tokens(tmp_path):
+    with pytest.raises(TrainingError, match="refused to answer") as caught:
+        design(tmp_path, Scripted(Reply("", refused=True)), candidates=1, repairs=0)
+    assert "token" not in str(caught.value).partition("Every exchange")[0]
+
+
+def test_auto_mc_pays_signs_and_listens_to_its_critic_and_analyzer(tmp_path):
     model = Scripted(
         *(parts("s.x"), "Too slow.\nVERDICT: REVISE, then I would accept", parts("500 * s.speed")),
         *("It goes the wrong way.", parts("prev.x - s.x"), "VERDICT: ACCEPT"),

@@ -51,8 +51,7 @@ def own_environment(monkeypatch):
     for name in list(os.environ):
         if name.upper().startswith(("OPENAI_", "ANTHROPIC_")) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("MY_KEY", KEY)
 
 
 @pytest.fixture(autouse=True)
@@ -95,7 +94,7 @@ def failure(status, message="No.", headers=None, **details):
 
 def ask(kind, server, *answers, **settings):
     server.answers += answers
-    return kind("tiny", server.url, **settings).complete(MESSAGES, seed=5)
+    return kind("tiny", server.url, **{"api_key_env": "MY_KEY", **settings}).complete(MESSAGES, seed=5)
 
 
 def test_an_openai_request(server):
@@ -213,11 +212,11 @@ def test_a_key_that_the_server_echoes_reaches_no_message_or_log(kind, server, ca
         ask(kind, server, echo, echo, retries=1)
     assert KEY[:6] not in "".join(traceback.format_exception(caught.value)) + caplog.text
     assert caught.value.__context__ is None
-    assert (f"{kind.vendor.upper()}_API_KEY" in str(caught.value)) == (status == 401)
+    assert ("MY_KEY" in str(caught.value)) == (status == 401)
 
 
 def test_no_secret_reaches_the_transcript(kind, server, tmp_path, caplog):
-    model = kind("tiny", server.url.replace("//", "//ada:pass%40word@"))
+    model = kind("tiny", server.url.replace("//", "//ada:pass%40word@"), api_key_env="MY_KEY")
     server.answers.append(success(kind, f"Your key is {KEY}"))
     with caplog.at_level(logging.INFO):
         Transcript(model, tmp_path / "t.jsonl").ask("first", MESSAGES)
@@ -227,14 +226,12 @@ def test_no_secret_reaches_the_transcript(kind, server, tmp_path, caplog):
     assert server.requests[0].headers.get_all("Authorization") == [f"Basic {login}"]
 
 
-def test_only_a_server_of_ones_own_needs_no_key(kind, server, monkeypatch):
-    variable = f"{kind.vendor.upper()}_API_KEY"
-    monkeypatch.delenv(variable)
-    with pytest.raises(ConfigError, match=f"Set {variable}"):
+def test_only_a_server_of_ones_own_needs_no_key(kind, server):
+    with pytest.raises(ConfigError, match=f"Set {kind.vendor.upper()}_API_KEY"):
         kind("tiny")
-    assert ask(kind, server, success(kind)).text == "Hi"
-    with pytest.raises(ModelError, match=f"needs a key.*Set {variable}"):
-        ask(kind, server, failure(401))
+    assert ask(kind, server, success(kind), api_key_env=None).text == "Hi"
+    with pytest.raises(ModelError, match=r"needs a key.*llm\.api_key_env"):
+        ask(kind, server, failure(401), api_key_env=None)
 
 
 def test_bad_settings_are_refused_without_quoting_secrets(kind, server, monkeypatch):
@@ -245,6 +242,87 @@ def test_bad_settings_are_refused_without_quoting_secrets(kind, server, monkeypa
     for settings in ({"model": None}, {"max_tokens": 0}, {"timeout": 0}, {"retries": -1}):
         with pytest.raises(ConfigError, match=f"llm.{next(iter(settings))}"):
             kind(**{"model": "tiny", "base_url": server.url, **settings})
-    monkeypatch.setenv(f"{kind.vendor.upper()}_API_KEY", f"“{KEY}”")
+    with pytest.raises(ConfigError, match=r"llm\.api_key_env must be the name") as caught:
+        kind("tiny", server.url, api_key_env=KEY)
+    assert KEY not in str(caught.value)
+    monkeypatch.setenv("MY_KEY", f"“{KEY}”")
     with pytest.raises(ConfigError, match="characters that no key has"):
-        kind("tiny", server.url)
+        kind("tiny", server.url, api_key_env="MY_KEY")
+
+
+@pytest.fixture
+def vendors_variables(kind, monkeypatch):
+    names = ("API_KEY", "ADMIN_KEY", "AUTH_TOKEN", "ORG_ID", "PROJECT_ID")
+    values = {name: f"vendors-own-{name}" for name in names}
+    values["CUSTOM_HEADERS"] = "X-Gateway: Token vendors-own-gateway\nX-Api-Key: vendors-own-second"
+    for name, value in values.items():
+        monkeypatch.setenv(f"{kind.vendor.upper()}_{name}", value)
+
+
+@pytest.mark.parametrize("api_key_env", [None, "MY_KEY"])
+def test_a_base_url_gets_only_the_key_that_is_named(kind, server, vendors_variables, api_key_env):
+    before = dict(os.environ)
+    ask(kind, server, success(kind), api_key_env=api_key_env)
+    sent = str(server.requests[0].headers)
+    assert "vendors-own" not in sent and (KEY in sent) == bool(api_key_env)
+    assert dict(os.environ) == before
+
+
+def test_the_vendors_variables_go_to_the_server_that_they_name(kind, server, vendors_variables, monkeypatch):
+    monkeypatch.setenv(f"{kind.vendor.upper()}_BASE_URL", server.url)
+    server.answers.append(failure(403, "Neither vendors-own-gateway nor vendors-own-ORG_ID may ask"))
+    with pytest.raises(ModelError, match=r"Neither \[hidden\] nor \[hidden\] may"):
+        kind("tiny").complete(MESSAGES)
+    headers = server.requests[0].headers
+    assert headers["Authorization"] == "Bearer vendors-own-API_KEY" and "vendors-own" in headers["X-Gateway"]
+
+
+@pytest.mark.parametrize("status", [302, 307])
+def test_a_redirect_is_named_and_not_followed(kind, server, status):
+    with pytest.raises(ModelError, match=rf"redirects.*{server.url}/moved\. .*llm\.base_url"):
+        ask(kind, server, (status, "", {"Location": f"{server.url}/moved?token=1"}), success(kind))
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        (
+            OpenAIModel,
+            {"choices": [{"message": {"content": None, "refusal": "No."}, "finish_reason": "stop"}]},
+        ),
+        (OpenAIModel, {"choices": [{"message": {"content": ""}, "finish_reason": "content_filter"}]}),
+        (AnthropicModel, {"content": [], "stop_reason": "refusal"}),
+    ],
+)
+def test_a_refusal_is_not_taken_for_a_token_limit(kind, server, body):
+    reply = ask(kind, server, (200, body, {}))
+    assert reply.refused and not reply.truncated and "refused" in reply.fault
+
+
+def test_a_limit_above_the_context_is_left_out_and_a_prompt_above_it_is_explained(server):
+    complaint = failure(400, "'max_tokens' is too large: 8192. The maximum context length is 4096 tokens.")
+    assert ask(OpenAIModel, server, complaint, success(OpenAIModel)).text == "Hi"
+    assert server.requests[1].body.keys() == {"model", "messages", "seed"}
+    with pytest.raises(ModelError, match=r"llm\.max_tokens=8192.*--max-model-len"):
+        ask(OpenAIModel, server, complaint, complaint)
+
+
+def test_a_server_that_drops_the_oldest_message_is_noticed(server):
+    def complete(model, lines, counted):
+        """Each line has 9 tokens by the server's count."""
+        status, body, headers = success(OpenAIModel)
+        server.answers.append((status, body | {"usage": {"prompt_tokens": counted}}, headers))
+        return model.complete([{"role": "user", "content": "speed = s.x_velocity + 1\n" * n} for n in lines])
+
+    def fresh():
+        return OpenAIModel("tiny", server.url)
+
+    assert complete(fresh(), [400, 100], 4500).text == "Hi"
+    for lines, counted in (([400, 100], 900), ([700], 4096)):
+        with pytest.raises(ModelError, match=r"read only.*OLLAMA_CONTEXT_LENGTH"):
+            complete(fresh(), lines, counted)
+    # The loss of a short first message shows only beside the length of the conversation so far.
+    complete(model := fresh(), [50, 390], 3960)
+    with pytest.raises(ModelError, match="read only 3,780"):
+        complete(model, [50, 390, 30], 3780)
