@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from ..core.errors import TrainingError
+from ..core.moments import RewardScale
 from ..core.replay import Replay
+from ..core.reward import sum_of_terms
 from .iteration_metrics import require_finite
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ def play_and_learn(
     replay: Replay,
     collect: Callable[[int], None],
     learn: Callable[[int, int], Mapping[str, Tensor | float]],
+    reward_scale: RewardScale | None = None,
+    fixed_statistics: bool = True,
 ) -> dict[str, Tensor | float]:
     """`collect` is told the steps so far, and `learn` the steps before and after that collection."""
     collector, objective, count = agent.collector, agent.objective, agent.env.num_envs
@@ -35,6 +39,10 @@ def play_and_learn(
         objective.absorb(collector.rollout)
         with torch.no_grad():
             terms.append(objective.terms(collector.rollout.flatten()))
+        if reward_scale is not None:
+            reward_scale.update(sum_of_terms(terms[-1]))
+        preprocessor, obs = agent.policy.preprocessor, collector.rollout.flatten().obs
+        preprocessor.admit(obs) if fixed_statistics else preprocessor.update(obs)
         replay.add(collector.rollout)
         metrics |= objective.update(collector.rollout)
         metrics |= learn(steps, steps + count)

@@ -1,11 +1,12 @@
 """SAC: its settings, its losses and its update."""
 
 import copy
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from ..core.env import Seed, legal_actions
 from ..core.errors import ConfigError
 from ..core.features import Features
 from ..core.memory import require_memory
+from ..core.moments import RewardScale
 from ..core.networks import Activation
 from ..core.optim import Adam, flatten_parameters
 from ..core.policy import Policy
@@ -71,11 +73,14 @@ class SACConfig(PolicySettings):
     """Above 0, replay favours large errors; 0.6 is usual. The bias is corrected fully by the budget's end."""
     hindsight: Fraction = 0.0
     """The share of samples whose goal is replaced by one reached later in the episode; 0.8 is usual."""
+    normalize_reward: bool = False
+    """Divide rewards by their typical size so far, so that no setting depends on their unit."""
     random_shift: Annotated[float, Range(0, 0.5)] = 0.05
     """Sampled images are moved at random by up to this share of their sides."""
     hidden: Widths = (256, 256)
     activation: Activation = "relu"
-    normalize_obs: bool = False
+
+    when_absent: ClassVar[Mapping[str, Any]] = {"normalize_reward": False}
 
 
 def critic_loss(values: Tensor, targets: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -150,6 +155,7 @@ class SAC(Agent):
             hindsight=self._hindsight(),
             max_episode_steps=env.max_episode_steps,
         )
+        self.reward_scale = self._make_reward_scale()
         # A subclass may have changed the losses, which the shortcut would not notice.
         is_usual = type(self) is SAC and shortcut_applies(self)
         self._stepper: SAC | Shortcut = Shortcut(self) if is_usual else self
@@ -166,7 +172,9 @@ class SAC(Agent):
 
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         self.importance_exponent.fill_(0.4 + 0.6 * progress)
-        metrics = play_and_learn(self, self.replay, self._play, self._learn_between)
+        metrics = play_and_learn(
+            self, self.replay, self._play, self._learn_between, self.reward_scale, fixed_statistics=False
+        )
         return metrics | {"updates": self._updates_by(self.steps + self.steps_per_iteration)}
 
     def restart_episodes(self, seed: Seed) -> None:
@@ -177,7 +185,6 @@ class SAC(Agent):
         self._collect() if steps >= self.config.warmup_steps else self.collector.collect(self._act_randomly)
 
     def _learn_between(self, start: int, stop: int) -> dict[str, Tensor | float]:
-        self.policy.preprocessor.update(self.collector.rollout.flatten().obs)
         metrics: dict[str, Tensor | float] = {}
         for update in range(self._updates_by(start), self._updates_by(stop)):
             metrics |= self._update_critics() if update % self.config.actor_every else self._update_all()
@@ -215,7 +222,13 @@ class SAC(Agent):
 
     def _sample(self, count: int) -> Sample:
         score = replay_score(self.objective)
-        return self.replay.sample(count, score=score, importance_exponent=self.importance_exponent)
+        sample = self.replay.sample(count, score=score, importance_exponent=self.importance_exponent)
+        if self.reward_scale is None:
+            return sample
+        return dataclasses.replace(sample, reward=self.reward_scale(sample.reward))
+
+    def _make_reward_scale(self) -> RewardScale | None:
+        return RewardScale().to(self.device) if self.config.normalize_reward else None
 
     def step_critics(
         self, batch: Sample, features: Features, next_features: Features, temperature: Tensor

@@ -80,7 +80,9 @@ class ActionScaler(nn.Module):
             return
         low, high = np.array(spec.low), np.array(spec.high)
         bounded = (np.abs(low) < _UNBOUNDED) & (np.abs(high) < _UNBOUNDED)
-        lowest, highest = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        # A one-sided bound far from zero would clip every action, so they start from it.
+        origin = np.where(low >= 1, low, np.where(high <= -1, high, 0.0))
+        lowest, highest = np.where(bounded, low, origin - 1), np.where(bounded, high, origin + 1)
         precision = torch.float32 if self.dtype == torch.float32 else torch.float64
         constants = {
             "offset": (highest + lowest) / 2,
@@ -89,7 +91,17 @@ class ActionScaler(nn.Module):
             "high": high,
         }
         for name, values in constants.items():
-            self.register_buffer(name, torch.tensor(values, dtype=precision), persistent=False)
+            is_saved = name in ("offset", "scale") and not spec.bounded
+            self.register_buffer(name, torch.tensor(values, dtype=precision), persistent=is_saved)
+
+    def fit(self, actions: Tensor) -> None:
+        """Where the space has no bounds to give a unit, take the range of these logged actions."""
+        if self.spec.bounded:
+            return
+        lowest, highest = actions.reshape(-1, self.spec.size).to(self.offset).aminmax(dim=0)
+        is_open = self._is_open()
+        self.offset.copy_(torch.where(is_open, (highest + lowest) / 2, self.offset))
+        self.scale.copy_(torch.where(is_open & (highest > lowest), (highest - lowest) / 2, self.scale))
 
     def forward(self, action: Tensor) -> Tensor:
         """The environment's action, always inside its space."""
@@ -112,3 +124,12 @@ class ActionScaler(nn.Module):
         """Uniformly random actions, in the policy's form."""
         shares = torch.rand(count, self.spec.size, generator=generator, device=self.offset.device)
         return 2 * shares - 1 if self.spec.continuous else (shares * self.choices).long()
+
+    def _is_open(self) -> Tensor:
+        return (self.low.abs() >= _UNBOUNDED) | (self.high.abs() >= _UNBOUNDED)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if not self.spec.bounded:  # format 1 left unbounded actions as the network gave them
+            state_dict.setdefault(f"{prefix}offset", self.offset.masked_fill(self._is_open(), 0))
+            state_dict.setdefault(f"{prefix}scale", self.scale.masked_fill(self._is_open(), 1))
+        super()._load_from_state_dict(state_dict, prefix, *rest)

@@ -13,6 +13,7 @@ from .spaces import Leaf, tensor_dtype
 from .tree import Tree, tree_from_items, tree_get, tree_items, tree_map
 
 _DENSE_CATEGORIES = 64  # up to this many, a plain one-hot vector is the cheapest encoding
+_WIDE_TYPES = ("float64", "int32", "int64", "uint32", "uint64")  # these hold more digits than float32
 
 
 class Features(NamedTuple):
@@ -58,6 +59,7 @@ class Preprocessor(nn.Module):
     """Encodes each array of an observation by its kind, for the policy and its critics alike.
 
     `flat` treats all but texts as plain numbers, and a `custom` encoder is given the whole observation.
+    `extrapolate` is as for `Normalizer`.
     Calling it is `prepare`, which has no parameters and so can be done once for many updates, then `encode`.
     """
 
@@ -67,6 +69,7 @@ class Preprocessor(nn.Module):
         *,
         flat: bool = False,
         normalize: bool = True,
+        extrapolate: bool = True,
         image_encoder: ImageEncoderKind = "small",
         custom: nn.Module | None = None,
     ) -> None:
@@ -87,7 +90,11 @@ class Preprocessor(nn.Module):
         self.one_hots = nn.ModuleList(map(_OneHot, self.small))
         self.from_zero = nn.ModuleList(map(_FromZero, self.large))
         vector_size = sum(leaf.size for leaf in self.vectors)
-        self.normalizer = Normalizer(vector_size) if normalize and vector_size else None
+        self.normalizer = (
+            Normalizer(vector_size, extrapolate=extrapolate) if normalize and vector_size else None
+        )
+        is_wide = self.normalizer is not None and any(leaf.dtype in _WIDE_TYPES for leaf in self.vectors)
+        self._precision = torch.float64 if is_wide else torch.float32
         self.dense_size = (
             vector_size
             + sum(sum(leaf.sizes) or leaf.size for leaf in self.binaries + self.small)
@@ -104,6 +111,11 @@ class Preprocessor(nn.Module):
         if self.normalizer is not None:
             self.normalizer.update(self._vector(obs))
 
+    def admit(self, obs: Tree) -> None:
+        """Widen the normaliser's range to a batch of observations, and keep its other statistics."""
+        if self.normalizer is not None:
+            self.normalizer.admit(self._vector(obs))
+
     def forward(self, obs: Tree) -> Features:
         return self.encode(self.prepare(obs))
 
@@ -111,7 +123,7 @@ class Preprocessor(nn.Module):
         dense = []
         if self.vectors:
             vector = self._vector(obs)
-            dense.append(vector if self.normalizer is None else self.normalizer(vector))
+            dense.append(vector.float() if self.normalizer is None else self.normalizer(vector))
         dense += [_rows(obs, leaf).float() for leaf in self.binaries]
         dense += [encode(_rows(obs, leaf)) for leaf, encode in zip(self.small, self.one_hots, strict=True)]
         codes = [shift(_rows(obs, leaf)) for leaf, shift in zip(self.large, self.from_zero, strict=True)]
@@ -141,7 +153,7 @@ class Preprocessor(nn.Module):
         )
 
     def _vector(self, obs: Tree) -> Tensor:
-        return _joined([_rows(obs, leaf).float() for leaf in self.vectors])
+        return _joined([_rows(obs, leaf).to(self._precision) for leaf in self.vectors])
 
 
 def _rows(obs: Tree, leaf: Leaf) -> Tensor:

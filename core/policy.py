@@ -24,7 +24,7 @@ from .recurrent import Memory
 from .spaces import Leaf, observation_leaves
 from .tree import Tree, path_name, tree_get, tree_map
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class PolicyState(NamedTuple):
@@ -51,6 +51,7 @@ class Policy(nn.Module):
             leaves,
             flat=spec.encoder == "flat",
             normalize=spec.normalize_obs,
+            extrapolate=False,
             image_encoder=spec.image_encoder,
             custom=encoder,
         )

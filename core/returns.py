@@ -1,5 +1,7 @@
 """Estimators over rollouts. Every argument has shape (time, envs) unless it says otherwise."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -48,15 +50,17 @@ def generalized_advantages(
 
 
 class RewardScaler(nn.Module):
-    """Divides rewards by the spread of the running discounted return. It neither centres nor clips them."""
+    """Divides rewards by the running discounted return's standard deviation. It neither centres nor clips."""
 
     carry: Tensor
+    least_variance: Tensor
 
     def __init__(self, num_envs: int, gamma: float) -> None:
         super().__init__()
         self.gamma = gamma
         self.moments = RunningMoments()
         self.register_buffer("carry", torch.zeros(num_envs))
+        self.register_buffer("least_variance", torch.tensor(1e-40, dtype=torch.float64))
 
     def forward(self, rewards: Tensor, ended: Tensor) -> Tensor:
         continuing = ~ended
@@ -68,4 +72,10 @@ class RewardScaler(nn.Module):
 
     def factor(self) -> Tensor:
         # The mean's share keeps a return that never varies from being scaled up without limit.
-        return (self.moments.variance + 1e-4 * self.moments.mean.square() + 1e-8).rsqrt().float()
+        variance = self.moments.variance + 1e-4 * self.moments.mean.square()
+        return (variance + self.least_variance).rsqrt().float()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Checkpoints without it were trained with this one, and their values are in its units.
+        state_dict.setdefault(f"{prefix}least_variance", torch.tensor(1e-8, dtype=torch.float64))
+        super()._load_from_state_dict(state_dict, prefix, *rest)

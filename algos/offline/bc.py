@@ -7,7 +7,10 @@ from torch import Tensor
 from ...core.actions import ActionSpec
 from ...core.memory import require_memory
 from ...core.optim import Adam
+from ...core.settings import Settings
+from ..presets import Preset
 from .agent import Batch, OfflineAgent
+from .presets import offline_preset
 
 _SAMPLING_STD = 0.1  # only for a user who asks a continuous policy to sample
 
@@ -17,6 +20,10 @@ class BC(OfflineAgent):
 
     name = "bc"
     uses_rewards = False
+
+    @classmethod
+    def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
+        return offline_preset("bc", cls.Config, env_name)
 
     def build_networks(self) -> None:
         config, action = self.config, ActionSpec.of(self.env.action_space)

@@ -28,6 +28,7 @@ class Experience:
         if policy.spec.masked and ACTION_MASK in dataset.fields:
             _require_legal_actions(dataset, policy)
         self.dataset = dataset.to(self.device)
+        policy.to_env.fit(self.dataset.action)
         self.ended = self.dataset.terminated | self.dataset.truncated
         self.discounts = gamma * ~self.dataset.terminated
         self.rewards = objective.task_weight * self.dataset.reward

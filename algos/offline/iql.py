@@ -10,10 +10,12 @@ from torch import Tensor
 from ...core.distributions import GaussianHead
 from ...core.networks import ValueNetwork
 from ...core.optim import Adam
-from ...core.settings import NonNegative, Positive, PositiveFraction, Range
+from ...core.settings import NonNegative, Positive, PositiveFraction, Range, Settings
+from ..presets import Preset
 from ..sac import critic_loss
 from .actor_critic import ActorCritic, FineTuningConfig, action_values
 from .agent import Batch
+from .presets import offline_preset
 from .shortcuts import IQLShortcut, shortcut_applies
 
 _LOWEST_LOG_STD = -5.0  # an action that the data never varies would drive the likelihood to infinity
@@ -48,6 +50,10 @@ class IQL(ActorCritic):
     config: IQLConfig
     can_go_online = True
     needs_bounds = False
+
+    @classmethod
+    def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
+        return offline_preset("iql", cls.Config, env_name)
 
     def build_networks(self) -> None:
         config = self.config

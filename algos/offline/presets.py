@@ -40,7 +40,6 @@ _LIGHT_RLPD = Preset(10, 10_000).but(
     warmup_steps=0,
     initial_temperature=0.1,
     entropy_backup=False,
-    normalize_obs=True,
 )
 _RLPD = {r"PointMaze_.*|Pendulum-v\d": _LIGHT_RLPD}
 

@@ -27,7 +27,6 @@ class RLPDConfig(RewardSettings, SACConfig):
     """The share of each batch that comes from the dataset."""
     entropy_backup: bool = True
     """Whether targets include the entropy bonus. It would drown a sparse reward."""
-    normalize_reward: bool = False
     critics: Count = 10
     layer_norm: bool = True
     updates_per_step: Positive = 20.0
@@ -80,6 +79,9 @@ class RLPD(WithDataset, SAC):
         self, batch: Sample, features: Features, next_features: Features, temperature: Tensor
     ) -> tuple[dict[str, Tensor], Tensor]:
         return super().step_critics(batch, features, next_features, temperature * self.config.entropy_backup)
+
+    def _make_reward_scale(self) -> None:
+        """The dataset's rewards set the scale, once."""
 
     def _sample(self, count: int) -> Sample:
         sample = self.mixed_sample(self.replay, count)

@@ -129,7 +129,8 @@ def test_rewards_are_relabelled_when_sampled():
         def score(self, batch):
             return torch.full_like(batch.reward, self.bonus)
 
-    agent = SAC(Constant, small(gamma=0, warmup_steps=1000), reward=Changing(), task_weight=2, num_envs=10)
+    config = small(gamma=0, warmup_steps=1000, normalize_reward=False)
+    agent = SAC(Constant, config, reward=Changing(), task_weight=2, num_envs=10)
     agent.learn(1000, progress=False)
     agent.objective.reward.bonus = 3.0
     agent.learn(1400, progress=False)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from scoutrl.core.episodes import EpisodeTotals
-from scoutrl.core.moments import Normalizer, RunningMoments
+from scoutrl.core.moments import Normalizer, RewardScale, RunningMoments
 from scoutrl.core.returns import RewardScaler, discounted_sums, generalized_advantages
 
 
@@ -86,3 +86,20 @@ def test_episodes_are_added_up_across_rollouts(method):
     getattr(totals, method)(torch.tensor([[2.0, 10.0], [5.0, 10.0], [7.0, 10.0]]), ended)
     assert totals.take() == {"episode_return": 4, "episode_length": 1.5, "episodes": 2}
     assert totals.running.tolist() == [[7, 40], [1, 4]]
+
+
+def test_statistics_of_format_1_go_on_with_their_own_rule():
+    normalizer = Normalizer(1, extrapolate=False)
+    stored = normalizer.state_dict()
+    normalizer.load_state_dict(
+        {key: stored[key] for key in stored if key not in ("seen", "floor", "ceiling")}
+    )
+    normalizer.update(column(0.0, 0.0))
+    assert normalizer(column(2e-4, 1.0)).flatten().tolist() == pytest.approx([2, 10])
+
+
+@pytest.mark.parametrize(("rewards", "size"), [([0, 0], 1), ([0, 0, 0, 5e-6], 5e-6), ([-3, 1], 2.5)])
+def test_the_size_of_rewards_ignores_zeros(rewards, size):
+    scale = RewardScale()
+    scale.update(torch.tensor(rewards))
+    assert scale(torch.tensor(size)).item() == pytest.approx(1)

@@ -81,7 +81,7 @@ def test_the_hand_over_keeps_what_was_learned_and_measures_both_ways_of_acting(p
     assert after["handover_greedy_return"] == before["eval_return"] != after["handover_sampled_return"]
     assert len(acted) == 6 and len(agent.phases.replay) == 48  # no random warm-up
     assert agent.critic_optimizer.count == 78 and agent.reward_factor == offline.reward_factor
-    assert_identical(agent.policy.preprocessor.state_dict(), offline.policy.preprocessor.state_dict())
+    assert_identical(*(each.policy.preprocessor.normalizer.moments.state_dict() for each in (agent, offline)))
     with pytest.raises(ConfigError, match="went online after 30 updates"):
         agent.learn(31)
 
