@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -55,6 +55,15 @@ class FieldValues(Mapping[str, Tensor]):
         return len(self._fields)
 
 
+class TrueStep(NamedTuple):
+    """A step as the task itself saw it, beneath reward and life wrappers. Each has shape (num_envs,)."""
+
+    reward: Tensor
+    ended: Tensor
+    length: Tensor
+    """How many of the task's steps it took."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Step:
     """The result of one step of every environment. It stays valid until the next step."""
@@ -72,6 +81,14 @@ class Step:
     """The named fields of the true successor."""
     action_mask: Tensor | None = None
     """Which actions are legal in `obs`; None where the environment has no masks."""
+    beneath_wrappers: TrueStep | None = None
+    """None where no wrapper can have changed the reward or the ending."""
+
+    @property
+    def true(self) -> TrueStep:
+        """What reported returns and lengths are made of."""
+        ended = self.terminated | self.truncated
+        return self.beneath_wrappers or TrueStep(self.reward, ended, torch.ones_like(self.reward))
 
 
 class Env(ABC):
@@ -97,6 +114,8 @@ class Env(ABC):
     """Whether `step` and field reads stay on the device, so that a CUDA graph can hold them."""
     goal_conditioned: bool = False
     """Whether `compute_reward` and `compute_terminated` can judge any pair of goals."""
+    was_borrowed: bool = False
+    """Whether something else, such as an evaluation, has ended the episodes that its owner had under way."""
 
     @abstractmethod
     def reset(self, seed: Seed | None = None) -> Tree:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from .env import ACTION_MASK, Env, Seed
+from .env import ACTION_MASK, Env, Seed, TrueStep
 from .episodes import EpisodeTotals
 from .errors import ConfigError, TrainingError
 from .frames import FrameStack
@@ -49,6 +49,7 @@ class Collector:
     @torch.no_grad()
     def collect(self, act: Actor) -> None:
         env, names = self.env, self.fields
+        true_steps: list[TrueStep] = []
         for t in range(self.steps):
             action, extras = act(self.obs)
             fields = {name: env.current_fields()[name].clone() for name in names}
@@ -76,7 +77,12 @@ class Collector:
             tree_map(Tensor.copy_, (vars(slot), extras_slot), (vars(step), extras))
             torch.logical_or(result.terminated, result.truncated, out=self.starts)
             tree_map(Tensor.copy_, self.obs, self.frames.push(stacks, result.obs, self.starts))
-        self.episodes.add(self.rollout.reward, self.rollout.ended)
+            if result.beneath_wrappers:
+                true_steps.append(TrueStep(*map(torch.clone, result.beneath_wrappers)))
+        if true_steps:
+            self.episodes.add(*map(torch.stack, zip(*true_steps, strict=True)))
+        else:
+            self.episodes.add(self.rollout.reward, self.rollout.ended)
 
     def example(self, action: Tensor) -> Transition:
         """A made-up step with the shapes of a real one. It ends its episodes, so no reward remembers it."""
@@ -103,25 +109,31 @@ class Collector:
         _require_finite(self.rollout.reward, f"{self.env.name} returned a non-finite reward")
 
     def state_dict(self) -> dict[str, Any]:
-        return {"env": self.env.state_dict(), "episodes": self._episodes(), "ended": self.episodes.ended}
+        return {
+            "env": self.env.state_dict(),
+            "episodes": {"obs": self.obs, "starts": self.starts},
+            "totals": self.episodes.state_dict(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.episodes.ended.copy_(state["ended"])
+        episodes = state["episodes"]
+        if "totals" in state:
+            self.episodes.load_state_dict(state["totals"])
+        else:
+            self.episodes.load_first_format(episodes["running"], state["ended"])
         if state["env"] is not None:
             self.env.load_state_dict(state["env"])
-            tree_map(Tensor.copy_, self._episodes(), state["episodes"])
+            tree_map(Tensor.copy_, (self.obs, self.starts), (episodes["obs"], episodes["starts"]))
 
     def restart(self, seed: Seed) -> None:
         """Drop the running episodes and begin new ones."""
-        self.episodes.running.zero_()
+        self.episodes.restart()
+        self.env.was_borrowed = False
         self.starts.fill_(True)
         obs = self.frames.push(self.frames.stacks(self.obs), self.env.reset(seed), self.starts)
         tree_map(Tensor.copy_, self.obs, obs)
         if self.objective.reward is not None:
             self.objective.reward.forget_episodes()
-
-    def _episodes(self) -> Tree:
-        return {"obs": self.obs, "starts": self.starts, "running": self.episodes.running}
 
     def _with_note(self, step: Transition) -> Transition:
         reward = self.objective.reward
