@@ -1,6 +1,7 @@
 """Running a function as a CUDA graph."""
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
@@ -42,6 +43,10 @@ class Graphed(Generic[Result]):
             graph.replay()
             return result
 
+    def release(self) -> None:
+        """Free the recording and its memory. Later calls make a new one."""
+        self._stream = self._recording = None
+
     def _warm_up(self) -> Result:
         # On the stream that will record, so that cuBLAS has its workspace there beforehand.
         self._stream = torch.cuda.Stream()
@@ -55,16 +60,38 @@ class Graphed(Generic[Result]):
         graph = torch.cuda.CUDAGraph()
         for generator in self._generators:
             graph.register_generator_state(generator)
-        with torch.cuda.graph(graph, stream=self._stream):
+        with _no_garbage_collection(), torch.cuda.graph(graph, stream=self._stream):
             self._recording = graph, self.function()
         return self._recording
 
 
 @contextlib.contextmanager
-def _tensor_cores() -> Iterator[None]:
-    previous = torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = True
+def _no_garbage_collection() -> Iterator[None]:
+    """A dead agent's graph that is destroyed during a capture invalidates it (pytorch/pytorch#161037)."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = previous
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _tensor_cores() -> Iterator[None]:
+    """Multiply matrices in TF32, unless the user has chosen a precision."""
+    matmul = torch.backends.cuda.matmul
+    # From torch 2.9, reading `allow_tf32` raises once anyone has set its successor.
+    name, unset, tf32 = (
+        ("fp32_precision", "none", "tf32")
+        if hasattr(matmul, "fp32_precision")
+        else ("allow_tf32", False, True)
+    )
+    if getattr(matmul, name) != unset:
+        yield
+        return
+    setattr(matmul, name, tf32)
+    try:
+        yield
+    finally:
+        setattr(matmul, name, unset)

@@ -8,13 +8,44 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 import torch
+from simulated_gpu import simulate
+
+HAS_GPU = torch.cuda.is_available()
+_VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES")
 
 
-def pytest_collection_modifyitems(items):
-    if not torch.cuda.is_available():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+@pytest.fixture(scope="session", autouse=True)
+def hidden_gpu():
+    """Tests and their subprocesses see no GPU, so that `device=auto` means the same on every machine."""
+    with pytest.MonkeyPatch.context() as patch:
+        if HAS_GPU:
+            torch.cuda.init()  # CUDA reads the variable once, when it starts
+            patch.setattr(torch.cuda, "is_available", lambda: False)
+            patch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def gpu_if_marked(request):
+    """A test marked `gpu` gets the machine's GPU, or else a simulated one.
+
+    `gpu(only="real")` and `gpu(only="simulated")` skip the test on the other kind.
+    """
+    marker, kind = request.node.get_closest_marker("gpu"), "real" if HAS_GPU else "simulated"
+    if marker is None:
+        yield
+    elif marker.kwargs.get("only", kind) != kind:
+        pytest.skip(f"needs a {marker.kwargs['only']} GPU")
+    elif HAS_GPU:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch.cuda, "is_available", lambda: True)
+            patch.delenv("CUDA_VISIBLE_DEVICES")
+            if _VISIBLE_GPUS is not None:
+                patch.setenv("CUDA_VISIBLE_DEVICES", _VISIBLE_GPUS)
+            yield
+    else:
+        with simulate():
+            yield
 
 
 @pytest.fixture(autouse=True)
@@ -40,3 +71,8 @@ def example(monkeypatch):
     """Imports a module of examples/ by its name."""
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
     return importlib.import_module
+
+
+@pytest.fixture
+def is_gpu_real():
+    return HAS_GPU

@@ -9,7 +9,7 @@ from scoutrl.core.replay.sum_tree import SumTree
 from scoutrl.core.transition import Transition
 
 
-@pytest.fixture(params=["numba", "torch", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["numba", "torch", pytest.param("cuda", marks=pytest.mark.gpu(only="real"))])
 def device(request, monkeypatch):
     """Runs a test with the CPU's kernels, with the GPU's code on the CPU, and on a GPU."""
     if request.param == "torch":
@@ -19,7 +19,7 @@ def device(request, monkeypatch):
 
 def make_replay(capacity, rollout, device="cpu", seed=0, **options):
     """An empty buffer for rollouts like this one."""
-    generator = torch.Generator("cpu" if device == "meta" else device).manual_seed(seed)
+    generator = torch.Generator(device).manual_seed(seed)
     return Replay(capacity, rollout.map(lambda values: values[0].to(device)), generator=generator, **options)
 
 

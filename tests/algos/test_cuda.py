@@ -1,10 +1,10 @@
 import pytest
 import torch
-from capture import assert_capturable, meta_env
+from gpu_support import simulating
 
 from scoutrl.algos import PPO, evaluate
 from scoutrl.core.tree import tree_map
-from scoutrl.rewards import EpisodicCount, PotentialShaping, Reward, Sum
+from scoutrl.rewards import EpisodicCount, PotentialShaping, Sum
 
 SMALL = {"rollout_steps": 3, "minibatch_size": 8, "epochs": 1}
 TASKS = ["MiniGrid-DoorKey-5x5-v0", "Pendulum-v1"]
@@ -12,42 +12,6 @@ TASKS = ["MiniGrid-DoorKey-5x5-v0", "Pendulum-v1"]
 
 def shaped():
     return Sum(EpisodicCount(), PotentialShaping("step_count", weight=0.01))
-
-
-@pytest.mark.parametrize("task", TASKS)
-def test_rollout_scoring_and_update_can_be_captured(task, monkeypatch):
-    agent = PPO(meta_env(task, monkeypatch), PPO.Config(**SMALL), reward=shaped())
-    assert assert_capturable(agent, monkeypatch) == 3
-
-
-class ReadsBack(Reward):
-    capturable = True
-
-    def score(self, batch):
-        return batch.reward * batch.reward.max().item()
-
-
-class CountsInPython(Reward):
-    capturable, calls = True, 0
-
-    def score(self, batch):
-        self.calls += 1
-        return batch.reward * self.calls
-
-
-class RebindsItsState(Reward):
-    capturable, total = True, 0
-
-    def score(self, batch):
-        self.total = self.total + batch.reward
-        return self.total
-
-
-@pytest.mark.parametrize("reward", [ReadsBack, CountsInPython, RebindsItsState])
-def test_the_check_catches_what_a_graph_cannot_hold(reward, monkeypatch):
-    agent = PPO(meta_env("CartPole-v1", monkeypatch), PPO.Config(**SMALL), reward=reward())
-    with pytest.raises((AssertionError, RuntimeError), match=r"meta tensors|^$"):
-        assert_capturable(agent, monkeypatch)
 
 
 @pytest.mark.gpu
@@ -77,7 +41,7 @@ def test_an_update_on_the_gpu_equals_one_on_the_cpu(task):
     torch.testing.assert_close(gpu.optimizer.momentum.cpu(), cpu.optimizer.momentum, atol=1e-5, rtol=1e-2)
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(only="real")
 @pytest.mark.parametrize(("task", "target"), [("CartPole-v1", 475), ("MiniGrid-DoorKey-8x8-v0", 0.93)])
 def test_the_gpu_presets_learn(task, target):
     agent = PPO(task, device="cuda")
@@ -85,8 +49,7 @@ def test_the_gpu_presets_learn(task, target):
     assert evaluate(agent.policy, task).mean >= target
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("task", ["CartPole-v1", "Hopper-v5", "Acrobot-v1"])
+@pytest.mark.parametrize("task", simulating(["Acrobot-v1"], ["CartPole-v1", "Hopper-v5", "Acrobot-v1"]))
 def test_a_run_moves_between_devices(task, tmp_path):
     for stage, device in enumerate(["cuda", "cpu", "cuda", "cuda"], start=1):
         agent = PPO(task, PPO.Config(**SMALL), num_envs=4, device=device, run_dir=tmp_path)

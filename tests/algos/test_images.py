@@ -3,13 +3,11 @@ import functools
 import numpy as np
 import pytest
 import torch
-from capture import assert_capturable
 from runs import assert_same_run
 from tensor_env import Busy
 from toy_envs import Film, Match, picture
 
 from scoutrl.algos import PPO, SAC, evaluate
-from scoutrl.algos import agent as agent_module
 from scoutrl.core import ConfigError
 from scoutrl.core.tree import tree_items
 from scoutrl.rewards import EpisodicCount
@@ -148,17 +146,6 @@ def test_evaluating_in_the_training_environment_leaves_stacks_and_memory_alone(a
         agent.learn(96, eval_every=32, eval_episodes=episodes, progress=False)
     torch.testing.assert_close(*(agent.policy.state_dict() for agent in agents), atol=0, rtol=0)
     assert all(map(torch.equal, *([part for _, part in tree_items(each.collector.obs)] for each in agents)))
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "settings"),
-    [(PPO, {"rollout_steps": 2, "epochs": 1, "memory": "gru"}), (SAC, {"warmup_steps": 0})],
-)
-def test_stacks_missions_and_masks_can_be_captured(algorithm, settings, monkeypatch):
-    monkeypatch.setattr(agent_module, "make_generator", lambda seed, device: torch.Generator())
-    agent = agent_for(algorithm, Busy("meta"), frame_stack=2, **settings)
-    monkeypatch.setattr(agent, "_rounds", 1, raising=False)
-    assert assert_capturable(agent, monkeypatch) >= 2
 
 
 @pytest.mark.gpu

@@ -3,7 +3,6 @@ import functools
 import numpy as np
 import pytest
 import torch
-from capture import assert_capturable, meta_env
 from runs import assert_same_run
 from toy_envs import Counter
 
@@ -76,12 +75,6 @@ def test_a_time_limit_is_valued_with_the_memory_of_the_episode_that_it_ended(mem
         gather(agent)
         times = agent.collector.rollout.obs[..., 0].long()
         torch.testing.assert_close(seen[-2:], [torch.tensor(expected)[times + ahead] for ahead in (0, 1)])
-
-
-@KINDS
-def test_memory_can_be_captured(memory, monkeypatch):
-    config = PPO.Config(**SMALL | {"rollout_steps": 3, "minibatch_size": 6}, memory=memory)
-    assert assert_capturable(PPO(meta_env("CartPole-v1", monkeypatch), config), monkeypatch) == 3
 
 
 @pytest.mark.parametrize(("memory", "env"), [("gru", "MiniGrid-MemoryS7-v0"), ("lstm", "Pendulum-v1")])

@@ -6,7 +6,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from capture import assert_capturable, meta_env
 from gymnasium import spaces
 from runs import assert_identical, assert_same_run
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
@@ -207,13 +206,6 @@ def shaped():
     return Sum(EpisodicCount(), PotentialShaping("step_count", weight=0.01))
 
 
-@pytest.mark.parametrize(("task", "settings"), GRAPH_CASES)
-def test_acting_and_both_updates_can_be_captured(task, settings, monkeypatch):
-    monkeypatch.setattr("scoutrl.algos.sac._WORK_PER_ITERATION", 8)
-    config = small(warmup_steps=0, actor_every=2, **settings)
-    assert assert_capturable(SAC(meta_env(task, monkeypatch), config, reward=shaped()), monkeypatch) == 3
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize(("task", "settings"), GRAPH_CASES)
 def test_graphs_learn_what_eager_execution_learns(task, settings):
@@ -226,7 +218,7 @@ def test_graphs_learn_what_eager_execution_learns(task, settings):
     torch.testing.assert_close(weights(True), weights(False), atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(only="real")
 def test_pendulum_is_solved_on_a_gpu():
     agent = SAC("Pendulum-v1", device="cuda")
     agent.learn(20_000, progress=False)

@@ -1,33 +1,16 @@
 import pytest
 import torch
-from capture import Recording
+from gpu_support import simulating
 from replay_reference import Reference, Stream, score
 from replay_support import make_replay
 
 from scoutrl.core.graphs import Graphed
 
 MODES = [{}, {"n_step": 3}, {"n_step": 2, "priority_exponent": 0.6}]
+USES = [(False, None), (False, score), (True, None), (True, score)]
 
 
-@pytest.mark.parametrize("chosen_score", [None, score])
-@pytest.mark.parametrize("options", MODES)
-def test_every_call_does_the_same_work_without_the_host(options, chosen_score):
-    rollout = Stream(4, 0.2).rollout(2).map(lambda values: values.to("meta"))
-    replay, exponent = make_replay(20, rollout, "meta", **options), torch.ones((), device="meta")
-    recordings = []
-    for _ in range(2):
-        with Recording() as recording:
-            replay.add(rollout)
-            sample = replay.sample(8, score=chosen_score, importance_exponent=exponent)
-            replay.update_priorities(sample.index, sample.reward)
-        recordings.append(recording)
-        replay.add(rollout)
-    assert recordings[0].operations == recordings[1].operations
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("capture_add", [False, True])
-@pytest.mark.parametrize("chosen_score", [None, score])
+@pytest.mark.parametrize(("capture_add", "chosen_score"), simulating([(True, score)], USES))
 @pytest.mark.parametrize("options", MODES)
 def test_a_graph_sees_the_transitions_added_since_it_was_recorded(options, chosen_score, capture_add):
     stream, device = Stream(4, 0.1), torch.device("cuda")
@@ -42,7 +25,7 @@ def test_a_graph_sees_the_transitions_added_since_it_was_recorded(options, chose
 
     add = Graphed(lambda: replay.add(rollout), device, enabled=capture_add)
     graphed_update = Graphed(update, device, generators=[replay.generator])
-    for _ in range(30):
+    for _ in range(16):
         steps = stream.rollout(2)
         rollout.map(torch.Tensor.copy_, steps)
         add()

@@ -5,6 +5,7 @@ import types
 import numba
 import pytest
 import torch
+from gpu_support import simulating
 from native_support import (
     native,
     native_task,
@@ -20,6 +21,8 @@ from scoutrl.envs.native import kernels
 from scoutrl.envs.native.driver import allocate
 
 KERNEL_IDS = one_id_for_each_kernel()
+# The simulator runs the CPU's kernels, so there these tests check only the code around them.
+ON_A_GPU = pytest.mark.parametrize("env_id", simulating(["Pendulum-v1"], KERNEL_IDS))
 
 
 @pytest.mark.parametrize("env_id", [*KERNEL_IDS, "Walk"])
@@ -43,8 +46,7 @@ def pair(env_id, *devices):
     return envs
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("env_id", KERNEL_IDS)
+@ON_A_GPU
 def test_cuda_matches_the_cpu(env_id):
     on_cpu, on_gpu = pair(env_id, "cpu", "cuda")
     actions = random_actions(on_cpu, 70)
@@ -53,8 +55,7 @@ def test_cuda_matches_the_cpu(env_id):
     torch.testing.assert_close(actual, expected, rtol=1e-6, atol=tolerance, check_device=False)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("env_id", KERNEL_IDS)
+@ON_A_GPU
 def test_a_graph_matches_eager_steps(env_id):
     eager, captured = pair(env_id, "cuda", "cuda")
     assert captured.capturable

@@ -126,7 +126,7 @@ def test_a_step_neither_reads_nor_uploads_values(task, monkeypatch):
 
 
 @needs_warp
-@pytest.mark.gpu
+@pytest.mark.gpu(only="real")
 @pytest.mark.parametrize(("task", "tolerance"), [("Hopper-v5", 1e-3), ("Ant-v5", 1e-2)])
 def test_cuda_matches_the_cpu(task, tolerance):
     ours = build(make_warp, task, "cuda", max_episode_steps=15)
@@ -134,7 +134,7 @@ def test_cuda_matches_the_cpu(task, tolerance):
 
 
 @needs_warp
-@pytest.mark.gpu
+@pytest.mark.gpu(only="real")
 def test_a_callers_graph_matches_eager_steps():
     graphed, eager = (build(make_warp, "Hopper-v5", "cuda", max_episode_steps=5) for _ in range(2))
     eager._replay.enabled = False

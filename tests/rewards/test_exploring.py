@@ -6,7 +6,6 @@ import json
 import numpy as np
 import pytest
 import torch
-from capture import assert_capturable, meta_env
 from gymnasium import spaces
 from runs import assert_identical, assert_same_run
 from toy_envs import Constant, Corridor, Counter
@@ -14,7 +13,6 @@ from toy_envs import Constant, Corridor, Counter
 from scoutrl.algos import PPO, SAC
 from scoutrl.cli.main import main
 from scoutrl.core.metrics import read_metrics
-from scoutrl.core.reward import Objective
 from scoutrl.core.spaces import GridCodes
 from scoutrl.envs import make
 from scoutrl.rewards import E3B, ICM, RIDE, RND, BonusProduct, Count, NovelD, Reward, Scheduled, Sum, Visits
@@ -142,16 +140,6 @@ def test_a_bonus_finds_a_goal_that_chance_does_not(bonus):
     agent = PPO(Lock, config, reward=bonus and bonus(), num_envs=8)
     agent.learn(12_000, callback=lambda row: rows.append(row) or row["episode_return"] > 0.5, progress=False)
     assert (rows[-1]["episode_return"] > 0.5) == (bonus is not None)
-
-
-def test_observing_and_scoring_can_be_captured(monkeypatch):
-    for eager in ("absorb", "update"):
-        monkeypatch.setattr(Objective, eager, lambda self, rollout: {})
-    _, config = LEARNERS["ppo"](intrinsic_head=True)
-    agent = PPO(
-        meta_env("MiniGrid-DoorKey-5x5-v0", monkeypatch), config, reward=Scheduled(every_bonus(), steps=9)
-    )
-    assert assert_capturable(agent, monkeypatch) == 3
 
 
 @pytest.mark.gpu

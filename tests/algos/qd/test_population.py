@@ -165,7 +165,7 @@ def test_the_fused_kernel_compiles_to_ptx(env_id, monkeypatch):
     assert ".entry" in ptx and "NRT_" not in ptx and "malloc" not in ptx
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(only="real")  # the simulator would run the CPU's kernel twice
 @pytest.mark.parametrize(("env_id", "field"), [*FUSED.items(), ("HardMaze-v0", "position")])
 def test_episodes_on_cuda_match_the_cpu(env_id, field):
     on_cpu, on_gpu = (

@@ -3,12 +3,12 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from capture import Recording
 from gymnasium import spaces
 
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset, load_dataset
 from scoutrl.core.datasets.dataset import observation_fields
+from scoutrl.core.graphs import Graphed
 from scoutrl.core.spaces import GridCodes, observation_leaves
 from scoutrl.envs import batches
 
@@ -90,14 +90,14 @@ def test_observation_fields_are_named_as_the_gymnasium_backend_names_them():
         assert observation_fields(space) == batches.observation_fields(observation_leaves(space))
 
 
+@pytest.mark.gpu
 def test_reading_can_be_held_in_a_graph(sample):
     dataset = build(sample, fields={"time": sample.step})
-    moved, index, recordings = dataset.to("meta"), torch.zeros(8, dtype=torch.int64, device="meta"), []
-    for _ in range(2):
-        with Recording() as recording:
-            assert moved.read(index, ["time", "obs"]).next_obs.shape == (8, 11)
-        recordings.append(recording.operations)
-    assert recordings[0] == recordings[1]
+    moved, index = dataset.to("cuda"), torch.zeros(2, dtype=torch.int64, device="cuda")
+    read = Graphed(lambda: moved.read(index, ["time", "obs"]).next_obs, index.device)
+    for rows in torch.arange(6).view(3, 2):
+        index.copy_(rows)
+        assert torch.equal(read().cpu(), dataset.read(rows).next_obs)
     assert dataset.device.type == "cpu" and moved.fingerprint == dataset.fingerprint
 
 

@@ -4,7 +4,6 @@ import signal
 
 import pytest
 import torch
-from capture import assert_capturable, meta_env
 from reward_support import bound, feed, rollout
 from runs import assert_same_run
 
@@ -13,7 +12,6 @@ from scoutrl.cli.main import main
 from scoutrl.core.env import Field
 from scoutrl.core.errors import ConfigError, StorageError, TrainingError
 from scoutrl.core.metrics import read_metrics
-from scoutrl.core.reward import Objective
 from scoutrl.rewards import Sum
 from scoutrl.rewards.programs import Program, ProgramError
 
@@ -127,14 +125,6 @@ def test_a_reward_that_is_not_finite_ends_training(learner, body, message):
     reward = Program(source=f"def reward(s, memory):\n    {body}")
     with pytest.raises(TrainingError, match=message):
         learn(agent(learner, reward, "HalfCheetah-v5"))
-
-
-@pytest.mark.parametrize("source", [MAZE, STATELESS_MAZE], ids=["memory", "stateless"])
-def test_a_program_can_be_captured(source, monkeypatch):
-    monkeypatch.setattr(Objective, "absorb", lambda self, rollout: None)
-    env = meta_env("MiniGrid-DoorKey-5x5-v0", monkeypatch)
-    config = PPO.Config(rollout_steps=2, epochs=1, hidden=(8,))
-    assert assert_capturable(PPO(env, config, reward=Program(source=source)), monkeypatch) == 3
 
 
 @pytest.mark.gpu
