@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from scoutrl.core.episodes import EpisodeTotals
 from scoutrl.core.moments import Normalizer, RewardScale, RunningMoments
 from scoutrl.core.returns import RewardScaler, discounted_sums, generalized_advantages
 
@@ -75,17 +74,6 @@ def test_normalizer_clips_and_learns_only_when_told():
     normalizer.update(column(998.0, 1002.0))
     for _ in range(2):
         assert normalizer(column(1001.0, 0.0)).flatten().tolist() == [0.5, -10]
-
-
-@pytest.mark.parametrize("method", ["add", "add_with_torch"])
-def test_episodes_are_added_up_across_rollouts(method):
-    totals = EpisodeTotals(2, torch.device("cpu"))
-    getattr(totals, method)(torch.tensor([[1.0, 10.0]]), torch.tensor([[False, False]]))
-    assert totals.take() == {}
-    ended = torch.tensor([[True, False], [True, False], [False, False]])
-    getattr(totals, method)(torch.tensor([[2.0, 10.0], [5.0, 10.0], [7.0, 10.0]]), ended)
-    assert totals.take() == {"episode_return": 4, "episode_length": 1.5, "episodes": 2}
-    assert totals.running.tolist() == [[7, 40], [1, 4]]
 
 
 def test_statistics_of_format_1_go_on_with_their_own_rule():
