@@ -1,16 +1,16 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: demo test lint docs bench gpu
+.PHONY: demo test lint docs bench gpu pins
 
 demo: $(VENV)/installed  ## Train on DoorKey, then record the agent
 	$(BIN)/scoutrl train algo=ppo env=MiniGrid-DoorKey-8x8-v0 run_dir=runs/demo
 	$(BIN)/scoutrl eval run=runs/demo video=runs/demo/agent.gif video_episodes=5 episodes=5
 	@echo "Watch runs/demo/agent.gif; the learning curve is runs/demo/curve.png."
 
-test: $(VENV)/installed-dev  ## The tests; those that need a GPU are skipped without one
+test: $(VENV)/installed-dev  ## The tests; without a GPU, those that need one run on a simulated one
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/installed-dev  ## Style, types and the direction of imports
@@ -24,13 +24,23 @@ docs: $(VENV)/installed  ## Write the manual's tables of settings again
 bench: $(VENV)/installed-peers  ## The speed suite, with every peer
 	$(BIN)/scoutrl bench suite=speed size=full
 
-gpu: $(VENV)/installed-dev  ## Everything that needs a GPU: its tests, then its benchmarks
-	.ci/gpu $(BIN)/python
+gpu: $(VENV)/installed-dev  ## Everything that needs a GPU: its benchmarks, then its tests
+	PYTHON=$(BIN)/python .ci/gpu
 
-$(VENV)/installed: setup.cfg constraints.txt
+pins: | $(VENV)/created  ## Bring constraints.txt up to date with pyproject.toml; UV_OPTIONS=--upgrade renews all
+	$(INSTALL) --quiet uv
+	$(BIN)/python .ci/pins.py write $(UV_OPTIONS)
+	$(BIN)/python .ci/pins.py check
+
+$(VENV)/created:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+	  || { echo "Scout RL needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12"; exit 1; }
 	$(BIN)/python -c 'import pip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	  || $(PYTHON) -m venv --clear $(VENV)
-	@echo "Installing into $(VENV). The first time, this takes a few minutes."
+	touch $@
+
+$(VENV)/installed: pyproject.toml constraints.txt | $(VENV)/created
+	@echo "Installing into $(VENV). On Linux this downloads 3 GB; docs/install.md has a smaller way."
 	$(INSTALL) --editable ".$(if $(shell command -v nvidia-smi),[cuda])"
 	touch $@
 
