@@ -89,8 +89,9 @@ class _Adversarial(LearnedReward):
                 raise ConfigError(
                     f"{dataset.name} lacks the field {name!r}.{did_you_mean(name, dataset.fields)}"
                 )
-        self._fingerprint = dataset.fingerprint
-        return dataset
+        self._fingerprint = dataset.fingerprint  # of the data as given: the time limit is the environment's
+        # Many formats have one flag for both endings, and a time-out taken for a termination rewards falling.
+        return load_dataset(dataset, max_episode_steps=context.max_episode_steps)
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"dataset": getattr(self, "_fingerprint", None)}
@@ -173,6 +174,10 @@ class SuccessClassifier(_Adversarial):
 
     def build(self, context: RewardContext) -> Classifier:
         return Classifier(context, self.names, self.hidden)
+
+    def identifying_values(self) -> Any:
+        """Bare observations have no fingerprint among the settings."""
+        return None if isinstance(self._source, str | os.PathLike | Dataset) else {"dataset": self._source}
 
     def examples(self, context: RewardContext) -> tuple[Tree, Tensor]:
         if isinstance(self._source, str | os.PathLike | Dataset):

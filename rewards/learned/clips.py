@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...core.transition import Transition
-from ...core.tree import Tree, tree_map
+from ...core.tree import Tree, tree_get, tree_map
 from .models import RewardModel
 
 Clips: TypeAlias = dict[str, Tree]
@@ -47,18 +47,31 @@ def running_inputs(clips: Clips) -> Tree:
     return tree_map(lambda values: values[clips["running"]], clips["inputs"])
 
 
+def observed_frames(model: RewardModel, clips: Clips) -> list[np.ndarray]:
+    """The frames of each clip, from the first image among its observations."""
+    leaf = model.preprocessor.images[0]
+    images = tree_get(clips["inputs"], leaf.path).cpu()
+    planes = images.movedim(-1, 2) if leaf.channels_last else images.unsqueeze(2).flatten(2, -3)
+    frames = planes[:, :, [0, 1, 2] if planes.shape[2] == 3 else [-1] * 3].movedim(2, -1).numpy()
+    return [each[:count] for each, count in zip(frames, clips["running"].sum(1).tolist(), strict=True)]
+
+
+def longest_stagger(max_episode_steps: int | None) -> int:
+    return min(max_episode_steps or 0, _LONGEST_WAIT)
+
+
 class Film:
     """Records steps with their pictures, until there are enough for `count` clips.
 
-    Environments often run in step, so their recordings start one after another, across `episode_steps`.
+    Environments often run in step, so their recordings start one after another, across `stagger` steps.
     """
 
     def __init__(
-        self, render: Callable[[int], np.ndarray], num_envs: int, count: int, length: int, episode_steps: int
+        self, render: Callable[[int], np.ndarray], num_envs: int, count: int, length: int, stagger: int
     ) -> None:
         envs, self._render, self._length = min(num_envs, count), render, length
         self._needed = math.ceil(count / envs) * length
-        self._starts = [min(episode_steps, _LONGEST_WAIT) * env // envs for env in range(envs)]
+        self._starts = [stagger * env // envs for env in range(envs)]
         self._time = 0
         self._steps: list[list[Tree]] = [[] for _ in range(envs)]
         self._frames: list[list[np.ndarray]] = [[] for _ in range(envs)]

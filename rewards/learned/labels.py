@@ -46,7 +46,8 @@ class _Table(NamedTuple):
 class LabelFolder:
     """Rows that cannot be used are reported once, and stay in the file."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, is_quiet: bool = False) -> None:
+        self._is_quiet = is_quiet
         self.path, self.file = (
             (path.parent, path) if path.suffix.lower() == ".csv" else (path, path / "labels.csv")
         )
@@ -150,7 +151,7 @@ class LabelFolder:
         return self.video(name).with_suffix(".pt")
 
     def _report(self, message: str) -> None:
-        if (key := message.partition(" The line may")[0]) not in self._reported:
+        if (key := message.partition(" The line may")[0]) not in self._reported and not self._is_quiet:
             self._reported.add(key)
             logger.warning(message)
 

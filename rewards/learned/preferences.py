@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.datasets import Dataset
-from ...core.errors import ConfigError
+from ...core.errors import ConfigError, TrainingError
 from ...core.files import PathLike
 from ...core.memory import require_memory
 from ...core.reward import RewardContext
@@ -19,18 +19,20 @@ from ...core.seeding import branch, make_generator
 from ...core.settings import Count, Fraction, NonNegative, Range, Whole, checked
 from ...core.signals import stop_requested
 from ...core.transition import Transition
-from ...core.tree import Tree, tree_get, tree_map
+from ...core.tree import Tree, tree_map
 from ..history import History
 from .base import LearnedReward
-from .clips import Clips, Film, clip_steps, cut, running_inputs
+from .clips import Clips, Film, clip_steps, cut, longest_stagger, observed_frames, running_inputs
+from .labels import LabelFolder
 from .models import Ensemble, Output
+from .rounds import Rounds
 from .teachers import FileTeacher, Frames, PersonTeacher, ScriptedTeacher, Teacher
 
 logger = logging.getLogger("scoutrl")
 TeacherKind: TypeAlias = Literal["scripted", "file", "person"]
 _QUERIES = {"scripted": 1400, "person": 200, "file": 0}
 _HISTORY_ROWS, _CANDIDATE_CLIPS, _CANDIDATES_FOR_A_QUERY = 50_000, 200, 10
-_FIRST_ROUND, _GROWTH = 2000, 1.5
+_FIRST_ROUND, _FEWEST_CLIPS = 2000, 4
 _BATCH_PAIRS, _MOST_UPDATES, _ENOUGH_ACCURACY = 32, 200, 0.97
 _PAIRS_FOR_STATISTICS = 128
 
@@ -47,7 +49,7 @@ class Preferences(LearnedReward):
         teacher: `scripted` follows the task's reward; `person` answers on a page; `file` is `labels`.
         labels: The folder that keeps the clips and answers of a person or a file.
         queries: How many questions in all; by default 1,400 scripted, 200 of a person, and none of a file.
-        queries_per_round: By default 100 scripted, else 20.
+        queries_per_round: By default 100 scripted, else 20; more if the budget has too few rounds.
         clip_steps: The length of a clip.
         noise: The chance that the scripted teacher errs. At 0.5 its labels say nothing.
         members: The networks in the ensemble.
@@ -61,6 +63,7 @@ class Preferences(LearnedReward):
     next_round: Tensor
     seen: Tensor
     _film: Film | None
+    _budget: int | None = None
 
     def __init__(
         self,
@@ -117,12 +120,25 @@ class Preferences(LearnedReward):
         self.history = History(max(_HISTORY_ROWS, 2 * self.clip_steps * context.num_envs))
         self.register_buffer("seen", torch.zeros((), dtype=torch.int64))
         first = max(_FIRST_ROUND, 2 * self.clip_steps * context.num_envs)
-        self.register_buffer("next_round", torch.tensor(first))
+        # Filming takes time, so without labels it starts at once.
+        is_urgent = self.teacher != "scripted" and not self.is_ready
+        self.register_buffer("next_round", torch.tensor(0 if is_urgent else first))
         self._context, self._film, self._is_new = context, None, True
+        self._metrics: dict[str, Tensor | float] = {}
+
+    @property
+    def is_ready(self) -> bool:
+        return self.source.pairs is not None
+
+    def plan(self, total_steps: int) -> None:
+        self._budget = total_steps
+        if not self.seen:
+            earliest = self.clip_steps * max(self._context.num_envs, _FEWEST_CLIPS)
+            self.next_round.clamp_(max=max(earliest, total_steps // 10))
 
     def observe(self, step: Transition) -> Tree:
-        if self._film is not None:
-            self._film.add(clip_steps(self.model, step))
+        if not self.capturable and (film := self._film or self._start_filming()):
+            film.add(clip_steps(self.model, step))
         return None
 
     def forget_episodes(self) -> None:
@@ -130,53 +146,71 @@ class Preferences(LearnedReward):
         if len(self.history):
             self.history.latest()["truncated"].fill_(True)
 
-    def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
-        if self._is_new and not self.capturable and self._context.render:
-            self._context.render(0)  # a task that cannot be drawn must show at once
+    def absorb(self, rollout: Transition) -> None:
+        """Rounds come before scoring, so that their answers already count for this rollout."""
         self.seen += rollout.reward.numel()
-        if self.teacher == "scripted" and self._wanted():
+        seen = int(self.seen)
+        if self.teacher == "scripted" and self._unasked():
             self.history.add(clip_steps(self.model, rollout))
-        is_due = bool(self.seen >= self.next_round)
-        if is_due and self._wanted():
-            is_due = self._ask_about_history() if self.teacher == "scripted" else self._ask_about_film()
+        is_filming = not self.capturable and self._unasked() and not (self._film and self._film.is_finished)
+        is_due = not is_filming and (self._film is not None or seen >= self.next_round)
+        rounds = self._rounds(len(rollout.reward))
+        if is_due and (count := rounds.size(seen, self._unasked())):
+            self._ask_about_history(count) if self.teacher == "scripted" else self._ask_about_film(count)
+        if (is_due or self._is_new) and self.source.has_news():
+            self._metrics = self._fit()
+        self._is_new = False
         if is_due:
-            self.next_round.copy_(self.seen * _GROWTH)
-        looks, self._is_new = is_due or self._is_new, False
-        return self._fit() if looks and self.source.has_news() else {}
+            self.next_round.fill_(rounds.next(seen, self._unasked()) if self.is_ready else seen)
+        self._require_labels(is_last_chance=seen >= (self._budget or math.inf))
+
+    def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
+        metrics, self._metrics = self._metrics, {}
+        return metrics
 
     def fit(self, dataset: Dataset) -> None:
         if self.teacher == "scripted" and not dataset.has_rewards:
             raise ConfigError(
                 f"A scripted teacher needs rewards, and {dataset.name} has none. Use reward.teacher=file."
             )
-        if self.teacher != "scripted" and self._wanted() and not self.model.preprocessor.images:
+        if self.teacher != "scripted" and self._unasked() and not self.model.preprocessor.images:
             raise ConfigError(
                 f"{dataset.name} has no images to show. "
                 "Use labels from a run, with reward.teacher=file reward.queries=0."
             )
         if self.source.has_news():
             self._fit()
-        while self._wanted() and not stop_requested():
+        while self._unasked() and not stop_requested():
             starts = torch.randint(
                 max(1, len(dataset) - self.clip_steps + 1), (_CANDIDATE_CLIPS, 1), generator=self.generator
             )
             index = (starts + torch.arange(self.clip_steps)).clamp(max=len(dataset) - 1).to(dataset.device)
             clips, _ = cut(clip_steps(self.model, dataset.read(index, self.fields)))
             before = self.source.asked
-            self._ask(clips, () if self.teacher == "scripted" else self._observed_frames(clips))
+            frames = () if self.teacher == "scripted" else observed_frames(self.model, clips)
+            self._ask(clips, frames, min(self.queries_per_round, self._unasked()))
             if self.source.has_news():
                 self._fit()
             if self.source.asked == before and not stop_requested():
                 raise ConfigError(f"The episodes of {dataset.name} are too short. Lower reward.clip_steps.")
+            self._require_labels(is_last_chance=False)
+
+    def identifying_values(self) -> Any:
+        """A file's answers are the run's input. A person's are part of what the run itself produces."""
+        if self.teacher != "file" or self._labels is None:
+            return None
+        labels, _ = LabelFolder(self._labels, is_quiet=True).read()
+        return {"labels.csv": sorted(labels)}
 
     def _make_teacher(self, context: RewardContext) -> Teacher:
         if self._labels is None:
             return ScriptedTeacher(self.noise, make_generator(branch(context.seed, "teacher")))
         shared = (self._labels, self.model.layout, self.clip_steps, context.render_fps)
         teacher = PersonTeacher(*shared, self._port) if self.teacher == "person" else FileTeacher(*shared)
-        if teacher.pairs is None and not self.queries:
+        if teacher.pairs is None and teacher.asked >= self.queries:
             raise ConfigError(
-                f"{teacher.folder.file} has no labels. To have questions written there, set reward.queries."
+                f"{teacher.folder.file} has no labels. Answer any questions in it, or set reward.queries "
+                f"above {teacher.asked} to be asked."
             )
         if teacher.asked >= self.queries > 0:
             logger.warning(
@@ -184,10 +218,28 @@ class Preferences(LearnedReward):
             )
         return teacher
 
-    def _wanted(self) -> int:
-        return max(0, min(self.queries_per_round, self.queries - self.source.asked))
+    def _unasked(self) -> int:
+        return max(0, self.queries - self.source.asked)
 
-    def _ask_about_history(self) -> bool:
+    def _rounds(self, rollout_steps: int) -> Rounds:
+        rollouts = 1 if self.teacher == "scripted" else math.ceil(self._film_steps() / rollout_steps)
+        return Rounds(self._budget, self.queries_per_round, rollouts * rollout_steps * self._context.num_envs)
+
+    def _require_labels(self, *, is_last_chance: bool) -> None:
+        """Without labels the reward is 0, and a run on that would look like a success."""
+        if self.is_ready or stop_requested():
+            return
+        if self.teacher == "file" and self.source.asked:
+            raise TrainingError(f"Questions are waiting in {self._labels}. Answer some, and run this again.")
+        if not self._unasked():
+            raise TrainingError(
+                f"None of {self.source.asked} questions got an answer that can be learned from. "
+                "Raise reward.queries to be asked more."
+            )
+        if is_last_chance:
+            raise TrainingError("The budget ended before any label. Raise steps, or lower reward.clip_steps.")
+
+    def _ask_about_history(self, count: int) -> None:
         shape, generator = (_CANDIDATE_CLIPS, 1), self.generator
         if len(self.history) < self.clip_steps:
             raise ConfigError(
@@ -195,42 +247,42 @@ class Preferences(LearnedReward):
             )
         starts = torch.randint(len(self.history) - self.clip_steps + 1, shape, generator=generator)
         envs = torch.randint(self._context.num_envs, shape, generator=generator)
-        self._ask(cut(self.history.at(starts + torch.arange(self.clip_steps), envs))[0], ())
-        return True
+        self._ask(cut(self.history.at(starts + torch.arange(self.clip_steps), envs))[0], (), count)
 
-    def _ask_about_film(self) -> bool:
-        """False until the clips have been filmed."""
-        if self._film is None:
-            assert self._context.render is not None
-            shape = self._context.num_envs, max(4, self._wanted()), self.clip_steps
-            self._film = Film(self._context.render, *shape, self._context.max_episode_steps or 0)
-        if not self._film.is_finished:
-            return False
+    def _film_clips(self) -> int:
+        """Enough for a usual round, and to make different pairs for all the questions that are left."""
+        usual = min(self.queries_per_round, self._unasked())
+        return max(_FEWEST_CLIPS, usual, math.isqrt(2 * self._unasked()) + 2)
+
+    def _film_steps(self) -> int:
+        return math.ceil(self._film_clips() / self._context.num_envs) * self.clip_steps
+
+    def _start_filming(self) -> Film | None:
+        """Once the next round is near, so that the film is finished when it is due."""
+        context = self._context
+        spare_steps = int(self.next_round - self.seen) // context.num_envs - self._film_steps()
+        if context.render and self._unasked() and spare_steps <= longest_stagger(context.max_episode_steps):
+            shape = context.num_envs, self._film_clips(), self.clip_steps
+            self._film = Film(context.render, *shape, max(0, spare_steps))
+        return self._film
+
+    def _ask_about_film(self, count: int) -> None:
+        assert self._film is not None
         (clips, frames), self._film = self._film.clips(), None
-        self._ask(clips, frames)
-        return len(frames) > 1
-
-    def _observed_frames(self, clips: Clips) -> Frames:
-        leaf = self.model.preprocessor.images[0]
-        images = tree_get(clips["inputs"], leaf.path).cpu()
-        planes = images.movedim(-1, 2) if leaf.channels_last else images.unsqueeze(2).flatten(2, -3)
-        pictures = planes[:, :, [0, 1, 2] if planes.shape[2] == 3 else [-1] * 3].movedim(2, -1).numpy()
-        return [each[:count] for each, count in zip(pictures, clips["running"].sum(1).tolist(), strict=True)]
+        self._ask(clips, frames, count)
 
     @torch.no_grad()
-    def _ask(self, clips: Clips, frames: Frames) -> None:
+    def _ask(self, clips: Clips, frames: Frames, count: int) -> None:
         if len(clips["running"]) < 2:
             logger.warning("No two clips fit between the time limits. Lower reward.clip_steps.")
             return
         pairs = torch.combinations(torch.arange(len(clips["running"])))
-        pairs = pairs[
-            torch.randperm(len(pairs), generator=self.generator)[: _CANDIDATES_FOR_A_QUERY * self._wanted()]
-        ]
+        pairs = pairs[torch.randperm(len(pairs), generator=self.generator)[: _CANDIDATES_FOR_A_QUERY * count]]
         if self.source.pairs is not None and self.members > 1:
             returns = self._returns(clips).cpu()
             disagreement = (returns[:, pairs[:, 0]] - returns[:, pairs[:, 1]]).sigmoid().std(0)
             pairs = pairs[disagreement.argsort(descending=True, stable=True)]
-        self.source.ask(clips, pairs[: self._wanted()], frames)
+        self.source.ask(clips, pairs[:count], frames)
 
     def _returns(self, clips: Clips, member: int | None = None) -> Tensor:
         """Of every member, along a new first axis, or of one."""
@@ -244,6 +296,7 @@ class Preferences(LearnedReward):
         returns: Tensor = (rewards.unflatten(1, running.shape) * running).sum(-1)
         return returns if member is None else returns[0]
 
+    @torch.enable_grad()
     def _fit(self) -> dict[str, Tensor | float]:
         if self.source.pairs is None:
             return {}

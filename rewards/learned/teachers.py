@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...core import clock
 from ...core.errors import StorageError
 from ...core.tree import tree_map
 from .clips import Clips, select
@@ -104,8 +105,7 @@ class FileTeacher(Teacher):
     def _put(self, pairs: Sequence[tuple[str, str]]) -> None:
         for pair in pairs:
             self.folder.append(*pair)
-        unanswered = "" if self.pairs else " The reward is 0 until some are answered."
-        logger.warning(f"{len(pairs)} questions were added to {self.folder.file}.{unanswered}")
+        logger.warning(f"{len(pairs)} questions were added to {self.folder.file}.")
 
     def _read(self) -> list[Any]:
         labels, self.asked = self.folder.read()
@@ -123,4 +123,5 @@ class PersonTeacher(FileTeacher):
         weakref.finalize(self, self.page.close)
 
     def _put(self, pairs: Sequence[tuple[str, str]]) -> None:
-        self.page.ask(pairs)
+        with clock.paused():
+            self.page.ask(pairs)

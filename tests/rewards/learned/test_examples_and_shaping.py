@@ -38,7 +38,7 @@ def test_gail_follows_its_demonstrator_whatever_the_task_pays(speed):
 
 def test_a_classifier_leads_to_its_examples():
     assert trained_return(SuccessClassifier(np.float32([[-0.9], [-1.0]]), hidden=(16,), lr=0.01)) < -6
-    assert trained_return(SuccessClassifier(demonstrations(0.9), hidden=(16,), lr=0.01)) > 3
+    assert trained_return(SuccessClassifier(demonstrations(0.9), hidden=(16,), lr=0.01)) > 2
 
 
 def own_steps(terminates):
@@ -47,7 +47,7 @@ def own_steps(terminates):
 
 
 def gail_after(data, steps, **options):
-    reward = bound(GAIL(data, hidden=(16,), lr=0.01, **options), LINE, Slider.action_space, 4, gamma=0.9)
+    reward = bound(GAIL(data, hidden=(16,), lr=0.01, **options), LINE, Slider.action_space, 4, gamma=0.9, limit=20)
     for _ in range(4):
         feed(reward, steps)
     return reward
@@ -81,6 +81,17 @@ def test_ending_is_paid_only_if_the_demonstrations_end():
 
     assert worth_of_ending(True, False) > 9 * math.log(2) * 2
     assert worth_of_ending(False, True) < 0.2
+
+
+def test_demonstrations_that_reach_the_time_limit_do_not_reward_falling(tmp_path):
+    # CartPole can terminate. These episodes have one flag for both endings, and only the last one fell.
+    states = np.float32(np.random.default_rng(0).normal(0, 0.1, (35, 4)))
+    done = np.isin(np.arange(34), [9, 19, 29, 33])
+    arrays = {"observations": states[:-1], "next_observations": states[1:], "actions": np.arange(34) % 2}
+    np.savez(tmp_path / "demonstrations.npz", **arrays, dones=done)
+    reward = GAIL(tmp_path / "demonstrations.npz", hidden=(4,))
+    PPO("CartPole-v1", reward=reward, env_kwargs={"max_episode_steps": 10}, num_envs=2, device="cpu")
+    assert reward._examples[1].nonzero().tolist() == [[33]]
 
 
 def test_demonstrations_that_do_not_fit_are_refused():

@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from scoutrl.algos import PPO
-from scoutrl.core.errors import ConfigError, StorageError
+from scoutrl.core import clock
+from scoutrl.core.errors import ConfigError, StorageError, TrainingError
 from scoutrl.rewards import Preferences
 from scoutrl.rewards.learned import preferences
 from scoutrl.rewards.learned.clips import Film
@@ -104,7 +105,7 @@ def test_a_damaged_clip_costs_only_its_own_labels(folder, clips, caplog):
 
 
 def test_environments_that_run_in_step_are_filmed_at_different_times():
-    film, time = Film(lambda env: np.zeros((4, 4, 3)), 9, count=4, length=2, episode_steps=20), 0
+    film, time = Film(lambda env: np.zeros((4, 4, 3)), 9, count=4, length=2, stagger=20), 0
     while not film.is_finished:
         never = torch.zeros(9, dtype=torch.bool)
         film.add(
@@ -207,28 +208,66 @@ def agent_with(teacher, labels, **options):
     return PPO("CartPole-v1", PPO.Config(rollout_steps=4, epochs=1), reward=reward, **task)
 
 
-def test_questions_are_filmed_and_their_answers_teach_this_run_and_later_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(preferences, "_FIRST_ROUND", 16)
+@pytest.fixture
+def person(monkeypatch):
+    """Gives the answers in this list in turn, and its last one from then on."""
+    answers = []
+
+    def answer(page, pairs):
+        for pair in pairs:
+            page.folder.append(*pair, answers.pop(0) if len(answers) > 1 else answers[0])
+
     monkeypatch.setattr(preferences, "_MOST_UPDATES", 5)
-    monkeypatch.setattr(
-        LabelPage, "ask", lambda page, pairs: [page.folder.append(*pair, "left") for pair in pairs]
-    )
-    person, asking = (
-        agent_with("person", tmp_path / "a", queries=2),
-        agent_with("file", tmp_path / "b", queries=2),
-    )
-    for agent in (person, asking):
-        agent.learn(96, progress=False)
-    assert person.rewards.any() and not asking.rewards.any()
-    assert all(file.read_bytes().startswith(b"GIF") for file in (tmp_path / "a" / "clips").glob("*.gif"))
+    monkeypatch.setattr(LabelPage, "ask", answer)
+    return answers
+
+
+def test_a_person_is_asked_at_once_and_then_throughout_a_short_run(person, tmp_path):
+    person.append("left")
+    agent, asked = agent_with("person", tmp_path, queries=10, queries_per_round=2), []
+    source = agent.objective.reward.source
+    agent.learn(96, log_every=16, progress=False, callback=lambda row: asked.append(source.asked))
+    assert 0 < asked[1] < asked[-1] == 10 and agent.rewards.any()
+    assert all(file.read_bytes().startswith(b"GIF") for file in (tmp_path / "clips").glob("*.gif"))
+
+
+def test_a_person_who_cannot_tell_is_asked_again_until_the_queries_are_spent(person, tmp_path):
+    person += ["skip", "skip", "left"]
+    agent = agent_with("person", tmp_path / "a", queries=4, queries_per_round=2)
+    agent.learn(8000, log_every=16, progress=False, callback=lambda row: row["steps"] >= 64)
+    assert agent.rewards.any()
+    person[:] = ["skip"]
+    with pytest.raises(TrainingError, match="None of 4 questions"):
+        agent_with("person", tmp_path / "b", queries=4, queries_per_round=2).learn(8000, progress=False)
+    with pytest.raises(ConfigError, match="above 4"):
+        agent_with("person", tmp_path / "b", queries=4)
+    with pytest.raises(TrainingError, match="before any label"):
+        agent_with("person", tmp_path / "c", clip_steps=8).learn(16, progress=False)
+
+
+def test_the_clock_stands_still_while_a_person_answers(person, tmp_path, monkeypatch):
+    now, answer = [0.0], LabelPage.ask
+    monkeypatch.setattr(clock, "time", type("Time", (), {"perf_counter": staticmethod(lambda: now[0])}))
+    monkeypatch.setattr(clock, "_paused_seconds", 0.0)
+    monkeypatch.setattr(LabelPage, "ask", lambda *given: (answer(*given), now.insert(0, now[0] + 30)))
+    person.append("left")
+    agent = agent_with("person", tmp_path, queries=4, queries_per_round=2)
+    summary = agent.learn(96, progress=False, callback=lambda row: now.insert(0, now[0] + 0.001))
+    assert now[0] > 60 and clock.now() < 1 and summary["train_seconds"] < 30
+
+
+def test_questions_are_written_to_a_file_and_their_answers_teach_the_next_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(preferences, "_MOST_UPDATES", 5)
+    asking, table = agent_with("file", tmp_path, queries=2), tmp_path / "labels.csv"
+    with pytest.raises(TrainingError, match="Questions are waiting"):
+        asking.learn(96, progress=False)
     with pytest.raises(ConfigError, match="learned nothing"):
         asking.objective.reward.save(tmp_path / "reward.pt")
-    table = tmp_path / "b" / "labels.csv"
     with pytest.raises(ConfigError, match="has no labels"):
         agent_with("file", table)
     table.write_text(answered := table.read_text().replace(",\n", ",right\n"))
-    for agent in (asking, agent_with("file", table)):
-        agent.learn(192, progress=False)
+    for agent in (agent_with("file", table, queries=2), agent_with("file", table)):
+        agent.learn(32, progress=False)
         assert agent.rewards.any()
     assert table.read_text() == answered
     with pytest.raises(ConfigError, match="clip_steps=3"):

@@ -68,10 +68,23 @@ def test_true_labels_give_the_true_reward_and_random_ones_do_not():
 
 def test_it_pays_nothing_before_its_first_labels_and_asks_no_more_than_it_may():
     reward = bound(Preferences(clip_steps=4, queries=130, members=1, hidden=(8,), lr=0.05), LINE, num_envs=8)
-    assert not feed(reward, walk(0)).any()
+    assert not feed(reward, walk(0, steps=100)).any() and not reward.is_ready
     for seed in range(4):
         assert feed(reward, walk(seed)).any()
     assert reward.source.asked == 130
+
+
+@pytest.mark.parametrize("budget", [4000, 40_000])
+def test_all_queries_are_spread_over_the_budget(budget, monkeypatch):
+    monkeypatch.setattr(Preferences, "_fit", lambda self: {})
+    reward, asked = bound(Preferences(clip_steps=4, queries=700, queries_per_round=50), LINE, num_envs=8), []
+    reward.plan(budget)
+    steps = walk(0, steps=50)
+    for _ in range(budget // 400):
+        reward.absorb(steps)
+        asked.append(reward.source.asked)
+    tenth = len(asked) // 10
+    assert 0 < asked[tenth - 1] < asked[5 * tenth - 1] < asked[8 * tenth - 1] == 700
 
 
 def test_members_share_one_scale_and_queries_go_where_they_disagree():
@@ -80,8 +93,7 @@ def test_members_share_one_scale_and_queries_go_where_they_disagree():
         members = reward.model.shift + reward.model.scale * reward.model(reward.model.inputs(steps))
         assert members.mean(1).abs().max() < 0.3 and (members.std(1) - 1).abs().max() < 0.3
         reward.model.networks[0][1].weight.neg_()
-        reward.queries, reward.queries_per_round = 1000, 20
-        reward._ask_about_history()
+        reward._ask_about_history(20)
         spread = reward._returns(reward.source.pairs).diff(dim=2)[..., 0].sigmoid().std(0)
     assert spread[-20:].min() > spread[:-20].median()
 
