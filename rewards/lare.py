@@ -17,6 +17,7 @@ from .programs import Program
 
 _KEPT_STEPS, _KEPT_EPISODES = 64, 2000
 _BATCH_EPISODES, _STEPS_FOR_AN_UPDATE = 16, 128
+_ROUNDING_NOISE = 1e-5  # of a value's size
 
 
 class DelayedReturn(Reward):
@@ -181,4 +182,5 @@ class LaRe(Program):
 
     def _units(self) -> tuple[Tensor, Tensor]:
         """The decoder predicts standardised values, so that one learning rate suits rewards of any size."""
-        return self.mean_rewards.mean.float(), (self.mean_rewards.variance + 1e-8).sqrt().float()
+        mean, variance = self.mean_rewards.mean, self.mean_rewards.variance
+        return mean.float(), (variance + (_ROUNDING_NOISE * mean).square()).sqrt().float().clamp(min=1e-30)

@@ -12,6 +12,7 @@ from ..core.errors import ConfigError
 from ..core.reward import Reward, RewardContext, field_names
 from ..core.settings import Count, Positive, checked
 from ..core.transition import Transition
+from .bonuses.cells import RESOLUTION
 from .bonuses.counts import observation_and_position
 from .bonuses.keys import StateKeys
 from .bonuses.table import CountTable
@@ -40,7 +41,7 @@ class _Histogram(nn.Module):
         if not self.width.any():
             on_a_grid = (points == points.round()).all(0)
             self.centre.copy_(points.median(0).values - 0.5 * on_a_grid)
-            self.width.copy_(torch.where(on_a_grid, 1, 2**-14))
+            self.width.copy_(torch.where(on_a_grid, 1, (2**-24 * self.centre.abs()).clamp(min=2**-60)))
         for axis in range(2):
             while (points[:, axis] - self.centre[axis]).abs().max() >= self.width[axis] * _CELLS / 2:
                 lines = self.counts.movedim(axis, 0)
@@ -65,12 +66,12 @@ class Visits(Reward):
         map: Sequence[str] = (),
         *,
         fields: Sequence[str] = (),
-        resolution: float = 0.05,
+        resolution: float | None = None,
         capacity: int = 1_000_000,
     ) -> None:
         super().__init__(0.0)
         self.map, self.names = field_names(map, "visits"), field_names(fields)
-        self.resolution: float = checked("visits.resolution", resolution, Positive)
+        self.resolution = None if resolution is None else checked("visits.resolution", resolution, Positive)
         self.capacity: int = checked("visits.capacity", capacity, Count)
 
     def bind(self, context: RewardContext) -> None:
@@ -110,4 +111,4 @@ class Visits(Reward):
         return counts[x[0] : x[-1], y[0] : y[-1]], edges[0], edges[1]
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"fields": self.names}
+        return super().settings() | {"fields": self.names, "resolution": self.resolution or RESOLUTION}

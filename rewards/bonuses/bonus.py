@@ -1,14 +1,19 @@
 """What all bonuses share: a weight that suits the task, and running normalisation."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from ...core.actions import ActionSpec
+from ...core.datasets import Dataset
 from ...core.reward import Reward, RewardContext
 from ...core.settings import checked
 from ...core.transition import Transition
 from ..scaling import Normalization, RunningScale
+
+_SAMPLED_ROWS = 4096
 
 
 class Bonus(Reward):
@@ -43,3 +48,16 @@ class Bonus(Reward):
 
     def score(self, batch: Transition) -> Tensor:
         return self.novelty(batch) * self.scale.factor
+
+
+def observe_again(bonus: Bonus, rollout: Transition) -> None:
+    """Replace the notes on the first rollout, which was observed before anything was known of its units."""
+    if rollout.note is not None:
+        bonus.forget_episodes()
+        for time in range(len(rollout.reward)):
+            rollout.note[time] = bonus.observe(rollout.map(lambda values, time=time: values[time]))
+
+
+def even_sample(dataset: Dataset, fields: Sequence[str]) -> Transition:
+    rows = torch.arange(0, len(dataset), 1 + len(dataset) // _SAMPLED_ROWS, device=dataset.device)
+    return dataset.read(rows, fields)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.datasets import Dataset
 from ...core.jit import cpu_kernel
 from ...core.memory import require_memory
 from ...core.reward import RewardContext, field_names
@@ -14,7 +15,8 @@ from ...core.settings import Count, Positive, checked
 from ...core.transition import Transition
 from ..inputs import OBSERVATION, StateView, stored_fields
 from ..scaling import Normalization
-from .bonus import Bonus
+from .bonus import Bonus, even_sample, observe_again
+from .cells import RESOLUTION
 from .keys import StateKeys
 from .table import CountTable
 
@@ -60,12 +62,12 @@ class _Counting(Bonus):
     default_weights = (0.005, 1.0)
 
     def __init__(
-        self, weight: float | None, normalize: Normalization, fields: Sequence[str], resolution: float
+        self, weight: float | None, normalize: Normalization, fields: Sequence[str], resolution: float | None
     ) -> None:
         super().__init__(weight, normalize)
         self.names = field_names(fields)
         self.fields = stored_fields(self.names)
-        self.resolution: float = checked("reward.resolution", resolution, Positive)
+        self.resolution = None if resolution is None else checked("reward.resolution", resolution, Positive)
 
     def bind(self, context: RewardContext) -> None:
         self.fields = stored_fields(self.names)
@@ -73,8 +75,14 @@ class _Counting(Bonus):
         self.view = StateView(self.names, context)
         self.keys = StateKeys(self.view, self.resolution, context.seed)
 
+    def fit(self, dataset: Dataset) -> None:
+        self.keys.calibrate(self.view.after(even_sample(dataset, self.fields)))
+
     def absorb(self, rollout: Transition) -> None:
+        is_first = not self.keys.is_calibrated
         self.keys.calibrate(self.view.after(rollout.flatten()))
+        if is_first:
+            observe_again(self, rollout)
         self.count(rollout)
         super().absorb(rollout)
 
@@ -82,7 +90,7 @@ class _Counting(Bonus):
         """For counts that are not kept by `observe`."""
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"fields": self.names}
+        return super().settings() | {"fields": self.names, "resolution": self.resolution or RESOLUTION}
 
 
 class EpisodicCount(_Counting):
@@ -92,8 +100,8 @@ class EpisodicCount(_Counting):
         fields: What identifies a state; `obs` is the observation. By default that does, together with
             `agent_position` where the task has that field.
         first_visit: Pay 1 for the first arrival and nothing after it.
-        resolution: Real values that round to the same multiple of this are the same. Where a value has
-            bounds, it is a share of their range.
+        resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
+            own units. By default a twentieth of its range, which is measured if need be.
         memory: How many of an episode's latest steps are counted; by default, up to the time limit.
     """
 
@@ -106,7 +114,7 @@ class EpisodicCount(_Counting):
         *,
         fields: Sequence[str] = (),
         first_visit: bool = False,
-        resolution: float = 0.05,
+        resolution: float | None = None,
         memory: int | None = None,
         normalize: Normalization = "none",
     ) -> None:
@@ -142,8 +150,8 @@ class GlobalCount(_Counting):
 
     Args:
         fields: What identifies a state; by default the observation, which is `obs`.
-        resolution: Real values that round to the same multiple of this are the same. Where a value has
-            bounds, it is a share of their range.
+        resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
+            own units. By default a twentieth of its range, which is measured if need be.
         capacity: The most states that are counted, at 24 bytes each.
     """
 
@@ -152,7 +160,7 @@ class GlobalCount(_Counting):
         weight: float | None = None,
         *,
         fields: Sequence[str] = (),
-        resolution: float = 0.05,
+        resolution: float | None = None,
         capacity: int = 1_000_000,
         normalize: Normalization = "none",
     ) -> None:

@@ -1,6 +1,7 @@
 """Hashing states, so that they can be counted."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +14,10 @@ from ...core.seeding import make_generator
 from ...core.spaces import Leaf
 from ...core.tree import Tree, tree_get
 from ..inputs import OBSERVATION, StateView
+from .cells import CALIBRATION_STATES, Cells
 
 _MOST_ROUNDED = 6  # on a grid of more real values than this, hardly any state would come twice
-_SIGN_BITS, _CALIBRATION_STATES = 16, 2000
+_SIGN_BITS = 16
 _IMAGE_SIDE, _IMAGE_LEVELS = 12, 16
 
 
@@ -23,16 +25,15 @@ class StateKeys(nn.Module):
     """An odd int64 for each state, which states that count as the same share.
 
     Categories and whole numbers are kept. Images are shrunk, with fewer shades. Named fields, and up to six
-    real values of an observation, are rounded to `resolution`, as a share of their range if they have one.
-    More are standardised, and reduced to the signs of random projections (SimHash; Tang et al., 2017).
+    real values of an observation, are rounded to `Cells`. More are standardised, and
+    reduced to the signs of random projections (SimHash; Tang et al., 2017).
     """
 
     multipliers: Tensor
-    centre: Tensor
-    stretch: Tensor
+    is_calibrated: Tensor
     projection: Tensor
 
-    def __init__(self, view: StateView, resolution: float, seed: Seed) -> None:
+    def __init__(self, view: StateView, resolution: float | None, seed: Seed) -> None:
         super().__init__()
         generator = make_generator(seed)
         self.images = [leaf for leaf in view.leaves if leaf.kind == "image"]
@@ -46,9 +47,9 @@ class StateKeys(nn.Module):
             torch.tensor([float(value) for box in boxes for value in getattr(box, end).flat])
             for end in ("low", "high")
         )
-        bounded = (high > low) & (high - low < 1e30)
-        self.register_buffer("centre", torch.where(bounded, (low + high) / 2, 0))
-        self.register_buffer("stretch", 1 / (resolution * torch.where(bounded, high - low, 1)))
+        is_field = [leaf.path[0] != OBSERVATION for leaf in self.rounded for _ in range(leaf.size)]
+        self.cells = Cells(low, high, resolution, torch.tensor(is_field, dtype=torch.bool))
+        self.register_buffer("is_calibrated", torch.tensor(False))
         size = sum(leaf.size for leaf in self.exact) + len(low)
         size += sum(_shrunk(torch.zeros(1, *leaf.shape), leaf).shape[1] for leaf in self.images)
         if self.projected:
@@ -61,17 +62,27 @@ class StateKeys(nn.Module):
 
     def calibrate(self, states: Tree) -> None:
         """The statistics come from the first states only: a key that drifted would seem new for ever."""
-        if self.projected and self.normalizer.moments.count < _CALIBRATION_STATES:
+        self.is_calibrated.fill_(True)
+        if self.rounded:
+            self.cells.calibrate(_joined(states, self.rounded))
+        if self.projected and self.normalizer.moments.count < CALIBRATION_STATES:
             self.normalizer.update(_joined(states, self.projected))
 
     def forward(self, states: Tree) -> Tensor:
         codes = [tree_get(states, leaf.path).reshape(-1, leaf.size) for leaf in self.exact]
         codes += [_shrunk(tree_get(states, leaf.path), leaf) for leaf in self.images]
         if self.rounded:
-            codes.append(((_joined(states, self.rounded) - self.centre) * self.stretch).round())
+            codes.append(self.cells(_joined(states, self.rounded)))
         if self.projected:
             codes.append(self.normalizer(_joined(states, self.projected)) @ self.projection > 0)
         return (hash_on_host if codes[0].is_cpu else hash_codes)(codes, self.multipliers)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        if f"{prefix}stretch" in state:  # the first release measured nothing, and its counts need its cells
+            cells = self.cells.fixed_state(state.pop(f"{prefix}centre"), state.pop(f"{prefix}stretch"))
+            state |= {f"{prefix}cells.{name}": values for name, values in cells.items()}
+            state[f"{prefix}is_calibrated"] = torch.tensor(True)
+        super()._load_from_state_dict(state, prefix, *others)
 
 
 def hash_codes(codes: list[Tensor], multipliers: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 """What the bonuses with networks share: their settings, and how they are trained."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from ...core.datasets import Dataset
 from ...core.features import Preprocessor
 from ...core.networks import seeded_initialization
 from ...core.optim import Adam
@@ -17,7 +18,7 @@ from ...core.tree import Tree, tree_map
 from ..history import History
 from ..inputs import StateView, stored_fields
 from ..scaling import Normalization
-from .bonus import Bonus
+from .bonus import Bonus, even_sample, observe_again
 
 _HISTORY_ROWS = 100_000
 _STEPS_BETWEEN_UPDATES = 8
@@ -70,10 +71,15 @@ class LearnedBonus(Bonus):
         """Named parts, whose sum is minimised."""
         raise NotImplementedError
 
+    def fit(self, dataset: Dataset) -> None:
+        self._preprocessor().update(self.view.after(even_sample(dataset, self.fields)))
+
     def absorb(self, rollout: Transition) -> None:
-        preprocessor = self.network.get_submodule(self.preprocessor_of)
-        assert isinstance(preprocessor, Preprocessor)
+        preprocessor = self._preprocessor()
+        is_first = preprocessor.normalizer is not None and not preprocessor.normalizer.moments.count
         preprocessor.update(self.view.after(rollout.flatten()))
+        if is_first:
+            observe_again(self, rollout)
         super().absorb(rollout)
 
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
@@ -85,6 +91,9 @@ class LearnedBonus(Bonus):
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"fields": self.names}
+
+    def _preprocessor(self) -> Preprocessor:
+        return cast(Preprocessor, self.network.get_submodule(self.preprocessor_of))
 
     def _batches(self, steps: tuple[Tree, Tensor, Tree]) -> Iterator[Tree]:
         length, envs = steps[1].shape[:2]

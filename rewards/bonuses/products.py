@@ -74,8 +74,8 @@ class Count(BonusProduct):
     Args:
         fields: What identifies a state over all of training; by default the observation, which is `obs`.
         episodic_fields: The same within an episode; by default with `agent_position`, where the task has it.
-        resolution: Real values that round to the same multiple of this are the same. Where a value has
-            bounds, it is a share of their range.
+        resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
+            own units. By default a twentieth of its range, which is measured if need be.
         capacity: The most states that are counted, at 24 bytes each.
     """
 
@@ -87,7 +87,7 @@ class Count(BonusProduct):
         *,
         fields: Sequence[str] = (),
         episodic_fields: Sequence[str] = (),
-        resolution: float = 0.05,
+        resolution: float | None = None,
         capacity: int = 1_000_000,
         normalize: Normalization = "mean",
     ) -> None:
@@ -103,8 +103,8 @@ class NovelD(BonusProduct):
         alpha: The share of the earlier state's error that is subtracted.
         fields: What the networks read; by default the observation, which is `obs`.
         episodic_fields: What identifies a state; by default with `agent_position`, where the task has it.
-        resolution: Real values that round to the same multiple of this are the same. Where a value has
-            bounds, it is a share of their range.
+        resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
+            own units. By default a twentieth of its range, which is measured if need be.
     """
 
     name = "noveld"
@@ -116,7 +116,7 @@ class NovelD(BonusProduct):
         alpha: float = 0.5,
         fields: Sequence[str] = (),
         episodic_fields: Sequence[str] = (),
-        resolution: float = 0.05,
+        resolution: float | None = None,
         hidden: Sequence[int] = (64,),
         lr: float = 1e-3,
         normalize: Normalization = "mean",
@@ -132,8 +132,8 @@ class RIDE(BonusProduct):
     Args:
         fields: What the networks read; by default the observation, which is `obs`.
         episodic_fields: What identifies a state; by default with `agent_position`, where the task has it.
-        resolution: Real values that round to the same multiple of this are the same. Where a value has
-            bounds, it is a share of their range.
+        resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
+            own units. By default a twentieth of its range, which is measured if need be.
     """
 
     name = "ride"
@@ -144,7 +144,7 @@ class RIDE(BonusProduct):
         *,
         fields: Sequence[str] = (),
         episodic_fields: Sequence[str] = (),
-        resolution: float = 0.05,
+        resolution: float | None = None,
         hidden: Sequence[int] = (64,),
         lr: float = 1e-3,
         normalize: Normalization = "mean",

@@ -1,6 +1,7 @@
 """Shaping that is learned from a sparse reward: EXPLORS (Devidze et al., 2022)."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -15,6 +16,7 @@ from ...core.seeding import branch
 from ...core.settings import NonNegative, Positive, checked
 from ...core.transition import Transition
 from ...core.tree import tree_map
+from ..bonuses.cells import RESOLUTION
 from ..bonuses.keys import StateKeys
 from ..bonuses.table import CountTable
 from ..history import History
@@ -54,7 +56,7 @@ class Explors(LearnedReward):
         limit: float = 0.01,
         bonus: float = 0.3,
         fields: Sequence[str] = (),
-        resolution: float = 0.05,
+        resolution: float | None = None,
         hidden: Sequence[int] = (64,),
         lr: float = 3e-3,
         weight: float = 1.0,
@@ -62,7 +64,7 @@ class Explors(LearnedReward):
         super().__init__(weight, fields, hidden, lr)
         self.limit: float = checked("reward.limit", limit, NonNegative)
         self.bonus: float = checked("reward.bonus", bonus, NonNegative)
-        self.resolution: float = checked("reward.resolution", resolution, Positive)
+        self.resolution = None if resolution is None else checked("reward.resolution", resolution, Positive)
 
     def build(self, context: RewardContext) -> ActionRewards:
         if not isinstance(context.action_space, spaces.Discrete):
@@ -135,6 +137,9 @@ class Explors(LearnedReward):
             -guidance_objective(self.model.of_all_actions(features), policy, taken, advantage)
         )
         return {"explors/value_loss": value_loss.detach()}
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"resolution": self.resolution or RESOLUTION}
 
     def _bonus(self, batch: Transition) -> Tensor:
         visits: Tensor = self.table(self.keys(self.model.view.after(batch)))

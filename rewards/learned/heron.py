@@ -19,6 +19,7 @@ from .preferences import preference_loss
 
 _HISTORY_ROWS, _BATCH = 20_000, 128
 _STEPS_FOR_A_FIT, _UPDATES_OF_A_FIT, _MOST_FITS = 400, 8, 4
+_ROUNDING_NOISE = 1e-6  # of a factor's size: a constant one must decide nothing
 
 
 def ranked_preferences(factors: Tensor, margins: Tensor) -> Tensor:
@@ -105,7 +106,7 @@ class Heron(LearnedReward):
             faulty = self.factors[int(factors.isfinite().all(0).int().argmin())]
             raise ConfigError(f"reward.factors has {faulty!r}, which is not always finite.")
         self.model.preprocessor.update(inputs)
-        margins = self.margin * factors.std(0)
+        margins = self.margin * factors.std(0) + _ROUNDING_NOISE * factors.abs().mean(0)
         for rows in torch.arange(len(factors), device=factors.device).split(_BATCH):
             verdicts = ranked_preferences(factors[rows], margins)
             rewards = self.model(tree_map(lambda values, rows=rows: values[rows], inputs))[0]
