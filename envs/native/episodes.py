@@ -32,6 +32,8 @@ class Work(NamedTuple):
     genomes: Any
     """For each layer, the weights into each unit in turn, then one bias for the whole layer."""
     widths: Any
+    inputs: Any
+    """What is subtracted from each number of the observation, and what it is then multiplied by."""
     bounds: Any
     """The offset, scale, lowest and highest value of each action; for choices, only the first choice."""
     times: Any
@@ -49,7 +51,9 @@ class Work(NamedTuple):
 class EpisodeKernel:
     """Plays each genome once. Networks compute in float64, so that a saved policy repeats its episode."""
 
-    def __init__(self, task: Task, widths: tuple[int, ...], device: torch.device) -> None:
+    def __init__(
+        self, task: Task, widths: tuple[int, ...], device: torch.device, inputs: Array | None = None
+    ) -> None:
         assert task.max_episode_steps is not None
         self.task, self.widths, self.device = task, widths, device
         self._leaves = observation_leaves(task.observation_space)
@@ -58,7 +62,9 @@ class EpisodeKernel:
         parts = (
             (scaler.offset,) if self._is_discrete else (scaler.offset, scaler.scale, scaler.low, scaler.high)
         )
-        self._constants = torch.tensor(widths).to(device), torch.stack(parts).to(device, torch.float64)
+        inputs = np.array([[0.0], [1.0]]).repeat(widths[0], 1) if inputs is None else inputs
+        constants = torch.tensor(widths), torch.tensor(inputs), torch.stack(parts).double()
+        self._constants = [each.to(device) for each in constants]
         self._allocate = functools.lru_cache(maxsize=4)(self.allocate)
 
     def play(self, genomes: Array, times: Array, seed: Seed) -> tuple[Tensor, Tensor, Tensor]:
@@ -142,7 +148,10 @@ def _play_group(
             if not work.lengths[index]:
                 leaves = rows(obs, index)
                 observe(work.state[index], params, leaves)
-                gather(leaves, work.units[group, 0, (index - first) * widths[0] :])
+                seen = work.units[group, 0, (index - first) * widths[0] :]
+                gather(leaves, seen)
+                for column in range(widths[0]):
+                    seen[column] = (seen[column] - work.inputs[0, column]) * work.inputs[1, column]
         _forward(work.genomes[first:last], widths, work.units[group])
         outputs = work.units[group, (len(widths) - 1) % 2]
         for index in range(first, last):
