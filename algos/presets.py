@@ -55,6 +55,15 @@ _MUJOCO = Preset(32).but(rollout_steps=128, minibatch_size=512, lr=7e-4, initial
 _ANT = _MUJOCO.but(
     rollout_steps=64, minibatch_size=256, epochs=5, lr=5e-4, gamma=0.98, gae_lambda=0.9, initial_log_std=-1
 )
+_LOCOMOTION = {
+    # With less noise or a longer horizon, a hopper often learns to stand still and never leaves that.
+    r"Hopper-v\d": _MUJOCO.but(gamma=0.993, lr=6e-4, initial_log_std=0, entropy_weight=0.002),
+    r"Walker2d-v\d": _MUJOCO,
+    r"HalfCheetah-v\d": _MUJOCO.but(rollout_steps=64, gamma=0.98, gae_lambda=0.92, initial_log_std=-0.7),
+    r"Ant-v\d": _ANT,
+    r"Humanoid-v\d": _ANT.but(steps=10_000_000, hidden=(256, 256), lr=2e-4),
+    r"Swimmer-v\d": _MUJOCO.but(gamma=0.9999, gae_lambda=0.98),
+}
 
 _PPO_ON_CPU = {
     r"MiniGrid-MemoryS7-v\d": _MEMORY,
@@ -64,13 +73,7 @@ _PPO_ON_CPU = {
     r"(MiniGrid|BabyAI)-.*": _MINIGRID,
     r"(CartPole|Acrobot|MountainCar|MountainCarContinuous)-v\d": _CLASSIC,
     r"Pendulum-v\d": _PENDULUM,
-    # With less noise or a longer horizon, a hopper often learns to stand still and never leaves that.
-    r"Hopper-v\d": _MUJOCO.but(gamma=0.993, lr=6e-4, initial_log_std=0, entropy_weight=0.002),
-    r"Walker2d-v\d": _MUJOCO,
-    r"HalfCheetah-v\d": _MUJOCO.but(rollout_steps=64, gamma=0.98, gae_lambda=0.92, initial_log_std=-0.7),
-    r"Ant-v\d": _ANT,
-    r"Humanoid-v\d": _ANT.but(steps=10_000_000, hidden=(256, 256), lr=2e-4),
-    r"Swimmer-v\d": _MUJOCO.but(gamma=0.9999, gae_lambda=0.98),
+    **_LOCOMOTION,
     r"Taxi-v\d": _CLASSIC.but(num_envs=32, rollout_steps=64, epochs=4, lr=3e-3, entropy_weight=0.01),
     r"Crafter-v\d": Preset(32).but(
         rollout_steps=64,
@@ -84,17 +87,17 @@ _PPO_ON_CPU = {
     r"MetaWorld/.*": _MUJOCO.but(num_envs=16, steps=300_000, lr=5e-4, minibatch_size=256),
 }
 _WIDE: dict[str, Any] = {"num_envs": 1024, "minibatch_size": 8192}
+# Classic control keeps its CPU settings: a wide batch makes too few updates within its small budgets.
 _PPO_ON_GPU = {
     r"MiniGrid-MemoryS7-v\d": _MEMORY,
     r"MiniGrid-(KeyCorridorS[3-6]R3|MultiRoom-N[456].*|ObstructedMaze-.*)-v\d": _HARD_TO_EXPLORE.but(
         **_WIDE, steps=20_000_000
     ),
     r"MiniGrid-.*": _MINIGRID.but(**_WIDE, steps=10_000_000),
-    r"(CartPole|MountainCar|MountainCarContinuous)-v\d": _CLASSIC.but(**_WIDE, steps=2_000_000),
-    r"Pendulum-v\d": _PENDULUM.but(**_WIDE, steps=3_000_000, lr=5e-3),
-    r"(Hopper|Walker2d|HalfCheetah|Ant|Humanoid|Swimmer)-v\d": _MUJOCO.but(
-        **_WIDE, steps=20_000_000, rollout_steps=32, epochs=5
-    ),
+    **{
+        task: preset.but(**_WIDE, steps=20_000_000, rollout_steps=32, epochs=5)
+        for task, preset in _LOCOMOTION.items()
+    },
 }
 
 _SAC_SMALL = Preset(1, 20_000, {"hidden": (64, 64), "lr": 2e-3, "batch_size": 128, "warmup_steps": 1000})

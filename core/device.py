@@ -1,4 +1,4 @@
-"""Choosing a device."""
+"""The devices of this machine."""
 
 import torch
 
@@ -6,7 +6,7 @@ from .errors import ConfigError
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """`auto`, `cpu`, `cuda` or `cuda:N` as a device that exists on this machine."""
+    """`auto`, `cpu`, `cuda` or `cuda:N` as a device that exists on this machine. `auto` is any GPU there is."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -17,10 +17,15 @@ def resolve_device(device: str | torch.device) -> torch.device:
         raise ConfigError(f"device must be auto, cpu, cuda or cuda:N, got {device!r}.")
     if chosen.type == "cpu":
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        cause = "torch finds no GPU" if torch.version.cuda else "this build of torch has no CUDA support"
+    if cause := why_no_gpu():
         raise ConfigError(f"device={device} was asked for, but {cause}. Use device=cpu or device=auto.")
     index = torch.cuda.current_device() if chosen.index is None else chosen.index
     if index >= torch.cuda.device_count():
         raise ConfigError(f"device={device} was asked for, but there are {torch.cuda.device_count()} GPUs.")
     return torch.device("cuda", index)
+
+
+def why_no_gpu() -> str | None:
+    if torch.cuda.is_available():
+        return None
+    return "torch finds no GPU" if torch.version.cuda else "this build of torch has no CUDA support"

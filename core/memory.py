@@ -1,12 +1,14 @@
 """The host's and the GPU's memory."""
 
 import ctypes
+import gc
+import itertools
 import platform
+from collections.abc import Sequence
 
-import psutil
 import torch
 
-from .errors import ConfigError
+from .host_memory import Room, host_room
 
 
 def keep_freed_memory() -> None:
@@ -20,11 +22,20 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 32 * 2**20)
 
 
-def require_memory(size: int, device: torch.device, what: str, settings: str) -> None:
+def require_memory(size: float, device: torch.device, what: str, settings: str) -> None:
     """Raise unless `size` bytes are free on `device`. `settings` names what the user can lower."""
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if size > free:
-        raise ConfigError(
-            f"{what} needs {size / 2**30:,.1f} GiB, but {free / 2**30:,.1f} GiB are free on {device}. "
-            f"Lower {settings}."
-        )
+    if size > _room(device).free:
+        gc.collect()  # an earlier agent lives on in reference cycles until then
+        _room(device).require(size, what, settings)
+
+
+def training_bytes(widths: Sequence[int]) -> int:
+    """What an MLP's weights, their gradient and Adam's two moments take. `widths` starts with the inputs."""
+    return 4 * 4 * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+
+
+def _room(device: torch.device) -> Room:
+    if device.type != "cuda":
+        return host_room()
+    kept_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return Room(torch.cuda.mem_get_info(device)[0] + kept_for_reuse, f"on {device}")

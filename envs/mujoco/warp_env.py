@@ -85,6 +85,13 @@ class WarpEnv(TaskEnv):
         self.check()
         return self._result
 
+    def allow_graphs(self, allowed: bool) -> None:
+        self._replay.enabled = allowed and self.capturable
+
+    def close(self) -> None:
+        self._replay.release()
+        super().close()
+
     def check(self) -> None:
         """Raise the first fault since the last reset. Inside a graph, a fault shows as a NaN reward."""
         if self._faults.any():

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...core.env import Env, Field, FieldValues, Seed, Step
 from ...core.errors import ConfigError, StorageError, TrainingError
+from ...core.memory import require_memory
 from ...core.seeding import instance_seeds
 from ...core.spaces import observation_leaves, tensor_dtype
 from ...core.tree import Tree
@@ -49,6 +50,9 @@ class NativeEnv(Env):
             "step_count": Field("Steps taken so far in this episode")
         }
 
+        bytes_each = sum(array.nbytes for arrays in allocate(task, 1, "cpu") for array in arrays)
+        what = f"{self.name} × {self.num_envs:,}"
+        require_memory(self.num_envs * bytes_each, torch.device(device), what, "num_envs")
         buffers = batch, obs, final_obs = allocate(task, self.num_envs, device)
         self._batch = batch
         self.device = batch.state.device

@@ -51,6 +51,8 @@ def _cuda_functions(gpus):
         "device": lambda device: machine.setting(current=gpu_index(device)),
         "synchronize": lambda *_: machine.meet_host("synchronize"),
         "mem_get_info": lambda *_: (_MEMORY, _MEMORY),
+        "memory_reserved": lambda *_: 0,
+        "memory_allocated": lambda *_: 0,
         "get_device_name": lambda *_: "Simulated GPU",
         "is_current_stream_capturing": lambda: machine.capture is not None,
         "current_stream": lambda *_: machine.stream or graphs.DEFAULT_STREAM,
