@@ -1,7 +1,7 @@
 """The protocol that every environment backend implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 
 from .errors import did_you_mean
+from .normalizers import Moments, NormalizerSpec
 from .tree import Tree
 
 Seed: TypeAlias = int | np.random.SeedSequence
+Infos: TypeAlias = Sequence[Mapping[str, Any]]
 ACTION_MASK = "action_mask"
 """The field that an environment with action masks has: 1 for each legal choice."""
 
@@ -98,6 +100,8 @@ class Env(ABC):
     """
 
     name: str
+    task: str | None = None
+    """The id of the well-known task that it is, where `name` may say something else."""
     source: Any = None
     """What `make` was given, so that evaluation can build another."""
     backend: str
@@ -114,6 +118,12 @@ class Env(ABC):
     """Whether `step` and field reads stay on the device, so that a CUDA graph can hold them."""
     goal_conditioned: bool = False
     """Whether `compute_reward` and `compute_terminated` can judge any pair of goals."""
+    goals_need_info: bool = False
+    """Whether those two read the step's `info`, which `step_infos` gives."""
+    is_minigrid: bool = False
+    """Whether the task is a MiniGrid level, in whatever form its observations come."""
+    normalizers: tuple[NormalizerSpec, ...] = ()
+    """Its normalising wrappers, from the inside out."""
     was_borrowed: bool = False
     """Whether something else, such as an evaluation, has ended the episodes that its owner had under way."""
 
@@ -143,13 +153,28 @@ class Env(ABC):
     def check(self) -> None:  # noqa: B027 (most backends raise at once)
         """Raise a fault that `step` could only note, because it ran inside a CUDA graph."""
 
-    def compute_reward(self, achieved_goal: Tensor, desired_goal: Tensor) -> Tensor:
-        """The reward for each row of two batches of goals."""
+    def compute_reward(
+        self, achieved_goal: Tensor, desired_goal: Tensor, infos: Infos | None = None
+    ) -> Tensor:
+        """The reward for each row of two batches of goals. `infos` has the `info` of each row's step."""
         raise NotImplementedError(f"{self.name} has no compute_reward.")
 
-    def compute_terminated(self, achieved_goal: Tensor, desired_goal: Tensor) -> Tensor:
+    def compute_terminated(
+        self, achieved_goal: Tensor, desired_goal: Tensor, infos: Infos | None = None
+    ) -> Tensor:
         """Whether the episode would end, for each row of two batches of goals."""
         raise NotImplementedError(f"{self.name} has no compute_terminated.")
+
+    def step_infos(self) -> Infos:
+        """A copy of each environment's `info` from the latest step, if `goals_need_info`."""
+        raise NotImplementedError(f"{self.name} keeps no info.")
+
+    def wrapper_moments(self) -> list[Moments]:
+        """The statistics of each of `normalizers`, pooled over the batch."""
+        return []
+
+    def set_wrapper_moments(self, moments: Sequence[Moments], frozen: bool) -> None:  # noqa: B027 (most have none)
+        """Give every copy of `normalizers` these statistics. `frozen` keeps steps from changing them."""
 
     def state_dict(self) -> dict[str, Any] | None:
         """Copies, as tensors and plain values, of all that decides the future; None if that is unknown."""

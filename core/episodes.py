@@ -62,8 +62,8 @@ class EpisodeTotals:
     def take(self, team: Team | None = None) -> dict[str, float]:
         """The present estimate, and the number of episodes since the last one; empty if there is none yet."""
         votes = torch.where(self.recent_count > 0, self.recent / self.recent_count, self.latest)
-        own = torch.cat([votes.mean(1), self.ended]).tolist()
-        returns, lengths, counts = np.transpose(team.gather(own) if team else [own])
+        own = torch.cat([votes.mean(1), votes[0].var(correction=0)[None], self.ended]).tolist()
+        returns, lengths, variances, counts = np.transpose(team.gather(own) if team else [own])
         self.recent.zero_()
         self.recent_count.zero_()
         self.began_recently.copy_(self.running[1] == 0)
@@ -72,6 +72,7 @@ class EpisodeTotals:
         self.ended.zero_()
         return {
             "episode_return": float(returns.mean()),
+            "episode_return_std": math.sqrt(variances.mean() + returns.var()),
             "episode_length": float(lengths.mean()),
             "episodes": float(counts.sum()),
         }

@@ -1,16 +1,21 @@
 """What a policy is built from: the settings that a user chooses, and the description that is saved."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from .actions import ActionSpec
 from .encoders import ImageEncoderKind
 from .env import ACTION_MASK, Env
 from .errors import ConfigError, did_you_mean
+from .files import load_tensors
 from .networks import Activation
+from .normalizers import NormalizerSpec
 from .recurrent import MemoryKind
 from .settings import Range, Settings, Widths
-from .spaces import Leaf, observation_leaves
+from .spaces import Leaf, observation_leaves, without_codes
+
+POLICY_FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +72,8 @@ class PolicySpec:
     """Whether it cannot sample: it was evolved, or imported without the noise that it explored with."""
     float64: bool = False
     """Whether its layers compute in double precision, so that it repeats a chaotic episode exactly."""
+    normalizers: tuple[NormalizerSpec, ...] = ()
+    """The normalising wrappers that it was trained under."""
 
     @classmethod
     def for_env(
@@ -84,7 +91,8 @@ class PolicySpec:
             normalize_obs=settings.normalize_obs,
             masked=ACTION_MASK in env.fields,
             # On a partly seen grid, a greedy policy walks in circles.
-            deterministic=not any(leaf.kind == "grid" for leaf in leaves),
+            deterministic=not (env.is_minigrid or any(leaf.kind == "grid" for leaf in leaves)),
+            normalizers=env.normalizers,
             **more,
         )
 
@@ -92,7 +100,18 @@ class PolicySpec:
     def from_dict(cls, saved: dict[str, Any]) -> "PolicySpec":
         leaves = tuple(Leaf(**leaf) for leaf in saved["leaves"])
         network = {key: value for key, value in saved.items() if key not in ("leaves", "action")}
+        network["normalizers"] = tuple(NormalizerSpec(**each) for each in saved.get("normalizers", ()))
         return cls(leaves=leaves, action=ActionSpec(**saved["action"]), **network)
+
+
+def keep_stored_encoding(env: Env, policy_file: Path) -> None:
+    """Let a resumed run go on reading a wrapped MiniGrid view as numbers or pixels, if it began that way."""
+    if not (env.is_minigrid and policy_file.exists()):
+        return
+    stored = PolicySpec.from_dict(load_tensors(policy_file, "policy", POLICY_FORMAT)["spec"])
+    for leaf in stored.leaves:
+        if leaf.kind in ("vector", "image"):
+            env.observation_space = without_codes(env.observation_space, leaf)
 
 
 def visible_leaves(env: Env, settings: PolicySettings) -> tuple[Leaf, ...]:

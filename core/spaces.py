@@ -25,6 +25,13 @@ class GridCodes(spaces.Box):
         super().__init__(0, 255, (height, width, len(sizes)), np.uint8)
         self.sizes = sizes
 
+    @classmethod
+    def shaped(cls, shape: tuple[int, ...], sizes: tuple[int, ...], dtype: Any = np.uint8) -> "GridCodes":
+        """Codes in any arrangement, such as a stack of grids. `sizes` repeats along the flattened array."""
+        codes = cls(1, 1, sizes)
+        spaces.Box.__init__(codes, 0, min(255, np.iinfo(dtype).max), shape, dtype)
+        return codes
+
 
 class Words(spaces.Box):
     """A text as the numbers of its first `length` words, from `core.words.encode_words`."""
@@ -63,7 +70,7 @@ def observation_leaves(space: gym.Space[Any], path: Path = ()) -> list[Leaf]:
         return leaves
     shape, dtype = tuple(map(int, space.shape or ())), str(space.dtype)
     if isinstance(space, GridCodes):
-        sizes = space.sizes * (shape[0] * shape[1])
+        sizes = space.sizes * (math.prod(shape) // len(space.sizes))
         return [Leaf(path, "grid", shape, dtype, sizes, (0,) * len(sizes))]
     if isinstance(space, Words):
         return [Leaf(path, "text", shape, dtype)]
@@ -82,6 +89,20 @@ def observation_leaves(space: gym.Space[Any], path: Path = ()) -> list[Leaf]:
         f"{path_name(path)} is a {type(space).__name__} space, which is not supported. Use Box, Discrete, "
         "MultiDiscrete or MultiBinary, nested in Dict or Tuple, or drop it with a Gymnasium wrapper."
     )
+
+
+def without_codes(space: Any, leaf: Leaf, path: Path = ()) -> gym.Space[Any]:
+    """`space`, with a plain Box of the kind of `leaf` in its place if that holds `GridCodes`."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, without_codes(space[key], leaf, (*path, key))) for key in space])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(without_codes(each, leaf, (*path, key)) for key, each in enumerate(space))
+    if path == leaf.path and isinstance(space, GridCodes):
+        return spaces.Box(
+            0, 255 if leaf.kind == "image" else max(space.sizes), leaf.shape, space.low.dtype.type
+        )
+    unchanged: gym.Space[Any] = space
+    return unchanged
 
 
 def categories(space: gym.Space[Any], name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -20,6 +20,10 @@ def play(lengths, chances, steps, num_envs, seed=0):
     return rewards, ended
 
 
+def row(mean, std, length, episodes):
+    return {"episode_return": mean, "episode_return_std": std, "episode_length": length, "episodes": episodes}
+
+
 def curve(totals, rewards, ended, every):
     rows = []
     for part in zip(rewards.split(every), ended.split(every), strict=True):
@@ -36,8 +40,8 @@ def test_each_environment_has_one_vote(method):
     assert totals.take() == {}
     ended = torch.tensor([[True, False], [True, True], [True, False]])
     add(torch.tensor([[2.0, 10.0], [5.0, 10.0], [7.0, 10.0]]), ended)
-    assert totals.take() == {"episode_return": (6 + 40) / 2, "episode_length": (1 + 4) / 2, "episodes": 5}
-    assert totals.take() == {"episode_return": (7 + 40) / 2, "episode_length": (1 + 4) / 2, "episodes": 0}
+    assert totals.take() == row((6 + 40) / 2, 17, (1 + 4) / 2, 5)
+    assert totals.take() == row((7 + 40) / 2, 16.5, (1 + 4) / 2, 0)
 
 
 def test_the_kernel_equals_the_torch_form():
@@ -58,9 +62,9 @@ def test_the_kernel_equals_the_torch_form():
 def test_every_estimate_is_near_the_true_mean(lengths, chances, every):
     rows = curve(EpisodeTotals(2000, CPU), *play(lengths, chances, 500, 2000), every)
     assert all(rows[100 // every :])
-    for row in filter(None, rows):
-        assert row["episode_return"] == pytest.approx(chances[0], abs=0.035)
-        assert row["episode_length"] == pytest.approx(np.dot(lengths, chances), abs=3.5)
+    for each in filter(None, rows):
+        assert each["episode_return"] == pytest.approx(chances[0], abs=0.035)
+        assert each["episode_length"] == pytest.approx(np.dot(lengths, chances), abs=3.5)
 
 
 def test_a_change_shows_within_one_episode():
@@ -90,7 +94,7 @@ def test_the_episodes_that_a_checkpoint_of_the_first_format_interrupted_have_no_
     totals = EpisodeTotals(2, CPU)
     totals.load_first_format(torch.tensor([[9.0, 0.0], [9.0, 0.0]]), torch.tensor([8.0, 8.0, 2.0]))
     first, second = curve(totals, torch.ones(2, 2), torch.ones(2, 2, dtype=torch.bool), 1)
-    assert first == {} and second == {"episode_return": 1, "episode_length": 1, "episodes": 6}
+    assert first == {} and second == row(1, 0, 1, 6)
 
 
 def test_the_estimate_waits_for_every_process_and_weighs_them_alike():
@@ -100,10 +104,10 @@ def test_the_estimate_waits_for_every_process_and_weighs_them_alike():
 
     totals, team = EpisodeTotals(1, CPU), Pair()
     totals.add(torch.ones(3, 1), torch.ones(3, 1, dtype=torch.bool))
-    team.other = [np.nan, np.nan, 0]
+    team.other = [np.nan, np.nan, np.nan, 0]
     assert totals.take(team) == {}
-    team.other = [0, 9, 1]
-    assert totals.take(team) == {"episode_return": 0.5, "episode_length": 5, "episodes": 4}
+    team.other = [0, 9, 0, 1]
+    assert totals.take(team) == row(0.5, 0.5, 5, 4)
 
 
 def test_a_policy_that_cannot_learn_is_drawn_at_its_true_return():
