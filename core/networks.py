@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from .env import Seed
 from .features import Features, Preprocessor
+from .memory import require_memory, training_bytes
 from .onehot import OneHotLinear
 from .recurrent import Memory, MemoryKind
 from .seeding import integer_seed
@@ -67,6 +68,9 @@ class Torso(nn.Module):
 
     def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation) -> None:
         super().__init__()
+        inputs = preprocessor.dense_size + sum(map(sum, preprocessor.code_sizes))
+        weights = training_bytes([inputs, *hidden])
+        require_memory(weights, torch.device("cpu"), "A network", "algo.hidden or reward.hidden")
         self.width = hidden[-1]
         self.activation = ACTIVATIONS[activation]
         self.input = InputLayer(preprocessor, hidden[0])

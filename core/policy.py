@@ -18,13 +18,12 @@ from .features import Features, Preprocessor
 from .files import PathLike, load_tensors, save_tensors
 from .frames import FrameStack
 from .networks import Torso, seeded_initialization
-from .policy_spec import PolicySpec
+from .policy_spec import POLICY_FORMAT, PolicySpec
 from .raw_inputs import is_batched, mask_tensor, observation_tensors
 from .recurrent import Memory
 from .spaces import Leaf, observation_leaves
 from .tree import Tree, path_name, tree_get, tree_map
-
-FORMAT_VERSION = 2
+from .wrapper_statistics import WrapperStatistics
 
 
 class PolicyState(NamedTuple):
@@ -40,6 +39,7 @@ class Policy(nn.Module):
     def __init__(self, spec: PolicySpec, encoder: nn.Module | None = None) -> None:
         super().__init__()
         self.spec = spec
+        self.wrapper_statistics = WrapperStatistics(spec.normalizers)
         self.frames = FrameStack(spec.leaves, spec.frame_stack)
         leaves = [
             dataclasses.replace(leaf, shape=(spec.frame_stack, *leaf.shape))
@@ -145,7 +145,7 @@ class Policy(nn.Module):
 
     def forward(self, obs: Tree, state: PolicyState, mask: Tensor | None = None) -> tuple[Any, PolicyState]:
         """The distribution of actions for raw observations, and the state for the next step."""
-        obs = self.frames.push(state.frames, obs)
+        obs = self.frames.push(state.frames, self.wrapper_statistics(obs))
         distribution, memory = self.distribution(self.preprocessor(obs), mask, state.memory)
         return distribution, PolicyState(memory, self.frames.stacks(obs))
 
@@ -182,12 +182,12 @@ class Policy(nn.Module):
     def save(self, path: PathLike) -> None:
         weights = {name: values.cpu().clone() for name, values in self.state_dict().items()}
         contents = {"spec": dataclasses.asdict(self.spec), "weights": weights}
-        save_tensors(Path(path).expanduser(), "policy", FORMAT_VERSION, contents)
+        save_tensors(Path(path).expanduser(), "policy", POLICY_FORMAT, contents)
 
     @classmethod
     def load(cls, file: Path, encoder: nn.Module | None = None) -> "Policy":
         """Read what `save` wrote. A copy of `encoder` receives the saved weights."""
-        saved = load_tensors(file, "policy", FORMAT_VERSION)
+        saved = load_tensors(file, "policy", POLICY_FORMAT)
         is_custom = isinstance(saved.get("spec"), dict) and saved["spec"].get("encoder") == "custom"
         if is_custom != (encoder is not None):
             raise ConfigError(
@@ -228,9 +228,11 @@ def _lies_within(inner: ActionSpec, outer: ActionSpec) -> bool:
         (each.low, each.high) if each.continuous else (each.starts, np.add(each.starts, each.sizes))
         for each in (inner, outer)
     )
-    return bool(np.all(np.less_equal(lowest, low) & np.less_equal(high, highest)))
+    slack = 1e-5 * np.maximum(np.abs(low), np.abs(high)) * inner.continuous  # logs hold values like 1.0000001
+    return bool(np.all(np.less_equal(lowest, low + slack) & np.less_equal(high - slack, highest)))
 
 
 def _can_read(leaf: Leaf, found: Leaf) -> bool:
-    as_numbers = (leaf.kind, found.kind) == ("vector", "grid")  # as an imported agent reads a grid's codes
+    # Imported agents read a grid's codes so, and policies of format 1 read a wrapped view so.
+    as_numbers = leaf.kind in ("vector", "image") and found.kind == "grid"
     return found.shape == leaf.shape and (as_numbers or found.sizes == leaf.sizes)
