@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+IS_RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 
 .PHONY: demo test lint docs bench gpu pins
 
@@ -33,10 +34,9 @@ pins: | $(VENV)/created  ## Bring constraints.txt up to date with pyproject.toml
 	$(BIN)/python .ci/pins.py check
 
 $(VENV)/created:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
-	  || { echo "Scout RL needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12"; exit 1; }
-	$(BIN)/python -c 'import pip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
-	  || $(PYTHON) -m venv --clear $(VENV)
+	@$(BIN)/python -c 'import pip; $(IS_RECENT)' 2>/dev/null || { \
+	  $(PYTHON) -c '$(IS_RECENT)' && $(PYTHON) -m venv --clear $(VENV); } || { \
+	  echo "Scout RL needs Python 3.11 or later, with venv. Name one, as in: make PYTHON=python3.12"; exit 1; }
 	touch $@
 
 $(VENV)/installed: pyproject.toml constraints.txt | $(VENV)/created

@@ -34,11 +34,20 @@ PURE_PYTHON_SOURCES = ("antlr4-python3-runtime",)
 """These have no wheel, and need no compiler."""
 
 
-def resolve(extras: Iterable[str], *options: str) -> subprocess.CompletedProcess[str]:
-    command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "--no-annotate"]
-    command += [f"--python={sys.executable}", *(f"--extra={extra}" for extra in extras), *options]
-    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": OLDEST_MACOS}
-    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+def resolve(
+    extras: Iterable[str], *options: str, requirements: Iterable[str] = ()
+) -> subprocess.CompletedProcess[str]:
+    """Resolve the project with these extras, or else `requirements`."""
+    command = [sys.executable, "-m", "uv", "pip", "compile", "-" if requirements else "pyproject.toml"]
+    command += [f"--python={sys.executable}", "--no-annotate", *(f"--extra={extra}" for extra in extras)]
+    return subprocess.run(
+        [*command, *options],
+        input="\n".join(requirements),
+        cwd=ROOT,
+        env=os.environ | {"MACOSX_DEPLOYMENT_TARGET": OLDEST_MACOS},
+        capture_output=True,
+        text=True,
+    )
 
 
 def write(*options: str) -> None:

@@ -1,5 +1,6 @@
 """The manual's commands and Python, run at a small size. A block after `<!-- fragment -->` is left out."""
 
+import importlib.util
 import re
 import runpy
 import shlex
@@ -18,7 +19,6 @@ from gymnasium.envs.mujoco import MujocoEnv
 from scoutrl.algos import PPO, SAC, Agent, PolicySearch
 from scoutrl.algos.offline.agent import OfflineAgent
 from scoutrl.cli.main import main
-from scoutrl.core.errors import ConfigError
 from scoutrl.envs import registry
 from scoutrl.envs.mujoco import MujocoTask
 from scoutrl.envs.mujoco.base import TaskEnv
@@ -43,6 +43,18 @@ SMALLER = {
     "report": ["repetitions=100"],
     "bench": ["dry_run=true"],
 }
+EXTRAS = {
+    r"collect[ (]|\bdata/": "minari",
+    r"PointMaze|data/(maze|successes)": "gymnasium_robotics",
+    r"Crafter": "crafter",
+    r"onnx": "onnxscript",
+    r"backend=.?warp": "mujoco_warp",
+    r"backend=.?envpool|MetaWorld": "envpool",
+    r"launcher=ray": "ray",
+    r"launcher=(submitit|slurm)": "submitit",
+    r"sweeper=optuna": "optuna",
+}
+"""What a command or block mentions, and the optional package without which its page stops there."""
 
 
 def write_log(name):
@@ -168,21 +180,20 @@ def small(monkeypatch, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.usefixtures("small")
 def test_its_commands_and_python_run(page):
-    names, missing = {"__name__": "__main__", "__file__": "page.py"}, []
+    names = {"__name__": "__main__", "__file__": "page.py"}
     for language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if file := re.match(r"# (\S+\.(py|yaml))\n", text):
             Path(file[1]).write_text(text)
             continue
         lines = [line for line in text.replace("\\\n", " ").splitlines() if line.startswith("scoutrl ")]
         for piece in {"sh": lines, "python": [text], "yaml": []}[language]:
+            for mention, package in EXTRAS.items():
+                if re.search(mention, piece) and not importlib.util.find_spec(package):
+                    pytest.skip(f"could not import '{package}', which the rest of the page needs")
             try:
                 command(piece) if language == "sh" else exec(piece, names)
-            except (SystemExit, ConfigError, ModuleNotFoundError, FileNotFoundError, NameError) as error:
-                if not (missing or re.search(r"pip install|named 'onnxruntime'", str(error))):
-                    raise AssertionError(f"{piece}\n{error}") from error
-                missing.append(str(error))
-    if missing:
-        pytest.skip(f"Only a part ran: {missing[0]}")
+            except (SystemExit, Exception) as error:
+                raise AssertionError(f"{piece}\n{error}") from error
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
