@@ -18,9 +18,8 @@ from ..benchmarks.suite_tables import by_reason, cost, tables
 from ..core.errors import ConfigError, TrainingError, did_you_mean
 from ..core.settings import checked
 from .hydra_app import defaults_of, resolved, run_verb
-from .launching import Failure, launch
+from .launch import Failure, attempt, launch
 from .registry import METHODS, choose
-from .work_folder import attempt
 
 logger = logging.getLogger("scoutrl")
 _SUITES_OWN_KEYS = ("seeds", "library", "minutes", "metric", "range", "methods", "needs", "slower", "quick")

@@ -17,7 +17,7 @@ from ..algos.offline.with_dataset import WithDataset
 from ..core.errors import ConfigError, TrainingError
 from ..core.settings import Threads, checked
 from .hydra_app import resolved, run_verb
-from .launching import Failure, launch, runs_elsewhere
+from .launch import Failure, launch, runs_elsewhere
 from .main import prepare_process
 from .naming import run_name
 from .registry import build_algorithm, build_model, register_algorithms

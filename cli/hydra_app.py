@@ -15,7 +15,6 @@ from typing import Any
 import hydra
 import yaml
 from hydra._internal.sources_registry import SourcesRegistry
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
@@ -24,57 +23,33 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ..core.errors import ConfigError, StorageError, did_you_mean, missing_extra
 from ..core.text import read_text
-from .engines import EXTRAS, set_plugin_defaults
+from .launch.sweeps import serving_sweeps
 from .main import exit_on_mistake
-from .sweeps import Sweep
+from .overrides import decode_text, prepare_override, split_flags
 
 CONFIGS = resources.files(f"{__package__}.configs")
-_PATH_KEYS = (
-    "run_dir",
-    "run",
-    "runs",
-    "suite",
-    "data",
-    "out",
-    "video",
-    "env_kwargs.xml_file",
-    "dataset",
-    "reward.path",
-    "reward.labels",
-    "reward.run",
-    "reward.dataset",
-    "llm.path",
-)
-_TEXT_KEYS = ("task", "feedback", "fitness", "control", "title", "baseline")
-# Their keys are checked by whatever they are passed to.
-_OPEN_GROUPS = ("algo.", "reward.", "encoder.", "env_kwargs.", "columns.", "llm.", "hydra.launcher.ray.")
 
 
 def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
     """Hand `arguments` to Hydra, which calls `job` once, or once for each run of a sweep."""
-    sweeping = "-m" in arguments or "--multirun" in arguments
-    overrides = [prepare_override(argument, sweeping) for argument in arguments]
-    if not any(
-        override.startswith("hydra.sweep.dir=") for override in overrides
-    ):  # a launcher's files go there
-        parents = [
-            override
-            for override in overrides
-            if re.match("run_dir=['\"]", override) and "','" not in override
-        ]
-        overrides += [parent.replace("run_dir", "hydra.sweep.dir", 1) for parent in parents]
+    flags, overrides = split_flags(arguments)
+    sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    overrides = [prepare_override(override, sweeping) for override in overrides]
+    if not any(override.startswith("hydra.sweep.dir=") for override in overrides):
+        # A launcher's files go there.
+        parents = [each for each in overrides if each.startswith(("run_dir='", 'run_dir="'))]
+        overrides += [each.replace("run_dir", "hydra.sweep.dir", 1) for each in parents if "','" not in each]
     for folder in (each.partition("=")[2] for each in arguments if sweeping and each.startswith("run_dir=")):
         if os.path.isfile(os.path.expanduser(folder)):
             raise ConfigError(f"run_dir={folder} is a file, and a sweep needs a folder.")
-    OmegaConf.register_new_resolver("text", _decode_text, replace=True)
+    OmegaConf.register_new_resolver("text", decode_text, replace=True)
     Plugins.instance()  # registers the readers
     SourcesRegistry.instance().resolve("file").load_config = _load_config_file  # type: ignore[method-assign]
-    set_plugin_defaults()
     job = _explaining_mistakes(job, verb) if sweeping else _exiting_on_mistakes(job)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints a traceback and exits before we can explain
-    own_arguments, sys.argv = sys.argv, [f"scoutrl {verb}", *_flags_first(overrides)]
+    own_arguments, sys.argv = sys.argv, [f"scoutrl {verb}", *overrides, *flags]
     try:
-        with Sweep(_opened).in_charge(), _help_unchecked():
+        with serving_sweeps(), _help_unchecked():
             hydra.main(config_path=str(CONFIGS), config_name=verb, version_base="1.3")(job)()
     except (HydraException, OmegaConfBaseException) as error:
         raise ConfigError(_explain(error, verb)) from error
@@ -108,32 +83,6 @@ def resolved(config: DictConfig, verb: str) -> dict[str, Any]:
     return defaults | {str(key): value for key, value in values.items()}
 
 
-def prepare_override(argument: str, sweeping: bool) -> str:
-    """Quote a path, which Hydra's grammar may reject, and spare the open groups their `+`."""
-    key, equals, value = argument.partition("=")
-    if not equals or key.startswith("-"):
-        return argument
-    if key.lstrip("+") in _TEXT_KEYS and value != "null":
-        # A resolver's result is never interpolated again, and hexadecimal needs no quoting.
-        return f"{key}=${{text:x{os.fsencode(value).hex()}}}"
-    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    is_quoted |= key in ("run", "runs") and value.startswith("[") and value.endswith("]")  # several runs
-    if key.lstrip("+") in _PATH_KEYS and value.lower() not in ("", "null", "true", "false") and not is_quoted:
-        paths = map(os.path.expanduser, value.split(",") if sweeping else [value])
-        value = ",".join(QuotedString(path, Quote.single).with_quotes() for path in paths)
-    if key.lstrip("+").startswith("env_kwargs.") and re.fullmatch(r"\d+(\.\d+)?[eE]\d", value):
-        value = str(int(float(value))) if float(value).is_integer() else value  # it may have to be an int
-    return _opened(f"{key}={value}")
-
-
-def _opened(override: str) -> str:
-    return f"++{override}" if override.startswith(_OPEN_GROUPS) else override
-
-
-def _decode_text(encoded: str) -> str:
-    return bytes.fromhex(encoded[1:]).decode(errors="replace")
-
-
 def _exiting_on_mistakes(job: Callable[[DictConfig], Any]) -> Callable[[DictConfig], Any]:
     """Hydra would print the whole command before the message."""
 
@@ -156,14 +105,6 @@ def _explaining_mistakes(job: Callable[[DictConfig], Any], verb: str) -> Callabl
             raise ConfigError(_explain(error, verb)) from error
 
     return explained
-
-
-def _flags_first(arguments: list[str]) -> list[str]:
-    """argparse wants the overrides in one run, but people put flags between them."""
-    overrides = [
-        each for each in arguments if each.startswith("~") or ("=" in each and not each.startswith("-"))
-    ]
-    return overrides + [each for each in arguments if each not in overrides]
 
 
 def defaults_of(verb: str) -> dict[str, Any]:
@@ -205,8 +146,8 @@ def _unknown_key(key: str, verb: str) -> str:
 
 def _explain(error: Exception, verb: str) -> str:
     message = str(error).strip()
-    if isinstance(error, MissingConfigException) and (plugin := error.missing_cfg_file or "") in EXTRAS:
-        return str(missing_extra("=".join(plugin.rsplit("/", 1)), EXTRAS[plugin]))
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file == "hydra/sweeper/optuna":
+        return str(missing_extra("hydra/sweeper=optuna", "optuna"))
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, name = error.missing_cfg_file.rpartition("/")
         hint = did_you_mean(name, error.options) or f" Choose from: {', '.join(error.options)}."

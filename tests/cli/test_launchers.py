@@ -11,16 +11,19 @@ import time
 import types
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 from design_support import Scripted, program
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
-from joblib.externals.loky import get_reusable_executor
+from processes import assert_all_end
 from runs import COMMAND, assert_same_run
 
 from scoutrl.algos import PPO
+from scoutrl.cli.launch.ray_start import start_ray
 from scoutrl.cli.main import main
+from scoutrl.core.errors import ConfigError
 from scoutrl.rewards.llm import Transcript
 
 SMALL = ["num_envs=4", "algo.rollout_steps=16", "algo.epochs=1", "steps=512", "device=cpu"]
@@ -47,7 +50,7 @@ PPO.iterate = sabotaged
 VERB = """
 import json, os, pathlib, signal, sys, time
 from scoutrl.cli.hydra_app import run_verb
-from scoutrl.cli.launching import Failure, launch
+from scoutrl.cli.launch import Failure, launch
 from scoutrl.core.errors import ConfigError
 from scoutrl.core.signals import DeferredStop
 
@@ -94,7 +97,6 @@ def start_verb(items, *arguments):
 
 def results_of(process):
     assert process.wait(timeout=300) == 0
-    assert not list(Path("runs").glob(".launch*"))
     return json.loads(Path("results.json").read_text())
 
 
@@ -113,14 +115,14 @@ def assert_one_undisturbed_run(sweep):
     assert_same_run(run, Path("undisturbed"))
 
 
-def test_an_item_that_kills_joblibs_pool_fails_alone():
+def test_an_item_that_kills_its_worker_fails_alone():
     results = results_of(start_verb(["patient", "poison", "sound", "wrong"], *JOBLIB))
     assert "died 3 times" in results["poison"]
     assert results["wrong"] == "No such thing."
     assert results["patient"][0] == "patient"
     _, threads, nested_launch_stays = results["sound"]
     assert int(threads) <= max(1, os.cpu_count() // 2) and nested_launch_stays
-    assert Path("items/sound").read_text() == "x"
+    assert Path("items/sound").read_text() == Path("items/patient").read_text() == "x"
 
 
 def test_submitit_launches_again_only_what_died():
@@ -131,21 +133,41 @@ def test_submitit_launches_again_only_what_died():
 
 
 @pytest.mark.parametrize("launcher", [JOBLIB, ["hydra/launcher=submitit_local"]], ids=["joblib", "submitit"])
-def test_ctrl_c_lets_workers_save_and_ends_the_launch(launcher):
+@pytest.mark.parametrize("is_killed", [False, True], ids=["ctrl-c", "killed"])
+def test_however_the_command_ends_its_workers_save_and_end(launcher, is_killed):
     if launcher != JOBLIB:
         pytest.importorskip("submitit")
     process = start_verb(["endless"], *launcher)
     while not Path("items/endless").read_text():
         assert process.poll() is None
         time.sleep(0.05)
-    os.killpg(process.pid, signal.SIGINT)
+    workers = psutil.Process(process.pid).children(recursive=True)
+    if is_killed:
+        process.kill()
+    else:
+        os.killpg(process.pid, signal.SIGINT)
     assert process.wait(timeout=300) != 0
+    assert is_killed or Path("items/endless").read_text() == "saved"
+    assert_all_end(workers)
     assert Path("items/endless").read_text() == "saved"
-    assert not Path("results.json").exists()
+    assert not Path("results.json").exists() and not list(Path("runs").glob(".stop*"))
+
+
+def test_a_local_ray_is_never_started_with_its_dashboard(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ConfigError, match="has no dashboard"):
+        start_ray({"include_dashboard": True})
+
+
+def test_submitit_is_refused_on_windows(monkeypatch):
+    monkeypatch.setattr("scoutrl.cli.launch.scheduling.sys", types.SimpleNamespace(platform="win32"))
+    with pytest.raises(SystemExit, match="Windows lacks"):
+        main(["train", "-m", "env=CartPole-v1", "hydra/launcher=submitit_local"])
 
 
 def test_a_ray_sweep_outlives_a_killed_worker_and_a_mistake():
-    pytest.importorskip("hydra_plugins.hydra_ray_launcher")
+    pytest.importorskip("ray")
     sweep = ["-m", sabotage("SIGKILL"), *TINY, "algo.lr=-1,1e-3", "run_dir=sweep", "hydra/launcher=ray"]
     with tempfile.TemporaryDirectory() as short:  # a socket's path is limited to about 100 characters
         own = {"RAY_TMPDIR": short, "RAY_ADDRESS": "", "RAY_AUTH_TOKEN": secrets.token_hex()}
@@ -182,10 +204,7 @@ def test_candidates_trained_side_by_side_end_as_in_sequence(monkeypatch):
     design += ["candidates=2", "llm=replay", "llm.strict=false", "llm.path=said.jsonl"]
     main([*design, "run_dir=sequence"])
     monkeypatch.setattr(PPO, "learn", None)  # only workers may train
-    try:
-        main([*design, "run_dir=parallel", *JOBLIB])
-    finally:
-        get_reusable_executor(reuse=True).shutdown(kill_workers=True)
+    main([*design, "run_dir=parallel", *JOBLIB])
     ledgers = [json.loads(Path(name, "design.json").read_text()) for name in ("sequence", "parallel")]
     assert ledgers[0] == ledgers[1]
     assert sorted(len(each["trials"]) for each in ledgers[0]["candidates"]) == [2, 4]
@@ -221,6 +240,7 @@ def test_optuna_maximises_and_passes_over_diverged_trials(capsys):
 )
 def test_a_missing_extra_is_named(group, name, extra, monkeypatch):
     Plugins.instance()
+    monkeypatch.setitem(sys.modules, name.partition("_")[0], None)
     monkeypatch.delitem(ConfigStore.instance().repo["hydra"][group], f"{name}.yaml", raising=False)
     with pytest.raises(SystemExit, match=rf'pip install "\.\[{extra}\]"'):
         main(["train", "-m", "env=CartPole-v1", f"hydra/{group}={name}"])
