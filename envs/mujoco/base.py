@@ -11,11 +11,14 @@ from torch import Tensor
 
 from ...core.env import Env, Field
 from ...core.errors import ConfigError, StorageError, TrainingError
+from ...core.memory import require_memory
 from .model_fields import RESERVED_NAMES
 from .noise import Noise
 from .rendering import Camera
 from .state import Array, Layout, State
 from .task import MujocoTask
+
+_COPIES_OF_A_ROW = 6  # four views of the state, the physics' own, and the observations
 
 
 class TaskEnv(Env):
@@ -43,6 +46,8 @@ class TaskEnv(Env):
         self.action_space = spaces.Box(low, high, dtype=np.float32)
 
         self._layout = Layout(mujoco.MjData(self.model), task.arrays)
+        size = self.num_envs * _COPIES_OF_A_ROW * 8 * self._layout.width
+        require_memory(size, torch.device("cpu"), f"{self.name} × {self.num_envs:,}", "num_envs")
         self._quantities = task.quantities(self.model)
         if taken := RESERVED_NAMES.intersection(self._quantities):
             raise ConfigError(f"{self.name} cannot name a field {min(taken)}: the state uses that name.")
