@@ -47,7 +47,9 @@ def own_steps(terminates):
 
 
 def gail_after(data, steps, **options):
-    reward = bound(GAIL(data, hidden=(16,), lr=0.01, **options), LINE, Slider.action_space, 4, gamma=0.9, limit=20)
+    reward = bound(
+        GAIL(data, hidden=(16,), lr=0.01, **options), LINE, Slider.action_space, 4, gamma=0.9, limit=20
+    )
     for _ in range(4):
         feed(reward, steps)
     return reward
