@@ -1,14 +1,9 @@
-"""What the models behind an HTTP API share: their settings, retries and error messages."""
+"""What the models behind an HTTP API share: their settings, client and error messages."""
 
 import abc
-import contextlib
 import dataclasses
-import email.utils
 import importlib
-import logging
 import math
-import random
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -18,8 +13,6 @@ from .context import CONTEXT_SETTINGS, PromptLengths, is_beyond_the_context
 from .endpoint import Endpoint
 from .model import Message, ModelError, Reply, model_name, without_reasoning
 
-logger = logging.getLogger("scoutrl")
-
 _LONGEST_WAIT = 120.0
 _SHORTEST_REAL_KEY = 16  # a placeholder such as "ollama" or "x" must not be cut out of a program
 _CHARACTERS_PER_TOKEN = 3  # on the safe side of a budget, for code
@@ -27,9 +20,6 @@ _CHARACTERS_PER_TOKEN = 3  # on the safe side of a budget, for code
 
 class ServedModel(abc.ABC):
     """A model behind a vendor's SDK.
-
-    The retries are ours: the SDKs would repeat a request against a spent quota, and Anthropic's waits
-    for as long as a server says.
 
     Args:
         model: Its name on the server.
@@ -73,9 +63,11 @@ class ServedModel(abc.ABC):
                 base_url=endpoint.url,
                 default_headers=endpoint.headers,
                 timeout=self.timeout,
-                max_retries=0,
+                max_retries=self.retries,
                 # A redirect would take the prompt, and any key outside `Authorization`, to another server.
-                http_client=self._sdk.DefaultHttpxClient(follow_redirects=False),
+                http_client=self._sdk.DefaultHttpxClient(
+                    follow_redirects=False, event_hooks={"response": [_forbid_hopeless_retries]}
+                ),
             )
 
     def settings(self) -> dict[str, Any]:
@@ -88,20 +80,12 @@ class ServedModel(abc.ABC):
         }
 
     def complete(self, messages: Sequence[Message], *, seed: int = 0) -> Reply:
-        failures = 0
-        while True:
-            try:
-                return self._reply(messages, self._request(messages, seed))
-            except self._sdk.APIError as error:
-                problem, wait = self._endpoint.redacted(self._explain(error)), _wait(error, failures)
-            # Outside the handler, so that the SDK's error, which may quote the key, is in no traceback.
-            if wait is None or failures == self.retries:
-                raise ModelError(problem + (f" Tried {failures + 1} times." if failures else ""))
-            if wait > _LONGEST_WAIT:
-                raise ModelError(f"{problem} It asks for a pause of {wait:,.0f} s. Try again after that.")
-            logger.warning("%s Trying again in %.1f s.", problem, wait)
-            time.sleep(wait)
-            failures += 1
+        try:
+            return self._reply(messages, self._request(messages, seed))
+        except self._sdk.APIError as error:
+            problem = self._endpoint.redacted(self._explain(error))
+        # Outside the handler, so that the SDK's error, which may quote the key, is in no traceback.
+        raise ModelError(problem)
 
     @abc.abstractmethod
     def _request(self, messages: Sequence[Message], seed: int) -> Any:
@@ -153,8 +137,8 @@ class ServedModel(abc.ABC):
             where = variable or "an environment variable, and name that with llm.api_key_env"
             return f"{server} needs a key (HTTP 401). Put it in {where}."
         hint = ""
-        if _is_out_of_quota(error):
-            hint = " The account's quota is spent."
+        if lasting := _lasting_fault(error.response):
+            hint = f" {lasting}"
         elif status == 404:
             hint = f" Check llm.model={self.model} and llm.base_url."
         elif is_beyond_the_context(complaint) or "max_tokens" in complaint:
@@ -181,28 +165,15 @@ def _complaint(body: Any) -> str:
     return str(body or "")
 
 
-def _is_out_of_quota(error: Any) -> bool:
-    return "insufficient_quota" in str(error.body)
+def _lasting_fault(response: Any) -> str:
+    """Why it is no use to try a failed request again soon; empty if it may be."""
+    pause = response.headers.get("retry-after", "").partition(".")[0]
+    if pause.isdecimal() and int(pause) > _LONGEST_WAIT:
+        return f"It asks for a pause of {int(pause):,} s. Try again after that."
+    return "The account's quota is spent." if b"insufficient_quota" in response.read() else ""
 
 
-def _wait(error: Any, failures: int) -> float | None:
-    """Seconds until the next attempt; None if another would fail in the same way."""
-    # Jitter keeps parallel searches from returning together, and must not draw from the user's stream.
-    backoff = 2.0 ** min(failures, 5) * random.SystemRandom().uniform(0.75, 1)
-    status = getattr(error, "status_code", None)
-    if status is None:
-        return backoff
-    if _is_out_of_quota(error) or not (status in (408, 409, 429) or status >= 500):
-        return None
-    asked = _retry_after(error.response.headers)
-    return asked if asked is not None and asked >= 0 else backoff
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    with contextlib.suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with contextlib.suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with contextlib.suppress(KeyError, ValueError):
-        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
+def _forbid_hopeless_retries(response: Any) -> None:
+    """The SDKs would repeat a request against a spent quota, and Anthropic's waits as long as it is told."""
+    if response.is_error and _lasting_fault(response):
+        response.headers["x-should-retry"] = "false"

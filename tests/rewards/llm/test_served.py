@@ -12,7 +12,7 @@ import types
 import pytest
 
 from scoutrl.core import ConfigError
-from scoutrl.rewards.llm import AnthropicModel, ModelError, OpenAIModel, Reply, Transcript, served
+from scoutrl.rewards.llm import AnthropicModel, ModelError, OpenAIModel, Reply, Transcript
 
 pytest.importorskip("openai")
 pytest.importorskip("anthropic")
@@ -58,7 +58,7 @@ def own_environment(monkeypatch):
 def waits(monkeypatch):
     """The pauses between attempts, which are recorded instead of taken."""
     taken = []
-    monkeypatch.setattr(served, "time", types.SimpleNamespace(sleep=taken.append, time=lambda: 0.0))
+    monkeypatch.setattr("time.sleep", taken.append)
     return taken
 
 
@@ -148,14 +148,14 @@ def test_an_answer_that_is_no_reply(kind, server, body):
 
 
 def test_rate_limits_and_server_faults_are_retried(kind, server, waits):
-    asked = [{"Retry-After": 7}, {"retry-after-ms": 250}, {"Retry-After": "Thu, 01 Jan 1970 00:00:09 GMT"}]
+    asked = [{"Retry-After": 7}, {"retry-after-ms": 250}]
     faults = [failure(500), failure(529), *(failure(429, headers=headers) for headers in asked)]
-    assert ask(kind, server, *faults, success(kind), retries=5).text == "Hi"
-    assert 0.75 <= waits[0] <= 1 and 1.5 <= waits[1] <= 2 and waits[2:] == [7, 0.25, 9]
+    assert ask(kind, server, *faults, success(kind), retries=4).text == "Hi"
+    assert 0 < waits[0] < waits[1] < 2 and waits[2:] == pytest.approx([7, 0.25], abs=0.2)
 
 
 def test_retries_are_bounded(kind, server):
-    with pytest.raises(ModelError, match=r"HTTP 503: Busy\. Tried 3 times"):
+    with pytest.raises(ModelError, match=r"HTTP 503: Busy"):
         ask(kind, server, *[failure(503, "Busy")] * 5, retries=2)
     assert len(server.requests) == 3
 
@@ -175,9 +175,10 @@ def test_lasting_faults_are_not_retried(kind, server, waits, answer, message):
     assert len(server.requests) == 1 and not waits
 
 
-def test_timeouts_are_retried(kind, server):
-    with pytest.raises(ModelError, match=r"within llm\.timeout=0\.05 s\. Tried 2 times"):
+def test_timeouts_are_retried(kind, server, waits):
+    with pytest.raises(ModelError, match=r"within llm\.timeout=0\.05 s"):
         ask(kind, server, HANG, HANG, timeout=0.05, retries=1)
+    assert len(waits) == 1
 
 
 def test_a_dropped_connection(kind, server, monkeypatch):
