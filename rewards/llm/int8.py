@@ -2,6 +2,7 @@
 
 Generating a token reads every weight once, so its speed is that of the memory. Activations stay in
 float32: language models have a few huge ones, which 8 bits would keep at the cost of all the others.
+The quantisers that transformers offers are all slower on a CPU than float32 is.
 """
 
 from collections.abc import Iterator

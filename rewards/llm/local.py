@@ -1,10 +1,12 @@
 """A model that runs in this process, through transformers."""
 
 import importlib.util
+import itertools
 import logging
+import operator
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -13,7 +15,7 @@ from torch import Tensor
 from ...core.device import resolve_device
 from ...core.errors import ConfigError, missing_extra
 from ...core.memory import keep_freed_memory
-from ...core.seeding import make_generator
+from ...core.seeding import integer_seed
 from ...core.settings import Count, NonNegative, PositiveFraction, checked
 from .model import Message, ModelError, Reply, model_name, without_reasoning
 
@@ -63,13 +65,13 @@ class LocalModel:
         if importlib.util.find_spec("transformers") is None:
             raise missing_extra("llm=local", "local-llm")
         self._network: Any = None
+        self._cached: tuple[list[int], Any] = [], None
 
     def settings(self) -> dict[str, Any]:
         names = ("model", "temperature", "max_tokens", "dtype", "top_p", "quantize", "stop_after_code")
         return {"name": "local"} | {name: getattr(self, name) for name in names}
 
     def complete(self, messages: Sequence[Message], *, seed: int = 0) -> Reply:
-        generator = make_generator(seed)
         if self._network is None:
             self._load()
         prompt = self._encode(messages)
@@ -78,26 +80,65 @@ class LocalModel:
             raise ModelError(f"The prompt has {len(prompt):,} tokens, and {self.model} reads {context:,}.")
         # Some templates end the prompt with the tag that opens a thought.
         opening = "<think>" if self._tokenizer.decode(prompt[-8:]).rstrip().endswith("<think>") else ""
-        tokens: list[int] = []
-        text, finished = "", False
+
+        def text_of(tokens: Sequence[int]) -> str:
+            text = self._tokenizer.decode(tokens, skip_special_tokens=True)
+            return without_reasoning(opening + text)
+
+        def is_finished(tokens: Sequence[int]) -> bool:
+            has_code = self.stop_after_code and _has_closed_function(text_of(tokens))
+            return has_code or tokens[-1] in self._end_tokens
+
         try:
-            # Our own loop, because transformers' `generate` samples from torch's global random state.
-            while not finished and len(tokens) < min(self.max_tokens, context - len(prompt)):
-                tokens.append(self._sample(self._cache.next_logits(prompt + tokens), generator))
-                if finished := tokens[-1] in self._end_tokens:
-                    break
-                text = without_reasoning(opening + self._tokenizer.decode(tokens, skip_special_tokens=True))
-                finished = self.stop_after_code and _has_closed_function(text)
+            tokens = self._generate(prompt, min(self.max_tokens, context - len(prompt)), is_finished, seed)
         except torch.OutOfMemoryError as error:
             raise ModelError(
                 f"{self.model} ran out of memory on {self.device}. Try llm.device=cpu."
             ) from error
-        return Reply(text, not finished, len(prompt), len(tokens))
+        text = text_of([token for token in tokens if token not in self._end_tokens])
+        return Reply(text, not is_finished(tokens), len(prompt), len(tokens))
+
+    def _generate(
+        self, prompt: list[int], limit: float, is_finished: Callable[[list[int]], bool], seed: int
+    ) -> list[int]:
+        sampling = {"do_sample": True, "temperature": self.temperature, "top_p": self.top_p, "top_k": 0}
+        inputs = torch.tensor([prompt], device=self.device)
+        # `generate` samples from torch's global random state, which belongs to the user.
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if inputs.is_cuda else []):
+            (torch.cuda if inputs.is_cuda else torch.default_generator).manual_seed(integer_seed(seed))
+            output = self._network.generate(
+                inputs,
+                attention_mask=torch.ones_like(inputs),
+                cache=self._take_cache(prompt),
+                max_new_tokens=int(limit),
+                logits_processor=[self._require_finite],
+                stopping_criteria=[lambda tokens, _: is_finished(tokens[0, len(prompt) :].tolist())],
+                return_dict_in_generate=True,
+                **(sampling if self.temperature else {}),
+            )
+        tokens: list[int] = output.sequences[0].tolist()
+        self._cached = tokens[:-1], output.cache
+        return tokens[len(prompt) :]
+
+    def _take_cache(self, prompt: list[int]) -> Any:
+        """The last exchange's keys and values, cut back to what it shares with `prompt`; None if nothing."""
+        # It is kept again only after a whole reply: an interruption leaves its layers at different lengths.
+        (tokens, cache), self._cached = self._cached, ([], None)
+        matches = map(operator.eq, tokens, prompt[:-1])
+        shared = len(list(itertools.takewhile(bool, matches)))
+        # Sliding windows and recurrent layers have dropped what cutting back would need.
+        if not shared or not cache.is_croppable or any(cache.is_sliding):
+            return cache if tokens and shared == len(tokens) else None
+        cache.crop(shared - len(tokens))
+        return cache
+
+    def _require_finite(self, tokens: Tensor, logits: Tensor) -> Tensor:
+        if not logits.max().isfinite():
+            raise ModelError(f"{self.model} computed numbers that are not finite. Try llm.dtype=float32.")
+        return logits
 
     def _load(self) -> None:
-        from transformers import AutoModelForCausalLM, AutoTokenizer
-
-        from .prefix_cache import PrefixCache
+        from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
         keep_freed_memory()
         logger.info("Loading %s on %s.", self.model, self.device)
@@ -121,7 +162,8 @@ class LocalModel:
             quantize_weights(network)
         ends = network.generation_config.eos_token_id
         self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-        self._network, self._cache = network, PrefixCache(network)
+        network.generation_config = GenerationConfig()  # so that only our settings decide the sampling
+        self._network = network
 
     def _encode(self, messages: Sequence[Message]) -> list[int]:
         if not self._tokenizer.chat_template:
@@ -133,15 +175,6 @@ class LocalModel:
         except Exception as error:  # a template may raise anything, for instance at a system message
             raise ModelError(f"{self.model} refuses these messages: {_first_line(error)}") from error
         return list(self._tokenizer.encode(text, add_special_tokens=False))
-
-    def _sample(self, logits: Tensor, generator: torch.Generator) -> int:
-        if not logits.max().isfinite():
-            raise ModelError(f"{self.model} computed numbers that are not finite. Try llm.dtype=float32.")
-        if self.temperature == 0:
-            return int(logits.argmax())
-        chances, tokens = ((logits - logits.max()) / self.temperature).softmax(0).sort(descending=True)
-        kept = chances[chances.cumsum(0) - chances < self.top_p]
-        return int(tokens[torch.multinomial(kept, 1, generator=generator)])
 
 
 def _has_closed_function(text: str) -> bool:

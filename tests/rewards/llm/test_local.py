@@ -13,7 +13,6 @@ transformers = pytest.importorskip("transformers")
 import tokenizers  # noqa: E402
 
 from scoutrl.rewards.llm.int8 import Int8Linear  # noqa: E402
-from scoutrl.rewards.llm.prefix_cache import PrefixCache  # noqa: E402
 
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 HELLO = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
@@ -74,30 +73,39 @@ def test_the_greedy_reply_is_that_of_transformers(folder, settings):
     assert (reply.truncated, reply.prompt_tokens, reply.completion_tokens) == (True, prompt.shape[1], 12)
 
 
+def loaded(folder, **settings):
+    model = local(folder, **settings)
+    model._load()
+    return model
+
+
 @pytest.mark.parametrize("sliding", [False, True])
-def test_only_new_tokens_are_read_and_the_logits_are_unchanged(sliding):
-    config = transformers.MistralConfig(**SIZES, sliding_window=4 if sliding else None)
-    network, reference, lengths = tiny_network(config), tiny_network(config), []
-    network.model.embed_tokens.register_forward_hook(lambda _, inputs, __: lengths.append(inputs[0].numel()))
-    cache, start = PrefixCache(network), list(range(10))
-    for tokens in (start, [*start, 7], [*start, 8, 9], start, start + [3] * 600, [5, 5]):
-        expected = reference(torch.tensor([tokens])).logits[0, -1]
-        torch.testing.assert_close(cache.next_logits(tokens), expected, atol=1e-4, rtol=0)
-    assert lengths == ([10, 1, 12, 10, 600, 2] if sliding else [10, 1, 2, 1, 600, 2])
+def test_only_new_tokens_are_read_and_the_replies_are_unchanged(folder, sliding):
+    def mistral():
+        model = loaded(folder, max_tokens=3)
+        model._network = tiny_network(
+            transformers.MistralConfig(**SIZES, sliding_window=4 if sliding else None)
+        )
+        return model
+
+    model, lengths = mistral(), []
+    embedding = model._network.model.embed_tokens
+    embedding.register_forward_hook(lambda _, inputs, __: lengths.append(inputs[0].numel()))
+    for text in ("Hello", "Hello", "Help"):
+        messages = [{"role": "user", "content": text}]
+        assert model.complete(messages) == mistral().complete(messages)
+    assert lengths[::3] == ([22, 22, 21] if sliding else [22, 1, 12])
 
 
-def test_an_interrupted_call_does_not_spoil_the_next():
-    network = tiny_network(transformers.LlamaConfig(**SIZES))
-    cache = PrefixCache(network)
-    cache.next_logits([1, 2, 3])
+def test_an_interrupted_call_does_not_spoil_the_next(folder):
+    model = local(folder)
+    expected = model.complete(HELLO)
     with (
-        network.model.layers[1].register_forward_pre_hook(lambda *_: 1 / 0),
+        model._network.model.layers[1].register_forward_pre_hook(lambda *_: 1 / 0),
         pytest.raises(ZeroDivisionError),
     ):
-        cache.next_logits([1, 2, 3, 4])
-    torch.testing.assert_close(
-        cache.next_logits([1, 2, 3, 4]), PrefixCache(network).next_logits([1, 2, 3, 4])
-    )
+        model.complete([*HELLO, *HELLO])
+    assert model.complete(HELLO) == expected
 
 
 CODE = "```python\ndef reward(s):\n    return 1\n```"
@@ -114,10 +122,11 @@ CODE = "```python\ndef reward(s):\n    return 1\n```"
         ("<think>" + "hm " * 50, True, "", True),
     ],
 )
-def test_where_a_reply_ends(folder, monkeypatch, script, stop_after_code, text, truncated):
+def test_where_a_reply_ends(folder, script, stop_after_code, text, truncated):
     tokens = iter(transformers.AutoTokenizer.from_pretrained(folder).encode(script))
-    monkeypatch.setattr(PrefixCache, "next_logits", lambda *_: torch.eye(257)[next(tokens)].log())
-    reply = local(folder, max_tokens=120, stop_after_code=stop_after_code).complete(HELLO)
+    model = loaded(folder, max_tokens=120, stop_after_code=stop_after_code)
+    model._network.lm_head.register_forward_hook(lambda *_: torch.eye(257)[next(tokens)].log().view(1, 1, -1))
+    reply = model.complete(HELLO)
     assert (reply.text, reply.truncated) == (text, truncated)
 
 
