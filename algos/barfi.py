@@ -16,7 +16,7 @@ from ..core.reward import Reward
 from ..core.settings import Count, Fraction, NonNegative, Positive, Settings, Whole
 from ..core.transition import Transition
 from ..core.tree import Tree
-from ..rewards.history import History
+from ..rewards.common.history import History
 from ..rewards.learned.heuristic import WeighedHeuristic
 from .agent import Agent
 from .presets import Preset

@@ -8,10 +8,10 @@ from .bonuses.dynamics import E3B, ICM
 from .bonuses.products import RIDE, BonusProduct, Count, NovelD
 from .bonuses.rnd import RND
 from .combine import Geometric, Product, Sum
-from .lare import DelayedReturn, LaRe
 from .learned.adversarial import GAIL, SuccessClassifier
 from .learned.explors import Explors
 from .learned.heron import Heron
+from .learned.lare import DelayedReturn, LaRe
 from .learned.preferences import Preferences
 from .learned.saved import load_reward
 from .programs import Program, ProgramError, compile_reward

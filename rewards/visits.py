@@ -16,7 +16,7 @@ from .bonuses.cells import RESOLUTION
 from .bonuses.counts import observation_and_position
 from .bonuses.keys import StateKeys
 from .bonuses.table import CountTable
-from .inputs import StateView, stored_fields
+from .common.inputs import StateView, stored_fields
 
 _CELLS = 128
 

@@ -13,7 +13,7 @@ from ...core.memory import require_memory
 from ...core.reward import RewardContext, field_names
 from ...core.settings import Count, Positive, checked
 from ...core.transition import Transition
-from ..inputs import OBSERVATION, StateView, stored_fields
+from ..common.inputs import OBSERVATION, StateView, stored_fields
 from ..scaling import Normalization
 from .bonus import Bonus, even_sample, observe_again
 from .cells import RESOLUTION

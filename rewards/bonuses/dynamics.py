@@ -13,7 +13,7 @@ from ...core.settings import Positive, checked
 from ...core.spaces import Leaf
 from ...core.transition import Transition
 from ...core.tree import Tree
-from ..embedding import ActionCodes, Embedding, mlp
+from ..common.embedding import ActionCodes, Embedding, mlp
 from ..scaling import Normalization
 from .learned import LearnedBonus
 

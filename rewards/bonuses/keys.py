@@ -13,7 +13,7 @@ from ...core.moments import Normalizer
 from ...core.seeding import make_generator
 from ...core.spaces import Leaf
 from ...core.tree import Tree, tree_get
-from ..inputs import OBSERVATION, StateView
+from ..common.inputs import OBSERVATION, StateView
 from .cells import CALIBRATION_STATES, Cells
 
 _MOST_ROUNDED = 6  # on a grid of more real values than this, hardly any state would come twice

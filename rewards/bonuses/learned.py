@@ -15,8 +15,8 @@ from ...core.seeding import branch, make_generator
 from ...core.settings import Count, Positive, Widths, checked
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
-from ..history import History
-from ..inputs import StateView, stored_fields
+from ..common.history import History
+from ..common.inputs import StateView, stored_fields
 from ..scaling import Normalization
 from .bonus import Bonus, even_sample, observe_again
 

@@ -11,7 +11,7 @@ from ...core.settings import Fraction, checked
 from ...core.spaces import Leaf
 from ...core.transition import Transition
 from ...core.tree import Tree
-from ..embedding import Embedding
+from ..common.embedding import Embedding
 from ..scaling import Normalization
 from .learned import LearnedBonus
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable
 
-from ..lare import LaRe
+from ..learned.lare import LaRe
 from ..llm import BudgetExceeded, Message
 from ..programs import ProgramError
 from .candidates import Candidate, ranked

@@ -17,8 +17,8 @@ from ...core.settings import Count, NonNegative, checked
 from ...core.spaces import observation_leaves
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_items, tree_map
-from ..history import History
-from ..inputs import OBSERVATION
+from ..common.history import History
+from ..common.inputs import OBSERVATION
 from .base import LearnedReward, updates_due
 from .clips import select
 from .models import Classifier, Discriminator, RewardModel

@@ -14,7 +14,7 @@ from ...core.reward import Reward, RewardContext, field_names
 from ...core.seeding import branch, make_generator
 from ...core.settings import Positive, Widths, checked
 from ...core.transition import Transition
-from ..inputs import stored_fields
+from ..common.inputs import stored_fields
 from .models import RewardModel
 
 FORMAT_VERSION = 1

@@ -19,7 +19,7 @@ from ...core.tree import tree_map
 from ..bonuses.cells import RESOLUTION
 from ..bonuses.keys import StateKeys
 from ..bonuses.table import CountTable
-from ..history import History
+from ..common.history import History
 from .base import LearnedReward
 from .models import ActionRewards
 

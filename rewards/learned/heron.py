@@ -11,7 +11,7 @@ from ...core.reward import RewardContext
 from ...core.settings import NonNegative, checked
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
-from ..history import History
+from ..common.history import History
 from ..programs import ProgramError, compile_expression
 from .base import LearnedReward, updates_due
 from .models import Ensemble

@@ -15,8 +15,8 @@ from ...core.reward import RewardContext
 from ...core.spaces import observation_leaves
 from ...core.transition import Transition
 from ...core.tree import Tree
-from ..embedding import ActionCodes
-from ..inputs import StateView
+from ..common.embedding import ActionCodes
+from ..common.inputs import StateView
 
 Output: TypeAlias = Literal["mean", "worst_case", "uncertainty"]
 _LONGEST_HORIZON = 1000  # steps, for a discount of 1 without a time limit

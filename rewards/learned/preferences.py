@@ -20,7 +20,7 @@ from ...core.settings import Count, Fraction, NonNegative, Range, Whole, checked
 from ...core.signals import stop_requested
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
-from ..history import History
+from ..common.history import History
 from .base import LearnedReward
 from .clips import Clips, Film, clip_steps, cut, longest_stagger, observed_frames, running_inputs
 from .labels import LabelFolder

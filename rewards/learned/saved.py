@@ -12,7 +12,7 @@ from ...core.files import PathLike, load_tensors
 from ...core.networks import seeded_initialization
 from ...core.reward import Reward, RewardContext
 from ...core.run_directory import RunDirectory
-from ..inputs import stored_fields
+from ..common.inputs import stored_fields
 from .base import FORMAT_VERSION, ModelReward, require_learned
 from .heuristic import WeighedHeuristic
 from .models import MODELS, ActionRewards, HeuristicWeights, RewardModel

@@ -23,7 +23,7 @@ from scoutrl.rewards import (
     Sum,
 )
 from scoutrl.rewards.bonuses.dynamics import Ellipse
-from scoutrl.rewards.history import History
+from scoutrl.rewards.common.history import History
 
 
 class Successor(Reward):

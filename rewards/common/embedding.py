@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..core.actions import ActionScaler, ActionSpec
-from ..core.features import Features, Preprocessor
-from ..core.networks import Torso, orthogonal_linear
-from ..core.spaces import Leaf
-from ..core.tree import Tree
+from ...core.actions import ActionScaler, ActionSpec
+from ...core.features import Features, Preprocessor
+from ...core.networks import Torso, orthogonal_linear
+from ...core.spaces import Leaf
+from ...core.tree import Tree
 
 
 class Embedding(nn.Module):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from ..core.reward import RewardContext
-from ..core.spaces import observation_leaves
-from ..core.transition import Transition
-from ..core.tree import Tree
+from ...core.reward import RewardContext
+from ...core.spaces import observation_leaves
+from ...core.transition import Transition
+from ...core.tree import Tree
 
 OBSERVATION = "obs"
 """Among a reward's `fields`, this stands for the whole observation, on every backend."""

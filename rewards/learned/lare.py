@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from ..core.files import PathLike
-from ..core.moments import Normalizer, RunningMoments
-from ..core.networks import orthogonal_linear, seeded_initialization
-from ..core.optim import Adam
-from ..core.reward import Reward, RewardContext
-from ..core.seeding import branch, make_generator
-from ..core.settings import Positive, Widths, checked
-from ..core.transition import Transition
-from .programs import Program
+from ...core.files import PathLike
+from ...core.moments import Normalizer, RunningMoments
+from ...core.networks import orthogonal_linear, seeded_initialization
+from ...core.optim import Adam
+from ...core.reward import Reward, RewardContext
+from ...core.seeding import branch, make_generator
+from ...core.settings import Positive, Widths, checked
+from ...core.transition import Transition
+from ..programs import Program
 
 _KEPT_STEPS, _KEPT_EPISODES = 64, 2000
 _BATCH_EPISODES, _STEPS_FOR_AN_UPDATE = 16, 128

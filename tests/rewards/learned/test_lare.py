@@ -8,7 +8,7 @@ from runs import assert_same_run
 from scoutrl.algos import PPO, SAC
 from scoutrl.core.env import Field
 from scoutrl.rewards import DelayedReturn, LaRe
-from scoutrl.rewards.lare import decomposition_loss
+from scoutrl.rewards.learned.lare import decomposition_loss
 
 FACTORS = "def factors(s):\n    return {'a': s.a, 'b': s.b}"
 FIELDS = {"a": Field("a"), "b": Field("b")}

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..core.tree import Tree, tree_items, tree_map
+from ...core.tree import Tree, tree_items, tree_map
 
 _MOST_BYTES = 256 * 2**20
 
