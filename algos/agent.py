@@ -1,18 +1,22 @@
 """What every algorithm shares: turning a user's arguments into an environment, settings and a run."""
 
+import contextlib
+import copy
 import dataclasses
-import time
+import inspect
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from ..core.arguments import RecordsArguments
 from ..core.device import resolve_device
 from ..core.env import Env, Seed
-from ..core.errors import ConfigError, StorageError
+from ..core.errors import ConfigError
 from ..core.files import PathLike
 from ..core.frames import FrameStack
 from ..core.graphs import Graphed
@@ -22,24 +26,32 @@ from ..core.policy import Policy
 from ..core.policy_spec import PolicySettings, PolicySpec, visible_leaves
 from ..core.reward import Objective, Reward, RewardContext
 from ..core.rollout import Collector
-from ..core.run_directory import RunDirectory
-from ..core.seeding import branch, make_generator
-from ..core.settings import Count, NonNegative, Settings, Whole, checked, plain
-from ..core.state import generators
+from ..core.seeding import branch, integer_seed, make_generator
+from ..core.settings import Count, Settings, checked, plain
+from ..core.state import generators, load_state, mark_as_built, save_state
 from ..core.team import alone, join_team
 from ..envs import env_name, make, native
 from ..envs.sources import source_record
 from ..rewards import Visits
+from .evaluation import Evaluation, evaluate
+from .iteration_metrics import mean_metrics, require_finite
 from .presets import Preset
-from .runner import Callback, Runner, RunOptions
+from .training.evaluations import EvaluationRecord, evaluation_row, evaluation_summary
+from .training.identity import algorithm_parts, environment_parts, identify
+from .training.learner import Callback, Iteration, Plan, RunOptions, Saveable, Stage
+from .training.loop import TrainingLoop
+from .training.run import Run
+
+logger = logging.getLogger("scoutrl")
+_DEFAULT_METRIC_ROWS = 500
 
 Result = TypeVar("Result")
 
 
-class Agent(ABC):
+class Agent(RecordsArguments, ABC):
     """An algorithm subclasses this and its `Config`, and writes `build` and `iterate`.
 
-    Every attribute that is a tensor or a generator, or has a `state_dict`, is checkpointed.
+    Whatever it keeps in its attributes is checkpointed.
 
     Args:
         env: An environment from `make`, or anything that `make` takes.
@@ -49,6 +61,8 @@ class Agent(ABC):
         encoder: Your own network from a batch of raw observations to shape (batch, features).
         visits: Counts the distinct states that training reaches, and maps them. It changes nothing learned.
         run_dir: Where to log and checkpoint. A run that is already there is resumed.
+        fresh: Move that run aside instead, and start again.
+        allow_code_change: Resume that run even though your code or its arguments have changed.
         num_envs, device, backend, env_kwargs, workers: For `make`, when `env` is not built yet.
     """
 
@@ -57,10 +71,14 @@ class Agent(ABC):
     config: Any
     policy: Policy
     collector: Collector
-    _runner_type: ClassVar[type[Runner]] = Runner
+    unsaved: ClassVar[tuple[str, ...]] = ()
+    """Attributes that training does not depend on, and that checkpoints leave out."""
+    budget_unit = "steps"
+    progress_metric = "episode_return"
     _can_spread: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         # With its parent's name, a changed algorithm would resume its parent's runs.
         cls.name = vars(cls).get("name", cls.__name__.lower())
 
@@ -75,13 +93,14 @@ class Agent(ABC):
         visits: Visits | None = None,
         seed: int = 0,
         run_dir: PathLike | None = None,
+        fresh: bool = False,
+        allow_code_change: bool = False,
         num_envs: int | None = None,
         device: str | torch.device = "auto",
         backend: str = "auto",
         env_kwargs: Mapping[str, Any] | None = None,
         workers: int = 0,
     ) -> None:
-        started = time.perf_counter()
         keep_freed_memory()
         self._team = team = join_team() if self._can_spread else alone(self.name)
         config = self._checked_arguments(config, reward)
@@ -91,14 +110,19 @@ class Agent(ABC):
             raise ConfigError(f"visits must be an instance of scoutrl.rewards.Visits, got {visits!r}.")
         self._encoders = [] if encoder is None else [encoder]  # in a list: the policy checkpoints it
         self._encoder_attributes = None if encoder is None else _plain_attributes(encoder)
-        self.seed: int = checked("seed", seed, Whole)
         if task_weight is None:
             task_weight = 1.0 if reward is None else reward.task_weight
         task_weight = checked("task_weight", task_weight, float)
-        directory = None if run_dir is None else RunDirectory(run_dir)
-        stored = directory.resumable_config() if directory else None
-        if directory and stored:
-            directory.require_same({"algo": stored["algo"].get("name")}, {"algo": self.name})
+        identity = identify(
+            env=environment_parts(env, env_kwargs),
+            reward=reward,
+            encoder=encoder,
+            algo=algorithm_parts(type(self), config, self.passed_arguments(), _AGENT_ARGUMENTS),
+        )
+        resuming = {"fresh": fresh, "allow_code_change": allow_code_change}
+        self._run = run = Run(run_dir, self.name, self.Config, identity, team, seed=seed, **resuming)
+        self.seed = run.seed
+        self._evaluations = EvaluationRecord()
 
         self._owns_env = not isinstance(env, Env)
         if isinstance(env, Env):
@@ -109,41 +133,45 @@ class Agent(ABC):
             preset = self.preset(env.name, env.capturable, config)
         else:
             device, name = resolve_device(device), env_name(env)
-            if stored:
-                backend = stored["backend"] if backend == "auto" and name == stored["env"] else backend
-                num_envs = stored["num_envs"] if num_envs is None else num_envs
+            backend, num_envs = run.stored_batch(name, backend, num_envs)
             is_native = backend in ("auto", "native") and native.supports(name, env_kwargs or {}) is None
             preset = self.preset(name, device.type == "cuda" and (is_native or backend == "warp"), config)
             num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, Count)
-            env = make(
-                env,
-                team.share_of(num_envs),
-                seed=team.own_seed(self.seed),
-                device=device,
-                backend=backend,
-                env_kwargs=env_kwargs,
-                workers=workers,
-            )
+            with run.generators.active():
+                env = make(
+                    env,
+                    team.share_of(num_envs),
+                    seed=team.own_seed(self.seed),
+                    device=device,
+                    backend=backend,
+                    env_kwargs=env_kwargs,
+                    workers=workers,
+                )
         self.env, self.device = env, env.device
+        self._preset_steps = preset.steps
 
-        try:
-            base = self._stored_settings(directory, stored) if directory and stored else None
-            self.config = config.over(base or preset.settings_for(env.num_envs * team.size))
+        with self._closing_on_error(), run.generators.active(self.device):
+            self.config = config.over(run.stored_settings() or preset.settings_for(env.num_envs * team.size))
             self._load_inputs()
+            run.make_room()
             self.generator = make_generator(branch(team.own_seed(self.seed), "learner"), self.device)
             with seeded_initialization(branch(self.seed, "reward networks")):
-                self.objective = Objective(reward, task_weight, self._reward_context(), visits).to(
-                    self.device
-                )
+                self.objective = Objective(reward, task_weight, self._reward_context(), visits)
+            self.objective.to(self.device)
             with seeded_initialization(branch(self.seed, "networks")):
                 self.build()
             if not (team.leads or self._owns_env):  # it may have been built with the same seed as the others
                 self.restart_episodes(team.own_seed(self.seed))
-            budget = stored["steps"] if stored else preset.steps
-            self._runner = self._runner_type(self, directory, budget, started)
-        except BaseException:
-            self.close()
-            raise
+
+    def _constructed(self, seconds: float) -> None:
+        """The checkpoint is loaded last, or a subclass's constructor would overwrite what it restores."""
+        with self._closing_on_error():
+            vars(self)["_arguments"] = {}, {}  # they may hold a second copy of a dataset
+            mark_as_built(self)
+            if self._run.directory:
+                save_state(self, self.device)  # refuses, before any work is done, what it could not hold
+            self._run.attach(self, seconds)
+            self._parts_in_training = self._trained_parts()
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
@@ -169,17 +197,18 @@ class Agent(ABC):
     @property
     def steps(self) -> int:
         """The environment steps trained on so far."""
-        return self._runner.steps
+        return self._run.counters.steps
 
     @property
     def default_steps(self) -> int:
         """The budget of `learn` when it is given none."""
-        return self._runner.default_budget
+        steps: int = self._run.stored.get("steps", self._preset_steps)
+        return steps
 
     @property
     def best_policy(self) -> Policy | None:
         """A copy of the policy as it was at its best evaluation; None before the first."""
-        return self._runner.best_policy()
+        return self._evaluations.best_policy(self.policy)
 
     def learn(
         self,
@@ -200,33 +229,38 @@ class Agent(ABC):
             eval_episodes: Episodes for each evaluation. By default 100, or none if nothing would record them.
             eval_every: Steps between evaluations during training; 0 evaluates only at the end.
             target_return: Stop once an evaluation reaches this. By default there are then 20 of them.
-            log_every: Steps between rows of metrics; by default a 500th of the first budget.
+            log_every: Steps between rows of metrics; by default a 500th of the budget.
             checkpoint_seconds: The time between checkpoints.
             progress: Whether to show progress on standard error.
             callback: Called with each row of metrics. If it returns True, training ends there.
         """
-        steps = checked("steps", self._runner.default_budget if steps is None else steps, Count)
-        if callback is not None and not callable(callback):
-            raise ConfigError(f"callback must be a function that takes a row of metrics, got {callback!r}.")
+        budget = checked("steps", self.default_steps if steps is None else steps, Count)
         if target_return is not None:
-            target_return = checked("target_return", target_return, float)
-            eval_every = eval_every or max(1, steps // 20)
+            eval_every = eval_every or max(1, budget // 20)
             if eval_episodes == 0:
                 raise ConfigError("target_return is judged by evaluation, so eval_episodes must be above 0.")
         if eval_episodes is None:
-            eval_episodes = 100 if self._runner.directory or eval_every else 0
+            eval_episodes = 100 if self._run.directory or eval_every else 0
         options = RunOptions(
-            steps=steps,
+            eval_episodes=eval_episodes,
+            eval_every=eval_every,
             target_return=target_return,
-            eval_episodes=checked("eval_episodes", eval_episodes, Whole),
-            eval_every=checked("eval_every", eval_every, Whole),
-            log_every=None if log_every is None else checked("log_every", log_every, Count),
-            checkpoint_seconds=checked("checkpoint_seconds", checkpoint_seconds, NonNegative),
+            log_every=max(1, budget // _DEFAULT_METRIC_ROWS) if log_every is None else log_every,
+            checkpoint_seconds=checkpoint_seconds,
+            progress=progress,
+            callback=callback,
         )
-        for part in self.objective.modules():
-            if isinstance(part, Reward):
-                part.plan(steps)
-        return self._runner.learn(options, callback, show_progress=checked("progress", progress, bool))
+        self._require_own_parts()
+        self.objective.plan(budget)
+        plan = self._plan(budget, options)
+        loop = TrainingLoop(self, self._run, plan, options)
+        try:
+            summary = loop.learn()
+        finally:
+            self._parts_in_training = self._trained_parts()
+        if loop.last_metrics.get("updates") == 0 and self.steps >= budget:
+            logger.warning("The run ended within algo.warmup_steps, so it has not begun to learn.")
+        return summary
 
     def make_policy(self, like: Env | None = None, **spec: Any) -> Policy:
         """The policy that `config` describes, on `device`. `spec` holds further fields of `PolicySpec`.
@@ -273,6 +307,56 @@ class Agent(ABC):
         )
         return settings
 
+    @property
+    def budget_spent(self) -> int:
+        return self.steps
+
+    def has_reached(self, target_return: float) -> bool:
+        return self._evaluations.has_reached(target_return, self.steps)
+
+    def advance(self, progress: float) -> Iteration:
+        steps = self.steps_per_iteration
+        return Iteration(mean_metrics(self._team.gather(require_finite(self.iterate(progress)))), steps)
+
+    def logged_metrics(self) -> dict[str, float]:
+        return self.collector.episodes.take(self._team)
+
+    def run_evaluation(self, episodes: int) -> Evaluation:
+        evaluation = self._team.by_leader(lambda: self._play_episodes(episodes))
+        self._evaluations.add(evaluation, self.policy, self.steps)
+        return evaluation
+
+    def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
+        return evaluation_row(evaluation)
+
+    def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
+        reward = self.objective.reward
+        return {
+            **evaluation_summary(evaluation, greedy=self.policy.deterministic),
+            **self._evaluations.summary(),
+            "reward_fields": list(reward.fields if reward else ()),
+        }
+
+    def result_files(self) -> Mapping[str, Saveable]:
+        files = {"policy.pt": self.policy, "best_policy.pt": self.best_policy}
+        return {name: result for name, result in files.items() if result is not None}
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        return save_state(self, self.device) | self._evaluations.saved()
+
+    def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
+        self._evaluations.restore(state)
+        restart = branch(self._team.own_seed(self.seed), f"restart at {self.steps}")
+        if not load_state(self, state, self.device, new_constants=new_constants):
+            logger.warning(
+                "The run was saved on another kind of device, so it goes on with new random numbers."
+            )
+            for name, generator in generators(self).items():
+                generator.manual_seed(integer_seed(branch(restart, name)))
+        if state["parts"]["collector"]["env"] is None and self._has_episodes_under_way():
+            logger.warning(f"The {self.env.backend} backend cannot save its state: new episodes will start.")
+            self.restart_episodes(restart)
+
     def close(self) -> None:
         """Close the environment, if this agent built it."""
         if self._owns_env:
@@ -287,7 +371,53 @@ class Agent(ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _load_inputs(self) -> None:  # noqa: B027 (most algorithms have none)
+    def _plan(self, budget: int, options: RunOptions) -> Plan:
+        algo = {
+            "name": self.name,
+            **plain(self.config.to_dict()),
+        }  # with what only changes how the work is done
+        description = f"{budget:,} steps in all ({self.env.backend} backend)"
+        return Plan([Stage(budget)], description, {"algo": algo, "steps": budget})
+
+    def _play_episodes(self, episodes: int, deterministic: bool | None = None) -> Evaluation:
+        if self.env.source is not None:
+            return evaluate(self.policy, self.env, episodes, seed=self.seed, deterministic=deterministic)
+        # Nothing says how to build a second environment, so borrow the one in training.
+        state = copy.deepcopy(self.collector.state_dict())
+        evaluation = evaluate(self.policy, self.env, episodes, seed=self.seed, deterministic=deterministic)
+        self.collector.load_state_dict(state)
+        if state["env"] is None:
+            self.restart_episodes(branch(self.seed, f"restart at {self.steps}"))
+        return evaluation
+
+    def _has_episodes_under_way(self) -> bool:
+        return True
+
+    def _trained_parts(self) -> dict[str, list[object]]:
+        """What optimisers, collectors and graphs hold on to, by the attribute that leads to it."""
+        modules = {name: part for name, part in vars(self).items() if isinstance(part, nn.Module)}
+        parts: dict[str, list[object]] = {name: list(part.parameters()) for name, part in modules.items()}
+        return parts | {"env": [self.env]}
+
+    def _require_own_parts(self) -> None:
+        now = self._trained_parts()
+        for name, before in self._parts_in_training.items():
+            if list(map(id, now.get(name, ()))) != list(map(id, before)):
+                way = f"Copy the weights in instead: agent.{name}.load_state_dict(other.state_dict())."
+                raise ConfigError(
+                    f"agent.{name}, or a part of it, was replaced, but the old one would be trained. "
+                    + ("Build a new agent for another environment." if name == "env" else way)
+                )
+
+    @contextlib.contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    def _load_inputs(self) -> None:
         """Read files that must fit `env`, and that the reward may depend on."""
 
     def _checked_arguments(self, config: Settings | None, reward: Reward | None) -> Settings:
@@ -299,14 +429,6 @@ class Agent(ABC):
             )
         return self.Config() if config is None else config
 
-    def _stored_settings(self, directory: RunDirectory, stored: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            return self.Config(
-                **{key: value for key, value in stored["algo"].items() if key != "name"}
-            ).to_dict()
-        except (ConfigError, TypeError) as error:
-            raise StorageError(f"{directory.config_file} is damaged: {error}") from error
-
     def _reward_context(self) -> RewardContext:
         frames = FrameStack(visible_leaves(self.env, self.config), self.config.frame_stack)
         space = frames.space(self.env.observation_space)
@@ -314,6 +436,9 @@ class Agent(ABC):
             space = spaces.Dict([(key, space[key]) for key in space if key not in self.config.ignore_obs])
         context = RewardContext.of(self.env, getattr(self.config, "gamma", 1.0), branch(self.seed, "reward"))
         return dataclasses.replace(context, observation_space=space)
+
+
+_AGENT_ARGUMENTS = (*inspect.signature(Agent.__init__).parameters, "dataset", "columns", "max_episode_steps")
 
 
 def _plain_attributes(encoder: nn.Module) -> dict[str, Any]:

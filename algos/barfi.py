@@ -30,7 +30,7 @@ class BARFIConfig(PolicySettings):
     activation: Activation = "relu"
     """`relu` or `elu`."""
     lr: Positive = 1e-3
-    """The policy's learning rate. Both rates fall to 5% over the first budget."""
+    """The policy's learning rate. Both rates fall to 5% over the budget."""
     reward_lr: NonNegative = 0.03
     """That of the weights and the discount. At 0 the heuristic is simply added to the task's reward."""
     gamma: Fraction = 0.99

@@ -31,7 +31,7 @@ class PPOConfig(PolicySettings):
     lr: Positive = 3e-4
     """Adam's learning rate at the start."""
     final_lr_fraction: PositiveFraction = 0.05
-    """The rate falls linearly to this share of `lr` over the first budget, and stays there."""
+    """The rate falls linearly to this share of `lr` over the budget."""
     gamma: Fraction = 0.99
     """The discount."""
     gae_lambda: Fraction = 0.95
@@ -146,7 +146,8 @@ class PPO(Agent):
         self.collector.check()
         self.objective.absorb(self.collector.rollout)
         terms = self._score()
-        return {**terms, **self._update(), **self.objective.update(self.collector.rollout), "lr": lr}
+        learned = self._update() if all(self._team.gather(self.objective.is_ready)) else {}
+        return {**terms, **learned, **self.objective.update(self.collector.rollout), "lr": lr}
 
     def _share_with_team(self) -> None:
         """Under `torchrun`, all processes start from the same weights, and keep the same statistics."""
@@ -176,7 +177,12 @@ class PPO(Agent):
         terms = {name: term for name, (_, term) in streamed.items()}
         self.rewards.copy_(sum_of_terms(terms).view_as(self.rewards))
         if self.config.intrinsic_head:
-            bonuses = (term for stream, term in streamed.values() if stream == "intrinsic")
+            bonuses = [term for stream, term in streamed.values() if stream == "intrinsic"]
+            if not bonuses and not self.steps:
+                raise ConfigError(
+                    "algo.intrinsic_head is for bonuses, and no term of the reward is one. Add one, such as "
+                    'reward=count. A reward of your own says that it is a bonus with `stream = "intrinsic"`.'
+                )
             self.bonuses.copy_(sum(bonuses, torch.zeros_like(terms["task"])).view_as(self.rewards))
         return {f"reward/{name}": term.mean() for name, term in terms.items()}
 

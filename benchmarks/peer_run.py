@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import sync_envs_normalization, unwrap_vec
 
 from ..algos import ALGORITHMS
 from ..algos.evaluation import Evaluation
-from ..algos.runner import evaluation_summary
+from ..algos.training.evaluations import evaluation_summary
 from ..core.errors import ConfigError, ScoutError
 from ..core.metrics import MetricsLog
 from ..core.run_directory import RunDirectory

@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import logging
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
 
+from ..core.errors import OtherRunError
 from ..core.settings import Count, Settings, Whole, checked, plain
 
+logger = logging.getLogger("scoutrl")
+Opened = TypeVar("Opened")
 _AFFECT_LEARNING = ("reward", "encoder", "descriptor", "env_kwargs", "task_weight")
 
 
@@ -30,6 +35,21 @@ def run_name(
     digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:8] if chosen else None
     parts = (values["env"], *words, digest, f"seed{checked('seed', values['seed'], Whole)}")
     return re.sub(r"[^\w.-]+", "_", "-".join(part for part in parts if part))
+
+
+def open_named_run(folder: Path, open_run: Callable[[Path], Opened]) -> tuple[Path, Opened]:
+    """Open the run in `folder`. If that has other code or data, open the one beside it that has these."""
+    chosen, tried = folder, set()
+    while True:
+        try:
+            return chosen, open_run(chosen)
+        except OtherRunError as error:
+            tried.add(chosen)
+            stem, seed = re.fullmatch(r"(.*?)(-seed\d+)?", folder.name).groups("")  # type: ignore[union-attr]
+            chosen = folder.with_name(f"{stem}-{error.digest[:8]}{seed}")
+            if chosen in tried:
+                raise
+            logger.info(f"{error.cause} This is a run of its own.")
 
 
 def _whole_floats_as_ints(value: Any) -> Any:

@@ -16,13 +16,13 @@ from ..algos.offline.with_dataset import WithDataset
 from ..algos.qd import Search
 from ..core.errors import ConfigError
 from ..core.networks import seeded_initialization
-from ..core.reward import Reward
+from ..core.seeding import GlobalGenerators, branch
 from ..core.settings import Settings, Threads, Whole, checked
 from ..core.team import join_team
 from ..rewards import Visits
 from .hydra_app import resolved, run_verb
 from .main import prepare_process
-from .naming import run_name
+from .naming import open_named_run, run_name
 from .registry import (
     METHODS,
     Method,
@@ -33,19 +33,12 @@ from .registry import (
     register_algorithms,
 )
 
-_ENV_KEYS = ("seed", "num_envs", "device", "backend", "env_kwargs", "workers")
-_LEARN_KEYS = ("eval_episodes", "target_return", "log_every", "checkpoint_seconds", "progress")
+_RUN_KEYS = ("seed", "fresh", "allow_code_change", "num_envs", "device", "backend", "env_kwargs", "workers")
+_LEARN_KEYS = ("eval_episodes", "eval_every", "target_return", "log_every", "checkpoint_seconds", "progress")
 _DATASET_KEYS = ("columns", "max_episode_steps")
 _ALSO_PRINTED = {"normalized_score": "normalised score", "held_out/action_error": "held-out action error"}
-_ONLY_FOR_AGENTS = {
-    "steps": None,
-    "reward": None,
-    "task_weight": None,
-    "encoder": None,
-    "visits": None,
-    "eval_every": 0,
-}
-_ONLY_FOR_SEARCHES = {"evaluations": None, "descriptor": None}
+_ONLY_FOR_AGENTS = ("steps", "reward", "task_weight", "encoder", "visits")
+_ONLY_FOR_SEARCHES = ("evaluations", "descriptor")
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -60,28 +53,55 @@ def train(config: DictConfig) -> float | None:
     method, settings = build_algorithm(values["algo"])
     _check_sources(method, values)
     is_search = issubclass(method, Search)
-    for key, unset in (_ONLY_FOR_AGENTS if is_search else _ONLY_FOR_SEARCHES).items():
-        if values[key] != unset:
+    for key in _ONLY_FOR_AGENTS if is_search else _ONLY_FOR_SEARCHES:
+        if values[key] is not None:
             budget = "evaluations" if is_search else "steps"
             hint = f"Its budget is {budget}=." if key in ("steps", "evaluations") else "Leave it out."
             raise ConfigError(f"{key} does not apply to algo={method.name}. {hint}")
-    reward = build_reward(values["reward"])
-    team = join_team()
     plot = checked("plot", values["plot"], bool)
     if values["threads"] is not None:
         torch.set_num_threads(checked("threads", values["threads"], Threads))
+
+    def build(run_dir: Path) -> Agent | PolicySearch:
+        # The user's modules and constructors may draw random numbers too.
+        with GlobalGenerators(branch(checked("seed", values["seed"], Whole), "construction")).active():
+            return _build(method, settings, values, run_dir)
+
+    run_dir = Path(str(values["run_dir"] or "runs")).expanduser()
     if values["run_dir"] is None or HydraConfig.get().mode == RunMode.MULTIRUN:
-        words, more = [method.name, reward.name if reward else None], {"visits": values["visits"] or None}
-        more["processes"] = team.size if team.size > 1 else None
-        if issubclass(method, WithDataset):
-            words.insert(0, Path(str(values["dataset"])).stem[:60])
-            more |= {key: values[key] for key in _DATASET_KEYS} | {"dataset": _dataset_name(values)}
-        run_dir = Path(str(values["run_dir"] or "runs"), run_name(values, settings, words, more))
+        run_dir, learner = open_named_run(run_dir / _name(method, settings, values), build)
     else:
-        run_dir = Path(str(values["run_dir"]))
+        learner = build(run_dir)
+    if isinstance(learner, PolicySearch):
+        return _search(learner, values, run_dir, plot)
+    return _learn(learner, values, run_dir, plot)
+
+
+def _name(method: Method, settings: Settings, values: Mapping[str, Any]) -> str:
+    reward, processes = build_reward(values["reward"]), join_team().size
+    words = [method.name, reward.name if reward else None]
+    more = {"visits": values["visits"] or None, "processes": processes if processes > 1 else None}
+    if issubclass(method, WithDataset):
+        words.insert(0, Path(str(values["dataset"])).stem[:60])
+        more |= {key: values[key] for key in _DATASET_KEYS} | {"dataset": _dataset_name(values)}
+    return run_name(values, settings, words, more)
+
+
+def _build(method: Method, settings: Any, values: Mapping[str, Any], run_dir: Path) -> Agent | PolicySearch:
+    options = {key: values[key] for key in _RUN_KEYS} | {"run_dir": run_dir}
     if issubclass(method, Search):
-        return _search(method, settings, values, run_dir.expanduser(), plot)
-    return _learn(method, settings, reward, values, run_dir.expanduser(), plot)
+        descriptor = build_descriptor(values["descriptor"])
+        return PolicySearch(method, values["env"], settings, descriptor=descriptor, **options)
+    with seeded_initialization(checked("seed", values["seed"], Whole)):
+        options["encoder"] = build_encoder(values["encoder"])
+    if wanted := values["visits"]:
+        options["visits"] = Visits(() if wanted is True else wanted)
+    source = values["env"]
+    if issubclass(method, WithDataset):
+        source = str(values["dataset"])
+        options |= {key: values[key] for key in ("env", *_DATASET_KEYS)}
+    reward = build_reward(values["reward"])
+    return method(source, settings, reward=reward, task_weight=values["task_weight"], **options)
 
 
 def _check_sources(method: Method, values: Mapping[str, Any]) -> None:
@@ -110,12 +130,8 @@ def _dataset_name(values: Mapping[str, Any]) -> str:
     return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
 
 
-def _search(
-    method: type[Search], settings: Any, values: Mapping[str, Any], run_dir: Path, plot: bool
-) -> float:
-    options = {key: values[key] for key in _ENV_KEYS}
-    options["descriptor"] = build_descriptor(values["descriptor"])
-    with PolicySearch(method, values["env"], settings, run_dir=run_dir, **options) as run:
+def _search(run: PolicySearch, values: Mapping[str, Any], run_dir: Path, plot: bool) -> float:
+    with run:
         summary = run.learn(values["evaluations"], **{key: values[key] for key in _LEARN_KEYS})
     if plot:
         from ..benchmarks import search_plots
@@ -132,26 +148,11 @@ def _search(
     return score
 
 
-def _learn(
-    agent_class: type[Agent],
-    settings: Settings,
-    reward: Reward | None,
-    values: Mapping[str, Any],
-    run_dir: Path,
-    plot: bool,
-) -> float | None:
-    options = {key: values[key] for key in (*_ENV_KEYS, "task_weight")}
-    with seeded_initialization(checked("seed", values["seed"], Whole)):
-        options["encoder"] = build_encoder(values["encoder"])
-    wanted = values["visits"]
-    visits = options["visits"] = Visits(() if wanted is True else wanted) if wanted else None
-    source, is_offline = values["env"], issubclass(agent_class, OfflineAgent)
-    if issubclass(agent_class, WithDataset):
-        source = str(values["dataset"])
-        options |= {key: values[key] for key in ("env", *_DATASET_KEYS)}
+def _learn(agent: Agent, values: Mapping[str, Any], run_dir: Path, plot: bool) -> float | None:
+    is_offline, visits = isinstance(agent, OfflineAgent), agent.objective.monitor
     budgets = ("steps", "online_steps") if is_offline else ("steps",)
-    with agent_class(source, settings, reward=reward, run_dir=run_dir, **options) as agent:
-        summary = agent.learn(**{key: values[key] for key in (*budgets, "eval_every", *_LEARN_KEYS)})
+    with agent:
+        summary = agent.learn(**{key: values[key] for key in (*budgets, *_LEARN_KEYS)})
     if not join_team().leads:
         return None
     if plot:
@@ -159,7 +160,7 @@ def _learn(
         from ..benchmarks.plots import plot_learning_curve, plot_visits
 
         (plot_offline_curve if is_offline else plot_learning_curve)(run_dir)
-        if visits and visits.map:
+        if isinstance(visits, Visits) and visits.map:
             plot_visits(visits, run_dir / "visits.png")
     score: float | None = summary["eval_return"]
     evaluated = "" if score is None else f", return {score:.5g} ({summary['eval_actions']} actions)"

@@ -12,6 +12,14 @@ class ConfigError(ScoutError, ValueError):
     """A setting, name or space that cannot be used. Raised before any training."""
 
 
+class OtherRunError(ConfigError):
+    """A directory that holds a run with other settings or code. `digest` stands for the wanted ones."""
+
+    def __init__(self, cause: str, advice: str = "", digest: str = "") -> None:
+        super().__init__(f"{cause} {advice}".strip())
+        self.cause, self.digest = cause, digest
+
+
 class StorageError(ScoutError):
     """A file or run directory that cannot be read or written."""
 

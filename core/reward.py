@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .arguments import RecordsArguments
 from .env import Env, Field, Seed
 from .errors import ConfigError, did_you_mean
 from .settings import checked
@@ -56,10 +57,10 @@ class RewardContext:
         )
 
 
-class Reward(nn.Module):
+class Reward(RecordsArguments, nn.Module):
     """A term that is added to the task's reward. Subclasses write `score`, and the rest as they need it.
 
-    Buffers, parameters and submodules are checkpointed, and so are `torch.Generator` attributes.
+    Whatever a subclass keeps in its attributes is checkpointed.
     """
 
     fields: tuple[str, ...] = ()
@@ -71,6 +72,9 @@ class Reward(nn.Module):
     capturable: bool = False
     """Whether `observe` and `score` use fixed shapes and stay on the device, as a CUDA graph requires."""
 
+    unsaved: tuple[str, ...] = ()
+    """Attributes that training does not depend on, and that checkpoints leave out."""
+
     is_bound = False
 
     def __init__(self, weight: float = 1.0) -> None:
@@ -81,6 +85,11 @@ class Reward(nn.Module):
     def name(self) -> str:
         """What its term is called in the logs."""
         return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__).strip("_")
+
+    @property
+    def is_ready(self) -> bool:
+        """False while it has nothing to go by, such as before its first labels."""
+        return True
 
     def bind(self, context: RewardContext) -> None:
         """Check that the task suits this reward, and build its state. Overrides call this first."""
@@ -178,6 +187,16 @@ class Objective(nn.Module):
             each.is_bound = True
         self.fields = tuple(dict.fromkeys(name for each in self._watchers for name in each.fields))
         self.capturable = reward is None or reward.capturable
+        self._nested = [each for each in self.modules() if isinstance(each, Reward)]
+
+    @property
+    def is_ready(self) -> bool:
+        """While this is False, a learner only collects experience."""
+        return all(each.is_ready for each in self._nested)
+
+    def plan(self, total_steps: int) -> None:
+        for each in self._nested:
+            each.plan(total_steps)
 
     def absorb(self, rollout: Transition) -> None:
         """Call this with all new experience, before scoring it."""

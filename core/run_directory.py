@@ -1,7 +1,11 @@
 """The folder that holds one run."""
 
+import ast
 import contextlib
 import json
+import os
+import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,11 +13,14 @@ from typing import Any
 import filelock
 import yaml
 
-from .errors import ConfigError, StorageError
-from .files import PathLike, load_tensors, require_version, save_tensors, write_text, writing
+from .definitions import text_of
+from .errors import ConfigError, OtherRunError, StorageError
+from .files import PathLike, load_tensors, move_aside, require_version, save_tensors, write_text, writing
+from .provenance import digest_of
 from .text import read_text
 
 FORMAT_VERSION = 1
+CHECKPOINT_VERSION = 2
 _REQUIRED = {"algo": dict, "env": str, "env_kwargs": dict, "num_envs": int, "backend": str}
 
 
@@ -43,6 +50,20 @@ class RunDirectory:
             yield
         finally:
             lock.release()
+
+    def move_aside(self) -> Path | None:
+        """Make room for a new run, and return where the old one is now; None if there was none."""
+        if not any(file.exists() for file in (self.config_file, self.checkpoint_file)):
+            return None
+        if not self.checkpoint_file.exists() and not self.metrics_file.exists():
+            self.read_config()  # it may be somebody else's folder
+        if Path.cwd().is_relative_to(self.path.resolve()):
+            raise ConfigError(
+                f"fresh=true cannot move {self.path} aside, since it holds the working directory."
+            )
+        with self.locked():  # only to see that nobody is training in it: Windows cannot move an open file
+            pass
+        return move_aside(self.path)
 
     def resumable_config(self) -> dict[str, Any] | None:
         """The settings of the run to continue here; None if a new one can start and lose nothing."""
@@ -83,10 +104,11 @@ class RunDirectory:
         write_text(self.config_file, yaml.safe_dump(document, sort_keys=False, allow_unicode=True))
 
     def read_checkpoint(self) -> dict[str, Any]:
-        return load_tensors(self.checkpoint_file, "checkpoint", FORMAT_VERSION, mapped=True)
+        # Windows cannot replace a file that is still mapped.
+        return load_tensors(self.checkpoint_file, "checkpoint", CHECKPOINT_VERSION, mapped=os.name != "nt")
 
     def write_checkpoint(self, contents: Mapping[str, Any]) -> None:
-        save_tensors(self.checkpoint_file, "checkpoint", FORMAT_VERSION, contents)
+        save_tensors(self.checkpoint_file, "checkpoint", CHECKPOINT_VERSION, contents)
 
     def checkpoint_stamp(self) -> tuple[int, int] | None:
         """A value that changes whenever a checkpoint is written."""
@@ -108,28 +130,48 @@ class RunDirectory:
         )
 
     def require_same_run(
-        self, stored: Mapping[str, Any], wanted: Mapping[str, Any], algo_defaults: Mapping[str, Any]
+        self,
+        stored: Mapping[str, Any],
+        wanted: Mapping[str, Any],
+        algo_defaults: Mapping[str, Any],
+        *,
+        allow_code_change: bool = False,
     ) -> None:
         """A setting that is newer than the run has a default that behaves as the run did."""
         algo = {key: algo_defaults.get(key) for key in wanted["algo"]} | stored["algo"]
         # An id is the same task whether or not the module that registers it is named with it.
-        self.require_same({**stored, "algo": algo, "env_module": wanted.get("env_module")}, wanted)
+        stored = {**stored, "algo": algo, "env_module": wanted.get("env_module")}
+        self.require_same(*(_with_programs_digested(each, allow_code_change) for each in (stored, wanted)))
 
     def require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-        if changes := list(_changes(stored, wanted)):
-            raise ConfigError(
-                f"The run in {self.path} was trained with other settings: {'; '.join(changes)}. "
-                "Use the same ones to resume it, or choose another run_dir."
+        if changes := list(differences(stored, wanted)):
+            raise OtherRunError(
+                f"The run in {self.path} was trained with other settings: {'; '.join(changes)}.",
+                "Use the same ones to resume it, choose another run_dir, or start again with fresh=true.",
+                digest_of(wanted),
             )
 
 
-def _changes(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
+def _with_programs_digested(settings: Any, are_ignored: bool) -> Any:
+    """A reward program is recorded as its text, whose comments and layout do not count."""
+    if isinstance(settings, Mapping):
+        return {key: _with_programs_digested(each, are_ignored) for key, each in settings.items()}
+    if isinstance(settings, list):
+        return [_with_programs_digested(each, are_ignored) for each in settings]
+    if isinstance(settings, str) and re.search(r"^\s*def \w+\(", settings, re.MULTILINE):
+        with contextlib.suppress(SyntaxError):
+            settings = text_of(ast.parse(textwrap.dedent(settings)))
+        return None if are_ignored else f"the program {digest_of(settings)[:8]}"
+    return settings
+
+
+def differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
     if isinstance(stored, dict) and isinstance(wanted, dict):
         if stored.get("name") != wanted.get("name"):
             yield f"{key} was {stored.get('name')}, not {wanted.get('name')}"
             return
         for name in stored | wanted:
-            yield from _changes(stored.get(name), wanted.get(name), f"{key}.{name}" if key else name)
+            yield from differences(stored.get(name), wanted.get(name), f"{key}.{name}" if key else name)
     elif stored != wanted:
         was, now = (value.get("name") if isinstance(value, dict) else value for value in (stored, wanted))
         yield f"{key} was {'unset' if was is None else was}, not {'unset' if now is None else now}"

@@ -1,6 +1,10 @@
 """Independent random streams from one seed."""
 
+import contextlib
+import random
 import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,3 +35,52 @@ def integer_seed(seed: Seed) -> int:
 
 def make_generator(seed: Seed, device: torch.device | str = "cpu") -> torch.Generator:
     return torch.Generator(device).manual_seed(integer_seed(seed))
+
+
+class GlobalGenerators:
+    """A run's own states for the global generators of Python, NumPy and torch, which users' code uses."""
+
+    def __init__(self, seed: Seed) -> None:
+        self._seed = integer_seed(seed)
+        self._states: dict[str, Any] = {
+            "python": random.Random(self._seed).getstate(),
+            "numpy": np.random.RandomState(self._seed % 2**32).get_state(),
+            "torch": make_generator(seed).get_state(),
+        }
+        self._is_active = False
+
+    @contextlib.contextmanager
+    def active(self, device: torch.device | None = None) -> Iterator[None]:
+        """Inside the block they go on from these states. Afterwards the caller has its own back."""
+        if self._is_active:
+            yield
+            return
+        gpu = device if device is not None and device.type == "cuda" else None
+        if gpu and "cuda" not in self._states:
+            self._states["cuda"] = torch.Generator(gpu).manual_seed(self._seed).get_state()
+        callers, self._is_active = _exchange(self._states, gpu), True
+        try:
+            yield
+        finally:
+            self._states |= _exchange(callers, gpu)
+            self._is_active = False
+
+    def state_dict(self) -> dict[str, Any]:
+        kind, key, *rest = self._states["numpy"]
+        return self._states | {"numpy": (kind, key.tolist(), *rest)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        kind, key, *rest = state["numpy"]
+        self._states = {name: each.clone() if torch.is_tensor(each) else each for name, each in state.items()}
+        self._states["numpy"] = (kind, np.array(key, np.uint32), *rest)
+
+
+def _exchange(states: Mapping[str, Any], gpu: torch.device | None) -> dict[str, Any]:
+    previous = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+    random.setstate(states["python"])
+    np.random.set_state(states["numpy"])
+    torch.set_rng_state(states["torch"])
+    if gpu:
+        previous["cuda"] = torch.cuda.get_rng_state(gpu)
+        torch.cuda.set_rng_state(states["cuda"], gpu)
+    return previous

@@ -81,6 +81,9 @@ class Settings:
     execution_only: ClassVar[tuple[str, ...]] = ()
     """Fields that change how the work is done but not what is learned; a run may resume with others."""
 
+    when_absent: ClassVar[Mapping[str, Any]] = {}
+    """What runs that were stored before a field existed were trained with, where that is not its default."""
+
     prefix: ClassVar[str] = "algo."
     """What comes before a field's name on the command line."""
 

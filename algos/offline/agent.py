@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -26,14 +25,14 @@ from ...core.run_directory import RunDirectory
 from ...core.seeding import branch, make_generator
 from ...core.settings import Count, Positive, Range, Settings, Whole, Widths, checked
 from ...core.tree import Tree, tree_map
-from ...envs import env_name
+from ..evaluation import Evaluation
 from ..presets import Preset
 from ..replay_loop import play_and_learn
 from ..sac import shifted_features
+from ..training.learner import Plan, RunOptions, Stage
 from .no_env import NoEnv
 from .phases import Phases
 from .presets import offline_preset
-from .runner import OfflineRunner
 from .with_dataset import WithDataset
 
 _WORK_PER_ITERATION = 50  # steps or updates between chances to log, save and stop
@@ -90,8 +89,6 @@ class OfflineAgent(WithDataset):
 
     Config = OfflineConfig
     can_go_online: ClassVar[bool] = False
-    _runner_type = OfflineRunner
-    _runner: OfflineRunner
 
     def __init__(
         self,
@@ -103,7 +100,6 @@ class OfflineAgent(WithDataset):
         max_episode_steps: int | None = None,
         **options: Any,
     ) -> None:
-        started = time.perf_counter()
         self._checked_arguments(config, options.get("reward"))
         for key in ("visits",) if self.uses_rewards else ("visits", "reward", "task_weight"):
             if options.get(key) is not None:
@@ -114,19 +110,19 @@ class OfflineAgent(WithDataset):
             for key, unset in _ONLY_WITH_ENV.items():
                 if options.get(key) and options[key] != unset:
                     raise ConfigError(f"{key} describes an environment. Add env=, or leave {key} out.")
-        stored = (options.get("run_dir") and RunDirectory(options["run_dir"]).resumable_config()) or {}
+        run_dir = None if options.get("fresh") else options.get("run_dir")
+        stored = (run_dir and RunDirectory(run_dir).resumable_config()) or {}
         # Networks that were built on the dataset's spaces keep them, also once there is an environment.
         self._has_dataset_spaces = env is None or bool(stored.get("dataset_spaces"))
         if self._has_dataset_spaces:
             self.dataset = load_dataset(dataset, columns=columns, max_episode_steps=max_episode_steps)
         if env is None:
             env = NoEnv(self.dataset, resolve_device(options.pop("device", "auto")))
-        elif stored and not stored["env"] and not isinstance(env, Env) and options.get("reward") is None:
-            options["num_envs"] = (
-                options.get("num_envs") or self.preset(env_name(env), False, self.Config()).num_envs
-            )
+        elif stored and not stored["env"] and not isinstance(env, Env) and options.get("reward") is not None:
+            # A reward's state has a row for each environment.
+            options["num_envs"] = options.get("num_envs") or stored["num_envs"]
         super().__init__(env, config, **options)
-        self._runner.startup_seconds = time.perf_counter() - started
+        self._offline_budget = self.default_steps
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
@@ -171,11 +167,11 @@ class OfflineAgent(WithDataset):
 
         By default both are those of the run being resumed. `options` are those of `Agent.learn`.
         """
-        runner, handover = self._runner, self.phases.handover
-        offline = checked("steps", runner.offline_budget if steps is None else steps, Count)
-        online = checked(
-            "online_steps", runner.online_budget if online_steps is None else online_steps, Whole
-        )
+        handover = self.phases.handover
+        if online_steps is None:
+            online_steps = self._run.stored.get("online_steps", 0)
+        offline = checked("steps", self.default_steps if steps is None else steps, Count)
+        online = checked("online_steps", online_steps, Whole)
         if handover is not None and offline > handover:
             raise ConfigError(
                 f"This run went online after {handover:,} updates, so steps cannot be raised to {offline:,}. "
@@ -191,18 +187,13 @@ class OfflineAgent(WithDataset):
             options["eval_episodes"] = 0
         if online:
             self.require_same_rewards_online()
-        runner.offline_budget = max(offline, self.steps) if handover is None else handover
-        runner.online_budget = online
-        return super().learn(runner.offline_budget + online, **options)
-
-    @property
-    def default_steps(self) -> int:
-        return self._runner.offline_budget
+        self._offline_budget = max(offline, self.steps) if handover is None else handover
+        return super().learn(self._offline_budget + online, **options)
 
     @property
     def steps_per_iteration(self) -> int:
         if self.phases.handover is None:
-            return max(1, min(_WORK_PER_ITERATION, self._runner.offline_budget - self.steps))
+            return max(1, min(_WORK_PER_ITERATION, self._offline_budget - self.steps))
         count = self.env.num_envs
         return count * max(1, int(_WORK_PER_ITERATION / count / max(self.config.updates_per_step, 1)))
 
@@ -213,13 +204,16 @@ class OfflineAgent(WithDataset):
             assert self.phases.replay is not None
             metrics = play_and_learn(self, self.phases.replay, lambda _: self._collect(), self._learn_between)
             return metrics | {"updates": self._updates_by(stop)}
-        self.schedule(min(self.steps / max(self.phases.first_budget, 1), 1.0))
+        self.schedule(progress)
         return self.dataset_metrics | self._learn_between(self.steps, stop) | {"updates": stop}
 
-    def go_online(self, returns: Mapping[str, float]) -> None:
-        """Begin to play. All that was learned is kept, and the dataset's statistics stay fixed."""
-        self.collector.restart(branch(self.seed, "hand-over"))
-        self.phases.hand_over(self.steps, returns)
+    def logged_metrics(self) -> dict[str, float]:
+        return super().logged_metrics() | self.held_out_losses()
+
+    def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
+        offline = self.steps if self.phases.handover is None else self.phases.handover
+        steps = {"offline_steps": offline, "online_steps": self.steps - offline}
+        return super().run_summary(evaluation) | steps | self.phases.returns | self.held_out_losses()
 
     def restart_episodes(self, seed: Seed) -> None:
         super().restart_episodes(seed)
@@ -251,6 +245,31 @@ class OfflineAgent(WithDataset):
         policy = super().make_policy(NoEnv(self.dataset, self.device), inferred_actions=is_inferred, **spec)
         policy.check_spaces(self.env.observation_space, self.env.action_space, self.env.name)
         return policy
+
+    def _plan(self, budget: int, options: RunOptions) -> Plan:
+        offline, online = self._offline_budget, budget - self._offline_budget
+        description = f"{offline:,} updates on {len(self.dataset):,} transitions"
+        description += f", then {online:,} steps online" if online else ""
+        stages = [Stage(offline), Stage(budget, lambda: self._go_online(options.eval_episodes))]
+        config = super()._plan(budget, options).config | {"steps": offline, "online_steps": online}
+        return Plan(stages, description, config)
+
+    def _go_online(self, eval_episodes: int) -> dict[str, float] | None:
+        """Begin to play. All that was learned is kept, and the dataset's statistics stay fixed."""
+        if self.phases.handover is not None:
+            return None
+        # A policy that evaluates well may still explore badly, so both ways of acting are measured.
+        ways = {"greedy": True, "sampled": False} if eval_episodes else {}
+        returns = {
+            f"handover_{way}_return": self._play_episodes(eval_episodes, greedy).mean
+            for way, greedy in ways.items()
+        }
+        self.collector.restart(branch(self.seed, "hand-over"))
+        self.phases.hand_over(self.steps, returns)
+        return returns
+
+    def _has_episodes_under_way(self) -> bool:
+        return self.phases.handover is not None
 
     def _updates_by(self, steps: int) -> int:
         handover = self.phases.handover

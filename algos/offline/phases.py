@@ -11,8 +11,6 @@ class Phases:
 
     def __init__(self, make_replay: Callable[[], Replay]) -> None:
         self._make_replay = make_replay
-        self.first_budget = 0
-        """The offline updates that schedules span."""
         self.handover: int | None = None
         """The number of updates after which the run went online."""
         self.returns: dict[str, float] = {}
@@ -26,11 +24,10 @@ class Phases:
 
     def state_dict(self) -> dict[str, Any]:
         replay = None if self.replay is None else self.replay.state_dict()
-        steps = {"first_budget": self.first_budget, "handover": self.handover}
-        return steps | {"returns": self.returns, "replay": replay}
+        return {"handover": self.handover, "returns": self.returns, "replay": replay}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.first_budget, self.handover = state["first_budget"], state["handover"]
+        self.handover = state["handover"]
         self.returns = dict(state["returns"])
         if state["replay"] is not None:
             self.hand_over(state["handover"], state["returns"])

@@ -17,7 +17,6 @@ from ...core.settings import Count, Fraction, Positive, Settings
 from ..presets import Preset
 from ..sac import SAC, SACConfig
 from .presets import rlpd_preset
-from .runner import DatasetRunner
 from .with_dataset import RewardSettings, WithDataset
 
 
@@ -45,7 +44,6 @@ class RLPD(WithDataset, SAC):
     name = "rlpd"
     Config = RLPDConfig
     config: RLPDConfig
-    _runner_type = DatasetRunner
 
     def __init__(
         self,

@@ -15,10 +15,12 @@ from ...core.errors import ConfigError, did_you_mean
 from ...core.files import PathLike
 from ...core.replay import Replay, Sample
 from ...core.reward import RewardContext
-from ...core.settings import Positive, Settings
+from ...core.settings import Positive, Settings, plain
 from ...core.tree import tree_map
 from ..agent import Agent
+from ..evaluation import Evaluation
 from ..sac import replay_score
+from ..training.learner import Plan, RunOptions
 from .experience import Experience
 from .no_env import NoEnv
 from .relabel import relabel
@@ -119,6 +121,29 @@ class WithDataset(Agent):
         contents = f"{len(self.dataset):,} transitions with the digest {self.dataset.fingerprint}"
         spaces = {"dataset_spaces": True} if self._has_dataset_spaces else {}
         return super().settings() | {"env": self.env.name or None, "dataset_contents": contents} | spaces
+
+    def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
+        score = self._normalized_score(evaluation)
+        return super().evaluation_metrics(evaluation) | ({} if score is None else {"normalized_score": score})
+
+    def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
+        dataset = self.dataset
+        return super().run_summary(evaluation) | {
+            "dataset": dataset.name,
+            "dataset_return": dataset.returns.double().mean().item() if dataset.has_rewards else None,
+            "reference_returns": plain(self.reference_returns),
+            "normalized_score": self._normalized_score(evaluation),
+        }
+
+    def _normalized_score(self, evaluation: Evaluation | None) -> float | None:
+        if evaluation is None or (references := self.reference_returns) is None:
+            return None
+        low, high = references
+        return 100 * (evaluation.mean - low) / (high - low) if high != low else None
+
+    def _plan(self, budget: int, options: RunOptions) -> Plan:
+        plan = super()._plan(budget, options)
+        return plan._replace(config=plan.config | {"env": self.env.name, "dataset": self.dataset.name})
 
     def _load_inputs(self) -> None:
         env = self.env

@@ -9,9 +9,9 @@ import torch
 
 from ...core.memory import require_memory
 from ...core.settings import Count, Fraction, Positive, Range
+from ...core.state import Stateful
 from .elites import REJECTED, Verdict
 from .map_elites import CellSearch, CellSettings
-from .saving import Stateful
 from .search import Array
 
 

@@ -9,7 +9,7 @@ import torch
 from ...core.errors import ConfigError
 from ...core.jit import cpu_kernel
 from ...core.memory import require_memory
-from .saving import Stateful
+from ...core.state import Stateful
 from .search import Array
 
 MAX_CELLS = 10_000_000

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...core.packing import saved_record
 from .novelty import Table, joined, take
-from .saving import saved_record
 from .search import Array
 
 _TREND, _STALL = 3, 20  # generations at each end that are compared, for improvement and for stalling

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...core.jit import cpu_kernel
-from .saving import Stateful
+from ...core.state import Stateful
 from .search import Array
 
 Table: TypeAlias = dict[str, Array]

@@ -1,37 +1,43 @@
 """Running a search over the policies of a task."""
 
 import dataclasses
-import time
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 
+from ...core import clock
 from ...core.device import resolve_device
-from ...core.errors import ConfigError, StorageError, TrainingError
+from ...core.errors import ConfigError, TrainingError
 from ...core.files import PathLike
 from ...core.memory import keep_freed_memory
 from ...core.policy import Policy
-from ...core.run_directory import RunDirectory
 from ...core.seeding import branch
-from ...core.settings import Count, NonNegative, Whole, checked, plain
+from ...core.settings import Count, checked, plain
+from ...core.state import load_state, mark_as_built, save_state
 from ...core.team import alone
 from ...envs import env_name
 from ...envs.arenas import ARENAS
 from ...envs.sources import source_record
-from ..presets import Preset
-from ..runner import Callback
+from ..evaluation import Evaluation, evaluate
+from ..training.evaluations import evaluation_row, evaluation_summary
+from ..training.identity import algorithm_parts, environment_parts, identify
+from ..training.learner import Callback, Iteration, Plan, RunOptions, Saveable, Stage
+from ..training.loop import TrainingLoop
+from ..training.run import Run
 from .autoencoder import FrameSettings
 from .descriptors import Descriptor, named_descriptor
-from .policy_archive import PolicyArchive
+from .policy_archive import FILE_NAME, PolicyArchive
 from .population import Population
 from .presets import search_preset
 from .scoreboard import Scoreboard
 from .search import Array, Search, SearchSettings
-from .search_runner import SearchOptions, SearchRunner
 
+logger = logging.getLogger("scoutrl")
 _MAP_CELLS = 50**3
+_DEFAULT_METRIC_ROWS = 200
 
 
 class PolicySearch:
@@ -43,8 +49,12 @@ class PolicySearch:
         config: Settings that replace those of the task's preset.
         descriptor: Your own description of a behaviour, in place of `config.descriptor`.
         run_dir: Where to log and checkpoint. A run that is already there is resumed.
+        fresh, allow_code_change: As for `Agent`.
         num_envs, device, backend, env_kwargs, workers: For `Population`.
     """
+
+    budget_unit = "evaluations"
+    progress_metric = "coverage"
 
     def __init__(
         self,
@@ -55,14 +65,16 @@ class PolicySearch:
         descriptor: Descriptor | None = None,
         seed: int = 0,
         run_dir: PathLike | None = None,
+        fresh: bool = False,
+        allow_code_change: bool = False,
         num_envs: int | None = None,
         device: str | torch.device = "auto",
         backend: str = "auto",
         env_kwargs: Mapping[str, Any] | None = None,
         workers: int = 0,
     ) -> None:
-        started = time.perf_counter()
-        alone("a population method")
+        started = clock.now()
+        team = alone("a population method")
         keep_freed_memory()
         if not (isinstance(method, type) and issubclass(method, Search)):
             raise ConfigError(f"method must be the class of a search, such as SERENE; got {method!r}.")
@@ -71,35 +83,39 @@ class PolicySearch:
             raise ConfigError(f"descriptor must be a Descriptor(function, fields), got {descriptor!r}.")
         if isinstance(config, FrameSettings) and (descriptor or config.descriptor not in ("final", "mean")):
             raise ConfigError(f"{method.name} learns its descriptor from pictures, so it takes no other.")
-        self.seed: int = checked("seed", seed, Whole)
-        preset = search_preset(method, env_name(env), self.device.type == "cuda")
-        directory = None if run_dir is None else RunDirectory(run_dir)
-        stored = directory.resumable_config() if directory else None
-        if directory and stored:
-            directory.require_same({"algo": stored["algo"].get("name")}, {"algo": method.name})
-            preset = _stored_preset(method, directory, stored)
-            backend = stored["backend"] if backend == "auto" and env_name(env) == stored["env"] else backend
-            num_envs = stored["num_envs"] if num_envs is None else num_envs
-        settings = dict(preset.settings)
-        if (
-            config.fields not in ((), settings.get("fields")) and not stored
-        ):  # the preset's map is for its fields
-            settings = {
-                key: value for key, value in settings.items() if key not in ("ranges", "map_cells", "cells")
-            }
-        self.config = config.over(settings)
-        self.population = Population(
-            env,
-            self.config.hidden,
-            num_envs=num_envs,
-            device=self.device,
-            backend=backend,
-            env_kwargs=env_kwargs,
-            workers=workers,
+        identity = identify(
+            env=environment_parts(env, env_kwargs),
+            descriptor=descriptor,
+            algo=algorithm_parts(method, config, {}, ()),
         )
+        resuming = {"fresh": fresh, "allow_code_change": allow_code_change}
+        self._run = run = Run(run_dir, method.name, method.Config, identity, team, seed=seed, **resuming)
+        self.seed = run.seed
+        preset = search_preset(method, env_name(env), self.device.type == "cuda")
+        self._preset_evaluations = preset.steps
+        settings = dict(preset.settings)
+        if config.fields not in ((), settings.get("fields")):  # the preset's map is for its fields
+            settings = {key: settings[key] for key in settings.keys() - {"ranges", "map_cells", "cells"}}
+        self.config = config.over(run.stored_settings() or settings)
+        backend, num_envs = run.stored_batch(env_name(env), backend, num_envs)
+        with run.generators.active():
+            self.population = Population(
+                env,
+                self.config.hidden,
+                num_envs=num_envs,
+                device=self.device,
+                backend=backend,
+                env_kwargs=env_kwargs,
+                workers=workers,
+            )
         try:
-            self._build(method, descriptor)
-            self._runner = SearchRunner(self, directory, preset.steps, started)
+            with run.generators.active(self.device):
+                self._build(method, descriptor)
+            mark_as_built(self.search)
+            if run.directory:
+                self.checkpoint_state()  # refuses, before any work is done, what it could not hold
+            run.make_room()
+            run.attach(self, clock.now() - started)
         except BaseException:
             self.close()
             raise
@@ -126,6 +142,7 @@ class PolicySearch:
         evaluations: float | None = None,
         *,
         eval_episodes: int | None = None,
+        eval_every: int = 0,
         target_return: float | None = None,
         log_every: int | None = None,
         checkpoint_seconds: float = 60.0,
@@ -134,23 +151,38 @@ class PolicySearch:
     ) -> dict[str, Any]:
         """Search until `evaluations` in all, rounded up to a whole generation, and return the run's summary.
 
-        The other arguments are those of `Agent.learn`, but `log_every` counts evaluations, and the search
+        The other arguments are those of `Agent.learn`, but the intervals count evaluations, and the search
         stops once any policy's return reaches `target_return`.
         """
-        budget = self._runner.default_budget if evaluations is None else evaluations
+        if evaluations is None:
+            evaluations = self._run.stored.get("evaluations", self._preset_evaluations)
+        budget = checked("evaluations", evaluations, Count)
         if eval_episodes is None:
-            eval_episodes = 100 if self._runner.directory else 0
-        options = SearchOptions(
-            evaluations=checked("evaluations", budget, Count),
-            eval_episodes=checked("eval_episodes", eval_episodes, Whole),
-            target_return=None if target_return is None else checked("target_return", target_return, float),
-            log_every=None if log_every is None else checked("log_every", log_every, Count),
-            checkpoint_seconds=checked("checkpoint_seconds", checkpoint_seconds, NonNegative),
+            eval_episodes = 100 if self._run.directory or eval_every else 0
+        options = RunOptions(
+            eval_episodes=eval_episodes,
+            eval_every=eval_every,
+            target_return=target_return,
+            log_every=max(1, budget // _DEFAULT_METRIC_ROWS) if log_every is None else log_every,
+            checkpoint_seconds=checkpoint_seconds,
+            progress=progress,
+            callback=callback,
         )
-        return self._runner.learn(options, callback, show_progress=checked("progress", progress, bool))
+        plan = Plan([Stage(budget)], f"{budget:,} evaluations in all", {"evaluations": budget})
+        summary = TrainingLoop(self, self._run, plan, options).learn()
+        if self.evaluations >= budget and self.search.metrics().get("reward_archive_size") == 0:
+            logger.warning("No return was above algo.rewarded_above, so no emitter ever ran.")
+        return summary
 
-    def generation(self) -> int:
-        """Ask, evaluate and tell once. Returns the environment steps that it took."""
+    @property
+    def budget_spent(self) -> int:
+        return self.evaluations
+
+    def has_reached(self, target_return: float) -> bool:
+        return bool((self.scoreboard.elites.fitness >= target_return).any())
+
+    def advance(self, progress: float) -> Iteration:
+        """Ask, evaluate and tell once."""
         genomes, is_exploring = self.search.ask(), self.search.is_exploring
         seed = branch(self.seed, f"episodes from {self.evaluations}")
         outcome = self.population.evaluate(
@@ -160,7 +192,39 @@ class PolicySearch:
             outcome.returns, outcome.descriptors[-1] if outcome.frames is None else outcome.frames
         )
         self.scoreboard.add(genomes, outcome.returns, outcome.descriptors[0], is_exploring=is_exploring)
-        return outcome.steps
+        return Iteration({}, outcome.steps)
+
+    def logged_metrics(self) -> dict[str, float]:
+        own = {name: float(value) for name, value in self.search.metrics().items()}
+        return {"evaluations": self.evaluations, **self.scoreboard.metrics(), **own}
+
+    def run_evaluation(self, episodes: int) -> Evaluation:
+        return evaluate(self.policy, self.population.env, episodes, seed=self.seed)
+
+    def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
+        return {"evaluations": self.evaluations, **evaluation_row(evaluation)}
+
+    def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
+        found = {"evaluations": self.evaluations, **self.scoreboard.metrics()}
+        return found | evaluation_summary(evaluation, greedy=True)
+
+    def result_files(self) -> Mapping[str, Saveable]:
+        archive = self.archive
+        return {FILE_NAME: archive, "policy.pt": archive.best()}
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        return {
+            "parts": {
+                "search": save_state(self.search, self.device),
+                "scoreboard": self.scoreboard.state_dict(),
+            }
+        }
+
+    def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
+        load_state(self.search, state["parts"]["search"], self.device, new_constants=new_constants)
+        self.scoreboard.load_state_dict(state["parts"]["scoreboard"])
+        if self.search.solution_size != self.population.genome_size:
+            raise RuntimeError("The stored solutions have another length.")
 
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is found, as plain values."""
@@ -224,11 +288,3 @@ class PolicySearch:
                 f"algo.fields hold {size} numbers, but algo.ranges has {len(config.ranges)} pairs."
             )
         return np.array(np.broadcast_to(config.ranges, (size, 2)))
-
-
-def _stored_preset(method: type[Search], directory: RunDirectory, stored: Mapping[str, Any]) -> Preset:
-    try:
-        settings = method.Config(**{key: value for key, value in stored["algo"].items() if key != "name"})
-        return Preset(steps=stored["evaluations"], settings=settings.to_dict())
-    except (ConfigError, TypeError, KeyError) as error:
-        raise StorageError(f"{directory.config_file} is damaged: {error}") from error

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ...core.policy_spec import PolicySpec
+from ...core.state import Stateful
 from ...envs.arenas import Arena
 from .elites import EliteArchive, Grid
 from .policy_archive import PolicyArchive
-from .saving import Stateful
 from .search import Array, SearchSettings
 
 

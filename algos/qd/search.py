@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ...core.errors import ConfigError, TrainingError
 from ...core.seeding import branch
 from ...core.settings import Count, NonNegative, Range, Settings, Whole, Widths, checked
-from .saving import Stateful
+from ...core.state import Stateful
 
 Array: TypeAlias = np.ndarray
 Ranges: TypeAlias = tuple[tuple[float, ...], ...]

@@ -24,8 +24,10 @@ task_weight: null        # the weight of the environment's own reward
 encoder: null            # your own network, as encoder._target_=module.Class
 visits: null             # true counts distinct states; one or two fields also draw visits.png
 run_dir: null            # by default under runs/, named after the settings
+fresh: false             # start again; a run that is already there is moved aside
+allow_code_change: false # resume a run even though your code has changed
 eval_episodes: 100
-eval_every: 0            # steps between evaluations; 0 evaluates only at the end
+eval_every: 0            # steps (or policies) between evaluations; 0 evaluates only at the end
 target_return: null      # stop once an evaluation reaches this
 log_every: null          # steps between rows of metrics
 checkpoint_seconds: 60

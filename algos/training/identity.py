@@ -1,0 +1,76 @@
+"""What identifies a run besides its settings: the arguments as they were passed, and the user's code."""
+
+import inspect
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from ...core.env import Env
+from ...core.errors import OtherRunError
+from ...core.provenance import Provenance, digest_of
+from ...core.run_directory import RunDirectory, differences
+from ...core.settings import Settings
+from ...core.user_code import is_users_class
+from ...envs import registry
+from ...envs.sources import resolve
+
+Identity: TypeAlias = dict[str, dict[str, Any]]
+"""For each part of a run, such as `env` or `reward`: its `value` described, and digests of its `files`."""
+
+
+def identify(**parts: Any) -> Identity:
+    identity = {}
+    for name, part in parts.items():
+        if part is not None:
+            provenance = Provenance()
+            identity[name] = {"value": provenance.describe(part), "files": provenance.file_digests()}
+    return identity
+
+
+def environment_parts(env: Any, env_kwargs: Any) -> dict[str, Any] | None:
+    """All that decides how an environment behaves, however its id is spelled."""
+    if isinstance(env, Env) and env.source is None:
+        return {"class": type(env), "source": getattr(env, "task", None)} if env.name else None
+    if isinstance(env, Env):
+        env, env_kwargs = env.source, env.env_kwargs
+    target = resolve(env)
+    spec = None if target.creator else registry.find_spec(target.name)
+    registration = spec if spec and registry.is_redefined(spec.id) else None
+    return {"source": target.creator or registration, "kwargs": env_kwargs or {}}
+
+
+def algorithm_parts(
+    cls: type, config: Settings, arguments: Mapping[str, Any], usual: Collection[str]
+) -> dict[str, Any] | None:
+    """A user's algorithm, with those of its arguments that are not the `usual` ones. None for one of ours."""
+    if not is_users_class(cls):
+        return None
+    own = {name: value for name, value in arguments.items() if name not in usual}
+    # *args begins with the environment and the settings, which are compared on their own.
+    for parameter in inspect.signature(cls).parameters.values():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            own.pop(parameter.name, None)
+    functions = {name: value for name, value in config.explicit().items() if callable(value)}
+    return {"class": cls, **own, **functions}
+
+
+def require_same_identity(directory: RunDirectory, stored: Identity, wanted: Identity) -> None:
+    if changes := list(identity_changes(stored, wanted)):
+        raise OtherRunError(
+            f"The run in {directory.path} was trained with other code or arguments: {'; '.join(changes)}.",
+            "Choose another run_dir, start again with fresh=true, or go on with allow_code_change=true.",
+            digest_of(wanted),
+        )
+
+
+def identity_changes(stored: Identity, wanted: Identity) -> Iterator[str]:
+    """A part that only one of them has is left to the comparison of settings."""
+    for part in [part for part in wanted if part in stored]:
+        yield from file_changes(stored[part]["files"], wanted[part]["files"])
+        yield from differences(stored[part]["value"], wanted[part]["value"], part)
+
+
+def file_changes(stored: Mapping[str, str], wanted: Mapping[str, str]) -> Iterator[str]:
+    if sorted(stored.values()) != sorted(wanted.values()):  # a file may be renamed
+        yield from (
+            f"{file} has changed" for file in {**stored, **wanted} if stored.get(file) != wanted.get(file)
+        )

@@ -1,0 +1,366 @@
+"""Digests of the user's code, values and files that an object can reach, by which a run notices an edit.
+
+Only what is reached counts, so a script's budget and its other functions do not.
+"""
+
+import ast
+import contextlib
+import enum
+import functools
+import hashlib
+import importlib
+import importlib.util
+import json
+import logging
+import os
+import random
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from torch import nn
+
+from .arguments import RecordsArguments
+from .definitions import Definition, Reference, definition_of, first_values, text_of
+from .user_code import is_users_class, is_users_module
+
+_LONGEST_SHOWN = 200  # characters; a longer value is recorded as its digest
+_DEEPEST = 40
+_NAMES_AN_OUTPUT = re.compile(
+    r"(^|_)(log|logs|logfile|out|output|save|record|video|cache|results?)(_|$)", re.I
+)
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+
+
+def code_digests(*objects: Any) -> dict[str, str]:
+    """A digest for each of the user's files that these classes, functions or instances reach."""
+    provenance = Provenance()
+    for each in objects:
+        provenance.describe(each)
+    return provenance.file_digests()
+
+
+def source_digest(file: Path) -> str:
+    """The digest of a whole Python file, without its comments, docstrings and layout."""
+    return digest_of(text_of(ast.parse(file.read_bytes())))
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Provenance:
+    """Describes values in YAML's types, and on the way gathers the code and the files that they reach."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, list[Any]] = defaultdict(list)
+        self._variables: dict[tuple[int, Any], tuple[str, str, Any]] = {}
+        """The file's label and path and the value of each global or class attribute, by owner and name."""
+        self._changed: set[tuple[int, Any]] = set()
+        self._changed_on_classes: set[Any] = set()
+        self._classes: set[int] = set()
+        self._seen: dict[int, Any] = {}
+        self._open: list[int] = []
+
+    def describe(self, value: Any, key: str = "") -> Any:
+        """`key` is the name that the value was given under."""
+        if value is None or type(value) in (bool, int, float):
+            return value if value == value else "nan"
+        if id(value) in self._open or len(self._open) > _DEEPEST:
+            return "..."
+        self._open.append(id(value))
+        try:
+            described = self._describe(value, key)
+        finally:
+            self._open.pop()
+        if not isinstance(value, dict) and len(json.dumps(described)) > _LONGEST_SHOWN:
+            return f"<{type(value).__name__} {digest_of(described)}>"
+        return described
+
+    def file_digests(self) -> dict[str, str]:
+        described: dict[tuple[int, Any], Any] = {}
+        while waiting := [key for key in self._variables if key not in described]:
+            # Functions and classes first, since their code tells which of the others are running state.
+            key = min(waiting, key=lambda key: not callable(self._variables[key][2]))
+            is_skipped = self._is_state(key) and not callable(self._variables[key][2])
+            described[key] = None if is_skipped else self.describe(self._variables[key][2], str(key[1]))
+        entries = defaultdict(list, {file: list(found) for file, found in self._entries.items()})
+        for key, (file, path, _) in self._variables.items():
+            value = first_values(path, key[1]) if self._is_state(key) else described[key]
+            entries[file].append([str(key[1]), value])
+        return {file: digest_of(sorted(map(digest_of, found))) for file, found in sorted(entries.items())}
+
+    def _is_state(self, key: tuple[int, Any]) -> bool:
+        return key in self._changed or (key[0] in self._classes and key[1] in self._changed_on_classes)
+
+    def _describe(self, value: Any, key: str) -> Any:
+        match value:
+            case enum.Enum():
+                return [value.name, self.describe(value.value)]
+            case str() | os.PathLike():
+                if not _NAMES_AN_OUTPUT.search(key):
+                    self._add_named(str(value))
+                return str(value)
+            case bytes() | bytearray():
+                return f"<bytes {hashlib.sha256(value).hexdigest()[:16]}>"
+            case np.generic():
+                return self.describe(value.item()) if value.dtype.kind in "biuf" else str(value)
+            case np.ndarray() | torch.Tensor():
+                return self._array(value)
+            case Mapping():
+                return {
+                    str(self.describe(name)): self.describe(each, str(name)) for name, each in value.items()
+                }
+            case list() | tuple():
+                return [self.describe(each, key) for each in value]
+            case set() | frozenset():
+                return sorted(json.dumps(self.describe(each)) for each in value)
+            case type() | FunctionType() | ModuleType():
+                return self._code(value)
+            case MethodType():
+                return [self.describe(value.__func__), self.describe(value.__self__)]
+            case functools.partial():
+                return [self.describe(each) for each in (value.func, value.args, value.keywords)]
+            case property():
+                return [self.describe(each) for each in (value.fget, value.fset)]
+            case EnvSpec():
+                creator = value.entry_point
+                with contextlib.suppress(Exception):  # `make` explains an entry point that cannot be loaded
+                    creator = load_env_creator(creator) if isinstance(creator, str) else creator
+                return self.describe(
+                    [creator, value.kwargs, value.max_episode_steps, value.additional_wrappers]
+                )
+        name, contents = self._code(type(value)), self._contents(value)
+        return {"class": name, **contents} if isinstance(contents, dict) else [name, contents]
+
+    def _contents(self, value: Any) -> Any:
+        attributes = getattr(value, "__dict__", {})
+        match value:
+            case np.random.Generator():  # its state moves on, and an unseeded one has 128 bits of entropy
+                seed = getattr(value.bit_generator.seed_seq, "entropy", None)
+                return seed if isinstance(seed, int) and seed < 2**64 else None
+            case np.random.RandomState() | random.Random() | torch.Generator() | logging.Logger():
+                return None
+            case gym.Space():
+                return [repr(value), self.describe([attributes.get("low"), attributes.get("high")])]
+            case staticmethod() | classmethod():
+                return self.describe(value.__func__)
+            case functools.cached_property():
+                return self.describe(value.func)
+            case _ if "__wrapped__" in attributes:  # numba's dispatchers, and cached functions
+                return self.describe(attributes["__wrapped__"])
+            case RecordsArguments():
+                return self._contents_of_reward(value)
+            case nn.Module():
+                return self._contents_of_network(value)
+            case _ if type(value).__module__.startswith("pandas") and hasattr(value, "to_dict"):
+                return self.describe([value.to_numpy(), *(axis.to_numpy() for axis in value.axes)])
+        try:  # what pickle would store, though nothing is pickled
+            recipe = value.__reduce_ex__(2)
+        except Exception:
+            return self.describe(attributes) if is_users_class(type(value)) else None
+        if isinstance(recipe, str):
+            return recipe
+        return self.describe([*recipe[1:3], *(list(items) for items in recipe[3:5] if items is not None)])
+
+    def _contents_of_reward(self, reward: RecordsArguments) -> Any:
+        if is_users_class(type(reward)):
+            return self.describe(reward.passed_arguments())
+        # Ours record their own settings, and know which of their files may move or grow.
+        parts = [each for each in _leaves(reward.passed_arguments()) if callable(each)]
+        return self.describe([*parts, reward.identifying_values()])
+
+    def _contents_of_network(self, network: nn.Module) -> Any:
+        """Without the values of its tensors, which start at random and come from the checkpoint."""
+        tensors = [*network.named_parameters(recurse=False), *network.named_buffers(recurse=False)]
+        shapes = [
+            [name, None if nn.parameter.is_lazy(each) else list(each.shape), each.requires_grad]
+            for name, each in tensors
+        ]
+        own: Any = network.extra_repr()
+        if is_users_class(type(network)):
+            own = {name: each for name, each in vars(network).items() if name not in _MODULE_INTERNALS}
+            own = {name: each.shape if torch.is_tensor(each) else each for name, each in own.items()}
+        return self.describe([shapes, own, dict(network.named_children())])
+
+    def _array(self, values: np.ndarray | torch.Tensor) -> Any:
+        if isinstance(values, torch.Tensor):
+            values = (
+                (values.float() if values.dtype == torch.bfloat16 else values).to_dense().numpy(force=True)
+            )
+        if values.size <= 16 or values.dtype.hasobject:
+            return self.describe(values.tolist())
+        digest = hashlib.sha256(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data).hexdigest()[:16]
+        return f"<{values.dtype} array of shape {values.shape} {digest}>"
+
+    def _code(self, code: type | FunctionType | ModuleType) -> str:
+        if id(code) not in self._seen:
+            self._seen[id(code)] = code
+            if isinstance(code, FunctionType):
+                self._add_function(code)
+            elif isinstance(code, type):
+                self._add_class(code)
+            elif _is_users(vars(code)):  # it is used as a whole, as by getattr
+                for name in [name for name in vars(code) if not name.startswith("__")]:
+                    self._add_variable(vars(code), name, vars(code))
+        return f"<{code.__name__}>"
+
+    def _add_class(self, cls: type) -> None:
+        if not is_users_class(cls):
+            return
+        module = getattr(sys.modules.get(cls.__module__), "__dict__", {"__name__": cls.__module__})
+        self._classes.add(id(cls))
+        self._entries[_label(module)].append([cls.__name__, self.describe(cls.__bases__)])
+        for name, value in vars(cls).items():
+            is_generated = name.startswith(("__", "_abc_")) and not isinstance(value, FunctionType)
+            if not is_generated and not name.startswith("__annotate"):
+                self._variables[id(cls), name] = _label(module), module.get("__file__") or "", value
+
+    def _add_function(self, function: FunctionType) -> None:
+        module, code = function.__globals__, function.__code__
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        enclosed = {}
+        for name, cell in cells.items():
+            with contextlib.suppress(ValueError):  # an empty cell
+                enclosed[name] = cell.cell_contents
+        if not _is_users(module):  # a library's decorator or closure may hold a function of the user's
+            self.describe([each for each in enclosed.values() if isinstance(each, FunctionType | type)])
+            return
+        definition = definition_of(function)
+        imported, uses = _imported(definition, module), []
+        for reference in sorted(definition.reads, key=repr):
+            name, is_changed = reference[0], reference in definition.changes
+            if name in enclosed:
+                is_state = any(reference[: len(each)] == each for each in definition.changes)
+                if not is_state and name != "__class__":
+                    uses.append([name, self.describe(self._follow(enclosed, reference, None, is_changed))])
+            elif name in imported:
+                uses.append([name, self.describe(self._follow(imported, reference, None, is_changed))])
+            elif name in module and name not in code.co_varnames and not name.startswith("__"):
+                self._follow(module, reference, module, is_changed)
+            elif is_changed and len(reference) > 1:
+                self._note_change_on_class(reference, definition)
+        for text in sorted(definition.strings):
+            self._add_named(text, Path(module.get("__file__") or ".").parent)
+        defaults = self.describe([function.__defaults__, function.__kwdefaults__])
+        self._entries[_label(module)].append([definition.text, uses, defaults])
+
+    def _note_change_on_class(self, reference: Reference, definition: Definition) -> None:
+        """`cls.count += 1` changes a class, and so may `self.log.append(x)`. `self.count = 0` does not."""
+        if reference[0] != "self" or not re.search(rf"self\.{reference[1]} \S*= ", definition.text):
+            self._changed_on_classes.add(reference[2 if reference[1:-1] == ("__class__",) else 1])
+
+    def _follow(self, owner: Any, reference: Reference, module: Any, is_changed: bool) -> Any:
+        """Go as far along `reference` as modules, mappings and plain attributes lead.
+
+        Within a module, the end becomes one of its variables. Otherwise it is returned.
+        """
+        name, *steps = reference
+        while steps and steps[0] in _members(value := _members(owner)[name]):
+            if isinstance(value, type):
+                self.describe(value)
+                if is_changed:
+                    self._changed.add((id(value), steps[0]))
+                return None
+            if isinstance(value, ModuleType):
+                if not _is_users(vars(value)):
+                    return None
+                module = value = vars(value)
+            owner, name = value, steps.pop(0)
+        if module is None:
+            return _members(owner)[name]
+        if is_changed:
+            self._changed.add((id(owner), name))
+        self._add_variable(owner, name, module)
+        return None
+
+    def _add_variable(self, owner: Any, name: Any, module: Mapping[str, Any]) -> None:
+        self._variables[id(owner), name] = _label(module), module.get("__file__") or "", _members(owner)[name]
+
+    def _add_named(self, text: str, beside: Path = Path()) -> None:
+        """Take in the environment or the file that a string names, if it names one."""
+        if len(text) > 4096 or "\0" in text:
+            return
+        module_name, _, name = text.rpartition(":")
+        if spec := gym.registry.get(name):
+            if id(spec) not in self._seen:
+                self._seen[id(spec)] = spec
+                self._entries[f"the registration of {name}"].append(self.describe(spec))
+        elif module_name in sys.modules and name.partition(".")[0] in vars(
+            module := sys.modules[module_name]
+        ):
+            if _is_users(vars(module)):
+                self._follow(vars(module), tuple(name.split(".")), vars(module), False)
+        elif os.path.splitext(text)[1] not in ("", ".log", ".py"):
+            files = [each for each in (os.path.expanduser(text), beside / text) if os.path.isfile(each)]
+            if files:
+                self._add_file(Path(files[0]))
+
+    def _add_file(self, file: Path) -> None:
+        with contextlib.suppress(OSError), file.open("rb") as contents:
+            digest = hashlib.file_digest(contents, "sha256").hexdigest()
+            if digest not in self._entries[file.name]:
+                self._entries[file.name].append(digest)
+                if file.suffix == ".xml":  # a MuJoCo model includes others
+                    for included in re.findall(rb"""\bfile\s*=\s*["']([^"']+)""", file.read_bytes()):
+                        self._add_file(file.parent / os.fsdecode(included))
+
+
+def _members(owner: Any) -> Mapping[Any, Any]:
+    return owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
+
+
+def _leaves(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    is_nested = isinstance(value, Sequence) and not isinstance(value, str | bytes)
+    return [leaf for each in value for leaf in _leaves(each)] if is_nested else [value]
+
+
+def _is_users(module: Mapping[str, Any]) -> bool:
+    name, file = module.get("__name__") or "__main__", module.get("__file__")
+    return (
+        name not in sys.modules
+        if file is None and name != "__main__" and "__path__" not in module
+        else (is_users_module(name, file))
+    )
+
+
+def _label(module: Mapping[str, Any]) -> str:
+    """Its file's path within its package, so that the project may move."""
+    name, file = module.get("__name__") or "__main__", module.get("__file__")
+    depth = name.count(".") + 1 + ("__path__" in module)
+    return "/".join(Path(file).parts[-depth:]) if file else name
+
+
+def _imported(definition: Definition, module: Mapping[str, Any]) -> dict[str, Any]:
+    """What a function imports from the user's other modules, by the name that it gives each."""
+    found = {}
+    for statement in definition.imports:
+        for alias in statement.names:
+            with contextlib.suppress(Exception):  # the function may never reach that import
+                name = alias.name
+                if isinstance(statement, ast.ImportFrom):
+                    relative = "." * statement.level + (statement.module or "")
+                    name = importlib.util.resolve_name(relative, module.get("__package__"))
+                top = importlib.util.find_spec(name.partition(".")[0])
+                assert top is not None
+                place = top.origin or next(iter(top.submodule_search_locations or ()))
+                if not os.path.isabs(place) or not is_users_module(top.name, place):
+                    continue
+                if isinstance(statement, ast.ImportFrom):
+                    found[alias.asname or alias.name] = getattr(
+                        __import__(name, fromlist=[alias.name]), alias.name
+                    )
+                else:
+                    imported = importlib.import_module(name)
+                    found[alias.asname or top.name] = imported if alias.asname else sys.modules[top.name]
+    return found

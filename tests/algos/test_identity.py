@@ -1,0 +1,276 @@
+"""A run notices every edit that decides its result, and no other."""
+
+import functools
+import importlib
+import json
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from toy_envs import Constant
+
+from scoutrl.algos import PPO, load_policy
+from scoutrl.cli.main import main
+from scoutrl.core import ConfigError
+from scoutrl.core.provenance import code_digests
+from scoutrl.rewards import PotentialShaping, Reward, Sum
+
+SMALL = PPO.Config(rollout_steps=8, epochs=1, hidden=(4,))
+QUIET = {"eval_episodes": 0, "progress": False}
+PROJECT = {
+    "task.py": """
+        import argparse
+        import gymnasium as gym
+        import numpy as np
+        import physics
+        from rules import Rules
+
+        STEPS = 1000
+        OPTIONS = {"size": 3, "steps": 1000}
+        args = argparse.Namespace(wind=0.5, steps=1000)
+        RESETS = []
+
+        class Task(Rules, gym.Env):
+            observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+            limit = 10
+            opened = 0
+
+            def reset(self, *, seed=None, options=None):
+                \"""Start.\"""
+                Task.opened += 1
+                RESETS.append(seed)
+                self.time, self.size, self.wind = 0, OPTIONS["size"], args.wind
+                self.bonus = float(np.loadtxt("bonus.txt"))
+                with open("trace.txt", "a") as file:
+                    file.write("reset")
+                return np.zeros(1, np.float32), {}
+
+            def step(self, action, scale=1):
+                from late import offset
+                self.time += 1
+                reward = scale * physics.gain() + self.cost + offset() + self.bonus
+                return np.zeros(1, np.float32), reward, False, self.time >= self.limit, {}
+
+        def main():
+            print(STEPS, OPTIONS["steps"], args.steps)
+    """,
+    "physics.py": "GRAVITY = 2.0\n\ndef gain():\n    return GRAVITY / 2\n\ndef unused():\n    return 5\n",
+    "rules.py": "class Rules:\n    @property\n    def cost(self):\n        return 0.0\n",
+    "late.py": "def offset():\n    return 0.0\n",
+    "bonus.txt": "0.0\n",
+}
+EDITS = [
+    ("task.py", "self.time += 1", "self.time += 2"),
+    ("task.py", "limit = 10", "limit = 11"),
+    ("task.py", "scale=1", "scale=2"),
+    ("task.py", '"size": 3', '"size": 4'),
+    ("task.py", "wind=0.5", "wind=0.6"),
+    ("task.py", "opened = 0", "opened = 5"),
+    ("task.py", "Box(-1, 1", "Box(-2, 1"),
+    ("physics.py", "2.0", "3.0"),
+    ("physics.py", "/ 2", "/ 3"),
+    ("rules.py", "0.0", "0.5"),
+    ("late.py", "0.0", "0.5"),
+    ("bonus.txt", "0.0", "0.5"),
+]
+HARMLESS = [
+    ("task.py", "import physics", "# a comment\n\n\nimport physics  # another"),
+    ("task.py", '"""Start."""', '"""Begin an episode."""'),
+    ("task.py", "self.time >= self.limit, {}", "(self.time\n >= self.limit), {}"),
+    ("task.py", "step(self, action,", "step(self, action: int,"),
+    ("task.py", "1000", "5000"),
+    ("physics.py", "return 5", "return 6"),
+]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes the project with an edit, and imports its task as a new process would."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def forget():
+        for name in PROJECT:
+            sys.modules.pop(name.removesuffix(".py"), None)
+
+    def write(edited=None, old="", new=""):
+        for name, text in PROJECT.items():
+            assert name != edited or old in text
+            text = textwrap.dedent(text)
+            (tmp_path / name).write_text(text.replace(old, new) if name == edited else text)
+        forget()
+        importlib.invalidate_caches()
+        return importlib.import_module("task").Task
+
+    yield write
+    forget()
+
+
+def train(env="CartPole-v1", steps=16, algorithm=PPO, **options):
+    with algorithm(env, SMALL, num_envs=2, device="cpu", **{"run_dir": "run"} | options) as agent:
+        resumed_at = agent.steps
+        agent.learn(steps, **QUIET)
+        return resumed_at
+
+
+@pytest.mark.parametrize("edit", EDITS, ids=lambda edit: edit[2])
+def test_an_edit_is_refused_and_its_file_named(edit, project):
+    train(project())
+    with pytest.raises(ConfigError, match=f"{edit[0]} has changed.*fresh=true.*allow_code_change=true"):
+        train(project(*edit))
+
+
+@pytest.mark.parametrize("edit", HARMLESS, ids=lambda edit: edit[2])
+def test_remarks_layout_budgets_and_running_state_do_not_count(edit, project):
+    task = project()
+    train(task)
+    assert train(task, 32) == 16
+    assert train(project(*edit), 48) == 32
+
+
+def test_one_key_goes_on_and_another_starts_again(project, tmp_path):
+    train(project())
+    assert train(project(*EDITS[0]), 32, allow_code_change=True) == 16
+    assert train(project(*EDITS[0]), 48) == 32
+    kept = (tmp_path / "run" / "checkpoint.pt").read_bytes()
+    with pytest.raises(ConfigError, match="no_such_argument"):
+        train(project(), fresh=True, env_kwargs={"no_such_argument": 1})
+    assert train(project(), fresh=True) == 0
+    assert (tmp_path / "run.old-1" / "checkpoint.pt").read_bytes() == kept
+
+
+def test_with_a_derived_directory_edited_code_is_a_run_of_its_own(project, tmp_path, capsys):
+    def returns(*edit):
+        project(*edit)
+        main(["train", "env=task:Task", "steps=16", "algo.rollout_steps=2", "eval_episodes=1", "plot=false"])
+        return float(capsys.readouterr().out.partition("return ")[2].split()[0])
+
+    doubled = "task.py", "scale=1", "scale=2"
+    assert [returns(), returns(*doubled), returns(), returns(*doubled)] == [10, 20, 10, 20]
+    assert len(list((tmp_path / "runs").iterdir())) == 2
+
+
+def test_with_a_derived_directory_an_edited_program_is_a_run_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for value in (1, 2, 3, 2):
+        (tmp_path / "reward.py").write_text(f"def reward(s):\n    return {value}\n")
+        command = "train env=CartPole-v1 reward=program reward.path=reward.py steps=8 num_envs=2"
+        main([*command.split(), "algo.rollout_steps=4", "eval_episodes=0", "plot=false"])
+    rows = [json.loads(file.read_text()) for file in tmp_path.glob("runs/*/metrics.jsonl")]
+    assert sorted(row["reward/reward"] for row in rows) == [1, 2, 3]
+
+
+class Near(Reward):
+    def __init__(self, target, **options):
+        super().__init__(**options)
+        self._target, self.noise = target, np.random.default_rng().normal()
+
+    def score(self, batch):
+        return torch.zeros_like(batch.reward)
+
+
+class Tabled(Constant):
+    def __init__(self, table=None):
+        super().__init__()
+
+
+class Weighted(PPO):
+    def __init__(self, *arguments, beta, **options):
+        super().__init__(*arguments, **options)
+
+
+class Encoder(torch.nn.Module):
+    def __init__(self, value):
+        super().__init__()
+        self._scale, self.layer = [value], torch.nn.Linear(4, 4)
+
+    def forward(self, obs):
+        return self.layer(obs)
+
+
+def set_later(value):
+    reward = Near(0)
+    reward.scale = value
+    return reward
+
+
+def frame(value):
+    return pytest.importorskip("pandas").DataFrame({"price": np.arange(100.0) + value, "name": "a"})
+
+
+ARGUMENTS = {
+    "private": lambda value: {"reward": Near(value)},
+    "passed on": lambda value: {"reward": Near(0, weight=value)},
+    "array": lambda value: {"reward": Near(np.r_[np.zeros(5000), value])},
+    "nested": lambda value: {"reward": Sum(Near(torch.full((50,), value)))},
+    "set later": lambda value: {"reward": set_later(value)},
+    "closure": lambda value: {"reward": PotentialShaping(lambda s: value * s.obs[:, 0])},
+    "factory": lambda value: {"env": lambda: Tabled(value)},
+    "partial": lambda value: {"env": functools.partial(Tabled, {value})},
+    "table": lambda value: {"env": Tabled, "env_kwargs": {"table": frame(value)}},
+    "generator": lambda value: {"env": Tabled, "env_kwargs": {"table": np.random.default_rng(value)}},
+    "encoder": lambda value: {"encoder": Encoder(value)},
+    "algorithm": lambda value: {"algorithm": functools.partial(Weighted, beta=value)},
+}
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_arguments_count_as_they_were_passed(name, tmp_path):
+    train(run_dir=tmp_path, **ARGUMENTS[name](1))
+    assert train(run_dir=tmp_path, **ARGUMENTS[name](1)) == 16
+    with pytest.raises(ConfigError, match="was trained with other"):
+        train(run_dir=tmp_path, **ARGUMENTS[name](2))
+
+
+def test_an_argument_is_recorded_and_named(tmp_path):
+    train(run_dir=tmp_path, reward=Near(1))
+    assert (
+        yaml.safe_load((tmp_path / "config.yaml").read_text())["identity"]["reward"]["value"]["target"] == 1
+    )
+    with pytest.raises(ConfigError, match=r"reward\.target was 1, not 2"):
+        train(run_dir=tmp_path, reward=Near(2))
+
+
+def test_code_without_a_source_file_is_told_apart():
+    def digests(body):
+        exec(f"def make():\n    return {body}\n", space := {"__name__": "__main__", "SIZE": 3})
+        return code_digests(space["make"])
+
+    assert digests("SIZE + 1") == digests("SIZE+1  # same") != digests("SIZE + 2")
+
+
+def test_our_own_code_has_no_digest():
+    assert code_digests(PPO, PotentialShaping("x"), torch.nn.Linear(2, 2)) == {}
+
+
+def test_a_larger_budget_stretches_the_schedule(tmp_path):
+    rows = []
+    agent = PPO("CartPole-v1", PPO.Config(rollout_steps=8, epochs=1, lr=1.0e-3), num_envs=2)
+    agent.learn(32, progress=False)
+    agent.learn(320, log_every=1, callback=rows.append, progress=False)
+    assert rows[0]["lr"] == pytest.approx(1e-3 * (1 - 0.95 * 32 / 320))
+
+
+def test_a_replaced_policy_is_refused_and_the_named_way_trains_it(tmp_path):
+    train(run_dir=tmp_path)
+    agent = PPO("CartPole-v1", SMALL, num_envs=2, seed=1)
+    own, agent.policy = agent.policy, load_policy(tmp_path)
+    with pytest.raises(ConfigError, match=r"agent\.policy\.load_state_dict"):
+        agent.learn(16, progress=False)
+    agent.policy = own
+    agent.policy.load_state_dict(load_policy(tmp_path).state_dict())
+    agent.learn(16, progress=False)
+    moved = [
+        (a - b).abs().max() for a, b in zip(own.parameters(), load_policy(tmp_path).parameters(), strict=True)
+    ]
+    assert 0 < max(moved) < 0.01
+
+
+@pytest.mark.parametrize("reward", [None, Near(0)])
+def test_an_intrinsic_head_that_nothing_feeds_is_refused(reward):
+    with pytest.raises(ConfigError, match='stream = "intrinsic"'):
+        PPO("CartPole-v1", PPO.Config(intrinsic_head=True), reward=reward).learn(1, progress=False)
