@@ -31,6 +31,7 @@ _OWN_RECORDS: set[type] = {Transition}
 _AS_BUILT = ("as built",)
 _FACTORIES = {each.__name__: each for each in (int, float, list, set, dict, collections.deque)}
 _MAPPINGS = {each.__name__: each for each in (dict, collections.OrderedDict, collections.Counter)}
+_BIT_GENERATORS = {each.__name__: each for each in np.random.BitGenerator.__subclasses__()}
 _SEQUENCES = {each.__name__: each for each in (tuple, set, frozenset)}
 
 
@@ -231,8 +232,7 @@ class Unpacker:
                 return bytes.fromhex(digits)
             case "generator", state:
                 state = self._unpack(state, f"{path}.state", None)
-                kind = self._class_named(state["bit_generator"], np.random.BitGenerator)
-                into = into or np.random.Generator(kind(0))
+                into = into or np.random.Generator(_BIT_GENERATORS[state["bit_generator"]](0))
                 into.bit_generator.state = state
                 return into
             case "random state", state:
@@ -328,7 +328,7 @@ def _is_record(value: Any) -> bool:
 
 def _can_be_made(cls: type) -> bool:
     """A file must not be able to have any library's class filled with attributes of its choosing."""
-    is_plain = cls is SimpleNamespace or issubclass(cls, np.random.BitGenerator) or hasattr(cls, "_fields")
+    is_plain = cls is SimpleNamespace or hasattr(cls, "_fields")
     return is_plain or is_users_class(cls) or cls in _OWN_RECORDS
 
 

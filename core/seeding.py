@@ -55,14 +55,15 @@ class GlobalGenerators:
         if self._is_active:
             yield
             return
-        gpu = device if device is not None and device.type == "cuda" else None
-        if gpu and "cuda" not in self._states:
-            self._states["cuda"] = torch.Generator(gpu).manual_seed(self._seed).get_state()
-        callers, self._is_active = _exchange(self._states, gpu), True
+        of_torch = {"torch": torch.default_generator}
+        of_torch |= {"cuda": each for each in torch.cuda.default_generators if each.device == device}
+        if "cuda" in of_torch and "cuda" not in self._states:
+            self._states["cuda"] = torch.Generator(device).manual_seed(self._seed).get_state()
+        callers, self._is_active = _exchange(self._states, of_torch), True
         try:
             yield
         finally:
-            self._states |= _exchange(callers, gpu)
+            self._states |= _exchange(callers, of_torch)
             self._is_active = False
 
     def state_dict(self) -> dict[str, Any]:
@@ -75,12 +76,11 @@ class GlobalGenerators:
         self._states["numpy"] = (kind, np.array(key, np.uint32), *rest)
 
 
-def _exchange(states: Mapping[str, Any], gpu: torch.device | None) -> dict[str, Any]:
-    previous = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+def _exchange(states: Mapping[str, Any], of_torch: Mapping[str, torch.Generator]) -> dict[str, Any]:
+    previous = {"python": random.getstate(), "numpy": np.random.get_state()}
     random.setstate(states["python"])
     np.random.set_state(states["numpy"])
-    torch.set_rng_state(states["torch"])
-    if gpu:
-        previous["cuda"] = torch.cuda.get_rng_state(gpu)
-        torch.cuda.set_rng_state(states["cuda"], gpu)
+    for name, generator in of_torch.items():
+        previous[name] = generator.get_state()
+        generator.set_state(states[name])
     return previous

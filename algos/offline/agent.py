@@ -215,6 +215,11 @@ class OfflineAgent(WithDataset):
         steps = {"offline_steps": offline, "online_steps": self.steps - offline}
         return super().run_summary(evaluation) | steps | self.phases.returns | self.held_out_losses()
 
+    def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
+        if state["settings"]["env"] is None:  # nothing was collected, and there may be an environment now
+            state = {**state, "parts": state["parts"] | {"collector": self.collector.state_dict()}}
+        super().restore_checkpoint(state, new_constants=new_constants)
+
     def restart_episodes(self, seed: Seed) -> None:
         super().restart_episodes(seed)
         if self.phases.replay is not None:

@@ -202,7 +202,7 @@ class PolicySearch:
         return evaluate(self.policy, self.population.env, episodes, seed=self.seed)
 
     def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
-        return {"evaluations": self.evaluations, **evaluation_row(evaluation)}
+        return self.logged_metrics() | evaluation_row(evaluation)
 
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         found = {"evaluations": self.evaluations, **self.scoreboard.metrics()}

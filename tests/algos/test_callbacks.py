@@ -6,7 +6,7 @@ import pytest
 from runs import assert_identical
 from toy_envs import Match
 
-from scoutrl.algos import PPO, Evaluation, evaluate, load_policy, runner
+from scoutrl.algos import PPO, Evaluation, evaluate, load_policy
 from scoutrl.core import ConfigError
 from scoutrl.core.metrics import read_metrics
 
@@ -30,7 +30,7 @@ def scripted(monkeypatch):
             seen.append(copy.deepcopy(policy.state_dict()))
             return Evaluation((returns[len(seen) - 1],), (1,), True, None)
 
-        monkeypatch.setattr(runner, "evaluate", next_evaluation)
+        monkeypatch.setattr("scoutrl.algos.agent.evaluate", next_evaluation)
         return seen
 
     return script

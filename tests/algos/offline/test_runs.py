@@ -86,11 +86,11 @@ def test_the_hand_over_keeps_what_was_learned_and_measures_both_ways_of_acting(p
         agent.learn(31)
 
 
-def test_the_actors_rate_falls_over_the_first_offline_budget(pendulum, tiny):
+def test_the_actors_rate_falls_over_the_offline_budget_which_can_stretch(pendulum, tiny):
     agent, rates = tiny(IQL, pendulum, {"lr": 0.01, "final_lr_fraction": 0.1}), []
     for steps in (100, 150):
         agent.learn(steps, progress=False, callback=lambda _: rates.append(agent.actor_optimizer.lr.item()))
-    assert rates == pytest.approx([0.01, 0.0055, 0.001])
+    assert rates == pytest.approx([0.01, 0.0055, 0.00325])
 
 
 def test_a_dataset_may_move_but_not_change(pendulum, tiny, tmp_path):
