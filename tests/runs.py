@@ -23,8 +23,10 @@ def assert_identical(first, second, where="state"):
     elif isinstance(first, list | tuple):
         for index, pair in enumerate(zip(first, second, strict=True)):
             assert_identical(*pair, f"{where}[{index}]")
+    elif isinstance(first, torch.Tensor):
+        torch.testing.assert_close(first, second, rtol=0, atol=0, equal_nan=True, msg=where)
     else:
-        assert torch.equal(first, second) if isinstance(first, torch.Tensor) else first == second, where
+        assert first == second, where
 
 
 def assert_same_run(first, second):
