@@ -1,8 +1,8 @@
 """From a sentence to a reward and a policy: joins reward design to a learner and a folder."""
 
-import contextlib
 import functools
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +28,7 @@ from .video import record_video
 
 logger = logging.getLogger("scoutrl")
 _VIDEO_SECONDS = 10  # drawing in software is slow
+_METRIC_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -139,15 +140,28 @@ def _teach(
     learner: Callable[..., Agent], budget: float, task_weight: float, progress: bool, lesson: Lesson
 ) -> int | ScoutError:
     """Returns the steps so far. An error is returned too, so that it keeps its type across processes."""
-    goal = lesson.share * budget
+    # Stages end on a row of metrics, so that they end at the same step whenever the run was stopped.
+    log_every = max(1, int(budget) // _METRIC_ROWS)
+    goal = min(budget, math.ceil(lesson.share * budget / log_every) * log_every)
     try:
         reward, weight = (lesson.make_reward(), task_weight) if lesson.make_reward else (None, None)
         with learner(reward=reward, task_weight=weight, run_dir=lesson.folder) as agent:
-            # The whole budget is named at every stage, so that schedules span it.
-            if agent.steps < goal:
-                agent.learn(
-                    budget, eval_episodes=0, progress=progress, callback=lambda row: row["steps"] >= goal
-                )
+            if lesson.is_first and agent.steps == agent.steps_per_iteration < goal:
+                # Resuming restarts the episodes of some backends, and one iteration is quickly repeated.
+                run = RunDirectory(lesson.folder)
+                for file in (run.summary_file, run.policy_file, run.checkpoint_file):
+                    file.unlink(missing_ok=True)
+                agent.close()
+                return _teach(learner, budget, task_weight, progress, lesson)
+            # Every stage names the whole budget, so that schedules span it. Past its goal, `learn` only
+            # writes the policy, which a kill may have left behind the checkpoint.
+            agent.learn(
+                budget if agent.steps < goal else agent.steps,
+                eval_episodes=0,
+                log_every=log_every,
+                progress=progress,
+                callback=lambda row: row["steps"] >= goal,
+            )
             return agent.steps
     except ScoutError as error:
         return error
@@ -211,18 +225,9 @@ def _publish(shop: Workshop, recorded: Mapping[str, Any], film: Callable[..., No
             f"No candidate could be trained.{reasons}\nEvery exchange is in {folder / TRANSCRIPT}. "
             "Try more repairs or a stronger model in another run_dir, or more rounds of a search."
         )
-    for candidate in (best, _latest(shop.ledger)) if shop.ledger.feedback else (best,):
-        if film and not (file := shop.folder_of(candidate) / "video.mp4").exists():
-            try:
-                film(load_policy(file.parent), path=file)
-            except ScoutError as error:
-                logger.warning(f"There is no video: {error}")
     (folder / "video.mp4").unlink(missing_ok=True)
-    for name in ("reward.py", "policy.pt", "config.yaml", "video.mp4"):
-        with contextlib.suppress(FileNotFoundError):
-            contents = (shop.folder_of(best) / name).read_bytes()
-            with atomic_write(folder / name) as output:
-                output.write(contents)
+    for name in ("reward.py", "policy.pt", "config.yaml"):
+        _copy(shop.folder_of(best) / name, folder / name)
     trial, control = best.trials[-1], _control(shop)
     summary = {key: recorded[key] for key in ("env", "task", "method", "seed")} | {
         "algo": recorded["algo"]["name"],
@@ -239,4 +244,18 @@ def _publish(shop: Workshop, recorded: Mapping[str, Any], film: Callable[..., No
     }
     RunDirectory(folder).write_summary(summary)
     write_text(folder / "report.html", report(shop, best))
+    for candidate in (best, _latest(shop.ledger)) if shop.ledger.feedback else (best,):
+        if film and not (file := shop.folder_of(candidate) / "video.mp4").exists():
+            try:
+                film(load_policy(file.parent), path=file)
+            except Exception as error:  # drawing runs the user's code and a graphics driver
+                logger.warning(f"There is no video: {error}")
+    if (file := shop.folder_of(best) / "video.mp4").exists():
+        _copy(file, folder / "video.mp4")
+        write_text(folder / "report.html", report(shop, best))
     return Design(shop.form.complete(best.source), load_policy(folder), trial.fitness.mean, folder)
+
+
+def _copy(source: Path, target: Path) -> None:
+    with atomic_write(target) as output:
+        output.write(source.read_bytes())

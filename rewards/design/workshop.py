@@ -46,6 +46,7 @@ class Lesson:
     make_reward: Callable[[], Reward] | None
     folder: Path
     share: float
+    is_first: bool
 
 
 Outcome: TypeAlias = tuple[Policy, int] | TrainingError | ProgramError
@@ -207,9 +208,14 @@ class Workshop:
         source = candidate.source if is_control else self.form.complete(candidate.source)
         (folder / "video.mp4").unlink(missing_ok=True)
         if not source:
-            return Lesson(None, folder, share)
+            return Lesson(None, folder, share, not candidate.trials)
         write_text(folder / "reward.py", source)
-        return Lesson(functools.partial((Form() if is_control else self.form).reward, source), folder, share)
+        return Lesson(
+            functools.partial((Form() if is_control else self.form).reward, source),
+            folder,
+            share,
+            not candidate.trials,
+        )
 
     def _record(self, candidate: Candidate, outcome: Outcome) -> None:
         if isinstance(outcome, Exception):

@@ -8,6 +8,8 @@ from runs import assert_identical
 
 from scoutrl.algos import PPO, SAC, DesignSettings, design_reward, load_policy
 from scoutrl.core.errors import ConfigError, StorageError, TrainingError
+from scoutrl.core.policy import Policy
+from scoutrl.rewards import Program
 from scoutrl.rewards.design.candidates import Ledger
 from scoutrl.rewards.llm import ModelError, ReplayModel, Reply
 
@@ -80,6 +82,54 @@ def test_a_stopped_search_resumes_and_pays_for_nothing_twice(tmp_path):
     assert (replayed.source, replayed.fitness) == (whole.source, whole.fitness)
     with pytest.raises(ConfigError, match="fitness"):
         design(tmp_path / "cut", Scripted(), rounds=2, candidates=2, fitness="s.x")
+
+
+@pytest.mark.parametrize("saves", [0, 1, 3])
+def test_a_kill_between_a_checkpoint_and_its_policy_changes_no_fitness(saves, tmp_path, monkeypatch):
+    save, done = Policy.save, []
+    design(tmp_path / "whole", Scripted(LEFT), candidates=1)
+
+    def save_or_die(policy, path):
+        if len(done) == saves:
+            raise SystemExit
+        done.append(save(policy, path))
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Policy, "save", save_or_die)
+        design(tmp_path / "cut", Scripted(LEFT), candidates=1)
+    design(tmp_path / "cut", Scripted(), candidates=1)
+    assert candidates(tmp_path / "cut") == candidates(tmp_path / "whole")
+
+
+def test_a_candidate_that_trains_in_stages_follows_the_schedule_of_one_whole_run(tmp_path):
+    model, settings = (
+        Scripted(program("-abs(s.pole_angle)")),
+        DesignSettings(rounds=1, candidates=1, episodes=2),
+    )
+    options = {
+        "config": QUICK,
+        "steps": 640,
+        "num_envs": 4,
+        "device": "cpu",
+        "video": False,
+        "progress": False,
+    }
+    found = design_reward("CartPole-v1", "balance", model, settings, run_dir=tmp_path, **options)
+    with PPO("CartPole-v1", QUICK, reward=Program(source=found.source), num_envs=4, device="cpu") as agent:
+        agent.learn(640, progress=False)
+    assert_identical(dict(found.policy.state_dict()), dict(agent.policy.state_dict()))
+
+
+def test_the_results_are_written_before_any_video(tmp_path, monkeypatch, caplog):
+    def record_video(*given, **named):
+        written.extend(file.name for file in tmp_path.iterdir())
+        raise TypeError("cannot draw")
+
+    written = []
+    monkeypatch.setattr("scoutrl.algos.design.record_video", record_video)
+    design(tmp_path, Scripted(LEFT), candidates=1, options={"video": True, "steps": 80})
+    assert {"reward.py", "policy.pt", "config.yaml", "summary.json", "report.html"} <= set(written)
+    assert "no video: cannot draw" in caplog.text
 
 
 def test_when_every_candidate_fails_it_says_why_and_keeps_the_transcript(tmp_path):
