@@ -21,6 +21,7 @@ from ..core.settings import Settings, Threads, Whole, checked
 from ..core.team import join_team
 from ..rewards import Visits
 from .hydra_app import resolved, run_verb
+from .launch import swept_keys
 from .main import prepare_process
 from .naming import open_named_run, run_name
 from .registry import (
@@ -37,6 +38,8 @@ _RUN_KEYS = ("seed", "fresh", "allow_code_change", "num_envs", "device", "backen
 _LEARN_KEYS = ("eval_episodes", "eval_every", "target_return", "log_every", "checkpoint_seconds", "progress")
 _DATASET_KEYS = ("columns", "max_episode_steps")
 _ALSO_PRINTED = {"normalized_score": "normalised score", "held_out/action_error": "held-out action error"}
+# These leave a run's name alone, so that it can be extended or moved, unless a sweep varies them.
+_SHARE_A_NAME = {"steps", "online_steps", "evaluations", "device", "threads", "workers", *_LEARN_KEYS}
 _ONLY_FOR_AGENTS = ("steps", "reward", "task_weight", "encoder", "visits")
 _ONLY_FOR_SEARCHES = ("evaluations", "descriptor")
 
@@ -81,6 +84,7 @@ def _name(method: Method, settings: Settings, values: Mapping[str, Any]) -> str:
     reward, processes = build_reward(values["reward"]), join_team().size
     words = [method.name, reward.name if reward else None]
     more = {"visits": values["visits"] or None, "processes": processes if processes > 1 else None}
+    more |= {key: values[key] for key in swept_keys() & _SHARE_A_NAME}
     if issubclass(method, WithDataset):
         words.insert(0, Path(str(values["dataset"])).stem[:60])
         more |= {key: values[key] for key in _DATASET_KEYS} | {"dataset": _dataset_name(values)}

@@ -56,9 +56,9 @@ class GlobalGenerators:
             yield
             return
         of_torch = {"torch": torch.default_generator}
-        of_torch |= {"cuda": each for each in torch.cuda.default_generators if each.device == device}
-        if "cuda" in of_torch and "cuda" not in self._states:
-            self._states["cuda"] = torch.Generator(device).manual_seed(self._seed).get_state()
+        for generator in (each for each in torch.cuda.default_generators if each.device == device):
+            of_torch["cuda"] = generator
+            self._states.setdefault("cuda", torch.Generator(device).manual_seed(self._seed).get_state())
         callers, self._is_active = _exchange(self._states, of_torch), True
         try:
             yield

@@ -29,7 +29,8 @@ def identify(**parts: Any) -> Identity:
 def environment_parts(env: Any, env_kwargs: Any) -> dict[str, Any] | None:
     """All that decides how an environment behaves, however its id is spelled."""
     if isinstance(env, Env) and env.source is None:
-        return {"class": type(env), "source": getattr(env, "task", None)} if env.name else None
+        made_of = getattr(env, "task", None) or getattr(env, "origin", None)
+        return {"class": type(env), "source": made_of} if env.name else None
     if isinstance(env, Env):
         env, env_kwargs = env.source, env.env_kwargs
     target = resolve(env)

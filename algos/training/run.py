@@ -137,10 +137,12 @@ class Run:
 
     def publish(self, learner: Learner, evaluation: Evaluation | None, speeds: Mapping[str, float]) -> None:
         """Bring the summary and the results up to date. The checkpoint alone is enough to make them again."""
+        files = sorted(digest for part in self.identity.values() for digest in part["files"].values())
         self.summary = {
             "algo": self.name,
             **{key: self.settings[key] for key in ("env", "backend", "seed")},
             "device": str(learner.device),
+            "code": digest_of(files)[:8] if files else None,
             "steps": self.counters.steps,
             "startup_seconds": self.startup_seconds,
             **speeds,

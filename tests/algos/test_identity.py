@@ -154,6 +154,18 @@ def test_with_a_derived_directory_edited_code_is_a_run_of_its_own(project, tmp_p
     assert len(list((tmp_path / "runs").iterdir())) == 2
 
 
+def test_swept_budgets_are_separate_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = (
+        "train -m env=CartPole-v1 steps=32,16 num_envs=2 algo.rollout_steps=4 eval_episodes=0 plot=false"
+    )
+    main(command.split())
+    assert sorted(json.loads(file.read_text())["steps"] for file in tmp_path.glob("runs/*/summary.json")) == [
+        16,
+        32,
+    ]
+
+
 def test_with_a_derived_directory_an_edited_program_is_a_run_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for value in (1, 2, 3, 2):
