@@ -298,4 +298,4 @@ class SAC(Agent):
                 f"algo.hindsight needs an environment with a compute_reward method and Dict observations "
                 f"that hold achieved_goal and desired_goal. {self.env.name} lacks them."
             )
-        return Hindsight(self.env.compute_reward, self.env.compute_terminated, self.config.hindsight)
+        return Hindsight.of(self.env, self.config.hindsight)

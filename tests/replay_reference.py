@@ -89,27 +89,23 @@ class Stream:
 class Reference:
     """Keeps every transition whole, for ever, under its serial number."""
 
-    def __init__(self, capacity, num_envs, finals, gamma, n_step):
-        self.capacity, self.num_envs, self.finals = capacity, num_envs, finals
+    def __init__(self, capacity, num_envs, gamma, n_step):
+        self.capacity, self.num_envs = capacity, num_envs
         self.gamma, self.n_step = gamma, n_step
-        self.steps, self.ends = [], []
+        self.steps = []
 
     def add(self, rollout):
         flat = rollout.flatten()
         for row in range(len(flat.reward)):
             self.steps.append(flat.map(lambda values, row=row: values[row : row + 1]))
-            if flat.ended[row]:
-                self.ends.append(len(self.steps) - 1)
 
     def cut(self):
         for serial in range(len(self.steps))[-self.num_envs :]:
             if not self.steps[serial].ended:
                 self.steps[serial] = dataclasses.replace(self.steps[serial], truncated=torch.tensor([True]))
-                self.ends.append(serial)
 
     def held(self):
-        lost = max(self.ends[: -self.finals], default=-1)
-        return range(max(len(self.steps) - self.capacity, lost + 1), len(self.steps))
+        return range(max(len(self.steps) - self.capacity, 0), len(self.steps))
 
     def rest_of_episode(self, serial):
         steps = []

@@ -13,6 +13,7 @@ from ..settings import Count, Fraction, NonNegative, checked
 from ..transition import Transition
 from .hindsight import ACHIEVED, Hindsight
 from .host_ring import HostRing
+from .infos import InfoRing
 from .priorities import Priorities
 from .ring import Ring
 from .sample import Sample, n_step_return
@@ -59,7 +60,8 @@ class Replay:
         self._priorities: Priorities | None = None
         if priority_exponent:
             self._priorities = Priorities(ring, tree_type(ring.slots, self.device), priority_exponent)
-        self.nbytes = ring.nbytes + tree_bytes
+        self._tree_bytes = tree_bytes
+        self._infos = InfoRing(self.capacity)
         self._powers = torch.tensor([gamma**k for k in range(self.n_step + 1)]).to(self.device, torch.float32)
         self._has_fields = bool(example.fields)
         self._empty = True
@@ -68,8 +70,16 @@ class Replay:
         """How many transitions can be drawn. On a GPU this waits for the device."""
         return len(self._ring)
 
+    @property
+    def nbytes(self) -> int:
+        return self._ring.nbytes + self._tree_bytes
+
     def add(self, rollout: Transition) -> None:
         """Copy in transitions of shape (time, num_envs, ...)."""
+        if self.hindsight is not None and self.hindsight.step_infos is not None:
+            if len(rollout.reward) != 1:
+                raise ValueError("Hindsight needs the info of each step, so add one step at a time.")
+            self._infos.add(int(self._ring.written), self.hindsight.step_infos())
         self._ring.write(rollout)
         if self._priorities is not None:
             self._priorities.admit(rollout.reward.numel())
@@ -112,7 +122,7 @@ class Replay:
     def state_dict(self) -> dict[str, Any]:
         """The filled part of the storage itself, not a copy: save it before the buffer changes."""
         priorities = None if self._priorities is None else self._priorities.state_dict()
-        return {"ring": self._ring.state_dict(), "priorities": priorities}
+        return {"ring": self._ring.state_dict(), "priorities": priorities, "infos": self._infos.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if (state["priorities"] is None) != (self._priorities is None):
@@ -121,15 +131,17 @@ class Replay:
         self._ring.load_state_dict(state["ring"])
         if self._priorities is not None:
             self._priorities.load_state_dict(state["priorities"], filled)
+        self._infos.load_state_dict(state.get("infos", {}))
         self._empty = not len(self)
 
     @torch.no_grad()
     def _relabelled(self, serials: Tensor, score: Callable[[Transition], Tensor] | None) -> Sample:
         ring, n_step = self._ring, self.n_step
         length = ring.steps_ahead(serials, n_step)
-        steps = ring.read(ring.windows(serials, length, n_step).flatten())
+        windows = ring.windows(serials, length, n_step)
+        steps = ring.read(windows.flatten())
         if self.hindsight is not None:
-            steps = self._with_future_goals(self.hindsight, serials, steps)
+            steps = self._with_future_goals(self.hindsight, windows, steps)
             # Reaching the new goal can end the episode sooner.
             length = length.minimum((~steps.terminated).view(-1, n_step).cumprod(1).sum(1) + 1)
         rewards = steps.reward if score is None else one_per_row(score(steps), steps, "The score")
@@ -151,16 +163,22 @@ class Replay:
             index=serials,
         )
 
-    def _with_future_goals(self, hindsight: Hindsight, serials: Tensor, steps: Transition) -> Transition:
+    def _with_future_goals(self, hindsight: Hindsight, windows: Tensor, steps: Transition) -> Transition:
         """Give a share of the windows in `steps` the goal that their first step or a later one achieved."""
+        serials, infos = windows[:, 0], None
         chance, point = torch.rand(
             2, len(serials), dtype=torch.float64, device=self.device, generator=self.generator
         )
         chosen = (chance < hindsight.share).nonzero()[:, 0]
+        if hindsight.step_infos is not None:
+            # Without its info, a step's reward for another goal is unknown, so it keeps its own goal.
+            found = [self._infos.get(window) for window in windows[chosen].tolist()]
+            known = [row for row, window in enumerate(found) if all(info is not None for info in window)]
+            chosen, infos = chosen[known], [info or {} for row in known for info in found[row]]
         offsets = (point[chosen] * self._rest_of_episode(serials[chosen])).long()
         goals = self._ring.next_obs(serials[chosen] + offsets * self._ring.num_envs, ACHIEVED)
         rows = chosen[:, None] * self.n_step + torch.arange(self.n_step, device=self.device)
-        return hindsight.relabel(steps, rows.flatten(), goals.repeat_interleave(self.n_step, 0))
+        return hindsight.relabel(steps, rows.flatten(), goals.repeat_interleave(self.n_step, 0), infos)
 
     def _rest_of_episode(self, serials: Tensor) -> Tensor:
         """How many steps of its episode are held from each transition on."""

@@ -6,6 +6,7 @@ tensor is wrapped as an array, which would cost more than the copy itself.
 
 import functools
 import inspect
+import math
 import operator
 import pathlib
 import struct
@@ -19,14 +20,21 @@ from numba.core import cgutils
 from torch import Tensor
 
 from ..jit import cpu_kernel
+from ..memory import require_memory
 from ..transition import Transition
 from ..tree import Path, tree_get, tree_items, tree_map
 from .ring import ENDED, FLAG_BITS, TERMINATED, TRUNCATED, Ring
 from .sample import Sample
+from .storage import lazy_zeros
 
 _OLDEST, _WRITTEN, _EPISODES = range(3)
 _SLOT, _SUCCESSOR = range(2)
 _SHORT_ROLLOUT = 64
+_SPARE_MEMORY = 0.14
+"""What links and final states add to one copy of the data, unless short episodes need more."""
+_FEWEST_FINALS = 1 / 20
+"""Final states for each transition, where transitions are so small that links use up that allowance."""
+_GROWTH = 1.5
 _NO_ROLLOUT: tuple[Transition | None, tuple[int, ...], int, Sequence[Tensor]] = (None, (), 0, ())
 
 
@@ -60,26 +68,33 @@ def _write(
     survivors: np.ndarray,
     counters: np.ndarray,
     num_envs: int,
-    steps: int,
-) -> None:
-    """`sources` has an address for each of `columns`, then those of the two flags."""
-    slots = len(links)
-    for item in range(steps * num_envs):
+    first: int,
+    items: int,
+) -> int:
+    """`sources` has an address for each of `columns`, then those of the two flags.
+
+    Returns the item that it stopped at, which is less than `items` if there is no room for its final state.
+    """
+    slots, capacity = len(links), len(links) - num_envs
+    for item in range(first, items):
         serial = counters[_WRITTEN]
-        counters[_WRITTEN] += 1
+        counters[_OLDEST] = max(counters[_OLDEST], serial + 1 - capacity)
         slot, successor = serial % slots, (serial + num_envs) % slots
         flags = _bytes_at(sources[-2])[item] * TERMINATED + _bytes_at(sources[-1])[item] * TRUNCATED
         if flags:
             entry = counters[_EPISODES] % len(survivors)
+            if survivors[entry] > counters[_OLDEST] and len(survivors) < capacity:
+                return item
             counters[_EPISODES] += 1
             counters[_OLDEST] = max(counters[_OLDEST], survivors[entry])
             survivors[entry] = serial + 1
             successor = slots + entry
+        counters[_WRITTEN] += 1
         links[slot] = successor << FLAG_BITS | flags
         for leaf in range(len(columns)):
             start, size, place = columns[leaf, 0], columns[leaf, 1], columns[leaf, 2]
             _copy(start + size * (slot if place == _SLOT else successor), sources[leaf] + size * item, size)
-    counters[_OLDEST] = max(counters[_OLDEST], counters[_WRITTEN] - (slots - num_envs))
+    return items
 
 
 @_kernel
@@ -141,6 +156,16 @@ def _sample(
 class HostRing(Ring):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._note_addresses()
+        self._sources = np.zeros(len(self._paths), np.int64)
+        self._set_sources = functools.partial(
+            struct.Struct(f"{len(self._paths)}q").pack_into, self._sources.data, 0
+        )
+        self._leaves, self._last = _leaf_getter(self._paths), _NO_ROLLOUT
+        self._shapes: dict[int, list[tuple[Path, tuple[int, ...], torch.dtype]]] = {}
+        self._outputs: dict[int, tuple[dict[str, Any], tuple[np.ndarray, ...]]] = {}
+
+    def _note_addresses(self) -> None:
         self._links, self._survivors = self.links.numpy(), self.survivors.numpy()
         self._counters, self._rewards = self.counters.numpy(), self.steps["reward"].numpy()
         # The address, row size and destination of the column that each leaf of a rollout belongs in.
@@ -151,13 +176,6 @@ class HostRing(Ring):
         self._write_columns = np.array(list(columns.values()))
         self._sample_paths = [path for path in columns if path[0] in ("obs", "action", "next_obs")]
         self._sample_columns = np.array([columns[path] for path in self._sample_paths])
-        self._sources = np.zeros(len(self._paths), np.int64)
-        self._set_sources = functools.partial(
-            struct.Struct(f"{len(self._paths)}q").pack_into, self._sources.data, 0
-        )
-        self._leaves, self._last = _leaf_getter(self._paths), _NO_ROLLOUT
-        self._shapes: dict[int, list[tuple[Path, tuple[int, ...], torch.dtype]]] = {}
-        self._outputs: dict[int, tuple[dict[str, Any], tuple[np.ndarray, ...]]] = {}
 
     def __getstate__(self) -> NoReturn:
         raise TypeError("A copy of a replay buffer would write to the original's memory. Use its state_dict.")
@@ -181,15 +199,18 @@ class HostRing(Ring):
             self._set_sources(*addresses)
             # The leaves are kept so that no other tensor gets their addresses; a long rollout is let go.
             self._last = (rollout, addresses, steps, leaves) if steps <= _SHORT_ROLLOUT else _NO_ROLLOUT
-        _write(
-            self._sources,
-            self._write_columns,
-            self._links,
-            self._survivors,
-            self._counters,
-            self.num_envs,
-            steps,
-        )
+        done, items = 0, steps * self.num_envs
+        while True:
+            ring = self._write_columns, self._links, self._survivors, self._counters, self.num_envs
+            if (done := _write(self._sources, *ring, done, items)) == items:
+                return
+            self._grow_finals()
+
+    def cut(self) -> None:
+        entries = (int(self.episodes) + np.arange(self.num_envs)) % self.finals
+        if self.finals < self.capacity and self._survivors[entries].max() > self._counters[_OLDEST]:
+            self._grow_finals()
+        super().cut()
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
         bits = torch.empty(count, dtype=torch.int64).random_(generator=generator)
@@ -214,6 +235,37 @@ class HostRing(Ring):
             *arrays,
         )
         return Sample(**outputs, index=serials)
+
+    def _count_finals(self, max_episode_steps: int | None) -> int:
+        # The data has two flags of a byte each, where a link takes four. A final state has a survivor.
+        spare_bytes = _SPARE_MEMORY * (self.state_bytes + self.step_bytes + 2) - 2
+        count = math.ceil(self.capacity * max(spare_bytes / (self.state_bytes + 8), _FEWEST_FINALS))
+        if max_episode_steps is not None:
+            count = max(count, math.ceil(self.capacity / max_episode_steps) + self.num_envs)
+        return min(max(count, self.num_envs), self.capacity)
+
+    def _grow_finals(self) -> None:
+        old_count = self.finals
+        self._resize_finals(min(math.ceil(_GROWTH * old_count) + self.num_envs, self.capacity))
+        self._unwind_finals(old_count)
+
+    def _resize_finals(self, count: int) -> None:
+        if count == self.finals:
+            return
+        slots, finals = self.filled_slots(), min(int(self.episodes), self.finals, count)
+        what = "With episodes this short, the replay buffer"
+        require_memory((slots + count) * self.state_bytes, self.device, what, "algo.buffer_size")
+
+        def moved(column: Tensor) -> Tensor:
+            new = lazy_zeros((self.slots + count, *column.shape[1:]), column.dtype, self.device)
+            for rows in (slice(slots), slice(self.slots, self.slots + finals)):
+                new[rows] = column[rows]
+            return new
+
+        survivors = lazy_zeros((count,), torch.int64, self.device)
+        survivors[:finals] = self.survivors[:finals]
+        self.states, self.survivors, self.finals = tree_map(moved, self.states), survivors, count
+        self._note_addresses()
 
     def _expected(self, steps: int) -> list[tuple[Path, tuple[int, ...], torch.dtype]]:
         if steps not in self._shapes:

@@ -4,12 +4,11 @@ Transitions are numbered as they arrive, so the step after `serial` in the same 
 `serial + num_envs`. Those from `oldest` up to `written` are held, each in the slot `serial % slots`.
 
 A state (an observation and its fields) is stored once. The successor of a transition is the state in
-its next step's slot, unless the episode ended: then it is one of the final states, a smaller ring
-that follows the slots in the same tensors. When a final state is overwritten, its transition and all
-older ones are dropped, so very short episodes lower the capacity.
+its next step's slot, unless the episode ended: then it is one of the final states, a second ring
+that follows the slots in the same tensors. Here that ring has room for every transition to end an episode,
+since a CUDA graph needs tensors that stay. `HostRing` starts with a small one, and lets it grow.
 """
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,11 +26,6 @@ from .storage import lazy_zeros, own_storage, put, restore, take
 TERMINATED, TRUNCATED, ENDED, FLAG_BITS = 1, 2, 3, 2
 _MOST_ROWS = 2 ** (31 - FLAG_BITS)
 
-_SPARE_MEMORY = 0.14
-"""What links and final states may add to one copy of the data."""
-_FEWEST_FINALS = 1 / 20
-"""Final states for each transition, where transitions are so small that links use up that allowance."""
-
 
 class Ring:
     def __init__(
@@ -45,20 +39,19 @@ class Ring:
             )
         state = {"obs": example.obs, "fields": example.fields}
         step = {"action": example.action, "reward": example.reward.float(), "note": example.note}
-        state_bytes, step_bytes = _row_bytes(state), _row_bytes(step)
+        self.state_bytes, self.step_bytes = _row_bytes(state), _row_bytes(step)
         # One step more than the capacity, for the successors of the newest transitions.
         self.slots = capacity + self.num_envs
-        self.finals = self._count_finals(state_bytes, step_bytes, max_episode_steps)
-        self.nbytes = self.slots * (state_bytes + step_bytes + 4) + self.finals * (state_bytes + 8)
+        self.finals = self._count_finals(max_episode_steps)
         what = f"A replay buffer of {capacity:,} transitions"
         require_memory(self.nbytes + extra_bytes, self.device, what, "algo.buffer_size")
-        if self.slots + self.finals > _MOST_ROWS:
+        if self.slots + capacity > _MOST_ROWS:
             raise ConfigError(f"{what} has more than {_MOST_ROWS:,} rows. Lower algo.buffer_size.")
 
         self.states = self._allocate(state, self.slots + self.finals)
         self.steps = self._allocate(step, self.slots)
         self.links = lazy_zeros((self.slots,), torch.int32, self.device)
-        # For each final state, what `oldest` must become once it is overwritten.
+        # For each final state, the serial number after its transition's. It is in use up to that `oldest`.
         self.survivors = lazy_zeros((self.finals,), torch.int64, self.device)
         self.counters = torch.zeros(3, dtype=torch.int64, device=self.device)
         self.oldest, self.written, self.episodes = self.counters
@@ -68,6 +61,10 @@ class Ring:
             path: (leaf.shape, leaf.dtype)
             for path, leaf in tree_items(reference | {"next_obs": example.obs, "next_fields": example.fields})
         }
+
+    @property
+    def nbytes(self) -> int:
+        return self.slots * (self.state_bytes + self.step_bytes + 4) + self.finals * (self.state_bytes + 8)
 
     def __len__(self) -> int:
         return int(self.written - self.oldest)
@@ -168,21 +165,37 @@ class Ring:
         return {"layout": self._layout(), "counters": self.counters, "parts": parts}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state["layout"] != self._layout():
+        finals = state["layout"]["finals"]
+        if state["layout"] != self._layout() | {"finals": finals}:
             raise ConfigError(
                 f"The saved replay buffer has {state['layout']}; this one has {self._layout()}."
             )
+        self._resize_finals(finals)
         for name, (rows, filled) in self._parts().items():
             restore(rows, state["parts"][name], filled)
         self.counters.copy_(state["counters"])
+        if finals < self.finals:
+            self._unwind_finals(finals)
 
-    def _count_finals(self, state_bytes: int, step_bytes: int, max_episode_steps: int | None) -> int:
-        # The data has two flags of a byte each, where a link takes four. A final state has a survivor.
-        spare_bytes = _SPARE_MEMORY * (state_bytes + step_bytes + 2) - 2
-        count = math.ceil(self.capacity * max(spare_bytes / (state_bytes + 8), _FEWEST_FINALS))
-        if max_episode_steps is not None:
-            count = max(count, math.ceil(self.capacity / max_episode_steps) + self.num_envs)
-        return min(max(count, self.num_envs), self.capacity)
+    def _resize_finals(self, count: int) -> None:
+        """Have room for `count` final states, each in the row that it has. This ring always has enough."""
+
+    def _unwind_finals(self, old_count: int) -> None:
+        """Put the oldest first, so that a ring of `old_count` final states can go on as a larger one."""
+        if int(self.episodes) < old_count:
+            return
+        shift = int(self.episodes) % old_count
+        for rows in (self.survivors, *(column[self.slots :] for _, column in tree_items(self.states))):
+            put(rows, torch.arange(old_count, device=self.device).roll(shift), rows[:old_count].clone())
+        links = self.links[: self.filled_slots()]
+        entries = ((links >> FLAG_BITS) - self.slots - shift) % old_count
+        links.copy_(
+            torch.where(links & ENDED > 0, (entries + self.slots) << FLAG_BITS | links & ENDED, links)
+        )
+        self.episodes.fill_(old_count)
+
+    def _count_finals(self, max_episode_steps: int | None) -> int:
+        return self.capacity
 
     def _allocate(self, example: Tree, rows: int) -> Tree:
         return tree_map(lambda leaf: lazy_zeros((rows, *leaf.shape[1:]), leaf.dtype, self.device), example)

@@ -9,6 +9,7 @@ from replay_support import by_index, counting, device, frequencies, make_replay 
 
 from scoutrl.core.errors import ConfigError
 from scoutrl.core.replay import Hindsight
+from scoutrl.core.replay.host_ring import HostRing
 
 # ruff: noqa: F811 (a fixture is imported and then named as an argument)
 
@@ -32,7 +33,7 @@ def test_samples_match_a_list_of_whole_transitions(
     random, stream, options = np.random.default_rng(capacity), Stream(num_envs, ending), MODES[mode]
     example = Stream(num_envs, ending).rollout(1)
     replay = make_replay(capacity, example, device, gamma=0.9, max_episode_steps=max_episode_steps, **options)
-    reference = Reference(capacity, num_envs, replay._ring.finals, 0.9, replay.n_step)
+    reference = Reference(capacity, num_envs, 0.9, replay.n_step)
     for turn, steps in enumerate([1, 1, 2, 5, 1, 7, 1, 3, 30, 1, 4, 2]):
         rollout = stream.rollout(steps)
         replay.add(rollout)
@@ -93,15 +94,30 @@ def test_uniform_sampling_is_uniform_over_the_newest_transitions(device):
     torch.testing.assert_close(seen[17:], torch.full((10,), 0.1), atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize(("max_episode_steps", "held"), [(None, 5), (1, 100)])
-def test_one_step_episodes_lower_the_capacity_unless_the_limit_foretells_them(
-    device, max_episode_steps, held
-):
-    rollout = counting([0] * 250, truncated=range(250))
-    replay = make_replay(100, rollout, device, max_episode_steps=max_episode_steps)
+@pytest.mark.parametrize("length", [1, 3, 10])
+def test_short_episodes_fill_the_whole_capacity(device, length):
+    ends = [*range(49, 5000, 50), *range(5000, 10_000, length)]  # they become short once the ring has wrapped
+    rollout = counting([0] * 10_000, truncated=ends)
+    replay = make_replay(4000, rollout, device)
     replay.add(rollout)
-    assert len(replay) == held
-    assert by_index(replay.sample(2000), "next_obs") == [(step + 0.5,) for step in range(250 - held, 250)]
+    assert len(replay) == 4000
+    assert by_index(replay.sample(80_000), "next_obs") == [
+        (each,) for each in rollout.next_obs[6000:, 0].tolist()
+    ]
+
+
+def test_a_checkpoint_with_fewer_final_states_is_taken_over(device):
+    first, second = (
+        counting([0] * 330, truncated=range(0, 330, 25)),
+        counting([0] * 50, start=330, truncated=range(380)),
+    )
+    small = HostRing(100, first.map(lambda values: values[0]), None)
+    small.write(first)
+    replay = make_replay(100, first, device)
+    replay.load_state_dict({"ring": small.state_dict(), "priorities": None})
+    replay.add(second)
+    expected = torch.cat([first.next_obs[280:], second.next_obs])[:, 0].tolist()
+    assert by_index(replay.sample(3000), "next_obs") == [(each,) for each in expected]
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.uint32, torch.float16, torch.bfloat16])

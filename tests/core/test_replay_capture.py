@@ -16,7 +16,7 @@ def test_a_graph_sees_the_transitions_added_since_it_was_recorded(options, chose
     stream, device = Stream(4, 0.1), torch.device("cuda")
     rollout = Stream(4, 0.1).rollout(2).map(lambda values: values.to(device))
     replay = make_replay(100, rollout, device, gamma=0.9, **options)
-    reference = Reference(100, 4, replay._ring.finals, 0.9, replay.n_step)
+    reference = Reference(100, 4, 0.9, replay.n_step)
 
     def update():
         sample = replay.sample(32, score=chosen_score)

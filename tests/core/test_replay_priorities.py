@@ -78,13 +78,6 @@ def test_an_update_for_a_dropped_transition_leaves_its_slots_new_owner_alone(dev
     assert_proportional(replay, [0, 0, 2, 1, 1])
 
 
-def test_transitions_dropped_with_their_final_states_are_never_drawn(device):
-    replay = prioritised(device, [1e6] * 90)
-    replay.add(counting([0] * 13, start=90, terminated=range(90, 103)))
-    update(replay, range(98, 103), [1e-3, 2e-3, 3e-3, 4e-3, 5e-3])
-    assert_proportional(replay, [0] * 98 + [1, 2, 3, 4, 5])
-
-
 def test_huge_and_non_finite_errors_leave_no_trace_once_replaced(device):
     replay = prioritised(device, [1] * 40)
     update(replay, [0, 1, 35], [float("nan"), float("inf"), 1e30])

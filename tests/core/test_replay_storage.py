@@ -62,7 +62,7 @@ def test_a_checkpoint_holds_only_the_filled_part_and_copies_none_of_it(device, t
     assert (tmp_path / "replay.pt").stat().st_size < 1.3 * rollout.obs.nbytes
 
 
-@pytest.mark.parametrize("change", [{"capacity": 11}, {"priority_exponent": 1.0}, {"max_episode_steps": 1}])
+@pytest.mark.parametrize("change", [{"capacity": 11}, {"priority_exponent": 1.0}])
 def test_the_state_of_another_kind_of_buffer_is_refused(change):
     state = make_replay(10, counting([0])).state_dict()
     with pytest.raises(ConfigError, match="replay buffer"):
