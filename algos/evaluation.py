@@ -1,6 +1,5 @@
 """Measuring a policy by the environment's own reward."""
 
-import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,11 +11,11 @@ import torch
 from ..core.env import Env, Seed, Step
 from ..core.errors import TrainingError
 from ..core.policy import Policy
-from ..core.recording import STEPS_WITHOUT_TIME_LIMIT
-from ..core.seeding import branch, make_generator
+from ..core.recording import STEPS_WITHOUT_TIME_LIMIT, after_lost_lives
+from ..core.seeding import GlobalGenerators, branch, make_generator
 from ..core.settings import Count, Whole, checked
 from ..core.tree import tree_map
-from ..envs import make, make_reference
+from ..envs.borrowing import batch_for_playing
 
 logger = logging.getLogger("scoutrl")
 _EPISODES_AT_ONCE = 10
@@ -29,6 +28,8 @@ class Evaluation:
     deterministic: bool
     success_rate: float | None
     """The share of episodes in which the `success` field was ever set; None without that field."""
+    episodes_cut: int = 0
+    """How many episodes had not ended at the step limit. Their returns so far are among `returns`."""
 
     @property
     def mean(self) -> float:
@@ -45,8 +46,9 @@ class Evaluation:
         digits = 3 if abs(self.mean) < 10 else 1
         actions = "greedy" if self.deterministic else "sampled"
         success = "" if self.success_rate is None else f", {self.success_rate:.0%} success"
+        cut = f", {self.episodes_cut} cut at the step limit" if self.episodes_cut else ""
         spread = f"{self.mean:.{digits}f} ± {self.std:.{digits}f}"
-        return f"return {spread} over {len(self.returns)} episodes, {actions} actions{success}"
+        return f"return {spread} over {len(self.returns)} episodes, {actions} actions{success}{cut}"
 
 
 def evaluate(
@@ -63,7 +65,8 @@ def evaluate(
     """Run whole episodes on seeds that no training run uses.
 
     Args:
-        env: Anything that `make` takes. An environment from `make` is left untouched, and a new one built.
+        env: Anything that `make` takes. An environment from `make` is left untouched, and a new one built,
+            unless no other can be open beside it.
         deterministic: Greedy or sampled actions; by default, what the policy prefers.
         backend: By default the plain Gymnasium environment, which is the reference; "auto" is faster.
         max_steps: Where to cut an episode; by default the time limit, or 10,000 if there is none.
@@ -71,21 +74,32 @@ def evaluate(
     episodes, stream = checked("episodes", episodes, Count), evaluation_seed(seed)
     greedy = policy.deterministic if deterministic is None else checked("deterministic", deterministic, bool)
     rounds: list[torch.Tensor] = []
-    with _evaluation_env(env, min(episodes, _EPISODES_AT_ONCE), env_kwargs, backend) as batch:
+    count = min(episodes, _EPISODES_AT_ONCE)
+    with (
+        GlobalGenerators(branch(stream, "global")).active(),
+        batch_for_playing(env, count, env_kwargs=env_kwargs, backend=backend) as batch,
+    ):
         # Each environment plays one episode a round, so that short episodes are not counted more often.
         for index in range(-(-episodes // batch.num_envs)):
-            totals = torch.zeros(3, batch.num_envs, dtype=torch.float64, device=batch.device)
+            totals = torch.zeros(4, batch.num_envs, dtype=torch.float64, device=batch.device)
             for step, running in play(policy, batch, branch(stream, str(index)), greedy, max_steps):
-                totals[0] += torch.where(running, step.reward, 0)
-                totals[1] += running
+                reward, ended, length = step.true
+                totals[0] += torch.where(running, reward, 0)
+                totals[1] += running * length
+                totals[2] += running & ended
                 if "success" in batch.fields:
-                    totals[2] += running & (step.fields["success"] > 0)
+                    totals[3] += running & (step.fields["success"] > 0)
             rounds.append(totals.cpu())
-        returns, lengths, successes = torch.cat(rounds, 1)[:, :episodes]
+        returns, lengths, endings, successes = torch.cat(rounds, 1)[:, :episodes]
         if not returns.isfinite().all():
             raise TrainingError(f"{batch.name} returned a non-finite reward during evaluation.")
         success_rate = (successes > 0).double().mean().item() if "success" in batch.fields else None
-    return Evaluation(tuple(returns.tolist()), tuple(lengths.long().tolist()), greedy, success_rate)
+    cut = int((endings == 0).sum())
+    if cut and max_steps is None:
+        logger.warning(
+            f"An episode of {batch.name} had not ended after {lengths.max():,.0f} steps, and was cut there."
+        )
+    return Evaluation(tuple(returns.tolist()), tuple(lengths.long().tolist()), greedy, success_rate, cut)
 
 
 def evaluation_seed(seed: int) -> Seed:
@@ -100,31 +114,16 @@ def play(
     limit = env.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
     limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
     generator = make_generator(branch(seed, "actions"), policy.device)
-    obs, state = env.reset(seed), policy.initial_state(env.num_envs)
-    running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
-    for _ in range(limit):
-        obs, mask = tree_map(lambda values: values.to(policy.device), (obs, env.current_action_mask()))
-        action, state = policy.act_batch(
-            obs, state, deterministic=deterministic, action_mask=mask, generator=generator
-        )
-        step = env.step(action.to(env.device))
-        yield step, running
-        obs, running = step.obs, running & ~(step.terminated | step.truncated)
-        if not running.any():
-            return
-    if max_steps is None:
-        logger.warning(f"An episode of {env.name} had not ended after {limit:,} steps, and was cut there.")
-
-
-def _evaluation_env(
-    env: Env | str | Callable[..., Any], count: int, env_kwargs: Mapping[str, Any] | None, backend: str | None
-) -> contextlib.AbstractContextManager[Env]:
-    source = env
-    if isinstance(env, Env):
-        if env.source is None:
-            return contextlib.nullcontext(env)
-        source, env_kwargs = env.source, {**env.env_kwargs, **(env_kwargs or {})}
-    assert not isinstance(source, Env)
-    if backend is None:
-        return make_reference(source, count, seed=0, env_kwargs=env_kwargs)
-    return make(source, count, backend=backend, env_kwargs=env_kwargs)
+    with policy.wrapper_statistics.lent_to(env):
+        obs, state = env.reset(seed), policy.initial_state(env.num_envs)
+        running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
+        for _ in range(limit):
+            obs, mask = tree_map(lambda values: values.to(policy.device), (obs, env.current_action_mask()))
+            action, state = policy.act_batch(
+                obs, state, deterministic=deterministic, action_mask=mask, generator=generator
+            )
+            step = env.step(action.to(env.device))
+            yield step, running
+            obs, running, state = step.obs, running & ~step.true.ended, after_lost_lives(state, step)
+            if not running.any():
+                return

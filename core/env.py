@@ -100,10 +100,12 @@ class Env(ABC):
     """
 
     name: str
-    task: str | None = None
+    task_id: str | None = None
     """The id of the well-known task that it is, where `name` may say something else."""
     source: Any = None
     """What `make` was given, so that evaluation can build another."""
+    origin: Any = None
+    """For an adopted vector environment, which has no `source`: the code that it is made of."""
     backend: str
     num_envs: int
     device: torch.device

@@ -1,5 +1,6 @@
 """Whole episodes, recorded for analysis."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +9,8 @@ import torch
 from torch import Tensor
 
 from .actions import ActionScaler, ActionSpec
-from .env import Env, Seed
-from .policy import Policy
+from .env import Env, Seed, Step
+from .policy import Policy, PolicyState
 from .seeding import branch, make_generator
 from .transition import Transition
 from .tree import tree_map
@@ -45,6 +46,16 @@ def random_actions(scaler: ActionScaler, env: Env, generator: torch.Generator) -
     return actions
 
 
+def after_lost_lives(state: PolicyState, step: Step) -> PolicyState:
+    """A policy starts afresh with each life, as in training, although the task's episode goes on."""
+    if step.beneath_wrappers is None:
+        return state
+    goes_on = ~(step.terminated | step.truncated)
+    return PolicyState(
+        *tree_map(lambda part: _where(goes_on.to(part.device), part, torch.zeros_like(part)), state)
+    )
+
+
 @torch.no_grad()
 def record_episodes(
     policy: Policy | None,
@@ -57,8 +68,16 @@ def record_episodes(
 ) -> Episodes:
     """One episode in each environment, which must be on the policy's device. Without a policy, at random.
 
-    `sample` overrides a greedy policy's habit, if it can sample at all.
+    `sample` overrides a greedy policy's habit, if it can sample at all. Rewards and episodes are the
+    task's own, beneath reward and life wrappers.
     """
+    with policy.wrapper_statistics.lent_to(env) if policy else contextlib.nullcontext():
+        return _record(policy, env, seed, fields, keep_obs, sample)
+
+
+def _record(
+    policy: Policy | None, env: Env, seed: Seed, fields: Sequence[str], keep_obs: bool, sample: bool
+) -> Episodes:
     generator = make_generator(branch(seed, "actions"), env.device)
     scaler = ActionScaler(ActionSpec.of(env.action_space)).to(env.device)
     obs, state = env.reset(seed), policy.initial_state(env.num_envs) if policy else None
@@ -81,7 +100,7 @@ def record_episodes(
         step = Transition(
             obs=seen,
             action=action,
-            reward=result.reward,
+            reward=result.true.reward.float(),
             next_obs=result.final_obs if keep_obs else None,
             terminated=result.terminated,
             truncated=result.truncated,
@@ -89,8 +108,8 @@ def record_episodes(
             next_fields={name: result.fields[name] for name in fields},
         )
         steps.append(step.map(functools.partial(_where, running[-1]), steps[-1] if steps else step))
-        running.append(running[-1] & ~step.ended)
-        obs = result.obs
+        running.append(running[-1] & ~result.true.ended)
+        obs, state = result.obs, state and after_lost_lives(state, result)
     return Episodes(steps[0].map(lambda *each: torch.stack(each), *steps[1:]), torch.stack(running[:-1]))
 
 

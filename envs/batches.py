@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ..core.env import ACTION_MASK, Field, Seed, Step
+from ..core.env import ACTION_MASK, Field, Seed, Step, TrueStep
 from ..core.errors import ConfigError
 from ..core.seeding import instance_seeds
 from ..core.spaces import Leaf, Words, tensor_dtype
@@ -46,7 +46,11 @@ def mask_field(size: int) -> dict[str, Field]:
 
 
 def step_layout(
-    leaves: Iterable[Leaf], action_space: spaces.Space[Any], num_envs: int, mask_size: int = 0
+    leaves: Iterable[Leaf],
+    action_space: spaces.Space[Any],
+    num_envs: int,
+    mask_size: int = 0,
+    true_steps: bool = False,
 ) -> Layout:
     arrays: dict[Hashable, tuple[tuple[int, ...], str]] = {
         (name, leaf.path): (leaf.shape, str(tensor_dtype(leaf.dtype)).removeprefix("torch."))
@@ -55,6 +59,9 @@ def step_layout(
     }
     arrays |= {"reward": ((), "float32"), "terminated": ((), "bool"), "truncated": ((), "bool")}
     arrays["action"] = (action_space.shape or (), str(action_space.dtype))
+    arrays["busy"] = ((), "bool")
+    if true_steps:
+        arrays |= {"true_reward": ((), "float64"), "true_ended": ((), "bool"), "true_length": ((), "float64")}
     if mask_size:  # the two fields, and what the step shows
         arrays |= dict.fromkeys(("mask", "final_mask"), ((mask_size,), "float32"))
         arrays["legal"] = ((mask_size,), "bool")
@@ -77,6 +84,7 @@ class StepBlock:
         self._on_host = torch.frombuffer(memory, dtype=torch.uint8)
         self._on_device = self._on_host.to(device)
         self._layout, tensor = layout, self.tensor
+        true_step = (tensor(f"true_{name}") for name in TrueStep._fields)
         self.step = Step(
             obs=_space_tree(space, lambda path: tensor(("obs", path))),
             final_obs=_space_tree(space, lambda path: tensor(("final_obs", path))),
@@ -85,6 +93,7 @@ class StepBlock:
             truncated=tensor("truncated"),
             fields=fields,
             action_mask=tensor("legal") if "legal" in layout.slots else None,
+            beneath_wrappers=TrueStep(*true_step) if "true_reward" in layout.slots else None,
         )
 
     def tensor(self, key: Hashable) -> Tensor:

@@ -106,6 +106,29 @@ def env_name(env: Source) -> str:
     return _known_target(env).name
 
 
+def task_id(env: Env | Source, env_kwargs: Mapping[str, Any] | None = None) -> str:
+    """The id of the task that `env` is, however it is named, registered or wrapped. Presets go by it.
+
+    Where only the environment itself can tell, this builds one and closes it.
+    """
+    from ..core.env import Env
+    from .gymnasium import identity
+    from .gymnasium.recipe import Recipe
+
+    if isinstance(env, Env):
+        return env.task_id or (env.name if env.source is None else task_id(env.source, env.env_kwargs))
+    target, kwargs = _known_target(env), keyword_arguments(env_kwargs)
+    if is_mujoco_task(target.creator):
+        kind = target.creator if isinstance(target.creator, type) else type(target.creator)
+        tasks = _package("mujoco").TASKS
+        return next((name for base in kind.__mro__ for name in tasks if tasks[name] is base), target.name)
+    if target.creator is None and not registry.is_redefined(target.name):
+        return target.name
+    if target.creator is None and registry.is_robotics(registry.find_spec(target.name)):
+        return target.name
+    return identity.identify_recipe(Recipe.of(target, kwargs, render=False))
+
+
 def list_environments() -> dict[str, list[str]]:
     """The ids that each installed backend can run."""
     ids = {name: _task_ids(name) for name in ("native", "mujoco")}
@@ -196,12 +219,13 @@ def _fastest(target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
 
 def _adopt(env: VectorEnv[Any, Any, Any], seed: Seed, device: torch.device) -> Env:
     from .gymnasium.env import GymnasiumEnv
-    from .gymnasium.vector import VectorHost, vector_name
+    from .gymnasium.vector import VectorHost, vector_name, vector_origin
 
     name = vector_name(env)
     built = GymnasiumEnv(
         name, VectorHost(env), num_envs=env.num_envs, seed=seed, device=device, env_kwargs={}
     )
+    built.origin = vector_origin(env)
     logger.info("%s × %d on %s, from a Gymnasium VectorEnv.", name, env.num_envs, device)
     return built
 

@@ -74,6 +74,21 @@ def is_redefined(env_id: str) -> bool:
     )
 
 
+def shipped_specs() -> list[EnvSpec]:
+    """What Gymnasium and this package register, and MiniGrid and Gymnasium-Robotics if they are imported."""
+    packages = ["gymnasium", *(["minigrid"] if "minigrid" in sys.modules else [])]
+    specs = [spec for package in packages for spec in _shipped(package).values()]
+    return specs + [spec for spec in gym.registry.values() if is_robotics(spec)]
+
+
+def is_robotics(spec: EnvSpec | None) -> bool:
+    return (
+        spec is not None
+        and spec.id.startswith(ROBOTICS_PREFIXES)
+        and str(spec.entry_point).startswith("gymnasium_robotics.")
+    )
+
+
 @functools.cache
 def _shipped(package: str) -> dict[str, EnvSpec]:
     """What a package registers. Gymnasium keeps no history, so this repeats it into an empty registry."""

@@ -1,16 +1,18 @@
 """The gymnasium backend: tensors on the outside, shards of plain environments on the inside."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ...core.env import ACTION_MASK, Env, Field, FieldValues, Seed, Step
+from ...core.env import ACTION_MASK, Env, Field, FieldValues, Infos, Seed, Step
 from ...core.errors import ConfigError, TrainingError
+from ...core.normalizers import Moments, pooled
 from ...core.spaces import GridCodes, observation_leaves
 from ...core.tree import Path, Tree, path_name, tree_get
 from ..batches import (
@@ -27,10 +29,12 @@ from .hosts import Host
 from .masks import MaskFormat
 from .probe import Description
 from .shard import SUCCESS_KEYS, Plan
+from .watchdog import Watchdog
 
 
 class GymnasiumEnv(Env):
     backend = "gymnasium"
+    open_batches: ClassVar[weakref.WeakSet["GymnasiumEnv"]] = weakref.WeakSet()
 
     def __init__(
         self,
@@ -44,18 +48,29 @@ class GymnasiumEnv(Env):
     ) -> None:
         self.name, self.num_envs, self.device, self.env_kwargs = name, num_envs, device, env_kwargs
         self._first_seeds: list[int] | None = small_seeds(seed, num_envs)
-        self._closed = False
-        self._host = host
+        self._closed = self._was_borrowed = False
+        self._host, self._watchdog = host, Watchdog(name)
         try:
-            self._start(host.describe())
+            self._start(self._watchdog.run("its first steps", host.describe))
         except BaseException:
             self.close()
             raise
+        self.open_batches.add(self)
+
+    @property
+    def was_borrowed(self) -> bool:
+        return self._was_borrowed or self._host.is_disturbed
+
+    @was_borrowed.setter
+    def was_borrowed(self, value: bool) -> None:
+        self._was_borrowed = value
 
     def _start(self, found: Description) -> None:
-        self.observation_space, self.action_space = _with_grid_codes(found), found.action_space
+        self.observation_space = _with_grid_codes(with_words(found.observation_space), found.grids)
+        self.action_space = found.action_space
+        self.task_id, self.is_minigrid, self.normalizers = found.task, found.is_minigrid, found.normalizers
         self.max_episode_steps, self.render_fps = found.max_episode_steps, found.render_fps
-        self.goal_conditioned = found.goal_conditioned
+        self.goal_conditioned, self.goals_need_info = found.goal_conditioned, found.goals_need_info
         leaves = observation_leaves(self.observation_space)
         self._convert_actions = ActionConverter(self.action_space, self.num_envs)
         self._mask_format = MaskFormat(self.action_space, found.mask_source) if found.mask_source else None
@@ -77,30 +92,33 @@ class GymnasiumEnv(Env):
         shapes = {name: field.shape for name, field in self.fields.items() if name not in from_obs}
         if mask_size := self._mask_format.size if self._mask_format else 0:
             self.fields |= mask_field(mask_size)
-        layout = step_layout(leaves, self.action_space, self.num_envs, mask_size)
+        layout = step_layout(leaves, self.action_space, self.num_envs, mask_size, found.has_true_steps)
         paths = tuple(leaf.path for leaf in leaves)
-        plan = Plan(found, layout, paths, text_paths(found.observation_space, leaves), shapes)
-        memory = self._host.start(plan, self.num_envs)
+        plan = Plan(
+            found, layout, paths, text_paths(found.observation_space, leaves), shapes, self._first_seeds or ()
+        )
+        memory = self._watchdog.run("being built", self._host.start, plan, self.num_envs)
         final_fields = FieldValues(self.fields, functools.partial(self._field, final=True))
         self._current_fields = FieldValues(self.fields, functools.partial(self._field, final=False))
         self._field_cache: dict[tuple[str, bool], Tensor] = {}
         self._block = StepBlock(layout, self.observation_space, final_fields, self.device, memory)
+        self._watchdog.busy = self._block.arrays["busy"]
         self._category_ranges = [
             (leaf.path, np.reshape(leaf.starts, leaf.shape), np.reshape(leaf.sizes, leaf.shape))
             for leaf in leaves
-            if leaf.kind == "categorical"
+            if leaf.sizes
         ]
 
     def reset(self, seed: Seed | None = None) -> Tree:
         seeds = self._first_seeds if seed is None else small_seeds(seed, self.num_envs)
-        self._call(self._host.call_all, "reset", seeds)
+        self._call_all("reset", seeds)
         self._first_seeds = None
         return self._publish("obs").obs
 
     def step(self, actions: Tensor) -> Step:
         self._require_reset()
         self._block.arrays["action"][...] = self._convert_actions(actions)
-        self._call(self._host.call_all, "step")
+        self._call_all("step")
         return self._publish("obs", "final_obs")
 
     def current_fields(self) -> Mapping[str, Tensor]:
@@ -110,32 +128,54 @@ class GymnasiumEnv(Env):
     def render(self, index: int = 0) -> np.ndarray:
         self._require_reset()
         row = range(self.num_envs)[index]
-        frame: np.ndarray = self._call(self._host.call_owner, row, "render", row)
+        frame: np.ndarray = self._call_owner(row, "render", row)
         return frame
 
-    def compute_reward(self, achieved_goal: Tensor, desired_goal: Tensor) -> Tensor:
+    def compute_reward(
+        self, achieved_goal: Tensor, desired_goal: Tensor, infos: Infos | None = None
+    ) -> Tensor:
         if not self.goal_conditioned:
             return super().compute_reward(achieved_goal, desired_goal)
-        return self._judge("compute_reward", achieved_goal, desired_goal, torch.float32)
+        return self._judge("compute_reward", achieved_goal, desired_goal, infos).float()
 
-    def compute_terminated(self, achieved_goal: Tensor, desired_goal: Tensor) -> Tensor:
+    def compute_terminated(
+        self, achieved_goal: Tensor, desired_goal: Tensor, infos: Infos | None = None
+    ) -> Tensor:
         if not self.goal_conditioned:
             return super().compute_terminated(achieved_goal, desired_goal)
-        return self._judge("compute_terminated", achieved_goal, desired_goal, torch.bool)
+        return self._judge("compute_terminated", achieved_goal, desired_goal, infos).bool()
+
+    def step_infos(self) -> Infos:
+        return [info for shard in self._call_all("step_infos") for info in shard]
+
+    def wrapper_moments(self) -> list[Moments]:
+        copies = [each for shard in self._call_all("moments") for each in shard]
+        return [pooled(of_one_wrapper) for of_one_wrapper in zip(*copies, strict=True)]
+
+    def set_wrapper_moments(self, moments: Sequence[Moments], frozen: bool) -> None:
+        self._call_all("set_moments", moments, frozen)
 
     def close(self) -> None:
         self._closed = True
-        self._host.close()
+        self.open_batches.discard(self)
+        self._watchdog.run("close", self._host.close)
+        self._watchdog.close()
 
     def _require_reset(self) -> None:
         if self._first_seeds is not None:
             raise TrainingError(f"Call reset() on {self.name} first.")
 
-    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _call_all(self, method: str, *arguments: Any) -> Any:
+        return self._call(method, self._host.call_all, method, *arguments)
+
+    def _call_owner(self, row: int, method: str, *arguments: Any) -> Any:
+        return self._call(method, self._host.call_owner, row, method, *arguments)
+
+    def _call(self, method: str, function: Callable[..., Any], *arguments: Any) -> Any:
         if self._closed:
             raise TrainingError(f"{self.name} has been closed.")
         try:
-            return function(*arguments)
+            return self._watchdog.run(method, function, *arguments)
         except TrainingError:
             self.close()
             raise
@@ -156,9 +196,14 @@ class GymnasiumEnv(Env):
         if outside.any():
             row = int(np.argwhere(outside)[0, 0])
             self.close()
+            space, gave = tree_get(self.observation_space, path), f"{self.name} (environment {row}) gave"
+            if isinstance(space, GridCodes):
+                raise TrainingError(
+                    f"{gave} the unknown code {values[outside][0]} in {path_name(path)}. Declare its "
+                    "space as scoutrl.core.spaces.GridCodes(height, width, codes in each channel)."
+                )
             raise TrainingError(
-                f"{self.name} (environment {row}) gave {values[row]} for {path_name(path)}, "
-                f"which is outside its space, {tree_get(self.observation_space, path)}."
+                f"{gave} {values[row]} for {path_name(path)}, which is outside its space, {space}."
             )
 
     def _field(self, name: str, final: bool) -> Tensor:
@@ -169,28 +214,28 @@ class GymnasiumEnv(Env):
             leaf: Tensor = tree_get(step.final_obs if final else step.obs, self._field_paths[name])
             return leaf.float()
         if (name, final) not in self._field_cache:
-            values = np.concatenate(self._call(self._host.call_all, "field", name, final))
+            values = np.concatenate(self._call_all("field", name, final))
             self._field_cache[name, final] = torch.from_numpy(values).to(self.device)
         return self._field_cache[name, final]
 
-    def _judge(self, function: str, achieved: Tensor, desired: Tensor, dtype: torch.dtype) -> Tensor:
+    def _judge(self, function: str, achieved: Tensor, desired: Tensor, infos: Infos | None) -> Tensor:
         if len(achieved) != len(desired):
             raise ConfigError(f"{function} got {len(achieved)} achieved and {len(desired)} desired goals.")
         goals = [
             goal.numpy(force=True).astype(tree_get(self.observation_space, (key,)).dtype)
             for key, goal in (("achieved_goal", achieved), ("desired_goal", desired))
         ]
-        values = self._call(self._host.call_owner, 0, "judge_goals", function, *goals)
-        return torch.tensor(values, dtype=dtype, device=achieved.device)
+        values = self._call_owner(0, "judge_goals", function, *goals, infos)
+        return torch.tensor(values, device=achieved.device)
 
 
-def _with_grid_codes(found: Description) -> spaces.Space[Any]:
-    space = with_words(found.observation_space)
-    if found.code_sizes is None:
-        return space
-    image = space["image"] if isinstance(space, spaces.Dict) else space
-    assert image.shape is not None
-    codes = GridCodes(image.shape[0], image.shape[1], found.code_sizes)
+def _with_grid_codes(space: Any, grids: Mapping[Path, tuple[int, ...]], path: Path = ()) -> spaces.Space[Any]:
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, codes if key == "image" else part) for key, part in space.spaces.items()])
-    return codes
+        return spaces.Dict([(key, _with_grid_codes(space[key], grids, (*path, key))) for key in space])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(_with_grid_codes(each, grids, (*path, key)) for key, each in enumerate(space))
+    is_plain_grid = path in grids and type(space) is spaces.Box and space.dtype.kind in "iu"
+    result: spaces.Space[Any] = (
+        GridCodes.shaped(space.shape, grids[path], space.dtype) if is_plain_grid else space
+    )
+    return result

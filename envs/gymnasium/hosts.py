@@ -31,6 +31,10 @@ CLOSE_SECONDS = 3.0
 class Host(Protocol):
     """What holds the environments of a batch, and answers to the methods of `Shard`."""
 
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether another batch has used one of these very environments since the last reset."""
+
     def describe(self) -> Description: ...
 
     def start(self, plan: Plan, num_envs: int) -> Any:
@@ -48,6 +52,10 @@ class InProcess:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._shard: Shard | None = None
+
+    @property
+    def is_disturbed(self) -> bool:
+        return self._shard is not None and self._shard.is_disturbed
 
     def describe(self) -> Description:
         return describe(self._recipe)
@@ -71,6 +79,8 @@ class InProcess:
 class Workers:
     """Fresh interpreters: a fork can deadlock once OpenMP or CUDA has started, and multiprocessing's
     spawn would run the user's script again."""
+
+    is_disturbed = False
 
     def __init__(self, recipe: Recipe, count: int) -> None:
         if os.name != "posix":

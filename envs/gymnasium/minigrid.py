@@ -1,12 +1,15 @@
 """What is special about MiniGrid and BabyAI: grids of codes, missions and the agent's pose."""
 
 import contextlib
+import math
 import sys
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from ...core.tree import Path
 from ..missions import LONGEST_BABYAI_MISSION, count_words, mission_length
 from .recipe import PlainEnv
 
@@ -53,25 +56,47 @@ def with_plain_mission(env: PlainEnv) -> spaces.Space[Any]:
     return spaces.Dict(list(parts.items()))
 
 
-def code_sizes(world: Any, observation: Any) -> tuple[int, int, int] | None:
-    """How many values each channel takes, if the image is a grid of codes.
+def grids(world: Any, observations: Sequence[Any]) -> dict[Path, tuple[int, ...]]:
+    """Which arrays of an observation hold codes of cells, and how many values their elements take, in turn.
 
-    The image is compared with the world itself: any wrapper may have turned it into pixels of that shape.
+    Wrappers may have altered, stacked or rearranged the view, or turned it into pixels of the same shape. So
+    an array counts if most of its cells are of kinds that the world has, as it stands after `observations`.
     """
     from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX, STATE_TO_IDX
 
-    image = observation.get("image") if isinstance(observation, dict) else observation
-    if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.shape[2:] != (3,):
-        return None
-    objects, colours = max(OBJECT_TO_IDX.values()) + 1, max(COLOR_TO_IDX.values()) + 1
-    if image[..., 0].max() >= objects or image[..., 1].max() >= colours:
-        return None
-    whole = world.grid.encode()
-    if image.shape == whole.shape and image[tuple(world.agent_pos)][0] == OBJECT_TO_IDX["agent"]:
-        # The agent's own cell keeps one of four directions in the state channel.
-        return (objects, colours, 4) if (image != whole).any(axis=-1).sum() == 1 else None
-    view, visible = world.gen_obs_grid(len(image))
-    return (objects, colours, len(STATE_TO_IDX)) if np.array_equal(image, view.encode(visible)) else None
+    agent = OBJECT_TO_IDX["agent"]
+    kinds = {(OBJECT_TO_IDX["empty"], 0), *((agent, direction) for direction in range(4))}
+    kinds |= {(kind, state) for kind, _, state in world.grid.encode().reshape(-1, 3).tolist()}
+    found = {}
+    for path, last in _arrays(observations[-1]):
+        if last.dtype.kind not in "iu" or not (run := _channel_run(world, last.shape)):
+            continue
+        arrays = np.array([dict(_arrays(each))[path] for each in observations])
+        cells = arrays.reshape(len(arrays), -1, 3, run).swapaxes(2, 3).reshape(len(arrays), -1, 3)
+        seen = [(cell[0], cell[2]) in kinds for cell in cells[-1].tolist() if any(cell)]
+        if 2 * sum(seen) > len(seen) and 0 <= cells.min() <= cells.max() < 256:
+            # The agent's own cell keeps one of four directions in the state channel.
+            shows_agent = (cells[..., 0] == agent).any(axis=1).all()
+            usual = [max(OBJECT_TO_IDX.values()) + 1, max(COLOR_TO_IDX.values()) + 1, len(STATE_TO_IDX)]
+            usual[2] += int(shows_agent)
+            found[path] = tuple(np.maximum(usual, cells.max((0, 1)).astype(int) + 1).repeat(run).tolist())
+    return found
+
+
+def _arrays(observation: Any, path: Path = ()) -> Iterator[tuple[Path, np.ndarray]]:
+    if isinstance(observation, dict | tuple):
+        for key, part in observation.items() if isinstance(observation, dict) else enumerate(observation):
+            yield from _arrays(part, (*path, key))
+    elif isinstance(observation, np.ndarray):
+        yield path, observation
+
+
+def _channel_run(world: Any, shape: tuple[int, ...]) -> int:
+    """How many successive elements belong to one channel, if this shape can hold grids; else 0."""
+    if len(shape) > 2:
+        return 1 if shape[-1] == 3 else shape[-1] * shape[-2] * (shape[-3] == 3)
+    flat_sizes = (3 * world.agent_view_size**2, 3 * world.width * world.height)
+    return int(bool(shape) and any(math.prod(shape) % size == 0 for size in flat_sizes))
 
 
 def _mission_length(env: PlainEnv, space: Any) -> int:

@@ -1,6 +1,5 @@
 """Learning what an environment offers by playing a spare copy, so that the real ones stay untouched."""
 
-import contextlib
 import copy
 import inspect
 from collections.abc import Mapping
@@ -12,10 +11,12 @@ import numpy as np
 from gymnasium import spaces
 
 from ...core.errors import ConfigError, TrainingError
+from ...core.normalizers import Normalizers, NormalizerSpec, layers
+from ...core.tree import Path
 from ..arenas import ARENAS
 from ..faults import describe_fault
-from . import masks, minigrid
-from .recipe import OLD_API, PlainEnv, Recipe, find_attribute, layers
+from . import goals, identity, masks, minigrid, true_steps
+from .recipe import OLD_API, PlainEnv, Recipe, find_attribute, release
 
 PROBE_STEPS = 200
 """How far into an episode to look for `info` keys."""
@@ -33,24 +34,30 @@ class Description:
     info_shapes: dict[str, Shape] = field(default_factory=dict)
     state_fields: dict[str, tuple[str, Shape]] = field(default_factory=dict)
     """The description and shape of each field that is read from the environment itself."""
-    code_sizes: tuple[int, int, int] | None = None
+    grids: dict[Path, tuple[int, ...]] = field(default_factory=dict)
+    """The arrays of an observation that hold MiniGrid's codes, each with the `sizes` of its `GridCodes`."""
+    is_minigrid: bool = False
+    task: str | None = None
+    goals_need_info: bool = False
+    normalizers: tuple[NormalizerSpec, ...] = ()
+    has_true_steps: bool = False
+    """Whether wrappers may change rewards or endings, so that the task's own are measured apart."""
     mask_source: masks.MaskSource | None = None
 
 
 def describe(recipe: Recipe) -> Description:
     env = recipe.build()
     try:
-        return _describe(recipe.name, env)
+        return _describe(recipe.name, env, recipe.kwargs)
     except ConfigError:
         raise
     except Exception as error:
         raise ConfigError(f"{recipe.name} failed to start: {describe_fault(error)}") from error
     finally:
-        with contextlib.suppress(Exception):
-            env.close()
+        release(env)
 
 
-def _describe(name: str, env: PlainEnv) -> Description:
+def _describe(name: str, env: PlainEnv, kwargs: Mapping[str, Any]) -> Description:
     for attribute in ("observation_space", "action_space"):
         if not isinstance(getattr(env, attribute, None), spaces.Space):
             raise ConfigError(f"{name} must set {attribute} to a space from gymnasium.spaces.")
@@ -65,16 +72,27 @@ def _describe(name: str, env: PlainEnv) -> Description:
         render_fps=float(env.metadata.get("render_fps") or 30),
         goal_conditioned=has_goals and callable(find_attribute(env, "compute_reward")),
         state_fields=_declared_fields(name, env),
+        is_minigrid=minigrid.is_minigrid(env),
+        task=identity.identify(name, env, kwargs),
+        has_true_steps=true_steps.needs_meter(env),
     )
-    if is_minigrid := minigrid.is_minigrid(env):
-        found.code_sizes = minigrid.code_sizes(env.unwrapped, observation)
-        found.state_fields = {**minigrid.FIELDS, **found.state_fields}
+    functions = (find_attribute(env, each) for each in goals.FUNCTIONS)
+    found.goals_need_info = found.goal_conditioned and any(map(goals.reads_info, functions))
     has_method = callable(find_attribute(env, masks.METHOD))
     found.mask_source = masks.find_source(env.action_space, space, info, has_method)
     found.info_shapes = _info_shapes(name, env, observation, info, found.mask_source)
-    if is_minigrid:
+    found.normalizers = Normalizers(env).specs()
+    if found.is_minigrid:
+        found.state_fields = {**minigrid.FIELDS, **found.state_fields}
+        found.grids = minigrid.grids(env.unwrapped, first_observations(env))
         found.observation_space = minigrid.with_plain_mission(env)
     return found
+
+
+def first_observations(env: PlainEnv) -> list[Any]:
+    """Those of a few episodes, so that a wrapper that adds noise shows the values that it uses."""
+    is_own = any(not type(each).__module__.startswith(("gymnasium.", "minigrid.")) for each in layers(env))
+    return [copy.deepcopy(env.reset(seed=seed)[0]) for seed in range(32 if is_own else 1)]
 
 
 def time_limit(env: PlainEnv) -> int | None:

@@ -1,16 +1,19 @@
 """Building one Gymnasium environment."""
 
+import contextlib
 import dataclasses
 import inspect
 import sys
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ...core.errors import ConfigError, did_you_mean
+from ...core.normalizers import layers
 from .. import registry
 from ..faults import describe_fault
 from ..sources import Target
@@ -64,11 +67,14 @@ class Recipe:
             raise ConfigError(f"{self.name} is written for the old Gym package. {OLD_API}")
         raise ConfigError(f"{self.name} must return one gymnasium.Env, but returned {type(env).__name__}.")
 
+    def function(self) -> Any:
+        """The class or function that builds the environment."""
+        creator = self.creator.entry_point if isinstance(self.creator, EnvSpec) else self.creator
+        return load_env_creator(creator) if isinstance(creator, str) else creator
+
     def _parameters(self) -> list[str]:
         """The named arguments of the creator, with those of base classes that `**kwargs` may reach."""
-        creator: Any = self.creator.entry_point if isinstance(self.creator, EnvSpec) else self.creator
-        if isinstance(creator, str):
-            creator = load_env_creator(creator)
+        creator = self.function()
         names = ["max_episode_steps"] if isinstance(self.creator, EnvSpec) else []
         for layer in creator.__mro__ if isinstance(creator, type) else [creator]:
             try:
@@ -99,9 +105,27 @@ def portable(spec: EnvSpec) -> EnvSpec:
     return spec
 
 
-def layers(env: PlainEnv) -> list[PlainEnv]:
-    """The wrappers from the outside in, then the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+class Holder(Protocol):
+    envs: list[PlainEnv]
+    is_disturbed: bool
+
+
+holders: weakref.WeakSet[Holder] = weakref.WeakSet()
+"""The open shards of this process."""
+
+
+def release(env: PlainEnv) -> bool:
+    """Close `env` and return True, unless a function has handed out the same object to an open batch.
+
+    That batch is then told that its episode has been disturbed.
+    """
+    others = [each for each in holders if any(env.unwrapped is held.unwrapped for held in each.envs)]
+    for holder in others:
+        holder.is_disturbed = True
+    if not others:
+        with contextlib.suppress(Exception):  # it would hide the fault that made us close
+            env.close()
+    return not others
 
 
 def find_attribute(env: PlainEnv, name: str) -> Any:

@@ -1,6 +1,7 @@
 """A run of consecutive environments of the batch, stepped one after another by one process."""
 
 import contextlib
+import copy
 import logging
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,19 +11,22 @@ import numpy as np
 from gymnasium import spaces
 
 from ...core.errors import ConfigError, ScoutError, TrainingError
+from ...core.normalizers import Moments, Normalizers
 from ...core.tree import Path, path_name
 from ...core.words import encode_words
 from ..faults import describe_fault
 from ..layout import Layout
-from . import masks, minigrid
-from .goals import GoalFunction
+from . import goals, masks, minigrid
 from .probe import Description
-from .recipe import PlainEnv, Recipe, find_attribute
+from .recipe import PlainEnv, Recipe, find_attribute, holders, release
 from .rendering import render_frame
+from .true_steps import Meter, as_wrapped
 
 logger = logging.getLogger("scoutrl")
 
 SUCCESS_KEYS = ("success", "is_success")
+
+_ONLY_ONE = "If only one copy can be open, set num_envs=1; if one in each process, set workers to num_envs."
 
 Column: TypeAlias = tuple[Path, tuple[int, ...], np.ndarray]
 
@@ -39,6 +43,8 @@ class Plan:
     """Which of them the environment gives as a string."""
     field_shapes: dict[str, tuple[int, ...]]
     """The fields that come from `info` or from the environment's state."""
+    seeds: Sequence[int]
+    """One for each environment of the batch."""
 
 
 class Shard:
@@ -49,6 +55,8 @@ class Shard:
         arrays = {key: array[rows.start : rows.stop] for key, array in plan.layout.views(block).items()}
         self._actions, self._reward = arrays["action"], arrays["reward"]
         self._terminated, self._truncated = arrays["terminated"], arrays["truncated"]
+        self._busy = arrays["busy"]
+        self._true_steps = [array for key, array in arrays.items() if str(key).startswith("true_")]
         self._obs, self._final_obs = (_columns(arrays, name, plan.paths) for name in ("obs", "final_obs"))
         self._scalar_actions = isinstance(plan.description.action_space, spaces.Discrete)
         source = plan.description.mask_source
@@ -59,7 +67,10 @@ class Shard:
         self._states: dict[int, Mapping[str, Any]] = {}
         self._final_fields: dict[int, dict[str, np.ndarray]] = {}
         self._watch_for_success = rows.start == 0 and "success" not in plan.field_shapes
-        self._envs: list[PlainEnv] = []
+        self._step_infos: list[Mapping[str, Any]] = []
+        self._meters: list[Meter] = []
+        self.envs: list[PlainEnv] = []
+        self.is_disturbed = False
         try:
             self._build(recipe)
         except BaseException:
@@ -68,24 +79,34 @@ class Shard:
 
     def _build(self, recipe: Recipe) -> None:
         for _ in self._rows:
-            self._envs.append(recipe.build())
+            try:
+                self.envs.append(recipe.build())
+            except ConfigError as error:
+                if self.envs:
+                    error.args = (f"{error}. {_ONLY_ONE}",)
+                raise
         minigrid.silence_level_generator()
-        if len({id(env.unwrapped) for env in self._envs}) < len(self._envs):
+        if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
             raise ConfigError(f"{self._name} returns the same object each time. It must build a new one.")
-        self._readers = [find_attribute(env, "state_field_values") for env in self._envs]
-        self._mask_methods = [find_attribute(env, masks.METHOD) for env in self._envs]
-        self._is_minigrid = minigrid.is_minigrid(self._envs[0])
+        holders.add(self)
+        if self._plan.description.has_true_steps:
+            self._meters = [Meter(env) for env in self.envs]
+        self._normalizers = [Normalizers(env) for env in self.envs]
+        self._readers = [find_attribute(env, "state_field_values") for env in self.envs]
+        self._mask_methods = [find_attribute(env, masks.METHOD) for env in self.envs]
+        self._is_minigrid = minigrid.is_minigrid(self.envs[0])
         self._goal_functions = {
-            name: GoalFunction(find_attribute(self._envs[0], name))
-            for name in ("compute_reward", "compute_terminated")
+            name: goals.GoalFunction(find_attribute(self.envs[0], name)) for name in goals.FUNCTIONS
         }
 
     def reset(self, seeds: Sequence[int] | None) -> None:
         """`seeds` are those of the whole batch."""
+        self.is_disturbed = False
         self._states.clear()
         self._final_fields.clear()
         for index, row in enumerate(self._rows):
-            self._reset_one(index, None if seeds is None else seeds[row])
+            seed = None if seeds is None else seeds[row]
+            self._reset_one(index, seed, whole_task=True)
 
     def step(self) -> None:
         self._states.clear()
@@ -93,11 +114,13 @@ class Shard:
         actions = self._actions.copy()  # an environment may keep or change its action
         infos, final_obs, reward_column, write = self._infos, self._final_obs, self._reward, self._write
         self._terminated[:] = self._truncated[:] = False
-        ended, index, mask_format = [], 0, self._mask_format
+        ended, index, mask_format, busy = [], 0, self._mask_format, self._busy
         try:
-            for index, env in enumerate(self._envs):
+            for index, env in enumerate(self.envs):
                 action = actions[index] if self._scalar_actions else actions[index, ...]
+                busy[index] = True
                 observation, reward, terminated, truncated, infos[index] = env.step(action)
+                busy[index] = False
                 write(final_obs, index, observation)
                 reward_column[index] = reward if type(reward) is float else self._as_number(reward)
                 if mask_format:
@@ -114,12 +137,28 @@ class Shard:
             column[...] = final_column
         if mask_format:
             self._masks[...] = self._final_masks
+        if self._plan.description.goals_need_info:
+            self._step_infos = [_copy(info) for info in infos]
         for index in ended:
             self._reset_one(index, None)
+        if self._meters:
+            steps = map(Meter.read, self._meters, self._terminated.tolist(), self._truncated.tolist())
+            for column, values in zip(self._true_steps, zip(*steps, strict=True), strict=True):
+                column[:] = values
+
+    def step_infos(self) -> list[Mapping[str, Any]]:
+        return self._step_infos
+
+    def moments(self) -> list[list[Moments]]:
+        return [each.moments() for each in self._normalizers]
+
+    def set_moments(self, moments: Sequence[Moments], frozen: bool) -> None:
+        for each in self._normalizers:
+            each.set_moments(moments, frozen)
 
     def field(self, name: str, final: bool) -> np.ndarray:
         """One field of every environment; with `final`, from before any reset."""
-        values = np.empty((len(self._envs), *self._plan.field_shapes[name]), np.float32)
+        values = np.empty((len(self.envs), *self._plan.field_shapes[name]), np.float32)
         kept = self._final_fields if final else {}
         for index in range(len(values)):
             try:
@@ -128,9 +167,10 @@ class Shard:
                 raise self._failure(index, f"the field {name!r}", error) from error
         return values
 
-    def judge_goals(self, function: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+    def judge_goals(self, function: str, achieved: np.ndarray, desired: np.ndarray, infos: Any) -> np.ndarray:
         try:
-            return self._goal_functions[function](achieved, desired)
+            values = self._goal_functions[function](achieved, desired, infos)
+            return as_wrapped(self.envs[0], values) if function == "compute_reward" else values
         except Exception as error:
             if isinstance(error, NotImplementedError) and function == "compute_terminated":
                 return np.zeros(len(achieved))
@@ -138,21 +178,27 @@ class Shard:
 
     def render(self, row: int) -> np.ndarray:
         try:
-            return render_frame(self._name, self._envs[row - self._rows.start])
+            return render_frame(self._name, self.envs[row - self._rows.start])
         except ConfigError:
             raise
         except Exception as error:
             raise ConfigError(f"{self._name} cannot draw pictures here: {describe_fault(error)}") from error
 
     def close(self) -> None:
-        while self._envs:
-            with contextlib.suppress(Exception):  # it would hide the fault that made us close
-                self._envs.pop().close()
+        holders.discard(self)
+        while self.envs:
+            meter = self._meters.pop() if self._meters else None
+            if release(self.envs.pop()) and meter:
+                meter.close()
 
-    def _reset_one(self, index: int, seed: int | None) -> None:
+    def _reset_one(self, index: int, seed: int | None, whole_task: bool = False) -> None:
+        """`whole_task` also ends a game that a life wrapper would let go on."""
         self._states.pop(index, None)
+        env, meter = self.envs[index], self._meters[index] if whole_task and self._meters else None
         try:
-            observation, self._infos[index] = self._envs[index].reset(seed=seed)
+            self._busy[index] = True
+            observation, self._infos[index] = meter.reset(seed) if meter else env.reset(seed=seed)
+            self._busy[index] = False
             self._write(self._obs, index, observation)
             if self._mask_format:
                 method = self._mask_methods[index]
@@ -207,7 +253,7 @@ class Shard:
     def _field_value(self, index: int, name: str) -> Any:
         if name in self._plan.description.state_fields:
             if index not in self._states:
-                pose = minigrid.pose(self._envs[index].unwrapped) if self._is_minigrid else {}
+                pose = minigrid.pose(self.envs[index].unwrapped) if self._is_minigrid else {}
                 reader = self._readers[index]
                 self._states[index] = {**pose, **reader()} if callable(reader) else pose
             return self._states[index][name]
@@ -220,6 +266,15 @@ class Shard:
     def _failure(self, index: int, during: str, error: Exception) -> TrainingError:
         cause = str(error) if isinstance(error, ScoutError) else describe_fault(error)
         return TrainingError(f"{self._name} (environment {self._rows[index]}) failed in {during}: {cause}")
+
+
+def _copy(info: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An environment may reuse its arrays. What cannot be copied, such as a connection, stays as it is."""
+    copied = dict(info)
+    for key, value in info.items():
+        with contextlib.suppress(Exception):
+            copied[key] = copy.deepcopy(value)
+    return copied
 
 
 def _columns(arrays: Mapping[Hashable, np.ndarray], name: str, paths: Sequence[Path]) -> list[Column]:

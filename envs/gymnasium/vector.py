@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from ...core.errors import ConfigError, ScoutError, TrainingError
+from ...core.normalizers import Moments, layers
 from ...core.tree import Path, path_name, tree_get
 from ...core.words import encode_words
 from ..faults import describe_fault
-from . import masks, minigrid, vector_resets
-from .probe import PROBE_STEPS, Description, numeric_shape, time_limit
+from . import identity, masks, minigrid, vector_resets
+from .probe import PROBE_STEPS, Description, first_observations, numeric_shape, time_limit
 from .recipe import PlainEnv, find_attribute
 from .rendering import render_frame
 from .shard import SUCCESS_KEYS, Plan
-from .vector_resets import Vector, holds_plain_envs, vector_layers
+from .vector_resets import Vector, holds_plain_envs
+from .vector_wrappers import VectorWrappers
 
 
 class _States(NamedTuple):
@@ -35,7 +37,16 @@ def vector_name(env: Vector) -> str:
     return env.spec.id if env.spec else type(env.unwrapped).__name__
 
 
+def vector_origin(env: Vector) -> list[Any]:
+    """The classes of its layers and of a member's, and the functions that built the members."""
+    members = getattr(env.unwrapped, "envs", ())
+    kinds = [type(layer) for each in (env, *members[:1]) for layer in layers(each)]
+    return [*kinds, *getattr(env.unwrapped, "env_fns", ())]
+
+
 class VectorHost:
+    is_disturbed = False
+
     def __init__(self, env: Vector) -> None:
         self._env, self._name = env, vector_name(env)
         self._all = np.ones(env.num_envs, bool)
@@ -80,7 +91,7 @@ class VectorHost:
     def reset(self, seeds: Sequence[int] | None) -> None:
         # Gymnasium would turn one seed into neighbouring ones, which other runs share.
         seed: Any = seeds if seeds is None or holds_plain_envs(self._env) else seeds[0]
-        self._write(_States(*self._env.reset(seed=seed)), self._all, final=False)
+        self._write(_States(*self._wrappers.reset(self._env, seed)), self._all, final=False)
 
     def step(self) -> None:
         arrays = self._arrays
@@ -90,12 +101,19 @@ class VectorHost:
         ended = arrays["terminated"] | arrays["truncated"]
         self._write(_States(obs, info), self._all, final=not self._same_step, ended=ended)
         self._copy_states(to_final=self._same_step)
-        if not ended.any():
-            return
-        if self._same_step:
+        if ended.any() and self._same_step:
             self._write(self._final_states(info, ended), ended, final=True, ended=ended)
-        else:
+        elif ended.any():
             self._write(self._restart(ended), ended, final=False)
+        if self._wrappers.has_true_steps:
+            true_step = self._wrappers.true_step(arrays["terminated"], arrays["truncated"])
+            arrays["true_reward"][:], arrays["true_ended"][:], arrays["true_length"][:] = true_step
+
+    def moments(self) -> list[list[Moments]]:
+        return self._wrappers.moments()
+
+    def set_moments(self, moments: Sequence[Moments], frozen: bool) -> None:
+        self._wrappers.set_moments(moments, frozen)
 
     def field(self, name: str, final: bool) -> np.ndarray:
         return self._fields[name, final]
@@ -116,16 +134,19 @@ class VectorHost:
             max_episode_steps=getattr(env.unwrapped, "max_episode_steps", None),
             render_fps=float(env.metadata.get("render_fps") or 30),
             goal_conditioned=False,
+            task=identity.identify_vector(self._name, env),
         )
         if not self._same_step:
             self._env = env = vector_resets.with_partial_resets(self._name, env)
-        methods = (getattr(layer, masks.METHOD, None) for layer in vector_layers(env))
+        methods = (getattr(layer, masks.METHOD, None) for layer in layers(env))
         self._mask_method = next(filter(callable, methods), None)
         with vector_resets.one_member(env) as member:
             if self._same_step:
                 vector_resets.keep_final_results(self._name, env, member)
             if member is not None:
                 self._learn_from(member, found)
+            self._wrappers = VectorWrappers(env, member)
+        found.normalizers, found.has_true_steps = self._wrappers.normalizers, self._wrappers.has_true_steps
         start = _States(*env.reset())
         if not isinstance(start.info, Mapping):
             raise TrainingError("its info must be one dict of arrays. Remove DictInfoToList.")
@@ -142,11 +163,18 @@ class VectorHost:
         found.max_episode_steps = time_limit(member)
         if self._mask_method is None and callable(find_attribute(member, masks.METHOD)):
             self._mask_method = functools.partial(base.call, masks.METHOD)
-        if minigrid.is_minigrid(member) and found.observation_space is base.single_observation_space:
+        found.task, found.is_minigrid = (
+            identity.identify(self._name, member, {}),
+            minigrid.is_minigrid(member),
+        )
+        if found.is_minigrid:
             minigrid.silence_level_generator()
-            observation, _ = member.reset()
-            found.code_sizes = minigrid.code_sizes(member.unwrapped, observation)
-            found.observation_space = minigrid.with_plain_mission(member)
+            observations = first_observations(member)
+            if found.observation_space is base.single_observation_space:
+                found.observation_space = minigrid.with_plain_mission(member)
+            else:
+                observations = list(iterate(self._env.observation_space, self._env.reset(seed=0)[0]))
+            found.grids = minigrid.grids(member.unwrapped, observations)
 
     def _info_shapes(self, states: _States) -> dict[str, tuple[int, ...]]:
         """Play at random until an episode ends. On the way, see whether one environment can reset alone."""

@@ -7,6 +7,7 @@ through `reset_mask`, as in the Disabled mode. A vector environment that cannot 
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -15,19 +16,16 @@ import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
-from gymnasium.wrappers.vector import NormalizeObservation
+from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 
 from ...core.errors import ConfigError, TrainingError
+from ...core.normalizers import layers
 from .recipe import PlainEnv
 from .values import same_values
 
 Vector: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
 
 _OTHERWISE = "Or give make the id, or a function that returns one environment."
-
-
-def vector_layers(env: Vector) -> list[Vector]:
-    return [env, *vector_layers(env.env)] if isinstance(env, VectorWrapper) else [env]
 
 
 def holds_plain_envs(env: Vector) -> bool:
@@ -69,22 +67,34 @@ def keep_final_results(name: str, env: Vector, member: PlainEnv | None) -> None:
 
 def with_partial_resets(name: str, env: Vector) -> Vector:
     """`env`, with a layer right above its innermost one that sees to `reset_mask`."""
-    *wrappers, base = vector_layers(env)
+    *wrappers, base = layers(env)
     if isinstance(base, AsyncVectorEnv) and not base.shared_memory:
         raise ConfigError(
             f"{name} has shared_memory=False, with which Gymnasium's workers do not notice that they have "
             f"been reset after an episode. Use shared_memory=True or the SameStep mode. {_OTHERWISE}"
         )
-    if env.num_envs > 1 and any(isinstance(wrapper, NormalizeObservation) for wrapper in wrappers):
-        raise ConfigError(
-            f"{name} is under NormalizeObservation, which cannot reset some environments alone. "
-            "Remove it: a policy normalises its observations itself."
-        )
+    for wrapper in wrappers:
+        if isinstance(wrapper, NormalizeObservation | NormalizeReward):
+            vars(wrapper)["reset"] = functools.partial(_reset_normalizer, wrapper)
     if not wrappers:
         return _PartialResets(base)
     if not isinstance(wrappers[-1], _PartialResets):
         vars(wrappers[-1])["env"] = _PartialResets(base)
     return env
+
+
+def _reset_normalizer(wrapper: Any, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+    """Gymnasium's NormalizeObservation refuses a `reset_mask`, and its NormalizeReward ignores it."""
+    rows = (options or {}).get("reset_mask")
+    if rows is None:
+        return type(wrapper).reset(wrapper, seed=seed, options=options)
+    obs, info = wrapper.env.reset(seed=seed, options=options)
+    if isinstance(wrapper, NormalizeReward):
+        wrapper.accumulated_reward[rows] = wrapper._prev_dones[rows] = 0
+    else:
+        obs, started = np.zeros(obs.shape, np.float32), obs[rows]
+        obs[rows] = wrapper.observations(started)  # the other rows have been counted, and are not read
+    return obs, info
 
 
 class _PartialResets(VectorWrapper[Any, Any, Any, Any, Any]):

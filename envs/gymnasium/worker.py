@@ -4,7 +4,9 @@ import contextlib
 import mmap
 import os
 import pickle
+import random
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -14,6 +16,7 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 
 from ...core.errors import ScoutError, TrainingError
 from ..faults import describe_fault
@@ -50,6 +53,14 @@ def _die_with(parent: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _seed_global_generators(seed: int) -> None:
+    """For environments that draw from these instead of `np_random`."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
 class _Server:
     def __init__(self, block_descriptor: int) -> None:
         self._block_descriptor = block_descriptor
@@ -58,6 +69,8 @@ class _Server:
     def answer(self, method: str, *arguments: Any) -> bytes:
         try:
             if self.shard is not None:
+                if method == "reset" and arguments[0] is not None:
+                    _seed_global_generators(arguments[0][self._first_row])
                 return pickle.dumps((None, getattr(self.shard, method)(*arguments)))
             reply: bytes = cloudpickle.dumps((None, getattr(self, method)(*arguments)))
             return reply
@@ -83,5 +96,6 @@ class _Server:
         return describe(self._recipe)
 
     def start(self, packed_plan: bytes, rows: range) -> None:
-        plan = pickle.loads(packed_plan)
+        plan, self._first_row = pickle.loads(packed_plan), rows.start
+        _seed_global_generators(plan.seeds[rows.start])
         self.shard = Shard(self._recipe, plan, rows, mmap.mmap(self._block_descriptor, plan.layout.size))

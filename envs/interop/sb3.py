@@ -120,8 +120,8 @@ def _plain_leaf(space: spaces.Space[Any]) -> spaces.Space[Any]:
     """Gymnasium's own classes, so that a saved agent loads without this package."""
     if isinstance(space, GridCodes):
         # SB3 takes any three axes of bytes from 0 to 255 for a picture, so give the codes their true range.
-        highest = np.broadcast_to(np.subtract(space.sizes, 1).astype(np.uint8), space.shape)
-        return spaces.Box(np.zeros_like(highest), highest.copy(), dtype=np.uint8)
+        highest = np.resize(np.subtract(space.sizes, 1), space.shape).astype(space.dtype)
+        return spaces.Box(np.zeros_like(highest), highest, dtype=highest.dtype.type)
     if isinstance(space, spaces.Box):
         return spaces.Box(space.low, space.high, dtype=space.low.dtype.type)
     return space

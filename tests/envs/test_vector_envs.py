@@ -148,7 +148,6 @@ class LosesTheEnding(CartPoleVectorEnv):
         (lambda: LosesTheEnding(3), r"without info\['final_obs'\]"),
         (lambda: counters(AsyncVectorEnv, "NextStep", shared_memory=False), "shared_memory=False"),
         (lambda: counters(AsyncVectorEnv, "SameStep"), "overwrite the observation"),
-        (lambda: wrappers.NormalizeObservation(counters(SyncVectorEnv, "NextStep")), "NormalizeObservation"),
         (lambda: wrappers.DictInfoToList(counters(SyncVectorEnv, "NextStep")), "Remove DictInfoToList"),
     ],
 )
