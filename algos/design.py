@@ -8,19 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import ConfigError, ScoutError, StorageError, TrainingError
-from ..core.files import PathLike, atomic_write, write_text
+from ..core.errors import ConfigError, ScoutError, TrainingError
+from ..core.files import PathLike
 from ..core.policy import Policy
 from ..core.run_directory import RunDirectory
 from ..core.settings import Count, Settings, Whole, checked, plain
 from ..envs import make
-from ..rewards.design.candidates import Candidate, Ledger, ranked
+from ..rewards.design.candidates import ranked
+from ..rewards.design.directory import DesignDirectory
 from ..rewards.design.methods import METHODS
-from ..rewards.design.report import report
+from ..rewards.design.results import publish, write_report
+from ..rewards.design.session import DesignSession, Outcome, TrainingJob
 from ..rewards.design.settings import DesignSettings
-from ..rewards.design.workshop import LEDGER, SAMPLE, TRANSCRIPT, Lesson, Outcome, Workshop
 from ..rewards.llm import BudgetExceeded, LanguageModel, Transcript
-from ..rewards.programs import ProgramError, compile_expression
+from ..rewards.programs import ProgramError
 from .agent import Agent
 from .loading import load_policy
 from .ppo import PPO
@@ -58,7 +59,7 @@ def design_reward(
     progress: bool = True,
     seed: int = 0,
     env_kwargs: Mapping[str, Any] | None = None,
-    mapper: Callable[[Callable[[Lesson], Any], Sequence[Lesson]], Iterable[Any]] = map,
+    mapper: Callable[[Callable[[TrainingJob], Any], Sequence[TrainingJob]], Iterable[Any]] = map,
     **agent_options: Any,
 ) -> Design:
     """Have `model` write rewards for `task`, train on them, and keep the one with the highest true fitness.
@@ -73,10 +74,10 @@ def design_reward(
             in place of a result, which drops that candidate.
         agent_options: `num_envs`, `device`, `backend` and `workers`, for the learner.
     """
-    settings, directory = settings or DesignSettings(), RunDirectory(run_dir)
+    settings, directory = settings or DesignSettings(), DesignDirectory(run_dir)
     if not isinstance(task, str) or not task.strip():
         raise ConfigError('Describe the task in a sentence, such as task="run backwards".')
-    if feedback and (settings.method != "text2reward" or not (directory.path / LEDGER).exists()):
+    if feedback and (settings.method != "text2reward" or not directory.ledger_file.exists()):
         raise ConfigError(
             "feedback= improves a finished run of method=text2reward. Repeat its command with it."
         )
@@ -88,71 +89,77 @@ def design_reward(
     chosen = {key: value for key, value in settings.to_dict().items() if key not in settings.execution_only}
     recorded |= plain({"task": task, **chosen, "steps": budget, "task_weight": task_weight})
 
-    teach = functools.partial(_teach, learner, budget, task_weight, progress)
-
-    def train(lessons: Sequence[Lesson]) -> Iterator[Outcome]:
-        for lesson, result in zip(lessons, mapper(teach, lessons), strict=True):
+    def train(jobs: Sequence[TrainingJob]) -> Iterator[Outcome]:
+        results = mapper(functools.partial(_train, learner, budget, task_weight, progress), jobs)
+        for job, result in zip(jobs, results, strict=True):
             if isinstance(result, ScoutError) and not isinstance(result, TrainingError | ProgramError):
                 raise result  # no fault of this candidate's
-            yield (load_policy(lesson.folder), result) if isinstance(result, int) else result
+            yield (load_policy(job.folder), result) if isinstance(result, int) else result
+
+    def film(folder: Path) -> None:
+        options = {
+            "episodes": 1,
+            "env_kwargs": env_kwargs,
+            "max_steps": round(_VIDEO_SECONDS * batch.render_fps),
+        }
+        record_video(load_policy(folder), env=env, path=folder / "video.mp4", **options)
 
     method, form = METHODS[settings.method]
-    _require_own_folder(directory.path)
     backend = "auto" if recorded["backend"] == "warp" else recorded["backend"]
     with directory.locked(), make(env, settings.episodes, env_kwargs=env_kwargs, backend=backend) as batch:
-        ledger = _open_ledger(directory, recorded)
-        transcript = Transcript(model, directory.path / TRANSCRIPT, settings.token_budget, seed=seed)
-        shop = Workshop(batch, task, settings, transcript, train, ledger, directory.path, seed, form)
-        control = _control(shop)
-        film = functools.partial(
-            record_video,
-            env=env,
-            episodes=1,
-            env_kwargs=env_kwargs,
-            max_steps=round(_VIDEO_SECONDS * batch.render_fps),
-        )
+        ledger = directory.stored_ledger() or directory.new_ledger(recorded)
+        directory.require_same_run(ledger.settings, recorded, recorded["algo"])
+        transcript = Transcript(model, directory.transcript_file, settings.token_budget, seed=seed)
+        session = DesignSession(batch, task, settings, transcript, train, ledger, directory, seed, form)
+        control = session.control()
         while True:
-            # The same feedback again resumes its round, unless that failed.
-            if feedback and (ledger.feedback[-1:] != [feedback] or _last_round_failed(ledger)):
-                ledger.feedback.append(feedback)
-            shop.save()
-            try:
-                method(shop)
-            except BudgetExceeded as error:
-                logger.warning(str(error))
-            except ScoutError:
-                write_text(directory.path / "report.html", report(shop, _best(shop)))
-                raise
+            _search(session, method, feedback)
             if control and ranked(ledger.candidates):
-                shop.trial(control)
-            design = _publish(shop, recorded, film if video else None)
-            if ledger.feedback and _last_round_failed(ledger):
-                logger.warning(
-                    f"The feedback had no effect ({ledger.candidates[-1].status}). Give it again to retry."
-                )
+                session.trial(control)
+            best = publish(session, control, film if video else None)
+            if ledger.feedback and ledger.has_last_round_failed:
+                status = ledger.candidates[-1].status
+                logger.warning(f"The feedback had no effect ({status}). Give it again to retry.")
             if settings.method != "text2reward" or ask_feedback is None:
-                return design
-            if not (feedback := ask_feedback(shop.folder_of(_latest(ledger)) / "video.mp4").strip()):
-                return design
+                break
+            if not (feedback := ask_feedback(directory.folder_of(ledger.latest) / "video.mp4").strip()):
+                break
+    fitness = best.trials[-1].fitness.mean
+    return Design(form.complete(best.source), load_policy(directory.path), fitness, directory.path)
 
 
-def _teach(
-    learner: Callable[..., Agent], budget: float, task_weight: float, progress: bool, lesson: Lesson
+def _search(session: DesignSession, method: Callable[[DesignSession], None], feedback: str) -> None:
+    ledger = session.ledger
+    # The same feedback again resumes its round, unless that failed.
+    if feedback and (ledger.feedback[-1:] != [feedback] or ledger.has_last_round_failed):
+        ledger.feedback.append(feedback)
+    session.save()
+    try:
+        method(session)
+    except BudgetExceeded as error:
+        logger.warning(str(error))
+    except ScoutError:
+        write_report(session)
+        raise
+
+
+def _train(
+    learner: Callable[..., Agent], budget: float, task_weight: float, progress: bool, job: TrainingJob
 ) -> int | ScoutError:
     """Returns the steps so far. An error is returned too, so that it keeps its type across processes."""
     # Stages end on a row of metrics, so that they end at the same step whenever the run was stopped.
     log_every = max(1, int(budget) // _METRIC_ROWS)
-    goal = min(budget, math.ceil(lesson.share * budget / log_every) * log_every)
+    goal = min(budget, math.ceil(job.share * budget / log_every) * log_every)
     try:
-        reward, weight = (lesson.make_reward(), task_weight) if lesson.make_reward else (None, None)
-        with learner(reward=reward, task_weight=weight, run_dir=lesson.folder) as agent:
-            if lesson.is_first and agent.steps == agent.steps_per_iteration < goal:
+        reward, weight = (job.make_reward(), task_weight) if job.make_reward else (None, None)
+        with learner(reward=reward, task_weight=weight, run_dir=job.folder) as agent:
+            if job.is_first and agent.steps == agent.steps_per_iteration < goal:
                 # Resuming restarts the episodes of some backends, and one iteration is quickly repeated.
-                run = RunDirectory(lesson.folder)
+                run = RunDirectory(job.folder)
                 for file in (run.summary_file, run.policy_file, run.checkpoint_file):
                     file.unlink(missing_ok=True)
                 agent.close()
-                return _teach(learner, budget, task_weight, progress, lesson)
+                return _train(learner, budget, task_weight, progress, job)
             # Every stage names the whole budget, so that schedules span it. Past its goal, `learn` only
             # writes the policy, which a kill may have left behind the checkpoint.
             agent.learn(
@@ -165,97 +172,3 @@ def _teach(
             return agent.steps
     except ScoutError as error:
         return error
-
-
-def _require_own_folder(folder: Path) -> None:
-    names = ("reward.py", "config.yaml", "policy.pt", "summary.json", "report.html", "video.mp4")
-    if not (folder / LEDGER).exists() and (found := [name for name in names if (folder / name).exists()]):
-        raise StorageError(f"{folder} holds a {found[0]} that no design run wrote. Choose another run_dir.")
-
-
-def _open_ledger(directory: RunDirectory, recorded: dict[str, Any]) -> Ledger:
-    file = directory.path / LEDGER
-    if not file.exists() or not (ledger := Ledger.load(file)).candidates:
-        (directory.path / SAMPLE).unlink(missing_ok=True)  # left by a start that went no further
-        return Ledger(recorded)
-    directory.require_same_run(ledger.settings, recorded, recorded["algo"])
-    return ledger
-
-
-def _control(shop: Workshop) -> Candidate | None:
-    if not (text := shop.settings.control):
-        return None
-    try:
-        source = (
-            ""
-            if text == "task"
-            else compile_expression(text, shop.env.fields, action_shape=shop.env.action_space.shape).source
-        )
-    except ProgramError as error:
-        raise ConfigError(f"control={text}: {error}") from error
-    controls = shop.ledger.controls
-    if not any(each.source == source for each in controls):
-        note = f"Trained on {text}." if source else "Trained on the environment's own reward."
-        controls.append(Candidate(f"control {len(controls) + 1}", source, is_valid=True, notes=[note]))
-    return next(each for each in controls if each.source == source)
-
-
-def _last_round_failed(ledger: Ledger) -> bool:
-    rounds = ledger.candidates
-    return len(rounds) > len(ledger.feedback) and (not rounds[-1].is_valid or bool(rounds[-1].dropped))
-
-
-def _latest(ledger: Ledger) -> Candidate:
-    return [each for each in ledger.candidates if each.is_ranked][-1]
-
-
-def _best(shop: Workshop) -> Candidate | None:
-    if not (order := ranked(shop.ledger.candidates)):
-        return None
-    # A person who gives feedback and no fitness is the only true measure that there is.
-    return _latest(shop.ledger) if shop.ledger.feedback and not shop.settings.fitness else order[0]
-
-
-def _publish(shop: Workshop, recorded: Mapping[str, Any], film: Callable[..., None] | None) -> Design:
-    folder, candidates, best = shop.folder, shop.ledger.candidates, _best(shop)
-    if best is None:
-        write_text(folder / "report.html", report(shop, None))
-        reasons = "".join(f"\n  {each.name}: {each.status}" for each in candidates)
-        raise TrainingError(
-            f"No candidate could be trained.{reasons}\nEvery exchange is in {folder / TRANSCRIPT}. "
-            "Try more repairs or a stronger model in another run_dir, or more rounds of a search."
-        )
-    (folder / "video.mp4").unlink(missing_ok=True)
-    for name in ("reward.py", "policy.pt", "config.yaml"):
-        _copy(shop.folder_of(best) / name, folder / name)
-    trial, control = best.trials[-1], _control(shop)
-    summary = {key: recorded[key] for key in ("env", "task", "method", "seed")} | {
-        "algo": recorded["algo"]["name"],
-        "best": best.name,
-        "steps": trial.steps,
-        "fitness": trial.fitness.mean,
-        "random_fitness": shop.baseline.mean,
-        "control_fitness": control.trials[-1].fitness.mean if control and control.is_ranked else None,
-        "candidates": len(candidates),
-        "valid_at_once": sum(each.is_valid and not each.errors for each in candidates),
-        "valid_after_repair": sum(each.is_valid for each in candidates),
-        "flagged": [each.name for each in candidates if each.is_flagged],
-        "tokens": shop.transcript.tokens_used,
-    }
-    RunDirectory(folder).write_summary(summary)
-    write_text(folder / "report.html", report(shop, best))
-    for candidate in (best, _latest(shop.ledger)) if shop.ledger.feedback else (best,):
-        if film and not (file := shop.folder_of(candidate) / "video.mp4").exists():
-            try:
-                film(load_policy(file.parent), path=file)
-            except Exception as error:  # drawing runs the user's code and a graphics driver
-                logger.warning(f"There is no video: {error}")
-    if (file := shop.folder_of(best) / "video.mp4").exists():
-        _copy(file, folder / "video.mp4")
-        write_text(folder / "report.html", report(shop, best))
-    return Design(shop.form.complete(best.source), load_policy(folder), trial.fitness.mean, folder)
-
-
-def _copy(source: Path, target: Path) -> None:
-    with atomic_write(target) as output:
-        output.write(source.read_bytes())

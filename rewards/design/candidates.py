@@ -25,8 +25,8 @@ class Estimate:
 
     @classmethod
     def of(cls, values: Tensor) -> "Estimate":
-        spread = values.double().std().item() if len(values) > 1 else 0.0
-        return cls(values.double().mean().item(), spread / math.sqrt(len(values)))
+        std = values.double().std().item() if len(values) > 1 else 0.0
+        return cls(values.double().mean().item(), std / math.sqrt(len(values)))
 
     def exceeds(self, other: "Estimate") -> bool:
         """By more than chance would explain."""
@@ -105,6 +105,17 @@ class Ledger:
     candidates: list[Candidate] = field(default_factory=list)
     controls: list[Candidate] = field(default_factory=list)
     feedback: list[str] = field(default_factory=list)
+
+    @property
+    def latest(self) -> Candidate:
+        """The last candidate that was trained."""
+        return [each for each in self.candidates if each.is_ranked][-1]
+
+    @property
+    def has_last_round_failed(self) -> bool:
+        """For `text2reward`, which has one round more than it has feedback."""
+        rounds = self.candidates
+        return len(rounds) > len(self.feedback) and (not rounds[-1].is_valid or bool(rounds[-1].dropped))
 
     def save(self, file: Path) -> None:
         contents = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}

@@ -1,4 +1,4 @@
-"""The methods of reward design. Each is a short recipe over the workshop's parts."""
+"""The methods of reward design. Each is a short recipe over a design session's parts."""
 
 import ast
 import functools
@@ -11,84 +11,84 @@ from ..llm import BudgetExceeded, Message
 from ..programs import ProgramError
 from .candidates import Candidate, ranked
 from .prompting import assistant, user
-from .workshop import Form, NoAnswer, Workshop
+from .session import Form, NoAnswer, DesignSession
 
 _SHARES = (0.25, 0.5, 1.0)  # of the budget: for all of a round, for its better half, and for its best
 _DENSE_WEIGHT = 0.1
 
 
-def search(shop: Workshop) -> None:
+def search(session: DesignSession) -> None:
     """Rounds of candidates with reflection (Ma et al., 2024), trained by successive halving."""
     earlier: list[Candidate] = []
-    for number in range(1, shop.settings.rounds + 1):
-        messages = shop.opening("write")
+    for number in range(1, session.settings.rounds + 1):
+        messages = session.opening("write")
         if leaders := ranked(earlier):
-            messages += [assistant(leaders[0].source), user("reflect", **shop.outcome(leaders[0]))]
+            messages += [assistant(leaders[0].source), user("reflect", **session.outcome(leaders[0]))]
         field: list[Candidate] = []
         try:
-            for index in range(1, shop.settings.candidates + 1):
+            for index in range(1, session.settings.candidates + 1):
                 name = f"round {number}, candidate {index}"
-                field.append(shop.candidate(name, functools.partial(shop.write, name, messages)))
-                shop.drop_if_equivalent(field[-1])
+                field.append(session.candidate(name, functools.partial(session.write, name, messages)))
+                session.drop_if_equivalent(field[-1])
         except BudgetExceeded:
-            _race(shop, field)  # what has been paid for is still worth trying
+            _race(session, field)  # what has been paid for is still worth trying
             raise
-        _race(shop, field)
+        _race(session, field)
         earlier += field
 
 
-def _race(shop: Workshop, field: list[Candidate]) -> None:
-    trials = shop.trials(field, 1, _SHARES[0])
+def _race(session: DesignSession, field: list[Candidate]) -> None:
+    trials = session.trials(field, 1, _SHARES[0])
     results = [(trial.fitness.mean, each) for each, trial in zip(field, trials, strict=True) if trial]
     better = sorted(results, key=lambda result: -result[0])[: math.ceil(len(results) / 2)]
-    shop.trials([candidate for _, candidate in better], 2, _SHARES[1])
+    session.trials([candidate for _, candidate in better], 2, _SHARES[1])
     # If the leader fails or falls back, the next takes over: only a fully trained one can win.
     while (leaders := ranked(field)) and (stage := len(leaders[0].trials)) <= len(_SHARES):
-        shop.trial(leaders[0], stage, _SHARES[stage - 1])
+        session.trial(leaders[0], stage, _SHARES[stage - 1])
 
 
-def text2reward(shop: Workshop) -> None:
+def text2reward(session: DesignSession) -> None:
     """One program, then one more for each piece of a person's feedback (Xie et al., 2024)."""
-    messages = shop.opening("write")
+    messages = session.opening("write")
     latest: Candidate | None = None
-    for number, feedback in enumerate(["", *shop.ledger.feedback], start=1):
+    for number, feedback in enumerate(["", *session.ledger.feedback], start=1):
         if latest:
             behaviour = latest.trials[-1].behaviour
             messages += [assistant(latest.source), user("feedback", behaviour=behaviour, feedback=feedback)]
         elif feedback:
             messages[-1]["content"] += f"\n\n{feedback}"
         name, notes = f"round {number}", [f"Feedback: {feedback}"] if feedback else []
-        candidate = shop.candidate(name, functools.partial(shop.write, name, messages, notes))
-        latest = candidate if shop.trial(candidate) else None
+        candidate = session.candidate(name, functools.partial(session.write, name, messages, notes))
+        latest = candidate if session.trial(candidate) else None
 
 
-def auto_mc(shop: Workshop) -> None:
+def auto_mc(session: DesignSession) -> None:
     """A Designer, a Critic and a Trajectory Analyzer (Li et al., 2024)."""
     latest: Candidate | None = None
-    for number in range(1, shop.settings.rounds + 1):
+    for number in range(1, session.settings.rounds + 1):
         name = f"round {number}"
-        candidate = shop.candidate(name, functools.partial(_design_and_criticise, shop, name, latest))
-        shop.drop_if_equivalent(candidate)
-        latest = candidate if shop.trial(candidate) else latest
+        candidate = session.candidate(name, functools.partial(_design_and_criticise, session, name, latest))
+        session.drop_if_equivalent(candidate)
+        latest = candidate if session.trial(candidate) else latest
 
 
-def _design_and_criticise(shop: Workshop, name: str, latest: Candidate | None) -> Candidate:
-    messages, notes = shop.opening("designer"), []
+def _design_and_criticise(session: DesignSession, name: str, latest: Candidate | None) -> Candidate:
+    messages, notes = session.opening("designer"), []
     if latest:
-        request = user("analyzer", task=shop.task, source=latest.source, **shop.outcome(latest))
+        request = user("analyzer", task=session.task, source=latest.source, **session.outcome(latest))
         messages.append(assistant(latest.source))
         try:
-            analysis = shop.consult(f"{name}, analyzer", request)
+            analysis = session.consult(f"{name}, analyzer", request)
             messages.append(user("revise", reviewer="An analyst of its failures", review=analysis))
             notes.append(f"Analyzer: {analysis}")
         except NoAnswer as fault:
             messages.append(user("revise", reviewer="Its evaluation", review=latest.trials[-1].failures))
             notes.append(f"The Analyzer gave no analysis. {fault}")
-    candidate = shop.write(f"{name}, designer", messages, notes)
-    for attempt in range(1, 1 + shop.settings.repairs * candidate.is_valid):
-        request = user("critic", environment=shop.environment, task=shop.task, source=candidate.source)
+    candidate = session.write(f"{name}, designer", messages, notes)
+    for attempt in range(1, 1 + session.settings.repairs * candidate.is_valid):
+        request = user("critic", environment=session.environment, task=session.task, source=candidate.source)
         try:
-            review = shop.consult(f"{name}, critic {attempt}", request, _lacks_a_verdict)
+            review = session.consult(f"{name}, critic {attempt}", request, _lacks_a_verdict)
         except NoAnswer as fault:
             candidate.notes.append(f"The Critic gave no verdict, so this program is not approved. {fault}")
             break
@@ -100,7 +100,7 @@ def _design_and_criticise(shop: Workshop, name: str, latest: Candidate | None) -
             assistant(candidate.source),
             user("revise", reviewer="A critic", review=review),
         ]
-        revised = shop.write(f"{name}, revision {attempt}", asked)
+        revised = session.write(f"{name}, revision {attempt}", asked)
         if not revised.is_valid:
             break
         candidate.source = revised.source
@@ -119,7 +119,7 @@ def _lacks_a_verdict(review: str) -> str:
 
 
 def with_signs(source: str) -> str:
-    """The Designer's code, followed by the function that pays the signs of its two parts."""
+    """The Designer's code, followed by the function that rewards the signs of its two parts."""
     defined = {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
     calls = {}
     for part in ("dense", "sparse"):
@@ -137,25 +137,25 @@ def with_signs(source: str) -> str:
     )
 
 
-def lare(shop: Workshop) -> None:
+def lare(session: DesignSession) -> None:
     """Drafts of latent reward factors, merged into one function (Qu et al., 2025)."""
-    shop.trial(shop.candidate("factors", functools.partial(_draft_and_merge, shop)))
+    session.trial(session.candidate("factors", functools.partial(_draft_and_merge, session)))
 
 
-def _draft_and_merge(shop: Workshop) -> Candidate:
-    system, request = shop.opening("factors")
+def _draft_and_merge(session: DesignSession) -> Candidate:
+    system, request = session.opening("factors")
     drafts = [
-        shop.write(f"draft {index + 1}", [system, request]) for index in range(shop.settings.candidates)
+        session.write(f"draft {index + 1}", [system, request]) for index in range(session.settings.candidates)
     ]
     valid = [each for each in drafts if each.is_valid]
     if len(valid) < 2:
         return (valid or drafts)[0]
     listing = "\n\n".join(assistant(each.source)["content"] for each in valid)
-    merged = shop.write("merge", [system, user("merge", request=request["content"], drafts=listing)])
+    merged = session.write("merge", [system, user("merge", request=request["content"], drafts=listing)])
     return merged if merged.is_valid else valid[0]
 
 
-METHODS: dict[str, tuple[Callable[[Workshop], None], Form]] = {
+METHODS: dict[str, tuple[Callable[[DesignSession], None], Form]] = {
     "search": (search, Form()),
     "text2reward": (text2reward, Form()),
     "auto_mc": (auto_mc, Form(function="dense", complete=with_signs)),

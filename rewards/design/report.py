@@ -4,42 +4,42 @@ from collections.abc import Iterator
 
 from ...core.pages import Markup, page, table, tag
 from .candidates import Candidate, ranked
-from .workshop import Workshop
+from .session import DesignSession
 
 
-def report(shop: Workshop, best: Candidate | None) -> str:
-    candidates = shop.ledger.candidates
-    order = ranked(candidates) + [each for each in candidates if not each.is_ranked] + shop.ledger.controls
+def report(session: DesignSession, best: Candidate | None) -> str:
+    candidates = session.ledger.candidates
+    order = ranked(candidates) + [each for each in candidates if not each.is_ranked] + session.ledger.controls
     at_once = sum(each.is_valid and not each.errors for each in candidates)
     parts = [
         tag(
             "p",
-            f"{shop.env.name}, by the method {shop.settings.method}. Fitness is {shop.fitness.description}: "
-            f"its mean over {shop.settings.episodes} episodes, ± its standard error. "
-            f"Random actions get {shop.baseline}.",
+            f"{session.env.name}, by the method {session.settings.method}. Fitness is {session.fitness.description}: "
+            f"its mean over {session.settings.episodes} episodes, ± its standard error. "
+            f"Random actions get {session.baseline}.",
         ),
         tag(
             "p",
             f"Of {len(candidates)} programs, {at_once} were valid at once and "
             f"{sum(each.is_valid for each in candidates)} after repair. "
-            f"{shop.transcript.tokens_used:,} tokens were used.",
+            f"{session.transcript.tokens_used:,} tokens were used.",
         ),
         tag("p", tag("strong", f"Chosen: {best.name}." if best else "No candidate could be trained.")),
     ]
-    if best and (shop.folder / "video.mp4").exists():
+    if best and (session.directory.path / "video.mp4").exists():
         parts.append(tag("video", src="video.mp4", controls="", width=360))
     rows = ((tag("a", each.name, href=f"#c{index}"), each.status) for index, each in enumerate(order))
     parts.append(table(["Candidate", "Result"], rows))
     for index, candidate in enumerate(order):
         parts += [tag("h2", candidate.name, id=f"c{index}"), *_details(candidate)]
     parts.append(tag("h2", "Exchanges"))
-    for exchange in shop.transcript.exchanges:
+    for exchange in session.transcript.exchanges:
         said = [(each["role"], each["content"]) for each in exchange.messages] + [
             ("reply", exchange.reply.text)
         ]
         turns = (part for role, text in said for part in (tag("em", role), tag("pre", text)))
         parts.append(tag("details", tag("summary", exchange.label), *turns))
-    return page(f"Reward design: {shop.task}", *parts)
+    return page(f"Reward design: {session.task}", *parts)
 
 
 def _details(candidate: Candidate) -> Iterator[Markup]:

@@ -21,18 +21,25 @@ from ...core.run_directory import RunDirectory
 from ...core.seeding import branch
 from ...core.transition import Transition
 from ..llm import Message, Transcript
-from ..programs import CompiledProgram, Program, ProgramError, compile_reward, extract_program
+from ..programs import (
+    CompiledProgram,
+    Program,
+    ProgramError,
+    compile_expression,
+    compile_reward,
+    extract_program,
+)
 from . import prompting
 from .candidates import Candidate, Estimate, Ledger, Trial
+from .directory import DesignDirectory
 from .equivalence import are_equivalent, episode_rewards
 from .fitness import Fitness
 from .settings import DesignSettings
 
 logger = logging.getLogger("scoutrl")
-LEDGER, SAMPLE, TRANSCRIPT = "design.json", "sample.pt", "transcript.jsonl"
 _POINTS_OF_A_CURVE = 6
 _FURTHER_REQUESTS = 2
-_MOST_VALUES = 64  # in a field that the model is told of unasked: it can do little with a picture
+_MOST_VALUES = 64  # in a field that the model is told of unasked: it can do little with an image
 
 
 class NoAnswer(Exception):
@@ -40,7 +47,7 @@ class NoAnswer(Exception):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingJob:
     """Training, or resuming, in a run directory up to a share of the budget. It can be sent to a worker."""
 
     make_reward: Callable[[], Reward] | None
@@ -51,7 +58,7 @@ class Lesson:
 
 Outcome: TypeAlias = tuple[Policy, int] | TrainingError | ProgramError
 """The policy and its steps, or the reason why this candidate cannot be trained."""
-Train: TypeAlias = Callable[[Sequence[Lesson]], Iterable[Outcome]]
+Train: TypeAlias = Callable[[Sequence[TrainingJob]], Iterable[Outcome]]
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,7 @@ class Form:
     reward: Callable[[str], Reward] = lambda source: Program(source=source)
 
 
-class Workshop:
+class DesignSession:
     """Each result is saved as it comes and never made twice, so running a method again resumes it."""
 
     def __init__(
@@ -77,12 +84,12 @@ class Workshop:
         transcript: Transcript,
         train: Train,
         ledger: Ledger,
-        folder: Path,
+        directory: DesignDirectory,
         seed: int,
         form: Form,
     ) -> None:
         self.env, self.task, self.settings, self.transcript = env, task, settings, transcript
-        self.ledger, self.folder, self.form, self._train = ledger, folder, form, train
+        self.ledger, self.directory, self.form, self._train = ledger, directory, form, train
         self._seed = branch(seed, "fitness")
         for name in settings.fields:
             if name not in env.fields:
@@ -171,7 +178,7 @@ class Workshop:
         due = [
             each for each in candidates if stage >= len(each.trials) and each.is_valid and not each.dropped
         ]
-        outcomes = self._train([self._lesson(each, share) for each in due])
+        outcomes = self._train([self._job(each, share) for each in due])
         for candidate, outcome in zip(due, outcomes, strict=True):
             try:
                 self._record(candidate, outcome)
@@ -197,20 +204,33 @@ class Workshop:
             "failures": trial.failures,
         }
 
-    def folder_of(self, candidate: Candidate) -> Path:
-        return self.folder / "candidates" / "-".join(candidate.name.replace(",", "").split())
+    def control(self) -> Candidate | None:
+        """The reward that `settings.control` asks to compare with, as it stands in the ledger."""
+        if not (text := self.settings.control):
+            return None
+        source, note = "", "Trained on the environment's own reward."
+        if text != "task":
+            try:
+                program = compile_expression(text, self.env.fields, action_shape=self.env.action_space.shape)
+            except ProgramError as error:
+                raise ConfigError(f"control={text}: {error}") from error
+            source, note = program.source, f"Trained on {text}."
+        controls = self.ledger.controls
+        if not any(each.source == source for each in controls):
+            controls.append(Candidate(f"control {len(controls) + 1}", source, is_valid=True, notes=[note]))
+        return next(each for each in controls if each.source == source)
 
     def save(self) -> None:
-        self.ledger.save(self.folder / LEDGER)
+        self.ledger.save(self.directory.ledger_file)
 
-    def _lesson(self, candidate: Candidate, share: float) -> Lesson:
-        folder, is_control = self.folder_of(candidate), candidate in self.ledger.controls
+    def _job(self, candidate: Candidate, share: float) -> TrainingJob:
+        folder, is_control = self.directory.folder_of(candidate), candidate in self.ledger.controls
         source = candidate.source if is_control else self.form.complete(candidate.source)
         (folder / "video.mp4").unlink(missing_ok=True)
         if not source:
-            return Lesson(None, folder, share, not candidate.trials)
+            return TrainingJob(None, folder, share, not candidate.trials)
         write_text(folder / "reward.py", source)
-        return Lesson(
+        return TrainingJob(
             functools.partial((Form() if is_control else self.form).reward, source),
             folder,
             share,
@@ -220,11 +240,11 @@ class Workshop:
     def _record(self, candidate: Candidate, outcome: Outcome) -> None:
         if isinstance(outcome, Exception):
             raise outcome
-        pays_itself = candidate not in self.ledger.controls and self.form.entry == "reward"
-        program = self._compile(self.form.complete(candidate.source)) if pays_itself else None
+        has_own_reward = candidate not in self.ledger.controls and self.form.entry == "reward"
+        program = self._compile(self.form.complete(candidate.source)) if has_own_reward else None
         if not candidate.trials:
             candidate.trials.append(Trial(0, self.baseline, _own_return(program, self.sample)))
-        candidate.trials.append(self._measure(*outcome, program, self.folder_of(candidate)))
+        candidate.trials.append(self._measure(*outcome, program, self.directory.folder_of(candidate)))
 
     def _compile(self, source: str) -> CompiledProgram:
         shape = self.env.action_space.shape
@@ -247,7 +267,7 @@ class Workshop:
 
     def _random_episodes(self) -> Episodes:
         """Stored, because some environments cannot repeat them, and the prompts depend on them."""
-        file, names = self.folder / SAMPLE, list(dict.fromkeys([*self.fields, *self.fitness.fields]))
+        file, names = self.directory.sample_file, list(dict.fromkeys([*self.fields, *self.fitness.fields]))
         if file.exists():
             saved = load_tensors(file, "sample", 1)
             return Episodes(Transition(**saved["steps"]), saved["running"])

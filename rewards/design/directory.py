@@ -1,0 +1,46 @@
+"""The folder that holds one design run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import StorageError
+from ...core.files import PathLike, atomic_write
+from ...core.run_directory import RunDirectory
+from .candidates import Candidate, Ledger
+
+_RESULTS = ("reward.py", "policy.pt", "config.yaml", "summary.json", "report.html", "video.mp4")
+
+
+class DesignDirectory(RunDirectory):
+    """It holds a run directory for each candidate, and a copy of the best one's results."""
+
+    def __init__(self, path: PathLike) -> None:
+        super().__init__(path)
+        self.ledger_file = self.path / "design.json"
+        self.sample_file = self.path / "sample.pt"
+        self.transcript_file = self.path / "transcript.jsonl"
+        self.report_file = self.path / "report.html"
+
+    def folder_of(self, candidate: Candidate) -> Path:
+        return self.path / "candidates" / "-".join(candidate.name.replace(",", "").split())
+
+    def stored_ledger(self) -> Ledger | None:
+        """That of the search to continue here; None if a new one can start and lose nothing."""
+        if self.ledger_file.exists():
+            ledger = Ledger.load(self.ledger_file)
+            return ledger if ledger.candidates else None
+        if found := [name for name in _RESULTS if (self.path / name).exists()]:
+            raise StorageError(
+                f"{self.path} holds a {found[0]} that no design run wrote. Choose another run_dir."
+            )
+        return None
+
+    def new_ledger(self, settings: Mapping[str, Any]) -> Ledger:
+        self.sample_file.unlink(missing_ok=True)  # left by a start that went no further
+        return Ledger(dict(settings))
+
+    def copy_from(self, candidate: Candidate, *names: str) -> None:
+        for name in names:
+            with atomic_write(self.path / name) as output:
+                output.write((self.folder_of(candidate) / name).read_bytes())
