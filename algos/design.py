@@ -1,5 +1,6 @@
 """From a sentence to a reward and a policy: joins reward design to a learner and a folder."""
 
+import dataclasses
 import functools
 import logging
 import math
@@ -16,7 +17,9 @@ from ..core.settings import Count, Settings, Whole, checked, plain
 from ..envs import make
 from ..rewards.design.candidates import ranked
 from ..rewards.design.directory import DesignDirectory
+from ..rewards.design.fitness import Fitness
 from ..rewards.design.methods import METHODS
+from ..rewards.design.prompting import template_digests
 from ..rewards.design.results import publish, write_report
 from ..rewards.design.session import DesignSession, Outcome, TrainingJob
 from ..rewards.design.settings import DesignSettings
@@ -25,6 +28,7 @@ from ..rewards.programs import ProgramError
 from .agent import Agent
 from .loading import load_policy
 from .ppo import PPO
+from .training.identity import require_same_identity
 from .video import record_video
 
 logger = logging.getLogger("scoutrl")
@@ -49,6 +53,8 @@ def design_reward(
     settings: DesignSettings | None = None,
     *,
     run_dir: PathLike,
+    fresh: bool = False,
+    allow_code_change: bool = False,
     algo: type[Agent] = PPO,
     config: Settings | None = None,
     steps: float | None = None,
@@ -66,6 +72,8 @@ def design_reward(
 
     Args:
         run_dir: Where everything is kept. A run that is already there is resumed.
+        fresh: Move that run aside, and start again.
+        allow_code_change: Resume it even if your code, a file that it reads or the prompts have changed.
         algo, config, steps: The learner, and the most that it trains on a candidate (by default, its preset).
         task_weight: The weight of the environment's own reward beside each program.
         feedback: For `text2reward`: what to change in the run's latest policy.
@@ -77,15 +85,21 @@ def design_reward(
     settings, directory = settings or DesignSettings(), DesignDirectory(run_dir)
     if not isinstance(task, str) or not task.strip():
         raise ConfigError('Describe the task in a sentence, such as task="run backwards".')
-    if feedback and (settings.method != "text2reward" or not directory.ledger_file.exists()):
+    if feedback and (settings.method != "text2reward" or fresh or not directory.ledger_file.exists()):
         raise ConfigError(
             "feedback= improves a finished run of method=text2reward. Repeat its command with it."
         )
     steps, seed = steps and checked("steps", steps, Count), checked("seed", seed, Whole)
     task_weight = checked("task_weight", task_weight, float)
+    allow_code_change = checked("allow_code_change", allow_code_change, bool)
+    stored = None if checked("fresh", fresh, bool) else directory.stored_ledger()
+    if stored and stored.settings["algo"]["name"] == algo.name:  # a newer preset must not replace these
+        config, steps = _over_stored(algo, config, stored.settings["algo"]), steps or stored.settings["steps"]
+        agent_options["num_envs"] = agent_options.get("num_envs") or stored.settings["num_envs"]
     learner = functools.partial(algo, env, config, seed=seed, env_kwargs=env_kwargs, **agent_options)
     with learner() as probe:  # a mistake in its settings must show before the model is paid
         recorded, budget = probe.settings(), steps or probe.default_steps
+        identity = probe._run.identity | {"prompts": {"value": None, "files": template_digests()}}
     chosen = {key: value for key, value in settings.to_dict().items() if key not in settings.execution_only}
     recorded |= plain({"task": task, **chosen, "steps": budget, "task_weight": task_weight})
 
@@ -106,14 +120,24 @@ def design_reward(
 
     method, form = METHODS[settings.method]
     backend = "auto" if recorded["backend"] == "warp" else recorded["backend"]
+    if fresh:
+        with make(env, 1, env_kwargs=env_kwargs, backend=backend) as one:
+            Fitness(settings.fitness, settings.fitness_reduce, one)  # a typing mistake must move nothing
+        if moved := directory.move_aside():
+            logger.warning(f"The earlier search was moved to {moved}.")
     with directory.locked(), make(env, settings.episodes, env_kwargs=env_kwargs, backend=backend) as batch:
         ledger = directory.stored_ledger() or directory.new_ledger(recorded)
+        if not allow_code_change:
+            require_same_identity(directory, ledger.identity, identity)
         directory.require_same_run(ledger.settings, recorded, recorded["algo"])
+        ledger.identity = identity
         transcript = Transcript(model, directory.transcript_file, settings.token_budget, seed=seed)
         session = DesignSession(batch, task, settings, transcript, train, ledger, directory, seed, form)
         control = session.control()
         while True:
             _search(session, method, feedback)
+            if not allow_code_change:  # another model may continue a search, but not claim a finished one
+                directory.require_same_model(model)
             if control and ranked(ledger.candidates):
                 session.trial(control)
             best = publish(session, control, film if video else None)
@@ -126,6 +150,14 @@ def design_reward(
                 break
     fitness = best.trials[-1].fitness.mean
     return Design(form.complete(best.source), load_policy(directory.path), fitness, directory.path)
+
+
+def _over_stored(algo: type[Agent], config: Settings | None, stored: Mapping[str, Any]) -> Settings | None:
+    if not isinstance(config, algo.Config | None):
+        return config  # the learner explains this
+    chosen = {**algo.Config.when_absent, **stored}
+    known = [field.name for field in dataclasses.fields(algo.Config) if field.name in chosen]
+    return (config or algo.Config()).over({name: chosen[name] for name in known})
 
 
 def _search(session: DesignSession, method: Callable[[DesignSession], None], feedback: str) -> None:
@@ -152,7 +184,8 @@ def _train(
     goal = min(budget, math.ceil(job.share * budget / log_every) * log_every)
     try:
         reward, weight = (job.make_reward(), task_weight) if job.make_reward else (None, None)
-        with learner(reward=reward, task_weight=weight, run_dir=job.folder) as agent:
+        # The search has compared the code already, for all its candidates.
+        with learner(reward=reward, task_weight=weight, run_dir=job.folder, allow_code_change=True) as agent:
             if job.is_first and agent.steps == agent.steps_per_iteration < goal:
                 # Resuming restarts the episodes of some backends, and one iteration is quickly repeated.
                 run = RunDirectory(job.folder)

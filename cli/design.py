@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,19 +14,28 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ..algos import BARFI, Agent, DesignSettings, design_reward
+from ..algos.design import Design
 from ..algos.offline.with_dataset import WithDataset
 from ..core.errors import ConfigError, TrainingError
 from ..core.settings import Threads, checked
+from ..rewards.design.directory import DesignDirectory
 from .hydra_app import resolved, run_verb
-from .launch import Failure, launch, runs_elsewhere
+from .launch import Failure, launch, runs_elsewhere, swept_keys
 from .main import prepare_process
-from .naming import run_name
+from .naming import open_named_run, run_name
 from .registry import build_algorithm, build_model, register_algorithms
 
 _PASSED_ON = ("steps", "task_weight", "seed", "env_kwargs", "num_envs", "backend", "workers", "device")
+_SWITCHES = ("video", "progress", "fresh", "allow_code_change")
 
 
 def main(arguments: Sequence[str]) -> None:
+    has_login = any(re.search(r"llm\.base_url=.*//[^/]*@", each) for each in arguments)
+    if has_login and any(each in ("-m", "--multirun") or "hydra/launcher" in each for each in arguments):
+        raise ConfigError(
+            "Launchers keep the command line in their files, so llm.base_url must hold no login. "
+            "Put that address in OPENAI_BASE_URL or ANTHROPIC_BASE_URL instead."
+        )
     register_algorithms()
     run_verb("design", design, arguments)
 
@@ -48,27 +58,40 @@ def design(config: DictConfig) -> float:
     settings = DesignSettings(**{name: (values | texts)[name] for name in names if values[name] is not None})
     if values["threads"] is not None:
         torch.set_num_threads(checked("threads", values["threads"], Threads))
+    model = build_model(values["llm"])
+
+    def search_in(run_dir: Path) -> Design:
+        return design_reward(
+            values["env"],
+            texts["task"],
+            model,
+            settings,
+            run_dir=run_dir,
+            algo=algo,
+            config=algo_settings,
+            feedback=texts["feedback"],
+            mapper=functools.partial(_map_on_workers, values["threads"]) if runs_elsewhere() else map,
+            ask_feedback=_ask_feedback if sys.stdin and sys.stdin.isatty() else None,
+            **{key: checked(key, values[key], bool) for key in _SWITCHES},
+            **{key: values[key] for key in _PASSED_ON},
+        )
+
+    def search_with_one_model(run_dir: Path) -> Design:
+        if not (values["fresh"] or values["allow_code_change"]):
+            DesignDirectory(run_dir).require_same_model(model)
+        return search_in(run_dir)
+
     run_dir = Path(str(values["run_dir"] or "runs"))
     if values["run_dir"] is None or HydraConfig.get().mode == RunMode.MULTIRUN:
-        chosen = {
-            name: values[name] for name in (*names, "task", "steps") if name not in settings.execution_only
-        }
-        chosen["llm"] = values["llm"].get("model") if isinstance(values["llm"], dict) else None
-        run_dir /= run_name(values, algo_settings, ["design", settings.method, algo.name], chosen)
-    found = design_reward(
-        values["env"],
-        texts["task"],
-        build_model(values["llm"]),
-        settings,
-        run_dir=run_dir,
-        algo=algo,
-        config=algo_settings,
-        feedback=texts["feedback"],
-        mapper=functools.partial(_map_on_workers, values["threads"]) if runs_elsewhere() else map,
-        ask_feedback=_ask_feedback if sys.stdin and sys.stdin.isatty() else None,
-        **{key: checked(key, values[key], bool) for key in ("video", "progress")},
-        **{key: values[key] for key in _PASSED_ON},
-    )
+        # Those that a search may be extended with leave its name alone, unless a sweep varies them.
+        unnamed = set(settings.execution_only) - swept_keys()
+        chosen = {name: values[name] for name in (*names, "task", "steps") if name not in unnamed}
+        chosen["llm"] = values["llm"].get("model")
+        chosen |= {key: values["llm"].get(key[4:]) for key in swept_keys() if key.startswith("llm.")}
+        name = run_name(values, algo_settings, ["design", settings.method, algo.name], chosen)
+        _, found = open_named_run(run_dir / name, search_with_one_model)
+    else:
+        found = search_in(run_dir)
     print(f"{found.folder}: fitness {found.fitness:.4g}. See reward.py and report.html there.")
     return found.fitness
 

@@ -28,5 +28,7 @@ device: auto
 threads: null
 seed: 0
 run_dir: null            # by default under runs/, named after the settings
+fresh: false             # start again; a search that is already there is moved aside
+allow_code_change: false # resume a search even though your code has changed
 video: true
 progress: true

@@ -105,6 +105,8 @@ class Ledger:
     candidates: list[Candidate] = field(default_factory=list)
     controls: list[Candidate] = field(default_factory=list)
     feedback: list[str] = field(default_factory=list)
+    identity: dict[str, Any] = field(default_factory=dict)
+    """Digests of the user's code and of the prompts. Searches of the first release have none."""
 
     @property
     def latest(self) -> Candidate:
@@ -127,7 +129,13 @@ class Ledger:
             saved = json.loads(read_text(file))
             require_version(file, saved["format_version"], FORMAT_VERSION)
             groups = [[_candidate(**each) for each in saved[key]] for key in ("candidates", "controls")]
-            return cls(dict(saved["settings"]), groups[0], groups[1], list(saved["feedback"]))
+            return cls(
+                dict(saved["settings"]),
+                groups[0],
+                groups[1],
+                list(saved["feedback"]),
+                dict(saved.get("identity", {})),
+            )
         except (ValueError, KeyError, TypeError) as error:
             raise StorageError(f"{file} is damaged. Restore it, or choose another run_dir.") from error
 

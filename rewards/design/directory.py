@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import StorageError
-from ...core.files import PathLike, atomic_write
-from ...core.run_directory import RunDirectory
+from ...core.errors import ConfigError, OtherRunError, StorageError
+from ...core.files import PathLike, atomic_write, move_aside
+from ...core.provenance import digest_of
+from ...core.run_directory import RunDirectory, differences
+from ...core.settings import plain
+from ..llm import LanguageModel
+from ..llm.records import read_exchanges
 from .candidates import Candidate, Ledger
 
 _RESULTS = ("reward.py", "policy.pt", "config.yaml", "summary.json", "report.html", "video.mp4")
@@ -39,6 +43,29 @@ class DesignDirectory(RunDirectory):
     def new_ledger(self, settings: Mapping[str, Any]) -> Ledger:
         self.sample_file.unlink(missing_ok=True)  # left by a start that went no further
         return Ledger(dict(settings))
+
+    def move_aside(self) -> Path | None:
+        if not self.ledger_file.exists():
+            return None
+        if Path.cwd().is_relative_to(self.path.resolve()):
+            raise ConfigError(f"fresh=true cannot move {self.path} aside: it holds the working directory.")
+        with self.locked():  # to see that no search is running in it
+            pass
+        return move_aside(self.path)
+
+    def require_same_model(self, model: LanguageModel) -> None:
+        """Refuse a model whose settings differ from those of the last one that was asked here."""
+        exchanges = read_exchanges(self.transcript_file) if self.transcript_file.exists() else []
+        wanted = plain(model.settings())
+        stored = wanted | exchanges[-1].model if exchanges else wanted
+        if changes := [
+            each for each in differences(stored, wanted, "llm") if not each.startswith("llm.strict")
+        ]:
+            raise OtherRunError(
+                f"The programs in {self.path} were written by another model: {'; '.join(changes)}.",
+                "Choose another run_dir, start again with fresh=true, or go on with allow_code_change=true.",
+                digest_of(wanted),
+            )
 
     def copy_from(self, candidate: Candidate, *names: str) -> None:
         for name in names:

@@ -11,7 +11,7 @@ from ..llm import BudgetExceeded, Message
 from ..programs import ProgramError
 from .candidates import Candidate, ranked
 from .prompting import assistant, user
-from .session import Form, NoAnswer, DesignSession
+from .session import DesignSession, Form, NoAnswer
 
 _SHARES = (0.25, 0.5, 1.0)  # of the budget: for all of a round, for its better half, and for its best
 _DENSE_WEIGHT = 0.1

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ...core.actions import ActionSpec
 from ...core.env import Field
+from ...core.provenance import digest_of
 from ...core.recording import Episodes
 from ..llm import Message
 from .candidates import Trial
@@ -27,6 +28,11 @@ _FAILURES, _LAST_STEPS, _MOST_LINES = 3, (32, 8, 1), 16
 def fill(template: str, **values: object) -> str:
     text = (_FILES / "prompts" / f"{template}.txt").read_text(encoding="utf-8")
     return string.Template(text).substitute(values).strip()
+
+
+def template_digests() -> dict[str, str]:
+    files = [file for file in (_FILES / "prompts").iterdir() if file.name.endswith(".txt")]
+    return {f"prompts/{file.name}": digest_of(file.read_text(encoding="utf-8").split()) for file in files}
 
 
 def user(template: str, **values: object) -> Message:
@@ -57,11 +63,11 @@ def nearest_examples(task: str, fields: Mapping[str, Field], count: int) -> str:
     files = sorted((_FILES / "examples").iterdir(), key=lambda file: file.name)
     sources = [file.read_text(encoding="utf-8") for file in files if file.name.endswith(".py")]
     sources = [each for each in sources if "def reward" in each and _words(_task_of(each)) != _words(task)]
-    spread = Counter(word for each in sources for word in _words(each))
+    frequency = Counter(word for each in sources for word in _words(each))
 
     def closeness(source: str) -> float:
         shared = [*(_words(task) & _words(_task_of(source)))] * 3 + [*(set(fields) & _words(source))]
-        return sum(math.log((1 + len(sources)) / spread[word]) for word in shared)
+        return sum(math.log((1 + len(sources)) / frequency[word]) for word in shared)
 
     chosen = sorted(sources, key=closeness, reverse=True)[:count]
     return "".join(fill("example", source=each.strip()) + "\n\n" for each in chosen)

@@ -14,9 +14,9 @@ def report(session: DesignSession, best: Candidate | None) -> str:
     parts = [
         tag(
             "p",
-            f"{session.env.name}, by the method {session.settings.method}. Fitness is {session.fitness.description}: "
-            f"its mean over {session.settings.episodes} episodes, ± its standard error. "
-            f"Random actions get {session.baseline}.",
+            f"{session.env.name}, by the method {session.settings.method}. "
+            f"Fitness is {session.fitness.description}: its mean over {session.settings.episodes} episodes, "
+            f"± its standard error. Random actions get {session.baseline}.",
         ),
         tag(
             "p",

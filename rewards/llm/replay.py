@@ -6,6 +6,7 @@ from typing import Any
 
 from ...core.errors import ConfigError, StorageError
 from ...core.files import PathLike
+from ...core.provenance import digest_of
 from ...core.settings import checked
 from .model import Message, ModelError, Reply
 from .records import FILE_NAME, read_exchanges
@@ -33,7 +34,8 @@ class ReplayModel:
         self.labels = {saved.label for saved in self._latest_first}
 
     def settings(self) -> dict[str, Any]:
-        return {"name": "replay", "path": str(self.path), "strict": self.strict}
+        replies = digest_of([saved.reply.text for saved in self._latest_first])
+        return {"name": "replay", "path": str(self.path), "strict": self.strict, "replies": replies}
 
     def complete(self, messages: Sequence[Message], *, seed: int = 0) -> Reply:
         """The saved reply to these messages; of several, the one with this seed."""

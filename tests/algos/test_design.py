@@ -273,6 +273,22 @@ def test_a_stored_search_goes_on(tmp_path):
     assert candidates(run)[:1] == before
 
 
+def test_a_stored_search_keeps_its_settings_when_the_defaults_differ(tmp_path):
+    run = shutil.copytree(FIXTURES / "v1" / "design", tmp_path / "run")
+    defaults = {"config": None, "steps": None, "num_envs": None}
+    design(run, Scripted(LEFT), rounds=2, candidates=1, options=defaults)
+    assert candidates(run)[1].trials[-1].steps == 640
+
+
+def test_another_model_may_continue_a_search_but_not_claim_a_finished_one(tmp_path):
+    design(tmp_path, Scripted(RIGHT), candidates=1, options=(short := {"steps": 80}))
+    (other := Scripted(LEFT)).settings = lambda: {"name": "scripted", "model": "other"}
+    (third := Scripted()).settings = lambda: {"name": "scripted", "model": "third"}
+    design(tmp_path, other, candidates=1, rounds=2, options=short)
+    with pytest.raises(ConfigError, match=r"another model: llm\.model was other, not third"):
+        design(tmp_path, third, candidates=1, rounds=2, options=short)
+
+
 def test_a_run_that_failed_at_its_first_request_can_start_again(tmp_path):
     with pytest.raises(ModelError):
         design(tmp_path, Scripted(ModelError("Wrong key.")))
