@@ -6,7 +6,7 @@ from .errors import ConfigError
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """`auto`, `cpu`, `cuda` or `cuda:N` as a device that exists on this machine. `auto` is any GPU there is."""
+    """`auto`, `cpu`, `cuda` or `cuda:N` as a device that exists here. `auto` is a GPU if there is one."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:

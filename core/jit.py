@@ -1,13 +1,11 @@
-"""Compiling numba kernels for the CPU, with a disk cache that cannot go stale."""
+"""Compiling numba kernels for the CPU, and giving them threads."""
 
 import functools
-import hashlib
-import inspect
 import logging
 import os
+import sys
 import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -15,27 +13,25 @@ import torch
 from numba.core import event
 from numba.extending import register_jitable
 
+from .kernel_cache import Source, cache_on_disk
+
 logger = logging.getLogger("scoutrl")
-_cached_kernels: weakref.WeakSet[Any] = weakref.WeakSet()
+_kernels: weakref.WeakSet[Any] = weakref.WeakSet()
+_has_lost_threads = False
 
 
-def cpu_kernel(function: Callable[..., Any], *sources: Path, **options: Any) -> Any:
-    """`numba.njit`, cached on disk under a key made from the function's file and from `sources`.
+def cpu_kernel(
+    function: Callable[..., Any], *sources: Source, parallel: bool = False, version: str = "", **options: Any
+) -> Any:
+    """`numba.njit`, cached on disk under a key made from the function's file, `sources` and `version`.
 
-    numba watches only the function's own file, so list every other file or folder whose code the
-    kernel calls.
+    List every other module, file or folder whose code the kernel calls.
     """
-    key = _fingerprint(Path(inspect.getfile(function)), *sources)
-    users_cache = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_cache_root() / key)
-    try:
-        kernel = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-        _cached_kernels.add(kernel)
-        return kernel
-    except RuntimeError:  # nowhere to write: compile at every start instead
-        return numba.njit(nogil=True, error_model="numpy", **options)(function)
-    finally:
-        numba.config.CACHE_DIR = users_cache
+    options |= {"nogil": True, "error_model": "numpy", "parallel": parallel and not _has_lost_threads}
+    kernel = numba.njit(**options)(function)
+    cache_on_disk(kernel, sys.modules[__name__], *sources, version=version)
+    _kernels.add(kernel)
+    return kernel
 
 
 class _FirstCompilation(event.Listener):
@@ -44,7 +40,7 @@ class _FirstCompilation(event.Listener):
     has_spoken = False
 
     def on_start(self, happening: Any) -> None:
-        if not self.has_spoken and happening.data["dispatcher"] in _cached_kernels:
+        if not self.has_spoken and happening.data["dispatcher"] in _kernels:
             self.has_spoken = True
             logger.info("Compiling kernels. That takes up to a minute, and only the first time.")
 
@@ -65,6 +61,8 @@ def borrowing(**options: Any) -> Any:
 
 def kernel_threads() -> int:
     """Give numba's parallel loops as many threads as torch has, and return that number."""
+    if _has_lost_threads:
+        return 1
     wanted = torch.get_num_threads()
     threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
     numba.set_num_threads(threads)
@@ -74,16 +72,26 @@ def kernel_threads() -> int:
     return threads
 
 
-def _cache_root() -> Path:
-    if chosen := os.environ.get("SCOUTRL_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "scoutrl"
+def rebuilt_after_fork(build: Callable[[], Callable[..., None]]) -> Callable[..., None]:
+    """The function that `build` returns. If it holds a parallel kernel's machine code, a fork voids that."""
+    built = functools.cache(lambda has_lost_threads: build())
+    built(_has_lost_threads)
+    return lambda *arguments: built(_has_lost_threads)(*arguments)
 
 
-@functools.cache
-def _fingerprint(*sources: Path) -> str:
-    digest = hashlib.sha256()
-    for source in sources:
-        for file in sorted(source.rglob("*.py")) if source.is_dir() else [source]:
-            digest.update(file.read_bytes() if file.is_file() else b"")
-    return digest.hexdigest()[:16]
+def _go_on_with_one_thread() -> None:
+    """OpenMP's threads do not survive a fork: torch would wait for them for ever, and numba would abort."""
+    global _has_lost_threads
+    if not any(kernel.overloads for kernel in _kernels):
+        return  # the parent has not trained
+    _has_lost_threads = True
+    torch.set_num_threads(1)
+    for kernel in _kernels:
+        if kernel.targetoptions["parallel"]:
+            kernel.targetoptions["parallel"] = False
+            kernel._reset_overloads()
+            kernel.disable_compile(False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_go_on_with_one_thread)

@@ -1,11 +1,10 @@
 """A torso and its last layer, as the kernels of `tiles` read them, on a CPU."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from . import lanes, onehot, tanh, tiles
 from .features import Features
 from .jit import cpu_kernel
 from .lanes import WIDEST
@@ -14,8 +13,8 @@ from .onehot import fill_changes, fill_zero_codes
 from .optim import Adam
 from .tiles import TILE, Inputs, Network, Tile, run_all
 
-SOURCES = [Path(__file__).with_name(f"{name}.py") for name in ("jit", "lanes", "onehot", "tanh", "tiles")]
-"""The files that a kernel over tiles is compiled from."""
+SOURCES = (lanes, onehot, tanh, tiles)
+"""The modules that a kernel over tiles is compiled from."""
 _LARGEST_WIDTH = 256  # wider layers no longer fit the cache, and BLAS is as fast
 
 

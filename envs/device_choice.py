@@ -7,7 +7,7 @@ import torch
 
 from ..core.device import resolve_device, why_no_gpu
 from ..core.errors import ConfigError
-from .native.kernels import import_cuda
+from .native.cuda import import_cuda
 
 logger = logging.getLogger("scoutrl")
 

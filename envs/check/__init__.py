@@ -6,17 +6,21 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...core.errors import ScoutError
+from ...core.errors import ConfigError, ScoutError
 from .. import registry
-from ..factory import env_name, keyword_arguments
+from ..factory import env_name, keyword_arguments, make
 from ..faults import describe_fault
 from ..gymnasium.recipe import Recipe
-from ..sources import Source, Target, is_mujoco_task, resolve
+from ..native.driver import NativeEnv
+from ..native.task import Task
+from ..sources import Source, Target, _import, is_mujoco_task, resolve
 from .batch import check_batch
 from .plain import check_plain
 from .report import Report
 
 __all__ = ["Report", "check"]
+
+_NUM_ENVS = 8
 
 
 class _OutOfTime(BaseException):
@@ -24,18 +28,47 @@ class _OutOfTime(BaseException):
 
 
 def check(
-    env: Source, env_kwargs: Mapping[str, Any] | None = None, *, seconds: float = 10.0, timeout: float = 120.0
+    env: "Source | Task | NativeEnv",
+    env_kwargs: Mapping[str, Any] | None = None,
+    *,
+    seconds: float = 10.0,
+    timeout: float = 120.0,
 ) -> Report:
     """Play `env` at random for about `seconds` at most. `timeout` interrupts one that hangs."""
-    target, kwargs = Target(env_name(env), resolve(env).creator), keyword_arguments(env_kwargs)
-    report = Report(target.name)
+    kwargs = keyword_arguments(env_kwargs)
+    if task := _native_task(env):
+        if kwargs:
+            raise ConfigError(f"The native task {task.name} takes no env_kwargs. Its numbers are its params.")
+        with _reporting(task.name, timeout) as report:
+            check_batch(NativeEnv(task, num_envs=_NUM_ENVS), report, seconds, judge_episodes=True)
+        return report
+
+    assert not isinstance(env, Task | NativeEnv)
+    target = Target(env_name(env), resolve(env).creator)
     is_plain = not is_mujoco_task(target.creator) if target.creator else bool(registry.find_spec(target.name))
+    with _reporting(target.name, timeout) as report:
+        if is_plain:
+            check_plain(Recipe.of(target, kwargs, render=False), report, 0.8 * seconds)
+        if not report.errors:  # it would only meet the first of them again
+            with make(env, _NUM_ENVS, env_kwargs=kwargs) as batch:
+                check_batch(batch, report, 0.2 * seconds, judge_episodes=not is_plain)
+    return report
+
+
+def _native_task(env: object) -> Task | None:
+    if isinstance(env, str) and ":" in env:
+        module, _, name = env.partition(":")
+        env = getattr(_import(module), name, None)
+    return env.task if isinstance(env, NativeEnv) else env if isinstance(env, Task) else None
+
+
+@contextlib.contextmanager
+def _reporting(name: str, timeout: float) -> Iterator[Report]:
+    """A report, in which a hang or a refusal becomes an error."""
+    report = Report(name)
     try:
         with _deadline(timeout):
-            if is_plain:
-                check_plain(Recipe.of(target, kwargs, render=False), report, 0.8 * seconds)
-            if not report.errors:  # it would only meet the first of them again
-                check_batch(env, kwargs, report, 0.2 * seconds, judge_episodes=not is_plain)
+            yield report
     except _OutOfTime as error:
         report.error(
             "timeout",
@@ -44,7 +77,6 @@ def check(
         )
     except ScoutError as error:
         report.error("refused", str(error))
-    return report
 
 
 @contextlib.contextmanager

@@ -2,8 +2,6 @@
 
 import copy
 import time
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,35 +9,29 @@ from torch import Tensor
 
 from ...core.env import Env
 from ...core.tree import path_name, tree_items, tree_map
-from ..factory import make
 from ..gymnasium.masks import MaskFormat
-from ..sources import Source
 from .report import Report, brief
 from .values import FINITE_FIX
 
-_NUM_ENVS = 8
 _MOST_STEPS = 1000
 
 
-def check_batch(
-    source: Source, env_kwargs: Mapping[str, Any], report: Report, seconds: float, judge_episodes: bool
-) -> None:
+def check_batch(env: Env, report: Report, seconds: float, judge_episodes: bool) -> None:
     """`judge_episodes` is for tasks that exist only as a batch, where nothing else has looked at them."""
-    with make(source, _NUM_ENVS, env_kwargs=env_kwargs) as env:
-        report.facts.setdefault("observations", brief(env.observation_space))
-        report.facts.setdefault("actions", brief(env.action_space))
-        first = tree_map(torch.clone, env.reset(1))
-        _play(env, report, seconds)
-        if not judge_episodes:
-            return
-        if not all(same for _, same in tree_items(tree_map(_same, first, env.reset(1)))):
-            report.error(
-                "seeding", "One seed gives two different starts.", "Draw all randomness from `noise`."
-            )
-        if env.max_episode_steps:
-            report.facts["time limit"] = f"{env.max_episode_steps:,} steps"
-        else:
-            report.warning("time limit", "There is no time limit.", "Set max_episode_steps.")
+    report.facts.setdefault("observations", brief(env.observation_space))
+    report.facts.setdefault("actions", brief(env.action_space))
+    first = tree_map(torch.clone, env.reset(1))
+    _play(env, report, seconds)
+    if not judge_episodes:
+        return
+    if not all(same for _, same in tree_items(tree_map(_same, first, env.reset(1)))):
+        is_native = env.backend == "native"
+        fix = "Overwrite the whole state in `reset`." if is_native else "Draw all randomness from `noise`."
+        report.error("seeding", "One seed gives two different starts.", fix)
+    if env.max_episode_steps:
+        report.facts["time limit"] = f"{env.max_episode_steps:,} steps"
+    else:
+        report.warning("time limit", "There is no time limit.", "Set max_episode_steps.")
 
 
 def _play(env: Env, report: Report, seconds: float) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from ...core.env import Env, Field, FieldValues, Seed, Step
@@ -18,6 +19,7 @@ from .kernels import OBSERVE, RESET, STEP, Batch, Buffers, Leaves, launcher
 from .task import Task
 
 _SAVED = ("state", "rng", "step_count")
+_TRIAL_ENVS, _TRIAL_STEPS = 64, 1000
 
 
 class NativeEnv(Env):
@@ -58,6 +60,8 @@ class NativeEnv(Env):
         self.device = batch.state.device
         self.capturable = self.device.type == "cuda"
         self._seed(seed)
+        if self.capturable and not task.is_built_in:
+            _try_on_the_cpu(task)
         self._launch = launcher(task, buffers)
         self._started = False
 
@@ -170,6 +174,16 @@ class NativeEnv(Env):
         field = self.task.fields[name]
         ended = (batch.terminated | batch.truncated).view(-1, *[1] * len(field.shape))
         return torch.where(ended, field.read(batch.final_state), field.read(batch.state)).float()
+
+
+def _try_on_the_cpu(task: Task) -> None:
+    """CUDA kernels cannot check their indices, so a user's task first plays at random where they are."""
+    env = NativeEnv(task, num_envs=_TRIAL_ENVS)
+    actions = batch_space(task.action_space, _TRIAL_ENVS)
+    actions.seed(0)
+    env.reset()
+    for _ in range(_TRIAL_STEPS):
+        env.step(torch.from_numpy(actions.sample()))
 
 
 def allocate(task: Task, num_envs: int, device: torch.device | str) -> Buffers:

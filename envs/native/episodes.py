@@ -1,8 +1,6 @@
 """Whole episodes of many small networks, with the policy and the dynamics in one kernel."""
 
 import functools
-import hashlib
-import inspect
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -12,17 +10,17 @@ import numba
 import numpy as np
 import torch
 from gymnasium import spaces
-from numba.core.serialize import dumps
 from numba.extending import overload, register_jitable
 from torch import Tensor
 
 from ...core.actions import ActionScaler, ActionSpec
 from ...core.env import Seed
-from ...core.jit import cpu_kernel, kernel_threads
+from ...core.jit import cpu_kernel, kernel_threads, rebuilt_after_fork
 from ...core.seeding import instance_seeds
 from ...core.spaces import observation_leaves, tensor_dtype
-from .kernels import Leaves, import_cuda, quiet_launch, rows
-from .task import Array, Task
+from .cuda import compile_for_cuda, device_array, import_cuda, on_current_stream
+from .kernels import Leaves, named, rows, types_of
+from .task import FOLDER, Array, Task
 
 _LANES = 16  # episodes that a CPU thread advances together, so that their tanh is one vectorised loop
 _BLOCK_SIZE = 32
@@ -78,20 +76,17 @@ class EpisodeKernel:
 
     def allocate(self, count: int, genes: int, times: int) -> tuple[Work, Callable[[], None]]:
         work, obs = self.buffers(count, genes, times)
-        task, functions = self.task, self.functions()
         if self.device.type == "cpu":
-            loop = _cpu_loop(*functions, task.sources)
-            arguments = self.arguments(work, obs, Tensor.numpy)
-            return work, functools.partial(loop.compile(tuple(map(numba.typeof, arguments))), *arguments)
-        cuda = import_cuda()
-
-        def launch() -> None:
-            with torch.cuda.device(self.device), quiet_launch():
-                stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
-                arrays = self.arguments(work, obs, functools.partial(cuda.as_cuda_array, sync=False))
-                cuda_kernel(*functions)[math.ceil(count / _BLOCK_SIZE), _BLOCK_SIZE, stream](*arrays)
-
-        return work, launch
+            loop = _cpu_loop(*self.functions(), self.task.sources)
+            arrays = self.arguments(work, obs, Tensor.numpy)
+            return work, rebuilt_after_fork(
+                lambda: functools.partial(loop.compile(types_of(*arrays)), *arrays)
+            )
+        with torch.cuda.device(self.device):
+            arrays = self.arguments(work, obs, device_array)
+            kernel = compile_for_cuda(cuda_kernel(*self.functions()), self.task, arrays)
+        launch = on_current_stream(kernel, self.device, math.ceil(count / _BLOCK_SIZE), _BLOCK_SIZE)
+        return work, functools.partial(launch, *arrays)
 
     def functions(self) -> tuple[Any, Any, Any, Any]:
         return self.task.reset, self.task.step, self.task.observe, _choose if self._is_discrete else _scale
@@ -255,13 +250,11 @@ def _cpu_loop(reset: Any, step: Any, observe: Any, act: Any, sources: tuple[Path
         for group in numba.prange(len(work.units)):
             _play_group(reset, step, observe, act, np.int64(group), work, obs, params, limit)
 
-    loop.__qualname__ = f"episodes_{hashlib.sha256(dumps((reset, step, observe, act))).hexdigest()[:16]}"
-    files = sorted({Path(inspect.getfile(function)) for function in (reset, step, observe)})
-    return cpu_kernel(loop, Path(__file__).parent, *files, *sources, parallel=True, _nrt=False)
+    return cpu_kernel(named(loop, reset, step, observe, act), FOLDER, *sources, parallel=True, _nrt=False)
 
 
 @functools.cache
-def cuda_kernel(reset: Any, step: Any, observe: Any, act: Any) -> Any:
+def cuda_kernel(reset: Any, step: Any, observe: Any, act: Any) -> Callable[..., None]:
     cuda = import_cuda()
 
     def kernel(work: Work, obs: Leaves, params: Any, limit: int) -> None:
@@ -269,4 +262,4 @@ def cuda_kernel(reset: Any, step: Any, observe: Any, act: Any) -> Any:
         if index < len(work.units):
             _play_group(reset, step, observe, act, index, work, obs, params, limit)
 
-    return cuda.jit(kernel)
+    return kernel

@@ -1,12 +1,9 @@
 """Turning a task's functions for one instance into a CPU loop or a CUDA kernel over the batch."""
 
-import contextlib
 import functools
 import hashlib
-import inspect
 import math
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,9 +14,12 @@ from numba.core.serialize import dumps
 from numba.extending import overload, register_jitable
 from torch import Tensor
 
-from ...core.errors import missing_extra
-from ...core.jit import cpu_kernel, kernel_threads
-from .task import Array, Task
+from ...core.errors import TrainingError
+from ...core.jit import cpu_kernel, kernel_threads, rebuilt_after_fork
+from ..faults import describe_fault
+from .cuda import compile_for_cuda, device_array, import_cuda, on_current_stream
+from .task import FOLDER, Array, Task
+from .user_code import UserCode
 
 STEP, RESET, OBSERVE = range(3)
 """What a launch does to every instance. One kernel serves all three, so a task compiles once."""
@@ -118,6 +118,27 @@ def _advance(
     observe(state, params, next_row)
 
 
+@register_jitable(forceinline=True)
+def _advance_or_note(
+    failed: Array,
+    reset: Any,
+    step: Any,
+    observe: Any,
+    index: int,
+    batch: Batch,
+    obs: Leaves,
+    final_obs: Leaves,
+    params: Any,
+    limit: int,
+    mode: int,
+) -> None:
+    """A parallel loop would swallow the error."""
+    try:
+        _advance(reset, step, observe, index, batch, obs, final_obs, params, limit, mode)
+    except Exception:
+        failed[0] = index
+
+
 def launcher(task: Task, buffers: Buffers) -> Callable[[int], None]:
     """A function that runs one of STEP, RESET and OBSERVE in place on a batch of tensors."""
     limit = task.max_episode_steps or np.iinfo(np.int64).max
@@ -131,12 +152,51 @@ def views(buffers: Buffers, view: Callable[[Tensor], Any]) -> Buffers:
 
 
 def _cpu_launcher(task: Task, buffers: Buffers, limit: int) -> Callable[[int], None]:
-    parallel = len(buffers[0].state) >= PARALLEL_FROM and torch.get_num_threads() > 1 and kernel_threads() > 1
-    loop = cpu_loop(task.reset, task.step, task.observe, task.sources, parallel)
     arguments = (*views(buffers, Tensor.numpy), task.params, limit)
+    parallel = len(buffers[0].state) >= PARALLEL_FROM and torch.get_num_threads() > 1 and kernel_threads() > 1
+    build = _unchecked_launcher if task.is_built_in else _checked_launcher
+    if parallel:
+        return rebuilt_after_fork(lambda: build(task, arguments, kernel_threads() > 1))
+    return build(task, arguments, False)
+
+
+def _unchecked_launcher(task: Task, arguments: tuple[Any, ...], parallel: bool) -> Callable[[int], None]:
+    loop = cpu_loop(task.reset, task.step, task.observe, task.sources, parallel)
     # The types never change, so skip the dispatcher, which would inspect every array at every step.
-    compiled = loop.compile(tuple(map(numba.typeof, (*arguments, STEP))))
-    return functools.partial(compiled, *arguments)
+    return functools.partial(loop.compile(types_of(*arguments, STEP)), *arguments)
+
+
+def _checked_launcher(task: Task, arguments: tuple[Any, ...], parallel: bool) -> Callable[[int], None]:
+    """A user's task checks every index, since one past the end of a state is in its neighbour's."""
+    functions, failed = (task.reset, task.step, task.observe), np.full(1, -1)
+    code = UserCode(*functions, _advance_or_note, params=task.params)
+    loop = checked_loop(*functions, task.sources, parallel, code.digest)
+    with code.compiling(boundscheck=True):
+        compiled = loop.compile(types_of(failed, *arguments, STEP))
+
+    def launch(mode: int) -> None:
+        compiled(failed, *arguments, mode)
+        if (index := int(failed[0])) >= 0:
+            failed[0] = -1
+            cause = _cause_in_python(lambda: _advance(*functions, index, *arguments, mode))
+            raise TrainingError(f"{task.name}, environment {index}: {cause}")
+
+    return launch
+
+
+def _cause_in_python(repeat: Callable[[], None]) -> str:
+    """Compiled code knows neither the index nor the line, but the same functions also run as Python."""
+    cause = "Its kernel raised an error, or used an index that state_size or a space does not allow."
+    try:
+        with np.errstate(all="ignore"):
+            repeat()
+    except Exception as error:
+        return f"{cause} Repeated in Python, that gives {describe_fault(error)}"
+    return cause
+
+
+def types_of(*arguments: Any) -> tuple[Any, ...]:
+    return tuple(map(numba.typeof, arguments))
 
 
 @functools.cache
@@ -145,34 +205,31 @@ def cpu_loop(reset: Any, step: Any, observe: Any, sources: tuple[Path, ...], par
         for index in numba.prange(len(batch.state)):
             _advance(reset, step, observe, index, batch, obs, final_obs, params, limit, mode)
 
-    # numba names cache files and machine code after the function, so each task's loop needs its own name.
-    identity = hashlib.sha256(dumps((reset, step, observe, parallel))).hexdigest()[:16]
-    loop.__qualname__ = f"loop_{identity}"
-    files = sorted({Path(inspect.getfile(function)) for function in (reset, step, observe)})
     # Without numba's runtime, taking a row of an array costs no atomic reference counting.
-    return cpu_kernel(loop, Path(__file__).parent, *files, *sources, parallel=parallel, _nrt=False)
-
-
-def import_cuda() -> Any:
-    if not hasattr(np, "row_stack"):  # numba-cuda reads this name, which NumPy 2.5 removed
-        vars(np)["row_stack"] = np.vstack
-    try:
-        import numba_cuda  # type: ignore[import-untyped,import-not-found,unused-ignore]  # noqa: F401
-        from numba import cuda
-    except ImportError as error:
-        raise missing_extra("Running native environments on a GPU", "cuda") from error
-    return cuda
-
-
-@contextlib.contextmanager
-def quiet_launch() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*Grid size")  # the batch size is the user's choice
-        yield
+    return cpu_kernel(named(loop, reset, step, observe), FOLDER, *sources, parallel=parallel, _nrt=False)
 
 
 @functools.cache
-def cuda_kernel(reset: Any, step: Any, observe: Any) -> Any:
+def checked_loop(
+    reset: Any, step: Any, observe: Any, sources: tuple[Path, ...], parallel: bool, digest: str
+) -> Any:
+    def loop(
+        failed: Array, batch: Batch, obs: Leaves, final_obs: Leaves, params: Any, limit: int, mode: int
+    ) -> None:
+        for index in numba.prange(len(batch.state)):
+            _advance_or_note(failed, reset, step, observe, index, batch, obs, final_obs, params, limit, mode)
+
+    return cpu_kernel(named(loop, digest), FOLDER, *sources, parallel=parallel, version=digest, _nrt=False)
+
+
+def named(kernel: Any, *identity: Any) -> Any:
+    """numba names machine code after the function, so each task's kernel needs a name of its own."""
+    kernel.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(dumps(identity)).hexdigest()[:16]}"
+    return kernel
+
+
+@functools.cache
+def cuda_kernel(reset: Any, step: Any, observe: Any) -> Callable[..., None]:
     cuda = import_cuda()
 
     def kernel(batch: Batch, obs: Leaves, final_obs: Leaves, params: Any, limit: int, mode: int) -> None:
@@ -180,27 +237,12 @@ def cuda_kernel(reset: Any, step: Any, observe: Any) -> Any:
         if index < len(batch.state):
             _advance(reset, step, observe, index, batch, obs, final_obs, params, limit, mode)
 
-    return cuda.jit(kernel)
+    return kernel
 
 
 def _cuda_launcher(task: Task, buffers: Buffers, limit: int) -> Callable[[int], None]:
-    cuda = import_cuda()
-    device = buffers[0].state.device
-    blocks = math.ceil(len(buffers[0].state) / _BLOCK_SIZE)
+    device, blocks = buffers[0].state.device, math.ceil(len(buffers[0].state) / _BLOCK_SIZE)
     with torch.cuda.device(device):
-        arrays = views(buffers, functools.partial(cuda.as_cuda_array, sync=False))
-        arguments = (*arrays, task.params, limit)
-        # Compiles now rather than during a graph capture, and spares each launch the type checks.
-        kernel = cuda_kernel(task.reset, task.step, task.observe).specialize(*arguments, STEP)
-
-    @functools.cache
-    def on_stream(handle: int) -> Any:
-        with quiet_launch():
-            return kernel[blocks, _BLOCK_SIZE, cuda.external_stream(handle)]
-
-    def launch(mode: int) -> None:
-        # The stream is looked up at each launch, because graph capture switches it.
-        with torch.cuda.device(device):
-            on_stream(torch.cuda.current_stream().cuda_stream)(*arguments, mode)
-
-    return launch
+        arguments = (*views(buffers, device_array), task.params, limit)
+        kernel = compile_for_cuda(cuda_kernel(task.reset, task.step, task.observe), task, (*arguments, STEP))
+    return functools.partial(on_current_stream(kernel, device, blocks, _BLOCK_SIZE), *arguments)

@@ -14,6 +14,9 @@ from ...core.env import Field
 
 Array: TypeAlias = np.ndarray
 
+FOLDER = Path(__file__).parent
+"""Where the built-in tasks are, and the code that runs every task."""
+
 
 @dataclass(frozen=True)
 class StateField:
@@ -62,4 +65,9 @@ class Task:
     """`render_batch(states, size)` draws many at once, as uint8 of shape (len(states), size, size, 3)."""
     render_fps: float = 30.0
     sources: tuple[Path, ...] = ()
-    """Files or folders, besides those of the three functions, whose changes must void cached kernels."""
+    """Further files or folders of Python whose changes must void cached kernels."""
+
+    @property
+    def is_built_in(self) -> bool:
+        functions = self.reset, self.step, self.observe
+        return all(str(function.__module__).startswith(f"{__package__}.") for function in functions)

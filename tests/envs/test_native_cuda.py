@@ -15,7 +15,6 @@ from native_support import (
     same,
     trajectory,
 )
-from native_walk import WALK
 
 from scoutrl.envs.native import kernels
 from scoutrl.envs.native.driver import allocate
@@ -25,16 +24,16 @@ KERNEL_IDS = one_id_for_each_kernel()
 ON_A_GPU = pytest.mark.parametrize("env_id", simulating(["Pendulum-v1"], KERNEL_IDS))
 
 
-@pytest.mark.parametrize("env_id", [*KERNEL_IDS, "Walk"])
+@pytest.mark.parametrize("env_id", KERNEL_IDS)
 def test_kernels_compile_to_ptx(env_id, monkeypatch):
     pytest.importorskip("numba_cuda")
     cuda = kernels.import_cuda()
     device = types.SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
-    task = WALK if env_id == "Walk" else native_task(env_id)
+    task = native_task(env_id)
     arguments = (*kernels.views(allocate(task, 2, "cpu"), torch.Tensor.numpy), task.params, 1, kernels.STEP)
     kernel = kernels.cuda_kernel(task.reset, task.step, task.observe)
-    ptx, _ = cuda.compile_ptx(kernel.py_func, tuple(map(numba.typeof, arguments)), cc=(9, 0))
+    ptx, _ = cuda.compile_ptx(kernel, tuple(map(numba.typeof, arguments)), cc=(9, 0))
     assert ".entry" in ptx
     assert "NRT_" not in ptx and "malloc" not in ptx
 

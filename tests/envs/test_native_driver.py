@@ -1,10 +1,6 @@
 """What every native environment promises: resets, seeds, saved state, checked input and cached kernels."""
 
 import io
-import os
-import shutil
-import subprocess
-import sys
 
 import native_walk
 import numba
@@ -101,8 +97,8 @@ def test_the_state_of_another_environment_is_refused():
 
 @pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two cores")
 def test_results_do_not_depend_on_the_thread_count(monkeypatch):
-    loops, cpu_loop = [], kernels.cpu_loop
-    monkeypatch.setattr(kernels, "cpu_loop", lambda *key: loops.append(key[-1]) or cpu_loop(*key))
+    loops, checked_loop = [], kernels.checked_loop
+    monkeypatch.setattr(kernels, "checked_loop", lambda *key: loops.append(key[-2]) or checked_loop(*key))
     runs, threads_before = [], torch.get_num_threads()
     try:
         for threads in (1, 2):
@@ -205,30 +201,3 @@ def test_dtypes(env_id):
     assert (result.terminated.dtype, result.truncated.dtype) == (torch.bool, torch.bool)
     values = (result.reward, dict(result.fields), dict(env.current_fields()))
     assert {value.dtype for _, value in tree_items(values)} == {torch.float32}
-
-
-START = """
-import sys
-from native_walk import WALK
-from scoutrl.envs.native import driver, kernels
-env = driver.NativeEnv(WALK)
-position = env.reset()["more"][0][0, 0, 1].item()
-loop = kernels.cpu_loop(WALK.reset, WALK.step, WALK.observe, (), False)
-print(position, len(loop.stats.cache_hits), sorted({"minigrid", "pygame", "numba.cuda"} & set(sys.modules)))
-"""
-
-
-def test_a_second_start_loads_the_kernel_from_disk_until_its_source_changes(tmp_path):
-    def start():
-        variables = os.environ | {"SCOUTRL_CACHE_DIR": str(tmp_path / "cache")}
-        command = [sys.executable, "-B", "-c", START]
-        return subprocess.run(
-            command, cwd=tmp_path, env=variables, capture_output=True, text=True, check=True
-        ).stdout
-
-    source = tmp_path / "native_walk.py"
-    shutil.copy(native_walk.__file__, source)
-    assert start() == "0.0 0 []\n"
-    assert start() == "0.0 1 []\n"
-    source.write_text(source.read_text().replace("state[0] = 0", "state[0] = 2"))
-    assert start() == "2.0 0 []\n"

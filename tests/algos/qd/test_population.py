@@ -160,7 +160,7 @@ def test_the_fused_kernel_compiles_to_ptx(env_id, monkeypatch):
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
     kernel = Population(env_id)._player.kernel
     arguments = kernel.arguments(*kernel.buffers(2, 3, 1), torch.Tensor.numpy)
-    source = episodes.cuda_kernel(*kernel.functions()).py_func
+    source = episodes.cuda_kernel(*kernel.functions())
     ptx, _ = cuda.compile_ptx(source, tuple(map(numba.typeof, arguments)), cc=(9, 0))
     assert ".entry" in ptx and "NRT_" not in ptx and "malloc" not in ptx
 
