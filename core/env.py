@@ -186,6 +186,9 @@ class Env(ABC):
         """Restore a `state_dict` in place, and return the observations to act on next."""
         raise NotImplementedError(f"The {self.backend} backend cannot restore its state.")
 
+    def allow_graphs(self, allowed: bool) -> None:  # noqa: B027 (few backends have any)
+        """Say whether the backend may record CUDA graphs of its own."""
+
     def close(self) -> None:  # noqa: B027 (most backends hold nothing to release)
         """Release workers and renderers. Safe to call twice."""
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gymnasium.vector import VectorEnv
 
 from ..core.errors import ConfigError, did_you_mean, missing_extra
+from ..core.host_memory import host_room
 from . import registry
 from .sources import Source, Target, is_mujoco_task, resolve
 
@@ -26,6 +27,7 @@ logger = logging.getLogger("scoutrl")
 
 BACKENDS = ("native", "mujoco", "warp", "gymnasium", "envpool")
 MAX_ENVS = 2**24
+_LEAST_BYTES = 4096  # what even the smallest environment of Gymnasium or EnvPool takes
 _PACKAGES = {"native": "native", "mujoco": "mujoco", "warp": "mujoco", "envpool": "envpool"}
 
 
@@ -47,13 +49,8 @@ def make(
 
     A Gymnasium `VectorEnv` that is already built becomes a batch of its own size, which closes it.
     """
-    from ..core.device import resolve_device
+    from .device_choice import choose_device
 
-    if backend != "auto" and backend not in BACKENDS:
-        raise ConfigError(
-            f"backend must be auto or one of {', '.join(BACKENDS)}, got {backend!r}."
-            + did_you_mean(str(backend), ("auto", *BACKENDS))
-        )
     num_envs = _whole_number("num_envs", num_envs, 1, MAX_ENVS)
     if isinstance(env, VectorEnv):
         if num_envs not in (1, env.num_envs) or backend not in ("auto", "gymnasium") or env_kwargs or workers:
@@ -61,16 +58,13 @@ def make(
                 f"env is a VectorEnv that is already built, with {env.num_envs} environments. "
                 "Leave out num_envs, backend, env_kwargs and workers."
             )
-        return _adopt(env, seed, resolve_device(device))
+        return _adopt(env, seed, choose_device(device, "gymnasium"))
     workers = min(_whole_number("workers", workers, 0, MAX_ENVS), num_envs)
     if workers and backend not in ("auto", "gymnasium"):
         raise ConfigError(f"workers is for the gymnasium backend; {backend} does not use processes.")
-    kwargs, target, chosen_device = keyword_arguments(env_kwargs), _known_target(env), resolve_device(device)
-    note = ""
-    if backend == "auto":
-        backend, note = _fastest(target, kwargs)
-    elif reason := _obstacle(backend, target, kwargs):
-        raise ConfigError(f"backend={backend} cannot run {target.name}: {reason}. Use backend=auto.")
+    kwargs, target = keyword_arguments(env_kwargs), _known_target(env)
+    backend, note = _backend_and_note(backend, target, kwargs)
+    chosen_device = choose_device(device, backend)
     if workers:
         note += f" Workers: {workers}." if backend == "gymnasium" else " It needs no workers."
     built = _build(backend, target, num_envs, seed, chosen_device, kwargs, workers=workers)
@@ -127,6 +121,11 @@ def task_id(env: Env | Source, env_kwargs: Mapping[str, Any] | None = None) -> s
     if target.creator is None and registry.is_robotics(registry.find_spec(target.name)):
         return target.name
     return identity.identify_recipe(Recipe.of(target, kwargs, render=False))
+
+
+def backend_for(env: Source, backend: str, env_kwargs: Mapping[str, Any] | None) -> str:
+    """The `backend` that `make` will use. It builds nothing."""
+    return _backend_and_note(backend, _known_target(env), keyword_arguments(env_kwargs))[0]
 
 
 def list_environments() -> dict[str, list[str]]:
@@ -202,6 +201,19 @@ def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | Non
     return reason and reason.rstrip(".")
 
 
+def _backend_and_note(backend: str, target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
+    if backend == "auto":
+        return _fastest(target, kwargs)
+    if backend not in BACKENDS:
+        raise ConfigError(
+            f"backend must be auto or one of {', '.join(BACKENDS)}, got {backend!r}."
+            + did_you_mean(str(backend), ("auto", *BACKENDS))
+        )
+    if reason := _obstacle(backend, target, kwargs):
+        raise ConfigError(f"backend={backend} cannot run {target.name}: {reason}. Use backend=auto.")
+    return backend, ""
+
+
 def _fastest(target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
     """The backend for `auto`, and a sentence for the log if a faster one had to be passed over."""
     if target.creator is not None:
@@ -242,6 +254,8 @@ def _build(
     render: bool = False,
 ) -> Env:
     settings: dict[str, Any] = {"num_envs": num_envs, "seed": seed, "device": device, "env_kwargs": kwargs}
+    if backend in ("gymnasium", "envpool"):
+        host_room().require(num_envs * _LEAST_BYTES, f"{target.name} × {num_envs:,}", "num_envs")
     built: Env
     if backend == "gymnasium":
         from .gymnasium.env import GymnasiumEnv

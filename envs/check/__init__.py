@@ -8,6 +8,7 @@ from typing import Any
 
 from ...core.errors import ConfigError, ScoutError
 from .. import registry
+from ..borrowing import one_if_not_several
 from ..factory import env_name, keyword_arguments, make
 from ..faults import describe_fault
 from ..gymnasium.recipe import Recipe
@@ -50,7 +51,7 @@ def check(
         if is_plain:
             check_plain(Recipe.of(target, kwargs, render=False), report, 0.8 * seconds)
         if not report.errors:  # it would only meet the first of them again
-            with make(env, _NUM_ENVS, env_kwargs=kwargs) as batch:
+            with one_if_not_several(lambda count: make(env, count, env_kwargs=kwargs), _NUM_ENVS) as batch:
                 check_batch(batch, report, 0.2 * seconds, judge_episodes=not is_plain)
     return report
 

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ...core.env import Env, FieldValues, Seed, Step
 from ...core.errors import ConfigError, TrainingError
+from ...core.host_memory import bytes_for_each, host_room
 from ...core.spaces import GridCodes, Words, observation_leaves
 from ...core.tree import Tree, tree_get
 from ...core.words import encode_words
@@ -25,6 +26,7 @@ from . import catalog, library
 from .fields import Reading, task_readings
 
 _MISSION = ("mission",)
+_MEASURED_FROM = 64  # an environment takes between 8 kB and 20 MB, so larger batches may not fit
 
 
 def make_envpool(
@@ -43,6 +45,9 @@ class EnvPoolEnv(Env):
     ) -> None:
         self.name, self.num_envs, self.device, self.env_kwargs = env_id, num_envs, device, dict(env_kwargs)
         self._id, self._family = env_id, catalog.family(env_id)
+        if num_envs > _MEASURED_FROM:
+            size = num_envs * bytes_for_each(lambda count: self._new_pool([0] * count))
+            host_room().require(size, f"{env_id} × {num_envs:,}", "num_envs")
         self._pool = self._new_pool(small_seeds(seed, num_envs))
         self._started = False
         with warnings.catch_warnings(action="ignore"):  # Gymnasium remarks on EnvPool's float64 bounds

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ...core.errors import ConfigError, ScoutError, TrainingError
+from ...core.host_memory import while_memory_lasts
 from ...core.normalizers import Moments, Normalizers
 from ...core.tree import Path, path_name
 from ...core.words import encode_words
@@ -78,7 +79,7 @@ class Shard:
             raise
 
     def _build(self, recipe: Recipe) -> None:
-        for _ in self._rows:
+        for _ in while_memory_lasts(self._rows, f"The batch of {self._name}", "num_envs"):
             try:
                 self.envs.append(recipe.build())
             except ConfigError as error:
