@@ -1,0 +1,35 @@
+"""numba-cuda compiles, links, caches and launches the native kernels, on a driver that runs nothing."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parents[1]
+GRIDS = {"built-in task": [16, 64], "own task": [2, 64], "whole episodes": [4, 32]}
+
+
+@pytest.mark.gpu(only="simulated")
+@pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("cc") or not importlib.util.find_spec("numba_cuda"),
+    reason="needs Linux, a C compiler and the cuda extra",
+)
+def test_three_kernels_launch_and_a_second_start_compiles_none(tmp_path):
+    source = TESTS / "simulated_gpu" / "libcuda.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "libcuda.so.1", "-ldl"], check=True)
+    variables = os.environ | {
+        "LD_LIBRARY_PATH": os.pathsep.join([str(tmp_path), os.environ.get("LD_LIBRARY_PATH", "")]).rstrip(
+            ":"
+        ),
+        "SCOUTRL_CACHE_DIR": str(tmp_path / "cache"),
+    }
+    command = [sys.executable, "-m", "simulated_gpu.stub_launches"]
+    for compiled in (1, 0):
+        seen = json.loads(subprocess.check_output(command, cwd=TESTS, env=variables))
+        expected = {"compiled": compiled, "launches": 1, "on torch's stream": True, "unfilled parameters": 0}
+        assert seen == {name: expected | {"grid": grid} for name, grid in GRIDS.items()}
