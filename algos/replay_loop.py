@@ -45,7 +45,8 @@ def play_and_learn(
         preprocessor.admit(obs) if fixed_statistics else preprocessor.update(obs)
         replay.add(collector.rollout)
         metrics |= objective.update(collector.rollout)
-        metrics |= learn(steps, steps + count)
+        if objective.is_ready:
+            metrics |= learn(steps, steps + count)
     return metrics | _reward_means(terms)
 
 

@@ -73,7 +73,7 @@ class SACConfig(PolicySettings):
     """Above 0, replay favours large errors; 0.6 is usual. The bias is corrected fully by the budget's end."""
     hindsight: Fraction = 0.0
     """The share of samples whose goal is replaced by one reached later in the episode; 0.8 is usual."""
-    normalize_reward: bool = False
+    normalize_reward: bool = True
     """Divide rewards by their typical size so far, so that no setting depends on their unit."""
     random_shift: Annotated[float, Range(0, 0.5)] = 0.05
     """Sampled images are moved at random by up to this share of their sides."""

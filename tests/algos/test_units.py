@@ -78,7 +78,6 @@ def trained(algo, units, bound=1):
     known = algo.Config().to_dict()
     small = {"hidden": (16,), "lr": 0.01, "batch_size": 32, "gamma": 0.5, "proposals": 2, "critics": 2}
     small |= {"warmup_steps": 64, "updates_per_step": 0.25, "actor_every": 1, "buffer_size": 1000}
-    small |= {"normalize_reward": True}
     small |= {"initial_temperature": 0.1, "rollout_steps": 16, "epochs": 4, "initial_log_std": -1}
     config = algo.Config(**{key: value for key, value in small.items() if key in known})
     env = functools.partial(Follow, units, bound)
