@@ -1,5 +1,6 @@
 """A translated program, ready to run on batches."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,15 @@ import torch
 from torch import Tensor
 
 from ...core.transition import Transition
-from . import arrays
 from .diagnosis import diagnose
-from .graph import Graph, Node
+from .dtypes import FLOAT32
+from .first_layout import upgraded
+from .graph import Graph
+from .layout import Layout
 from .limits import ProgramError
+from .node import Node
 from .plan import Plan
+from .storing import Stored
 
 Fields: TypeAlias = Mapping[str, Tensor]
 _VALUES_AT_ONCE = 2**24
@@ -25,20 +30,17 @@ class CompiledProgram:
     Where Python would have raised (an index out of range, a missing key), every term is NaN.
     """
 
-    def __init__(self, source: str, g: Graph, terms: Mapping[str, Node], memory: Node | None) -> None:
+    def __init__(self, source: str, g: Graph, terms: Mapping[str, Node], memory: Stored) -> None:
         self.source, self.term_names = source, tuple(terms)
         self._terms, self._faults = dict(terms), g.faults
-        table = arrays.stack(g, list(terms.values()))
-        has_failed = g.false
-        for fault in g.faults:
-            has_failed = g.either(has_failed, fault.mask)
-        if has_failed is not g.false:
-            table = g.where(has_failed, g.constant(math.nan), table)
-        plan = Plan([table])
-        # What is written and never read is dead code.
-        self.uses_memory = memory is not None and any(node.params[0] == "memory" for node in plan.inputs)
-        self._plan = Plan([table, memory]) if memory is not None and self.uses_memory else plan
-        self._memory_width = memory.size if memory is not None and self.uses_memory else 0
+        has_failed = functools.reduce(g.either, [fault.mask for fault in g.faults], g.false)
+        table = g.apply("pack", list(terms.values()), (len(terms),), FLOAT32, dtype=FLOAT32)
+        table = g.where(has_failed, g.constant(math.nan), table)
+        row = memory.row([table])
+        self.uses_memory = row is not None  # what is written and never read is dead code
+        self._plan = Plan([table] if row is None else [table, row])
+        self._layout = Layout() if row is None else memory.loaded.layout
+        self._memory_width = self._layout.width
         read = (node.params for node in self._plan.inputs)
         self.fields: tuple[str, ...] = tuple(
             dict.fromkeys(name for owner, name in read if owner in ("s", "prev"))
@@ -51,9 +53,13 @@ class CompiledProgram:
 
     def initial_memory(self, num_envs: int, device: torch.device | str = "cpu") -> Tensor:
         """Empty memories, one in each row. Set a row to zero when its episode ends."""
-        memory = torch.zeros(num_envs, self._memory_width, device=device)
+        memory = torch.zeros(num_envs, self._memory_width, dtype=torch.float64, device=device)
         self._plan.prepare(memory.device)
         return memory
+
+    def restored_memory(self, saved: Tensor) -> Tensor:
+        """Memories that this program stored under any release, as it holds them now."""
+        return upgraded(saved, self._layout) if saved.dtype == torch.float32 else saved
 
     def table(
         self,
@@ -147,6 +153,8 @@ class CompiledProgram:
         if memory is None and self.uses_memory:
             example = next(iter(s.values()), action)
             memory = None if example is None else self.initial_memory(len(example), example.device)
+        if memory is not None and self.uses_memory and memory.dtype != torch.float64:
+            raise ProgramError("`memory` must be float64. Make it with initial_memory, or restored_memory.")
         sources = {"s": s, "prev": prev or {}, "action": {"action": action}, "memory": {"memory": memory}}
         inputs = []
         for node in self._plan.inputs:
@@ -158,5 +166,5 @@ class CompiledProgram:
                 raise ProgramError(
                     f"the program needs {label}, of shape ({', '.join(map(str, shape))}), but {got}."
                 )
-            inputs.append(values if values.dtype == torch.float32 else values.float())
+            inputs.append(values)
         return inputs

@@ -2,15 +2,23 @@
 
 import ast
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
 
 from ...core.env import Field
 from . import arrays, library, syntax
 from .compiled import CompiledProgram
-from .graph import Graph, Node, Shape
+from .dtypes import FLOAT, INT, DType, Origin
+from .graph import Graph
+from .layout import Layout
 from .limits import MOST_TERMS, LimitError, ProgramError, too_deep
-from .memory import Layout
+from .loading import Loaded
+from .merging import widest
+from .node import Node, Shape
 from .statements import Translator
-from .values import UNKNOWN_ACTION, Entry, Function, Items, State, Table, Value, describe, options
+from .storing import Stored
+from .values import UNKNOWN_ACTION, Entry, Function, Items, State, Table, Value, describe, held, options
 
 _ONLY_TERM = "reward"
 _LONGEST_NAME = 80
@@ -22,6 +30,7 @@ def compile_reward(
     fields: Mapping[str, Field | Sequence[int]],
     *,
     action_shape: Sequence[int] | None = None,
+    whole_actions: bool = False,
     function: str = "reward",
 ) -> CompiledProgram:
     """Translate plain Python for one environment into operations on batches.
@@ -30,6 +39,7 @@ def compile_reward(
         source: Defines `function`, whose parameters are any of `s`, `action`, `prev` and `memory`.
         fields: An environment's `fields`, or the shape of each by its name.
         action_shape: For one environment. Needed only if the program reads `action`.
+        whole_actions: Whether the actions are integers, as in a discrete space, and not real numbers.
     """
     source = syntax.normalized(source)
     shapes = {name: tuple(each.shape if isinstance(each, Field) else each) for name, each in fields.items()}
@@ -37,8 +47,9 @@ def compile_reward(
     syntax.check(tree, library.PREDEFINED, shapes)
     # What `memory` holds is known only from what the program writes to it. So the first translation is for an
     # empty one, and each further one for what has been found so far. The limit on work ends the search.
+    action = None if action_shape is None else (tuple(action_shape), INT if whole_actions else FLOAT)
     while True:
-        translation = _Translation(Graph(work), shapes, None if action_shape is None else tuple(action_shape))
+        translation = _Translation(Graph(work), shapes, action)
         try:
             program = translation.attempt(source, tree, function, layout)
         except RecursionError:
@@ -49,14 +60,20 @@ def compile_reward(
 
 
 def compile_expression(
-    text: str, fields: Mapping[str, Field | Sequence[int]], *, action_shape: Sequence[int] | None = None
+    text: str,
+    fields: Mapping[str, Field | Sequence[int]],
+    *,
+    action_shape: Sequence[int] | None = None,
+    whole_actions: bool = False,
 ) -> CompiledProgram:
     """A program that returns one expression over the fields, such as `abs(s.x) > 1`."""
     try:
         match syntax.parse(syntax.normalized(text).strip()).body:
             case [ast.Expr(value=value)] if not isinstance(value, ast.Dict):
                 source = f"def reward(s, action, prev):\n    return {syntax.written(value)}\n"
-                program = compile_reward(source, fields, action_shape=action_shape)
+                program = compile_reward(
+                    source, fields, action_shape=action_shape, whole_actions=whole_actions
+                )
                 if program.term_names == (_ONLY_TERM,):
                     return program
     except ProgramError as error:
@@ -64,9 +81,14 @@ def compile_expression(
     raise ProgramError("this must be one expression that gives one number, such as -s.x_velocity.")
 
 
+def has_whole_actions(space: gym.Space[Any]) -> bool:
+    """What `whole_actions` should be for an action space."""
+    return space.dtype is not None and space.dtype.kind != "f"
+
+
 class _Translation:
-    def __init__(self, g: Graph, shapes: Mapping[str, Shape], action_shape: Shape | None) -> None:
-        self.g, self.shapes, self.action_shape = g, shapes, action_shape
+    def __init__(self, g: Graph, shapes: Mapping[str, Shape], action: tuple[Shape, DType] | None) -> None:
+        self.g, self.shapes, self.action = g, shapes, action
         self.translator = Translator(g, shapes)
 
     def attempt(self, source: str, tree: ast.Module, name: str, layout: Layout) -> CompiledProgram | None:
@@ -79,29 +101,29 @@ class _Translation:
                 f"there is no function `{name}`. Define `def {name}(s, action, prev, memory):`."
             )
         g.is_in_step, g.line = True, function.definition.lineno
-        memory = layout.load(g)
+        loaded = Loaded(g, layout)
         try:
-            terms = self._terms(self.translator.returns(function, [], self._arguments(function, memory)))
-            memory.require_fresh(g)
+            terms = self._terms(
+                self.translator.returns(function, [], self._arguments(function, loaded.table))
+            )
         except LimitError:
             raise
         except ProgramError as error:
             errors.append(error)
         g.active = g.true
-        if layout.widen(g, memory):
+        stored = Stored(g, loaded)
+        if stored.has_grown:
             return None
         if errors:
             raise errors[0]
         if not terms:
             problem = f"`{name}` returns no terms. Return a number, or a dictionary of numbers."
             raise ProgramError(problem, function.definition.lineno)
-        return CompiledProgram(source, g, terms, layout.store(g, memory) if layout.forms else None)
+        return CompiledProgram(source, g, terms, stored)
 
     def _arguments(self, function: Function, memory: Table) -> dict[str, Value]:
         g, given = self.g, function.definition.args
-        action = (
-            UNKNOWN_ACTION if self.action_shape is None else g.input("action", "action", self.action_shape)
-        )
+        action = UNKNOWN_ACTION if self.action is None else held(g, g.input("action", "action", *self.action))
         known = {
             "s": State("s", self.shapes),
             "action": action,
@@ -121,7 +143,7 @@ class _Translation:
         g = self.g
         found: dict[str, list[tuple[Node, Node]]] = {}
         for (reached, result), line in returns:
-            for chosen, value in options(g, result):
+            for chosen, value in options(g, widest(result)):
                 g.line, path = line, g.both(reached, chosen)
                 if path is g.false:
                     continue
@@ -134,7 +156,8 @@ class _Translation:
                     g.active = g.both(path, had)
                     if g.active is not g.false:
                         mask = had if len(returns) == 1 and chosen is g.true else g.active
-                        found.setdefault(name, []).append((mask, g.real(arrays.scalar(g, term, "a term"))))
+                        number = g.with_origin(g.cast(arrays.scalar(g, term, "a term"), FLOAT), Origin.PYTHON)
+                        found.setdefault(name, []).append((mask, number))
         if len(found) > MOST_TERMS:
             raise LimitError(
                 f"{len(found)} terms are over the limit of {MOST_TERMS}. Add some together.", g.line
@@ -142,7 +165,7 @@ class _Translation:
         return {name: self._on_every_path(cases) for name, cases in found.items()}
 
     def _on_every_path(self, cases: list[tuple[Node, Node]]) -> Node:
-        g, term = self.g, self.g.constant(0)
+        g, term = self.g, self.g.constant(0.0)
         for mask, value in reversed(cases):
             term = g.where(mask, value, term)
         return term
@@ -157,7 +180,6 @@ class _Translation:
             )
         if not isinstance(result, Table):
             return {_ONLY_TERM: (g.true, result)}
-        result.require_fresh(g)
         named = {name: entry for name, entry in result.entries.items() if isinstance(name, str)}
         if len(named) < len(result.entries) or not all(
             0 < len(n) <= _LONGEST_NAME and n.isprintable() for n in named

@@ -1,12 +1,13 @@
 """Saying why a term is not finite for one environment."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from .graph import Fault, Node
 from .limits import ProgramError
+from .node import Fault, Node
 from .plan import Plan, needed_for
 
 _MOST_INPUTS, _MOST_NUMBERS = 6, 8
@@ -16,6 +17,7 @@ _CAUSES = {
     **dict.fromkeys(("div", "floor_divide", "remainder", "fmod", "reciprocal"), _DIVISION),
     **dict.fromkeys(("log", "log2", "log10", "log1p"), _LOGARITHM),
     **dict.fromkeys(("asin", "acos", "atanh"), ("a value outside -1 to 1", "Use np.clip(x, -0.999, 0.999).")),
+    "acosh": ("a value below 1", "Use max(x, 1)."),
     "sqrt": ("the square root of a negative number", "Use sqrt(max(x, 0))."),
     "pow": ("a power that is undefined or too large", "Keep its base positive and small."),
     "constant": ("a fixed value that is infinite or undefined", "Use a finite number."),
@@ -31,6 +33,8 @@ def diagnose(
     plan = Plan([term, *(fault.mask for fault in faults)], keep_all=True)
     values = dict(zip(plan.nodes, plan.run([inputs[node] for node in plan.inputs], device), strict=True))
     for fault in faults:
+        if values[fault.mask].item() and fault.op:
+            return _not_finite(name, math.nan, _when(fault.mask, values), fault.op, fault.line)
         if values[fault.mask].item():
             return ProgramError(
                 f"{fault.problem} It happened{_when(fault.mask, values) or ' in a step'}.", fault.line
@@ -40,11 +44,14 @@ def diagnose(
         (arg for arg in _sources(origin, values) if not values[arg].isfinite().all()), None
     ):
         origin = earlier
-    cause, fix = _CAUSES.get(origin.op, _OVERFLOW)
-    problem = (
-        f"the term `{name}` is not finite ({values[term].item()}){_when(origin, values)}, because of {cause}."
-    )
-    return ProgramError(f"{problem} {fix}", origin.line)
+    value = values[term].float().item()  # a term is returned as float32, which it may be too large for
+    op = origin.op if not values[origin].isfinite().all() else ""
+    return _not_finite(name, value, _when(origin, values), op, origin.line)
+
+
+def _not_finite(name: str, value: float, when: str, op: str, line: int) -> ProgramError:
+    cause, fix = _CAUSES.get(op, _OVERFLOW)
+    return ProgramError(f"the term `{name}` is not finite ({value}){when}, because of {cause}. {fix}", line)
 
 
 def _sources(node: Node, values: Mapping[Node, Tensor]) -> Sequence[Node]:

@@ -6,52 +6,87 @@ from typing import Any
 import numpy as np
 import torch
 
-from .kernels import KERNELS, LOGICAL, TESTS
-
-_SAME_NAME = (
-    "abs",
-    "sqrt",
-    "exp",
-    "log",
-    "sin",
-    "cos",
-    "tanh",
-    "floor",
-    "ceil",
-    "trunc",
-    "add",
-    "maximum",
-    "minimum",
-)
+from .dtypes import DType
+from .kernels import ELEMENTWISE, KERNELS
 
 
 def _through_torch(kernel: Callable[..., torch.Tensor]) -> Callable[..., np.ndarray]:
-    return lambda *args: kernel(
-        *[torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in args]
-    ).numpy()
+    return lambda values: kernel(torch.from_numpy(values.copy())).numpy()
+
+
+def _batch(parts: tuple[np.ndarray, ...]) -> int:
+    for part in parts:
+        if part.shape[-1] != 1:
+            return int(part.shape[-1])
+    return 1
 
 
 def _stack(*parts: np.ndarray) -> np.ndarray:
-    batch = next((part.shape[-1] for part in parts if part.shape[-1] != 1), 1)
-    result = np.empty((len(parts), *parts[0].shape[:-1], batch), parts[0].dtype)
+    result = np.empty((len(parts), *parts[0].shape[:-1], _batch(parts)), parts[0].dtype)
     for index, part in enumerate(parts):
         result[index] = part
     return result
 
 
+def _concatenate(parts: tuple[np.ndarray, ...], dtype: DType) -> np.ndarray:
+    """A part that has only the batch axis counts as one row."""
+    lengths = [len(part) if part.ndim > 1 else 1 for part in parts]
+    result, at = np.empty((sum(lengths), *parts[0].shape[1:-1], _batch(parts)), dtype), 0
+    for part, length in zip(parts, lengths, strict=True):
+        result[at : at + length] = part
+        at += length
+    return result
+
+
+def _take(values: np.ndarray, index: np.ndarray, axis: int) -> np.ndarray:
+    index = index % values.shape[axis]
+    if index.shape[-1] == 1:
+        return values.take(index[:, 0], axis)
+    shape = [len(index) if at == axis else 1 for at in range(values.ndim - 1)]
+    return np.take_along_axis(values, index.reshape(*shape, index.shape[-1]), axis)
+
+
+def _put(values: np.ndarray, index: np.ndarray, new: np.ndarray) -> np.ndarray:
+    result = np.empty((len(values), _batch((values, index, new))), values.dtype)
+    result[:] = values
+    if index.shape[-1] == 1:
+        result[index[:, 0]] = new
+    else:
+        result[index, np.arange(index.shape[-1])] = new
+    return result
+
+
 HOST_KERNELS: dict[str, Callable[..., Any]] = {
-    **{name: _through_torch(kernel) for name, kernel in KERNELS.items()},
-    **{name: getattr(np, name) for name in (*_SAME_NAME, *LOGICAL, *TESTS, "where")},
-    **{"neg": np.negative, "sub": np.subtract, "mul": np.multiply, "div": np.divide},
+    **{name: getattr(np, name) for name in ELEMENTWISE if name != "cast" and hasattr(np, name)},
+    **{
+        name: getattr(np, f"arc{name[1:]}")
+        for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")
+    },
+    **{name: getattr(np, name) for name in ("argmax", "argmin", "cumsum", "cumprod", "sort")},
+    **{name: _through_torch(KERNELS[name]) for name in ("sigmoid", "erf")},
+    **{"neg": np.negative, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "round": np.rint},
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
-    **{"eq": np.equal, "ne": np.not_equal},
-    **{"sum": np.add.reduce, "amax": np.maximum.reduce, "amin": np.minimum.reduce},
-    **{"any": np.logical_or.reduce, "all": np.logical_and.reduce},
-    "float": lambda values: values.astype(np.float32),
+    **{"eq": np.equal, "ne": np.not_equal, "bitwise_not": np.invert},
+    **{
+        "sum": np.add.reduce,
+        "prod": np.multiply.reduce,
+        "amax": np.maximum.reduce,
+        "amin": np.minimum.reduce,
+    },
+    **{"any": np.logical_or.reduce, "all": np.logical_and.reduce, "permute": np.transpose},
+    "pow": lambda a, b: np.power(a, b if b.dtype.kind == "f" else np.maximum(b, 0)),
+    "relu": lambda values: np.maximum(values, 0),
+    "cast": lambda values, dtype, *_: values.astype(dtype),
+    "argsort": lambda values, axis: values.argsort(axis, kind="stable"),
     "select": lambda values, axis, index: values[(slice(None),) * axis + (index,)],
     "narrow": lambda values, axis, start, count: values[
         (slice(None),) * axis + (slice(start, start + count),)
     ],
     "reshape": lambda values, shape: values.reshape(*shape, values.shape[-1]),
+    "expand": lambda values, shape: np.full((*shape, values.shape[-1]), values),
     "stack": _stack,
+    "concatenate": lambda *parts: _concatenate(parts, parts[0].dtype),
+    "pack": lambda *given: _concatenate(given[:-1], given[-1]),
+    "take": _take,
+    "put": _put,
 }

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .graph import Node
+from .dtypes import TORCH_DTYPES, DType
 from .host_kernels import HOST_KERNELS
 from .kernels import KERNELS
 from .limits import MOST_OPERATIONS, LimitError
+from .node import Node
 
 _Fetch: TypeAlias = Callable[[list[Any]], Any]
 _Step: TypeAlias = tuple[Callable[..., Any], _Fetch, int]
@@ -22,13 +23,13 @@ def runs_in_numpy(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
-def _with_batch_last(values: Tensor) -> np.ndarray:
+def _with_batch_last(values: Tensor, dtype: DType) -> np.ndarray:
     array = values.numpy(force=values.requires_grad)
     if array.ndim == 1:
-        return array
+        return array.astype(dtype)
     array = array.transpose(*range(1, array.ndim), 0)
     # NumPy is slow along short rows, so a copy with the batch innermost pays for itself.
-    return array.copy() if array.size <= _SHORT_ROW * array.shape[-1] else array
+    return array.astype(dtype, "C" if array.size <= _SHORT_ROW * array.shape[-1] else "K", copy=False)
 
 
 def needed_for(outputs: Sequence[Node]) -> list[Node]:
@@ -45,6 +46,7 @@ class Plan:
     """With `keep_all`, no register is reused, and `run` returns a value for each of `nodes`."""
 
     def __init__(self, outputs: Sequence[Node], keep_all: bool = False) -> None:
+        outputs = [node.args[0] if node.op == "alias" else node for node in outputs]
         self.nodes = needed_for(outputs)
         outputs = self.nodes if keep_all else outputs
         computed = [node for node in self.nodes if node.args]
@@ -54,6 +56,7 @@ class Plan:
                 "Replace its loops with array functions such as np.sum."
             )
         self.inputs = [node for node in self.nodes if node.op == "input"]
+        self._dtypes = [node.dtype for node in self.inputs]
         constants = [node for node in self.nodes if node.value is not None]
         self._start: list[Any] = [node.value for node in self.inputs + constants]
         self._by_device: dict[torch.device, tuple[list[_Step], list[Any]]] = {}
@@ -86,23 +89,24 @@ class Plan:
         """Inputs and results have the batch first. Results may be views of inputs, or have a batch of 1."""
         steps, start = self.prepare(device)
         if not runs_in_numpy(device):
-            results = self._execute(steps, [each.movedim(0, -1) for each in inputs] + start)
+            typed = zip(inputs, self._dtypes, strict=True)
+            given = [each.to(TORCH_DTYPES[dtype]).movedim(0, -1) for each, dtype in typed]
+            results = self._execute(steps, given + start)
             return [each.movedim(-1, 0) for each in results]
         with np.errstate(all="ignore"):
-            arrays = self._execute(steps, [*map(_with_batch_last, inputs), *start])
+            arrays = self._execute(steps, [*map(_with_batch_last, inputs, self._dtypes), *start])
         return [torch.from_numpy(each.transpose(-1, *range(each.ndim - 1))) for each in arrays]
 
     def prepare(self, device: torch.device) -> tuple[list[_Step], list[Any]]:
         """Constants are copied to a device once, because a CUDA graph cannot hold the copy."""
 
-        def placed(constant: Tensor) -> Tensor | np.ndarray:
-            constant = constant.to(device, torch.bool if constant.dtype == torch.bool else torch.float32)
-            return constant.numpy() if runs_in_numpy(device) else constant
+        def placed(constant: np.ndarray) -> Tensor | np.ndarray:
+            return constant if runs_in_numpy(device) else torch.from_numpy(constant.copy()).to(device)
 
         if device not in self._by_device:
             kernels = HOST_KERNELS if runs_in_numpy(device) else KERNELS
             steps = [(kernels[op], fetch, place) for op, fetch, place in self._steps]
-            start = [placed(x) if isinstance(x, Tensor) else x for x in self._start[len(self.inputs) :]]
+            start = [placed(x) if isinstance(x, np.ndarray) else x for x in self._start[len(self.inputs) :]]
             self._by_device[device] = steps, start
         return self._by_device[device]
 

@@ -4,10 +4,11 @@ import functools
 import math
 from collections.abc import Callable
 
-from . import arrays, containers, indexing
-from . import python_functions as python
-from .graph import Graph, Node
-from .values import Items, Slice, Value
+from . import arrays, creation, indexing
+from .dtypes import BOOL, INT, Origin
+from .graph import VARYING_LENGTH, Graph
+from .node import Node
+from .values import Items, Slice, Value, held
 
 
 def _sum(g: Graph, node: Node) -> Node:
@@ -15,37 +16,44 @@ def _sum(g: Graph, node: Node) -> Node:
 
 
 def _mean(g: Graph, node: Node) -> Node:
-    return g.map("div", _sum(g, node), g.constant(node.shape[0]))
+    return g.map("div", _sum(g, g.real(node)), arrays.length(g, node))
+
+
+def _ordered(g: Graph, op: str, node: Node, axis: int = 0) -> Node:
+    """`sort` or `argsort`."""
+    numbers = g.cast(node, INT) if node.is_bool else node
+    result = g.apply(op, [numbers], node.shape, axis, dtype=INT if op == "argsort" else None)
+    return result if op == "argsort" else g.cast(result, node.dtype)
 
 
 def _median(g: Graph, node: Node, is_lower: bool = False) -> Node:
-    count, ordered = node.shape[0], g.apply("sort", [g.real(node)], node.shape, 0)
-    low, high = (indexing.read(g, ordered, g.constant(at)) for at in ((count - 1) // 2, count // 2))
-    return low if is_lower else g.map("div", g.map("add", low, high), g.constant(2))
+    count, ordered = node.shape[0], _ordered(g, "sort", node)
+    low, high, last = (indexing.read(g, ordered, g.constant(at)) for at in ((count - 1) // 2, count // 2, -1))
+    middle = low if is_lower else g.map("div", g.map("add", g.real(low), g.real(high)), g.constant(2))
+    return g.where(g.map("isnan", last), last, middle) if node.is_real else middle
 
 
-def _reduction(
-    first_axis: str | Callable[[Graph, Node], Node], of_list: Callable[[Graph, Value], Node] | None = None
-) -> Callable[..., Node]:
-    """`of_list` serves lists whose length depends on a condition, which cannot become arrays."""
-
-    def function(g: Graph, x: Value, axis: Value = None, *, keepdims: Value = None) -> Node:
-        is_ragged = isinstance(x, Items) and any(mask is not g.true for mask, _ in containers.entries(g, x))
-        if of_list and is_ragged and axis is None:
-            return arrays.scalar(g, of_list(g, x), "each item of this list")
+def _reduction(first_axis: str | Callable[[Graph, Node], Node]) -> Callable[..., Node]:
+    def function(
+        g: Graph, x: Value, axis: Value = None, *, keepdims: Value = None, dtype: Value = None
+    ) -> Node:
         node = arrays.array(g, x)
         if first_axis in ("amax", "amin") and axis is not None and not node.shape:
             raise g.error(
                 "the second argument here is an axis. To compare two numbers, use max(a, b) or min(a, b)."
             )
+        if dtype is not None:
+            node = arrays.converted(g, node, creation.dtype_of(g, dtype))
         if isinstance(first_axis, str):
-            return arrays.along(g, node, axis, keepdims, functools.partial(arrays.reduce, g, first_axis))
-        return arrays.along(g, node, axis, keepdims, functools.partial(first_axis, g))
+            result = arrays.along(g, node, axis, keepdims, functools.partial(arrays.reduce, g, first_axis))
+        else:
+            result = arrays.along(g, node, axis, keepdims, functools.partial(first_axis, g))
+        return result if dtype is None else arrays.converted(g, result, node.dtype)
 
     return function
 
 
-def _spread(is_root: bool, usual_ddof: int) -> Callable[..., Node]:
+def _variance(is_root: bool, origin: Origin) -> Callable[..., Node]:
     def function(
         g: Graph,
         x: Value,
@@ -55,12 +63,15 @@ def _spread(is_root: bool, usual_ddof: int) -> Callable[..., Node]:
         unbiased: Value = None,
         keepdims: Value = None,
     ) -> Node:
+        if origin == Origin.TORCH and isinstance(axis, Node) and axis.is_bool:  # as in x.std(False)
+            axis, unbiased = None, axis
         given = unbiased if ddof is None else ddof
-        lost = usual_ddof if given is None else arrays.fixed(g, given, "ddof")
+        lost = g.constant(int(origin == Origin.TORCH) if given is None else arrays.fixed(g, given, "ddof"))
 
         def variance(node: Node) -> Node:
             deviation = g.map("sub", node, _mean(g, node))
-            return g.map("div", _sum(g, g.map("mul", deviation, deviation)), g.constant(node.shape[0] - lost))
+            freedom = g.map("maximum", g.map("sub", arrays.length(g, node), lost), g.constant(0))
+            return g.map("div", _sum(g, g.map("mul", deviation, deviation)), freedom)
 
         result = arrays.along(g, arrays.array(g, x), axis, keepdims, variance)
         return g.map("sqrt", result) if is_root else result
@@ -68,41 +79,61 @@ def _spread(is_root: bool, usual_ddof: int) -> Callable[..., Node]:
     return function
 
 
-def norm(g: Graph, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = None) -> Node:
-    node, power = arrays.array(g, x), 2.0 if ord in (None, "fro") else arrays.fixed(g, ord, "ord")
-    if len(node.shape) > 1 and ord not in (None, "fro") and not isinstance(axis, Node):
-        raise g.error("norms of matrices are not available. Flatten the array, or give one axis.")
+def vector_norm(g: Graph, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = None) -> Node:
+    power = 2.0 if ord in (None, "fro") else arrays.fixed(g, ord, "ord")
 
     def of(node: Node) -> Node:
         if power == 2:
             return g.map("sqrt", _sum(g, g.map("mul", node, node)))
         if power == 0:
-            return _sum(g, g.nonzero(node))
+            return g.cast(_sum(g, g.nonzero(node)), node.dtype)
         if math.isinf(power):
             return arrays.reduce(g, "amax" if power > 0 else "amin", g.map("abs", node))
         return g.map(
             "pow", _sum(g, g.map("pow", g.map("abs", node), g.constant(power))), g.constant(1 / power)
         )
 
-    return arrays.along(g, node, axis, keepdims, of)
+    return arrays.along(g, g.real(arrays.array(g, x)), axis, keepdims, of)
+
+
+def _norm(g: Graph, x: Value, ord: Value = None, axis: Value = None, keepdims: Value = None) -> Node:
+    node = arrays.array(g, x)
+    if len(node.shape) > 1 and ord not in (None, "fro") and not isinstance(axis, Node):
+        raise g.error("norms of matrices are not available. Flatten the array, or give one axis.")
+    return vector_norm(g, node, ord, axis, keepdims)
 
 
 def _average(g: Graph, x: Value, axis: Value = None, weights: Value = None) -> Node:
     if weights is None:
-        return REDUCTIONS["mean"](g, x, axis)
-    node, shares = arrays.array(g, x), arrays.array(g, weights)
+        return SHARED["mean"](g, x, axis)
+    node, shares = arrays.array(g, x), g.real(arrays.array(g, weights))
     if node.shape != shares.shape:
         raise g.error(f"the weights must have shape {node.shape}, got {shares.shape}. Make them match.")
-    return g.map("div", *(REDUCTIONS["sum"](g, each, axis) for each in (g.map("mul", node, shares), shares)))
+    return g.map("div", *(SHARED["sum"](g, each, axis) for each in (g.map("mul", node, shares), shares)))
 
 
-def _scan(op: str, flattens: bool = False) -> Callable[..., Node]:
+def _cumulative(op: str) -> Callable[..., Node]:
     def function(g: Graph, x: Value, axis: Value = None) -> Node:
-        node = g.real(arrays.array(g, x))
-        if not node.shape or (flattens and axis is None):
+        node = arrays.array(g, x)
+        node = node if node.is_real else g.cast(node, INT)
+        if not node.shape or axis is None:
             node = arrays.flatten(g, node)
-        at = len(node.shape) - 1 if axis is None else arrays.axis_of(g, node.shape, axis)
-        return g.apply(op, [node], node.shape, at)
+        return g.apply(op, [node], node.shape, 0 if axis is None else arrays.axis_of(g, node.shape, axis))
+
+    return function
+
+
+def _sorting(op: str) -> Callable[..., Node]:
+    def function(g: Graph, x: Value, axis: Value = ..., *, descending: Value = None) -> Node:
+        node = arrays.array(g, x)
+        if not node.shape or axis is None:
+            node = arrays.flatten(g, node)
+        at = len(node.shape) - 1 if axis in (None, ...) else arrays.axis_of(g, node.shape, axis)
+        if descending is None or not arrays.fixed(g, descending, "descending"):
+            return _ordered(g, op, node, at)
+        backwards = g.map("sub", g.constant(node.shape[at] - 1), arrays.counting(g, node.shape[at]))
+        result = arrays.take(g, _ordered(g, op, arrays.take(g, node, at, backwards), at), at, backwards)
+        return result if op == "sort" else g.map("sub", g.constant(node.shape[at] - 1), result)
 
     return function
 
@@ -111,55 +142,108 @@ def _diff(g: Graph, x: Value, *, axis: Value = None) -> Node:
     node = arrays.array(g, x)
     skipped = [Slice(None, None, None)] * arrays.axis_of(g, node.shape, axis or g.constant(-1))
     ends = (Slice(g.constant(1), None, None), Slice(None, g.constant(-1), None))
-    return g.map("sub", *(indexing.read(g, node, Items.of(g, [*skipped, end], True)) for end in ends))
+    later, earlier = (indexing.read(g, node, Items.of(g, [*skipped, end], True)) for end in ends)
+    return g.map("logical_xor" if node.dtype == BOOL else "sub", later, earlier)
+
+
+def _shifted(g: Graph, x: Value, axis: Value) -> tuple[Node, Node]:
+    """`x` less its largest value, which keeps `exp` finite, and that value."""
+    node = g.real(arrays.array(g, x))
+    largest = SHARED["amax"](g, node, axis, keepdims=g.true)
+    return g.map("sub", node, largest), largest
 
 
 def _softmax(g: Graph, x: Value, axis: Value = None) -> Node:
-    node = arrays.array(g, x)
-    powers = g.map("exp", g.map("sub", node, REDUCTIONS["amax"](g, node, axis, keepdims=g.true)))
-    return g.map("div", powers, REDUCTIONS["sum"](g, powers, axis, keepdims=g.true))
+    if axis is None and len(arrays.array(g, x).shape) > 1:
+        raise g.error("softmax needs to know along which axis. Add dim=-1.")
+    powers = g.map("exp", _shifted(g, x, axis)[0])
+    return g.map("div", powers, SHARED["sum"](g, powers, axis, keepdims=g.true))
 
 
-def _torch_extreme(name: str) -> Callable[..., Node]:
-    def function(g: Graph, x: Value, other: Value = None) -> Node:
-        if other is None:
-            return REDUCTIONS[name](g, x)
-        a, b = arrays.array(g, x), arrays.array(g, other)
-        if a.shape and b.known is not None:
-            raise g.error(
-                f"torch.{name} with a fixed number is ambiguous. Use torch.{name}imum or torch.a{name}."
-            )
-        return g.map(f"{name}imum", a, b)
+def _log_sum_exp(g: Graph, x: Value, axis: Value) -> Node:
+    shifted, largest = _shifted(g, x, axis)
+    total = g.map("log", SHARED["sum"](g, g.map("exp", shifted), axis))
+    return g.map("add", total, arrays.reshape(g, largest, total.shape))
+
+
+def _with_indices(g: Graph, values: Node, indices: Node) -> Items:
+    pair = Items.of(g, [held(g, g.with_origin(each, Origin.TORCH)) for each in (values, indices)], True)
+    pair.names = ("values", "indices")
+    return pair
+
+
+def _torch_extreme(name: str) -> Callable[..., Value]:
+    def function(
+        g: Graph, x: Value, other: Value = None, *, axis: Value = None, keepdims: Value = None
+    ) -> Value:
+        node = arrays.array(g, x)
+        is_axis = isinstance(other, Node) and other.origin == Origin.PYTHON and isinstance(other.known, int)
+        if is_axis and node.shape:
+            other, axis = None, other
+        if other is not None:
+            return g.map(f"{name}imum", node, arrays.array(g, other))
+        if axis is None:
+            return SHARED[name](g, node)
+        return _with_indices(
+            g, *(SHARED[op](g, node, axis, keepdims=keepdims) for op in (name, f"arg{name}"))
+        )
 
     return function
 
 
-REDUCTIONS: dict[str, Callable[..., Node]] = {
-    **dict.fromkeys(("sum", "fsum"), _reduction("sum", python.total)),
-    **dict.fromkeys(("max", "amax"), _reduction("amax", python.extreme(True))),
-    **dict.fromkeys(("min", "amin"), _reduction("amin", python.extreme(False))),
-    **{name: _reduction(name) for name in ("prod", "argmax", "argmin")},
-    "any": _reduction("any", python.quantifier(True)),
-    "all": _reduction("all", python.quantifier(False)),
-    "mean": _reduction(_mean, lambda g, x: g.map("div", python.total(g, x), python.length(g, x))),
-    "median": _reduction(_median),
+def _torch_median(g: Graph, x: Value, axis: Value = None, *, keepdims: Value = None) -> Value:
+    def place(g: Graph, node: Node) -> Node:
+        return indexing.read(g, _ordered(g, "argsort", node), g.constant((node.shape[0] - 1) // 2))
+
+    values = _reduction(functools.partial(_median, is_lower=True))(g, x, axis, keepdims=keepdims)
+    return (
+        values if axis is None else _with_indices(g, values, _reduction(place)(g, x, axis, keepdims=keepdims))
+    )
+
+
+def _torch_sort(g: Graph, x: Value, axis: Value = ..., descending: Value = None) -> Items:
+    return _with_indices(g, *(_sorting(op)(g, x, axis, descending=descending) for op in ("sort", "argsort")))
+
+
+def _without_nan(name: str) -> Callable[..., Node]:
+    def function(g: Graph, x: Value) -> Node:
+        node = arrays.flatten(g, arrays.array(g, x))
+        if node.kept:
+            raise g.error(VARYING_LENGTH)
+        return SHARED[name](g, g.selection(node, g.map("eq", node, node)))
+
+    return function
+
+
+SHARED: dict[str, Callable[..., Node]] = {
+    **dict.fromkeys(("max", "amax"), _reduction("amax")),
+    **dict.fromkeys(("min", "amin"), _reduction("amin")),
+    **{name: _reduction(name) for name in ("sum", "prod", "argmax", "argmin", "any", "all")},
+    **{name: _cumulative(name) for name in ("cumsum", "cumprod")},
+    **{f"nan{name}": _without_nan(name) for name in ("sum", "mean", "max", "min")},
+    "mean": _reduction(_mean),
     "count_nonzero": _reduction(lambda g, node: _sum(g, g.nonzero(node))),
     "ptp": _reduction(lambda g, node: g.map("sub", *(arrays.reduce(g, op, node) for op in ("amax", "amin")))),
-    "std": _spread(True, 0),
-    "var": _spread(False, 0),
-    "norm": norm,
-    "vector_norm": norm,
+    "norm": _norm,
+    "vector_norm": vector_norm,
     "average": _average,
-    "cumsum": _scan("cumsum", flattens=True),
-    "argsort": _scan("argsort"),
+    "argsort": _sorting("argsort"),
     "diff": _diff,
     "softmax": _softmax,
+    "logsumexp": _log_sum_exp,
 }
-NUMPY_ONLY = {"sort": _scan("sort")}
-TORCH_ONLY: dict[str, Callable[..., Node]] = {
-    "std": _spread(True, 1),
-    "var": _spread(False, 1),
-    "median": _reduction(functools.partial(_median, is_lower=True)),
+OF_NUMPY: dict[str, Callable[..., Value]] = {
+    "std": _variance(True, Origin.NUMPY),
+    "var": _variance(False, Origin.NUMPY),
+    "median": _reduction(_median),
+    "sort": _sorting("sort"),
+}
+OF_TORCH: dict[str, Callable[..., Value]] = {
+    "std": _variance(True, Origin.TORCH),
+    "var": _variance(False, Origin.TORCH),
+    "median": _torch_median,
+    "sort": _torch_sort,
     "max": _torch_extreme("max"),
     "min": _torch_extreme("min"),
+    "norm": vector_norm,
 }

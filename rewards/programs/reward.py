@@ -13,8 +13,10 @@ from ...core.text import read_text
 from ...core.transition import Transition
 from . import syntax
 from .compiled import CompiledProgram
-from .compiler import compile_reward
+from .compiler import compile_reward, has_whole_actions
 from .limits import ProgramError
+
+_MEMORIES = ("memory", "memory_before_rollout")
 
 
 class Program(Reward):
@@ -51,7 +53,11 @@ class Program(Reward):
     def bind(self, context: RewardContext) -> None:
         try:
             self.program = compile_reward(
-                self.source, context.fields, action_shape=context.action_space.shape, function=self.function
+                self.source,
+                context.fields,
+                action_shape=context.action_space.shape,
+                whole_actions=has_whole_actions(context.action_space),
+                function=self.function,
             )
         except ProgramError as error:
             if self._file is None:
@@ -59,7 +65,7 @@ class Program(Reward):
             raise ProgramError(f"{error.problem} (In {self._file}.)", error.line) from None
         self.fields = self.program.fields
         super().bind(context)
-        for name in ("memory", "memory_before_rollout"):
+        for name in _MEMORIES:
             self.register_buffer(name, self.program.initial_memory(context.num_envs, context.device))
         self._logged_names = list(self.program.term_names)
         if "task" in self._logged_names:  # the environment's own reward is logged under that name
@@ -67,6 +73,11 @@ class Program(Reward):
             while other in self._logged_names:
                 other += "_"
             self._logged_names[self._logged_names.index("task")] = other
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for key in state_dict.keys() & {prefix + name for name in _MEMORIES}:
+            state_dict[key] = self.program.restored_memory(state_dict[key])
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def observe(self, step: Transition) -> Tensor | None:
         """With a memory, the terms of this step, shape (num_envs, terms)."""

@@ -5,11 +5,14 @@ import functools
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from . import containers, indexing, library, operators
+from . import containers, iteration, library, lists, operators
 from .expressions import Expressions, Path
-from .graph import Graph, Node
-from .syntax import MODULES, is_main_guard
-from .values import UNBOUND, Entry, Function, Items, Module, Scope, Table, Value, each, gathered, options
+from .graph import Graph
+from .limits import LimitError, ProgramError
+from .merging import each, gathered
+from .node import Node
+from .syntax import MODULES, is_main_guard, measured
+from .values import UNBOUND, Entry, Function, Items, Module, Scope, Value, possible, within
 
 
 @dataclass
@@ -24,15 +27,6 @@ class _Call:
     returns: list[tuple[Entry, int]] = field(default_factory=list)
     """Each with its line."""
     loops: list[_Loop] = field(default_factory=list)
-
-
-@dataclass(eq=False)
-class _Link:
-    """Says that a variable's array came out of a dictionary, which must see it change in place."""
-
-    table: Table
-    key: Value
-    entry: Entry
 
 
 class Translator(Expressions):
@@ -85,56 +79,17 @@ class Translator(Expressions):
         match target:
             case ast.Name():
                 self.scope.names[target.id] = value
-                self.scope.names.pop(f"{target.id} link", None)
             case ast.Tuple() | ast.List():
-                self._unpack(target.elts, containers.elements(g, value))
+                self._unpack(target.elts, iteration.elements(g, value))
             case ast.Subscript():
-                owner, key = self.evaluate(target.value), self.evaluate(target.slice)
-                if not any(isinstance(option, Node) for _, option in options(g, owner)):
-                    each(g, functools.partial(containers.write, g, value=value), owner, key)
-                    return
-                self._require_local(target.value)
-                self._change(target.value, each(g, self._replaced, owner, key, value))
+                self._store(self.evaluate(target.value), self.evaluate(target.slice), value)
             case _:
                 raise g.error(
                     'only variables can be assigned. To keep a value, write memory["name"] = value.'
                 )
 
-    def _link(self, target: ast.expr, source: ast.expr, value: Value) -> None:
-        match source:
-            case (
-                ast.Subscript(value=ast.Name() as owner, slice=index)
-                | ast.Call(
-                    func=ast.Attribute(value=ast.Name() as owner, attr="get" | "setdefault"), args=[index, *_]
-                )
-            ) if isinstance(target, ast.Name) and any(
-                isinstance(option, Node) and option.shape for _, option in options(self.g, value)
-            ):
-                table, key = self.evaluate(owner), self.evaluate(index)
-                if isinstance(table, Table) and isinstance(key, str) and key in table.entries:
-                    # Kept among the variables, under a name that none can have, so that it follows branches.
-                    self.scope.names[f"{target.id} link"] = _Link(table, key, table.entries[key])
-
-    def _change(self, target: ast.expr, value: Value) -> None:
-        """Assign the result of an operation that NumPy would do in place."""
-        g = self.g
-
-        def pass_on(link: Value) -> None:
-            if isinstance(link, _Link) and link.table.entries[link.key] is link.entry:
-                containers.within(g, link.entry[0], lambda: containers.write(g, link.table, link.key, value))
-                link.entry = link.table.entries[link.key]
-
-        if isinstance(target, ast.Name):
-            self.scope.names[target.id] = value
-            each(g, pass_on, self.scope.names.get(f"{target.id} link"))
-        else:
-            self.assign(target, value)
-
-    def _replaced(self, owner: Value, key: Value, value: Value) -> Value:
-        if isinstance(owner, Node):
-            return indexing.replaced(self.g, owner, key, value)
-        containers.write(self.g, owner, key, value)
-        return owner
+    def _store(self, owner: Value, key: Value, value: Value) -> None:
+        each(self.g, functools.partial(containers.write, self.g, value=value), owner, key)
 
     def _result(self, function: Function, args: list[Value], named: dict[str, Value]) -> Value:
         entries = [entry for entry, _ in self.returns(function, args, named)]
@@ -167,17 +122,13 @@ class Translator(Expressions):
                 value = self.evaluate(node.value)
                 for target in node.targets:
                     self.assign(target, value)
-                    self._link(target, node.value, value)
             case ast.AnnAssign(value=ast.expr() as given):
-                self.assign(node.target, value := self.evaluate(given))
-                self._link(node.target, given, value)
+                self.assign(node.target, self.evaluate(given))
             case ast.AugAssign():
                 self._augment(node)
             case ast.If():
                 if not is_main_guard(node):
-                    self.fork(
-                        self.condition(node.test), lambda: self.run(node.body), lambda: self.run(node.orelse)
-                    )
+                    self._branch(node)
             case ast.For():
                 self._loop(node)
             case ast.Return() if call.function:
@@ -203,28 +154,59 @@ class Translator(Expressions):
             case _:
                 raise g.error("this statement cannot stand here. Check its indentation.")
 
+    def _branch(self, node: ast.If, may_split: bool = True) -> None:
+        """A test of a list's length is made for each length apart, so that trimming is seen to bound it."""
+        g, start, before = self.g, self.g.active, self.scope.names
+        masks = self._lengths(node.test) if may_split else []
+        if len(masks) < 2:
+            self.fork(self.condition(node.test), lambda: self.run(node.body), lambda: self.run(node.orelse))
+            return
+        paths, has_left = [], False
+        for mask in masks:
+            entered = g.active = g.both(start, mask)
+            self.scope.names, g.line = dict(before), node.lineno
+            self.attempt(functools.partial(self._branch, node, may_split=False))
+            has_left |= g.active is not entered
+            if g.active is not g.false:
+                paths.append((g.active, self.scope.names))
+        self.join(paths)
+        if not has_left:
+            g.active = start
+
+    def _lengths(self, test: ast.expr) -> list[Node]:
+        """Masks that share out the running environments by the length of a list that `test` measures."""
+        g, faults, target = self.g, len(self.g.faults), measured(test)
+        try:
+            found = possible(g, target and self.evaluate(target))
+        except LimitError:
+            raise
+        except ProgramError:
+            return []
+        finally:
+            may_be_missing = len(g.faults) > faults
+            del g.faults[faults:]  # the test itself may guard against these
+        if may_be_missing or not all(isinstance(option, Items) for _, option in found):
+            return []
+        masks = []
+        for mask, items in found:
+            unsure = within(g, mask, functools.partial(lists.doubts, g, items))
+            sides = (unsure[0], g.negate(unsure[0])) if len(unsure) == 1 else (g.true,)
+            masks += [g.both(mask, side) for side in sides]
+        return [mask for mask in masks if g.both(g.active, mask) is not g.false]
+
     def _augment(self, node: ast.AugAssign) -> None:
-        g = self.g
-        self._require_local(node.target)
-        old, change = self.evaluate(node.target), self.evaluate(node.value)
-
-        def combine(old: Value, change: Value) -> Value:
-            if isinstance(old, Items) and not old.is_tuple and isinstance(node.op, ast.Add):
-                containers.extend(g, old, change)
-            elif isinstance(old, Table) and isinstance(node.op, ast.BitOr):
-                containers.update(g, old, change)
-            else:
-                return operators.binary(g, node.op, old, change)
-            return old
-
-        self._change(node.target, each(g, combine, old, change))
-
-    def _require_local(self, target: ast.expr) -> None:
+        g, target = self.g, node.target
+        if isinstance(target, ast.Subscript):
+            owner, key = self.evaluate(target.value), self.evaluate(target.slice)
+            old = self.subscript(owner, key)
+            self._store(owner, key, operators.in_place(g, node.op, old, self.evaluate(node.value)))
+            return
         if isinstance(target, ast.Name) and target.id not in self.scope.names:
-            raise self.g.error(
+            raise g.error(
                 f"`{target.id}` is changed before this function gives it a value. Set it first, or keep it "
                 "in `memory` if it must last between steps."
             )
+        self.assign(target, operators.in_place(g, node.op, self.evaluate(target), self.evaluate(node.value)))
 
     def _unpack(self, targets: list[ast.expr], values: list[Value]) -> None:
         star = next((at for at, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
@@ -241,10 +223,11 @@ class Translator(Expressions):
     def _delete(self, target: ast.expr) -> None:
         if isinstance(target, ast.Name):
             self.scope.names[target.id] = UNBOUND
-        elif isinstance(target, ast.Subscript) and isinstance(owner := self.evaluate(target.value), Table):
-            containers.pop(self.g, owner, self.evaluate(target.slice))
+        elif isinstance(target, ast.Subscript):
+            owner, key = self.evaluate(target.value), self.evaluate(target.slice)
+            each(self.g, functools.partial(containers.delete, self.g), owner, key)
         else:
-            raise self.g.error("only a variable or a key of a dictionary can be deleted. Remove `del`.")
+            raise self.g.error("only a variable or an item can be deleted. Remove `del`.")
 
     def _loop(self, node: ast.For) -> None:
         g, call, loop = self.g, self._calls[-1], _Loop()
@@ -255,16 +238,16 @@ class Translator(Expressions):
             self.assign(node.target, item)
             self.run(node.body)
 
-        entries = containers.entries(g, self.evaluate(node.iter))
+        entries = iteration.iterate(g, self.evaluate(node.iter))
         call.loops.append(loop)
         try:
-            for mask, item in entries:
-                if g.active is g.false:
-                    break
+            while g.active is not g.false and (entry := next(entries, None)):
+                mask, item = entry
                 before, left = g.active, len(call.returns) + len(loop.breaks)
                 self.fork(mask, functools.partial(turn, item), lambda: None)
                 self._resume(loop.continues, before if left == len(call.returns) + len(loop.breaks) else None)
                 loop.continues.clear()
+                g.line = node.lineno
         finally:
             call.loops.pop()
         self.run(node.orelse)
@@ -282,9 +265,11 @@ class Translator(Expressions):
             path = alias.name if isinstance(node, ast.Import) else node.module
             if path not in MODULES:
                 continue
-            module = Module(MODULES[path])
+            module = Module(MODULES[path], is_linalg=path.endswith("linalg"))
             if isinstance(node, ast.Import):
-                self.scope.names[alias.asname or path.partition(".")[0]] = module
+                self.scope.names[alias.asname or path.partition(".")[0]] = (
+                    module if alias.asname else Module(module.name)
+                )
             elif alias.name == "*":
                 names = (library.FUNCTIONS[module.name].keys() - library.PREDEFINED.keys()) | {
                     "pi",

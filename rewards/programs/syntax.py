@@ -81,6 +81,17 @@ def is_main_guard(node: ast.AST) -> bool:
     return isinstance(test, ast.Compare) and isinstance(test.left, ast.Name) and test.left.id == "__name__"
 
 
+def measured(test: ast.expr) -> ast.expr | None:
+    """The first variable or entry whose `len` the test takes, if reading that cannot change anything."""
+    for node in ast.walk(test):
+        match node:
+            case ast.Call(func=ast.Name(id="len"), args=[target]):
+                parts = (ast.Name, ast.Subscript, ast.Constant, ast.Load)
+                if all(isinstance(part, parts) for part in ast.walk(target)):
+                    return target
+    return None
+
+
 def walk(node: ast.AST) -> Iterator[ast.AST]:
     """Every node in reading order, but for annotations, what is raised, and the `__main__` block."""
     if not is_main_guard(node):

@@ -1,69 +1,95 @@
-"""What a name can hold during translation, and how the values of two branches become one.
+"""What a name can hold during translation.
 
-Numbers and arrays are nodes of the graph. Everything else exists only while translating.
+A number is a node of the graph. An array, a list or a dictionary is an object, as in Python: every name for
+it sees a change, which is made under the mask of the running branch. Objects exist only while translating.
 """
 
 import ast
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from .graph import Graph, Node, Shape
-from .limits import WORK_OF_AN_ERROR, LimitError, ProgramError
+import numpy as np
+
+from .dtypes import DType, Origin
+from .graph import Graph
+from .node import Node, Shape
 
 Value: TypeAlias = Any
 Entry: TypeAlias = tuple[Node, Value]
 """A value, after the mask of the environments that have it."""
+Contents = TypeVar("Contents")
 
 UNBOUND = object()
 UNKNOWN_ACTION = object()
+OUTLIVES_STEP = "a value made outside the function cannot be changed. Keep a .copy() of it in `memory`."
 
 
-@dataclass(eq=False)
-class _Identity:
-    outlives_step: bool
-    writes: int = 0
+class Mutable(Generic[Contents]):
+    """An object that holds its own contents, or else stands for others, its `sources`.
+
+    A view has one source. The result of `a if c else b` has two, each with its mask. Either kind reads
+    from its sources whenever they have changed, and passes every change on to them.
+    """
+
+    def __init__(self, g: Graph, contents: Contents) -> None:
+        self.born, self.writes, self.resizes = g.active, 0, 0
+        self.lock = None if g.is_in_step else OUTLIVES_STEP
+        """Why it cannot be changed in a step, if so."""
+        self.is_remembered = False
+        """Whether it came out of `memory`."""
+        self.sources: list[tuple[Node, Mutable[Contents]]] = []
+        self.roots: frozenset[Mutable[Contents]] = frozenset([self])
+        self._contents, self._stamp = contents, 0
+        self._derive: Callable[[], Contents] | None = None
+
+    def follow(self, g: Graph, sources: list[tuple[Node, Any]], derive: Callable[[], Contents]) -> None:
+        self.born, self.sources, self._derive = g.true, sources, derive
+        self.roots = frozenset().union(*(source.roots for _, source in sources))
+        g.spend(len(self.roots) // 8)
+        self._stamp = self._writes_to_roots()
+
+    @property
+    def contents(self) -> Contents:
+        if self._derive and self._stamp != self._writes_to_roots():
+            self.contents = self._derive()
+        return self._contents
+
+    @contents.setter
+    def contents(self, contents: Contents) -> None:
+        self._contents, self._stamp = contents, self._writes_to_roots()
+
+    def _writes_to_roots(self) -> int:
+        return sum(root.writes for root in self.roots)
 
 
-class Container:
-    """Changed in place, under the mask of the running branch, so that every name for it sees the change."""
+class Window(NamedTuple):
+    """The relation between the contents of an array and those of a view of it."""
 
-    def __init__(self, g: Graph) -> None:
-        self.born = g.active
-        self.seen = {_Identity(not g.is_in_step): 0}
-
-    def stand_for(self, g: Graph, *sources: "Container") -> None:
-        """Become the blend of `sources`. It is a copy, so a write to either side makes the other stale."""
-        self.born = g.true
-        for source in sources:
-            g.spend(len(source.seen))
-            for identity, writes in source.seen.items():
-                self.seen[identity] = min(writes, self.seen.get(identity, writes))
-
-    def require_fresh(self, g: Graph) -> None:
-        g.spend(len(self.seen) - 1)
-        if any(identity.writes != writes for identity, writes in self.seen.items()):
-            raise g.error(
-                "this list or dictionary was changed through another name, which a condition chose. "
-                "Change it by its own name, inside the `if`."
-            )
-
-    def begin_write(self, g: Graph) -> Node:
-        """Returns the mask of the environments that the write is for."""
-        self.require_fresh(g)
-        for identity in self.seen:
-            if identity.outlives_step and g.is_in_step:
-                raise g.error("a value made outside the function cannot be changed. Keep it in `memory`.")
-            self.seen[identity] = identity.writes = identity.writes + 1
-        return g.true if g.implies(self.born, g.active) else g.active
+    read: Callable[[Node], Node]
+    replaced: Callable[[Node, Node], Node]
+    """The whole, given the whole as it was and new contents for the part."""
 
 
-class Items(Container):
-    """A list or a tuple."""
+class Array(Mutable[Node]):
+    """A NumPy array or a torch tensor."""
+
+    def __init__(self, g: Graph, node: Node) -> None:
+        super().__init__(g, node)
+        self.shape = node.shape
+        self.layout: np.ndarray | None = np.empty(node.shape, np.uint8)
+        """Has the strides that NumPy would give it, if known. They decide whether `reshape` copies."""
+        self.window: Window | None = None
+        """For a view: which part of its source it is."""
+
+
+class Items(Mutable[list[Entry]]):
+    """A list or a tuple. `names` are those of a named tuple's fields."""
 
     def __init__(self, g: Graph, entries: Iterable[Entry], is_tuple: bool = False) -> None:
-        super().__init__(g)
-        self.entries, self.is_tuple = list(entries), is_tuple
+        super().__init__(g, list(entries))
+        self.is_tuple = is_tuple
+        self.names: tuple[str, ...] = ()
         g.allow_items(len(self.entries))
         g.spend(len(self.entries))
 
@@ -71,17 +97,47 @@ class Items(Container):
     def of(cls, g: Graph, values: Iterable[Value], is_tuple: bool = False) -> "Items":
         return cls(g, [(g.true, value) for value in values], is_tuple)
 
+    @property
+    def entries(self) -> list[Entry]:
+        return self.contents
 
-class Table(Container):
-    """A dictionary. Its keys are known while translating."""
 
-    def __init__(
-        self, g: Graph, entries: Mapping[Hashable, Entry] | None = None, name: str = "the dictionary"
-    ) -> None:
-        super().__init__(g)
-        self.entries, self.name = dict(entries or {}), name
+@dataclass
+class Keyed:
+    """The contents of a dictionary. Its keys are known while translating."""
+
+    entries: dict[Hashable, Entry] = field(default_factory=dict)
+    ranks: dict[Hashable, Node] = field(default_factory=dict)
+    """When each key was added."""
+    is_shuffled: bool = False
+    """Whether some environments may have added the keys in another order than that of `entries`."""
+
+    def copy(self) -> "Keyed":
+        return Keyed(dict(self.entries), dict(self.ranks), self.is_shuffled)
+
+
+class Table(Mutable[Keyed]):
+    """A dictionary."""
+
+    def __init__(self, g: Graph, contents: Keyed | None = None, name: str = "the dictionary") -> None:
+        super().__init__(g, contents.copy() if contents else Keyed())
+        self.name = name
         self.lines: dict[Hashable, int] = dict.fromkeys(self.entries, g.line)
         g.spend(len(self.entries))
+
+    @property
+    def entries(self) -> dict[Hashable, Entry]:
+        return self.contents.entries
+
+
+@dataclass(eq=False)
+class Stream:
+    """A generator, or the result of `zip` or `dict.items`, whose items are made as they are asked for."""
+
+    pull: Callable[[bool], Iterator[Entry]]
+    """Its argument says whether the order of the items matters."""
+    used: Node | None
+    """Where it has been gone through. None if it can be gone through again."""
 
 
 @dataclass(eq=False)
@@ -89,6 +145,8 @@ class Choice:
     """Values of different kinds, such as None and a number, each in the environments of its mask."""
 
     options: list[Entry]
+    wide: Node | None = None
+    """For numbers that differ only in type, as in max(x, 0): one node that holds them all exactly."""
 
 
 @dataclass(eq=False)
@@ -97,11 +155,13 @@ class State:
 
     name: str
     shapes: Mapping[str, Shape]
+    values: dict[str, Value] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Module:
     name: str
+    is_linalg: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,6 +171,12 @@ class Builtin:
     name: str
     function: Callable[..., Value]
     owner: tuple[Value, ...] = ()
+    origin: Origin | None = None
+    """Set if it only computes: it is then given the contents of arrays, and its result is of that library."""
+    dtype: DType | None = None
+    """Set if it also names a type of number, as `float` and `np.int32` do."""
+    in_torch: "Builtin | None" = None
+    """For a method of an array: torch's method of that name, which keywords such as `dim` ask for."""
 
 
 @dataclass(eq=False)
@@ -124,6 +190,7 @@ class Slice:
 class Scope:
     parent: "Scope | None" = None
     names: dict[str, Value] = field(default_factory=dict)
+    is_comprehension: bool = False
 
 
 @dataclass(eq=False)
@@ -139,12 +206,14 @@ class Function:
 
 def describe(value: Value) -> str:
     match value:
-        case Node():
+        case Node() | Array():
             return f"an array of shape {value.shape}" if value.shape else "one number"
         case Items():
             return "a tuple" if value.is_tuple else "a list"
         case Table():
             return "a dictionary"
+        case Stream():
+            return "a generator"
         case State():
             return f"the whole state `{value.name}`"
         case Module():
@@ -164,62 +233,35 @@ def options(g: Graph, value: Value) -> list[Entry]:
     return value.options if isinstance(value, Choice) else [(g.true, value)]
 
 
-def merge(g: Graph, mask: Node, yes: Value, no: Value) -> Value:
-    """`yes` where `mask` is true, and `no` elsewhere."""
-    if yes is no or mask is g.true:
-        return yes
-    if mask is g.false:
-        return no
-    g.spend()
-    if _kind(yes) == _kind(no) and not isinstance(yes, Choice):
-        return _blend(g, mask, yes, no)
-    sides = ((mask, yes), (g.negate(mask), no))
-    return gathered(
-        g, [(g.both(side, own), value) for side, whole in sides for own, value in options(g, whole)]
-    )
+def possible(g: Graph, value: Value) -> list[Entry]:
+    """The options that the running branch may meet."""
+    listed = options(g, value)
+    g.spend(len(listed))
+    sure = [entry for entry in listed if g.implies(g.active, entry[0])]
+    return sure[:1] or [entry for entry in listed if g.both(g.active, entry[0]) is not g.false]
 
 
-def gathered(g: Graph, entries: Iterable[Entry]) -> Value:
-    """One value from several whose masks do not overlap."""
-    by_kind: dict[Hashable, Entry] = {}
-    for outer, whole in entries:
-        for own, value in options(g, whole):
-            g.spend()
-            mask, kind = g.both(outer, own), _kind(value)
-            if mask is g.false:
-                continue
-            if kind in by_kind:
-                earlier_mask, earlier = by_kind[kind]
-                mask, value = g.either(earlier_mask, mask), _blend(g, earlier_mask, earlier, value)
-            by_kind[kind] = mask, value
-    found = list(by_kind.values())
-    return Choice(found) if len(found) > 1 else found[0][1] if found else None
+def held(g: Graph, value: Value) -> Value:
+    """The result of a computation as a program sees it: an array or a tensor becomes a new object."""
+    if isinstance(value, Choice) and not value.wide:
+        return Choice([(mask, held(g, option)) for mask, option in value.options])
+    if isinstance(value, Node) and (value.shape or value.origin == Origin.TORCH):
+        return Array(g, value)
+    return value
 
 
-def each(g: Graph, function: Callable[..., Value], *values: Value) -> Value:
-    """`function` of `values`, tried on each option of a choice. One that fails does so only if it occurs."""
-    at = next((index for index, value in enumerate(values) if isinstance(value, Choice)), None)
-    if at is None:
-        return function(*values)
-    start, line, results, failures = g.active, g.line, [], []
-    for mask, option in values[at].options:
-        g.spend()
-        g.active = g.both(start, mask)
-        try:
-            if g.active is not g.false:
-                results.append((mask, each(g, function, *values[:at], option, *values[at + 1 :])))
-        except LimitError:
-            raise
-        except ProgramError as error:
-            g.spend(WORK_OF_AN_ERROR)
-            failures.append((mask, error))
-        finally:
-            g.active, g.line = start, line
-    if failures and not results:
-        raise failures[0][1]
-    for mask, failure in failures:
-        g.fail_where(mask, failure.problem)
-    return gathered(g, results)
+def plain(value: Value) -> Value:
+    """The present contents of an array. Any other value is returned as it is."""
+    return value.contents if isinstance(value, Array) else value
+
+
+def within(g: Graph, mask: Node, action: Callable[[], Value]) -> Value:
+    """Do `action` for the running environments that are in `mask`, if there can be any."""
+    start, g.active = g.active, g.both(g.active, mask)
+    try:
+        return None if g.active is g.false else action()
+    finally:
+        g.active = start
 
 
 def present(g: Graph, entries: Iterable[Entry]) -> list[Entry]:
@@ -241,37 +283,3 @@ def certain(g: Graph, entries: Iterable[Entry]) -> list[Value]:
             "max, any, all or len. Give it a fixed length, as in [x if x > 0 else 0 for x in values]."
         )
     return [value for _, value in found]
-
-
-def _kind(value: Value) -> Hashable:
-    match value:
-        case Node():
-            return Node, value.shape
-        case Items():
-            return Items, value.is_tuple, len(value.entries)
-        case Table():
-            return Table
-    kind: Hashable = value
-    return kind
-
-
-def _blend(g: Graph, mask: Node, yes: Value, no: Value) -> Value:
-    def entry(a: Entry | None, b: Entry | None) -> Entry:
-        if a and b:
-            return g.where(mask, a[0], b[0]), merge(g, mask, a[1], b[1])
-        own, value = a or b or (g.false, None)
-        return g.both(mask if a else g.negate(mask), own), value
-
-    blend: Container
-    if isinstance(yes, Node):
-        return g.where(mask, yes, no)
-    if yes is no or not isinstance(yes, Items | Table):
-        return yes
-    if isinstance(yes, Items):
-        blend = Items(g, map(entry, yes.entries, no.entries), yes.is_tuple)
-    else:
-        keys = yes.entries | no.entries
-        blend = Table(g, {key: entry(yes.entries.get(key), no.entries.get(key)) for key in keys})
-        blend.lines = no.lines | yes.lines
-    blend.stand_for(g, yes, no)
-    return blend

@@ -1,65 +1,24 @@
-"""The batched result equals that of plain Python, row by row. Only these tests ever run a program's text."""
+"""The batched result equals that of plain Python, row by row."""
 
-import math
-
-import numpy as np
 import pytest
 import torch
 
-from scoutrl.rewards.programs import compile_reward, plan
+from .generator import Generator, ObjectGenerator
+from .oracle import assert_agrees
 
-from .generator import FIELDS, Generator
-
-ROWS = 12
-
-
-@pytest.fixture(autouse=True, params=["numpy", "torch"])
-def kernels(request, monkeypatch):
-    """A GPU runs the torch kernels, which a CPU would otherwise never test."""
-    monkeypatch.setattr(plan, "runs_in_numpy", lambda device: request.param == "numpy")
-    return request.param
-
-
-class Row(dict):
-    __getattr__ = dict.__getitem__
-
-
-def random_fields(generator):
-    fields = {name: generator.integers(-8, 9, (ROWS, *shape)) / 4 for name, shape in FIELDS.items()}
-    return fields | {"n": generator.integers(0, 3, ROWS).astype(float)}
-
-
-def batched(fields):
-    return {name: torch.tensor(values, dtype=torch.float32) for name, values in fields.items()}
-
-
-def assert_agrees(source, seed=0, steps=3, tolerance=0.0, convert=lambda value: value):
-    program, namespace = (
-        compile_reward(source, FIELDS, action_shape=(3,)),
-        {"np": np, "math": math, "torch": torch},
-    )
-    exec(source, namespace)
-    generator = np.random.default_rng(seed)
-    memory, memories, s = program.initial_memory(ROWS), [{} for _ in range(ROWS)], random_fields(generator)
-    for _ in range(steps):
-        prev, s, action = s, random_fields(generator), random_fields(generator)["v"]
-        terms = program.terms(batched(s), torch.tensor(action).float(), batched(prev), memory)
-        for row in range(ROWS):
-            now, before = (
-                Row({name: convert(each[name][row].copy()) for name in FIELDS}) for each in (s, prev)
-            )
-            result = namespace["reward"](now, convert(action[row].copy()), before, memories[row])
-            expected = result if isinstance(result, dict) else {"reward": result}
-            assert expected.keys() <= terms.keys(), source
-            for name, values in terms.items():
-                wanted = pytest.approx(float(expected.get(name, 0)), rel=tolerance, abs=tolerance)
-                assert values[row].item() == wanted, f"{name}, row {row}:\n{source}"
+pytestmark = pytest.mark.usefixtures("kernels")
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_generated_programs(seed, kernels):
     seed += 1000 * (kernels == "torch")
     assert_agrees(Generator(seed).program(), seed)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_generated_programs_with_shared_objects_and_typed_numbers(seed, kernels):
+    seed += 1000 * (kernels == "torch")
+    assert_agrees(ObjectGenerator(seed).program(), seed, steps=4, tolerance=1e-6)
 
 
 def returning(expression):
