@@ -59,6 +59,9 @@ def serving_sweeps() -> Iterator[None]:
         # Optuna's complaint that it has no best trial says less than the trials' own messages.
         if not any(sweep.has_only_failures() for sweep in Sweep.started):
             raise
+    finally:
+        for sweep in Sweep.started:
+            sweep.remove_saved_config()
     for sweep in Sweep.started:
         sweep.report()
 
@@ -80,6 +83,7 @@ class Sweep(Launcher):
         self.started.append(self)
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
+        self.remove_saved_config()
         jobs = [tuple(map(opened, overrides)) for overrides in job_overrides]
         # The same settings name the same run, which two workers could not share.
         numbers = {
@@ -100,6 +104,11 @@ class Sweep(Launcher):
             if self._is_search:
                 self._report_trial(job, result)
         return [self._job_return(job) for job in jobs]
+
+    def remove_saved_config(self) -> None:
+        """Hydra saves the whole command, and a URL in it may hold a password. Each run has its own config."""
+        with contextlib.suppress(OSError):
+            Path(self._config.hydra.sweep.dir, "multirun.yaml").unlink()
 
     def has_only_failures(self) -> bool:
         return bool(self._results) and self._failures() == self._results

@@ -77,3 +77,4 @@ def test_a_job_knows_the_keys_that_its_sweep_varies():
     run_verb("eval", lambda _: seen.append(swept_keys()), arguments)
     run_verb("eval", lambda _: seen.append(swept_keys()), ["episodes=1"])
     assert seen == [{"episodes", "length", "max_steps"}] * 4 + [set()]
+    assert not list(Path("runs").iterdir())  # the command, which may hold a password, is not saved
