@@ -89,7 +89,7 @@ def train_scoutrl(trial: "Trial", meter: "Meter") -> None:
     )
 
     def report(row: dict[str, float]) -> bool:
-        return meter.update(int(row["steps"]), row.get("episode_return", 0.0), row.get("episodes", 0))
+        return meter.update(int(row["steps"]), row)
 
     agent.learn(work.steps, eval_episodes=0, log_every=1, progress=False, callback=report)
 

@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from .labels import Label
 
+Row: TypeAlias = dict[str, Any]
+"""One line of what a measurement found."""
 _PLAIN = re.compile(r"(?!(true|false|null|nan|inf)$)[a-z_][\w./:+-]*", re.ASCII | re.IGNORECASE)
 
 

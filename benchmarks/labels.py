@@ -59,6 +59,19 @@ def scored_by(label: Label | None, summary: Mapping[str, Any]) -> str:
     return (label and label.metric) or ("qd_score" if "qd_score" in summary else "eval_return")
 
 
+def caveats(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
+    """What a reader of these runs' scores must be told."""
+    said = []
+    if cut := sum(
+        each["eval_episodes_cut"] for each in summaries if is_number(each.get("eval_episodes_cut"))
+    ):
+        said.append(f"{cut:,} of its evaluation episodes had not ended, and were cut at the step limit")
+    listed = (each["reward_fields"] for each in summaries if isinstance(each.get("reward_fields"), list))
+    if fields := sorted({str(name) for names in listed for name in names}):
+        said.append(f"its reward read fields besides the observation ({', '.join(fields)})")
+    return said
+
+
 def _fault(fields: dict[str, Any]) -> str | None:
     for key in ("task", "method"):
         if not isinstance(fields.get(key), str) or not fields[key].strip():

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from ..core.files import PathLike
-from ..core.metrics import read_metrics
 from ..core.run_directory import RunDirectory
-from .plots import Series, curve_axes, save_curves
+from .plots import Series, curve_axes, logged_rows, save_curves
 
 _RETURNS = {"episode_return": ("training episodes", "-"), "eval_return": ("evaluation", "o")}
 _LOSSES = {"actor_loss": ("training", "-"), "held_out/actor_loss": ("held out", "-")}
@@ -14,7 +13,7 @@ _LOSSES = {"actor_loss": ("training", "-"), "held_out/actor_loss": ("held out", 
 def plot_offline_curve(run_dir: PathLike) -> None:
     """Draw a run's returns into its curve.png, or the actor's losses if it has no returns."""
     run = RunDirectory(run_dir)
-    config, rows = run.read_config(), read_metrics(run.metrics_file) if run.metrics_file.exists() else []
+    config, rows = run.read_config(), logged_rows(run)
     has_returns = any(name in row for row in rows for name in _RETURNS)
     series = [
         Series(label, style, [(row["steps"], row[name]) for row in rows if name in row])

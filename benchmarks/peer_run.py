@@ -1,4 +1,4 @@
-"""The process of a suite's run of Stable-Baselines3. It logs and evaluates like ours, but cannot resume."""
+"""A suite's run of Stable-Baselines3. It logs and evaluates like ours, but cannot resume."""
 
 import json
 import sys
@@ -28,16 +28,15 @@ class _Log:
     def __init__(self, directory: RunDirectory, budget: int) -> None:
         directory.metrics_file.unlink(missing_ok=True)
         self.file, self._every = MetricsLog(directory.metrics_file, 0), max(1, budget // _ROWS)
-        self._started, self._written, self._total, self._episodes = time.perf_counter(), 0, 0.0, 0.0
+        self._started, self._written, self._episodes = time.perf_counter(), 0, 0.0
         self.seconds = 0.0
 
-    def update(self, steps: int, mean_return: float, episodes: float) -> bool:
+    def update(self, steps: int, estimate: dict[str, float]) -> bool:
         self.seconds = time.perf_counter() - self._started
-        self._total, self._episodes = self._total + mean_return * episodes, self._episodes + episodes
-        if self._episodes and steps >= self._written + self._every:
-            ended = {"episode_return": self._total / self._episodes, "episodes": self._episodes}
-            self.file.write(steps, ended | {"train_seconds": self.seconds})
-            self._written, self._total, self._episodes = steps, 0.0, 0.0
+        self._episodes += estimate.get("episodes", 0)
+        if estimate and steps >= self._written + self._every:
+            self.file.write(steps, estimate | {"episodes": self._episodes, "train_seconds": self.seconds})
+            self._written, self._episodes = steps, 0.0
         return False
 
 

@@ -1,6 +1,8 @@
 """Stable-Baselines3 and SBX, given the same task, network and settings as Scout RL."""
 
 import importlib
+import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,22 +31,41 @@ SETTINGS = {"ppo": f"{_SHARED} {_OF_PPO}".split(), "sac": f"{_SHARED} {_OF_SAC}"
 
 
 class Report(BaseCallback):
-    """Tells each update's steps, mean return and episodes. One has finished whenever a rollout starts."""
+    """Tells each update's steps and its estimate of the return. One has finished whenever a rollout starts.
 
-    def __init__(self, tell: Callable[[int, float, float], bool]) -> None:
+    The estimate is that of `core/episodes.py`, whose kernel would add numba to a peer's start-up and memory.
+    """
+
+    def __init__(self, tell: Callable[[int, dict[str, float]], bool]) -> None:
         super().__init__()
         self.tell, self.finished = tell, False
-        self.returns: list[float] = []
+        self._latest: dict[int, float] = {}
+        self._recent: defaultdict[int, list[float]] = defaultdict(list)
+        self._steps = self._episodes = 0
 
     def _on_step(self) -> bool:
-        self.returns += [float(info["episode"]["r"]) for info in self.locals["infos"] if "episode" in info]
+        self._steps += 1
+        for env, info in enumerate(self.locals["infos"]):
+            if "episode" in info:
+                self._episodes += 1
+                self._latest[env] = float(info["episode"]["r"])
+                if info["episode"]["l"] <= self._steps:  # it also began since the last estimate
+                    self._recent[env].append(self._latest[env])
         return not self.finished
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps and not self.finished:
-            mean = sum(self.returns) / max(len(self.returns), 1)
-            self.finished = self.tell(self.model.num_timesteps, mean, len(self.returns))
-            self.returns = []
+            self.finished = self.tell(self.model.num_timesteps, self._estimate())
+
+    def _estimate(self) -> dict[str, float]:
+        votes = [statistics.fmean(self._recent[env] or [latest]) for env, latest in self._latest.items()]
+        self._recent.clear()
+        self._steps = 0
+        if len(votes) < self.model.n_envs:
+            return {}
+        episodes, self._episodes = self._episodes, 0
+        mean, std = statistics.fmean(votes), float(np.std(votes))
+        return {"episode_return": mean, "episode_return_std": std, "episodes": episodes}
 
     def _on_training_end(self) -> None:
         self._on_rollout_start()

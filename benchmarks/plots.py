@@ -15,6 +15,8 @@ from ..core.files import PathLike, atomic_write
 from ..core.metrics import read_metrics
 from ..core.run_directory import RunDirectory
 from ..rewards import Visits
+from .jobs import Row
+from .training_returns import with_unbiased_returns
 
 _STRETCHES = 40  # of training, each averaged into one point
 
@@ -32,7 +34,7 @@ def plot_learning_curve(run_dir: PathLike) -> None:
         Series("training episodes", "-", _points(run, "episode_return")),
         Series("evaluation", "o", _points(run, "eval_return")),
     ]
-    _draw(series, run_title(run), "mean return", run.path / "curve.png")
+    save_curves(curve_axes(series, run_title(run), "mean return"), run.path / "curve.png")
 
 
 def plot_visits(visits: Visits, file: PathLike) -> None:
@@ -58,7 +60,7 @@ def plot_overoptimisation(run_dir: PathLike, file: PathLike) -> None:
     """Draw a run's true return against the reward that it trained on. Exploiting it bends the curve."""
     run = RunDirectory(run_dir)
     title, points, is_refitted = run_title(run), [], False
-    for row in read_metrics(run.metrics_file) if run.metrics_file.exists() else []:
+    for row in logged_rows(run):
         own = [value for key, value in row.items() if key.startswith("reward/")]
         is_refitted |= any(key.endswith("/loss") for key in row)
         points.append((row["steps"], sum(own) if len(own) > 1 else np.nan, row.get("episode_return", np.nan)))
@@ -92,6 +94,11 @@ def plot_overoptimisation(run_dir: PathLike, file: PathLike) -> None:
     save_figure(figure, Path(file).expanduser())
 
 
+def logged_rows(run: RunDirectory) -> list[Row]:
+    rows = read_metrics(run.metrics_file) if run.metrics_file.exists() else []
+    return with_unbiased_returns(rows, run.read_config()["num_envs"])
+
+
 def run_title(run: RunDirectory) -> str:
     config = run.read_config()
     return f"{config['algo'].get('name')} on {config['env']}, seed {config.get('seed')}"
@@ -116,12 +123,7 @@ def text_legend(
 
 
 def _points(run: RunDirectory, metric: str) -> list[tuple[float, float]]:
-    rows = read_metrics(run.metrics_file) if run.metrics_file.exists() else []
-    return [(row["steps"], row[metric]) for row in rows if metric in row]
-
-
-def _draw(series: Sequence[Series], title: str, quantity: str, path: Path) -> None:
-    save_curves(curve_axes(series, title, quantity), path)
+    return [(row["steps"], row[metric]) for row in logged_rows(run) if metric in row]
 
 
 def curve_axes(series: Sequence[Series], title: str, quantity: str) -> Axes:

@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .jobs import Job
+from .jobs import Job, Row
 from .json_files import is_number
-from .labels import scored_by
+from .labels import caveats, scored_by
 from .suite_folder import Record
 
 _NAMED = 3
@@ -41,22 +41,26 @@ def _group(job: Job) -> str:
 
 
 def tables(jobs: Sequence[Job], records: Mapping[str, Record]) -> Iterator[str]:
-    scores: dict[tuple[str, str, str], list[Any]] = {}
+    summaries: dict[tuple[str, str, str], list[Record]] = {}
     for job in (job for job in jobs if job.name in records):
         result = records[job.name]["summary"]
         if job.label:
-            metric = scored_by(job.label, result)
-            scores.setdefault((job.label.task, job.label.method, metric), []).append(result.get(metric))
+            key = job.label.task, job.label.method, scored_by(job.label, result)
+            summaries.setdefault(key, []).append(result)
         else:
             yield f"{job.name.partition('/')[2]}\n{_table(result['rows'])}"
-    if scores:
-        yield _table(
-            [
-                {"task": task, "method": method, "score": metric, "each seed": each}
-                | ({"mean": statistics.mean(each)} if all(map(is_number, each)) else {})
-                for (task, method, metric), each in scores.items()
-            ]
-        )
+    if summaries:
+        yield _table([_scores(*key, each) for key, each in summaries.items()])
+
+
+def _scores(task: str, method: str, metric: str, summaries: Sequence[Record]) -> Row:
+    scores: list[Any] = [summary.get(metric) for summary in summaries]
+    row: Row = {"task": task, "method": method, "score": metric, "each seed": scores}
+    if all(map(is_number, scores)):
+        row["mean"] = statistics.mean(scores)
+    if said := caveats(summaries):
+        row["note"] = "; ".join(said)
+    return row
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> str:

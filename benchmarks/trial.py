@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -26,7 +26,7 @@ class Workload:
     settings: dict[str, Any] = field(default_factory=dict)
     steps: int = 10**9
     target: float | None = None
-    """The mean return of the latest `window` training episodes at which the clock stops."""
+    """The clock stops when the training return reaches it, on average over the latest `window` episodes."""
     window: int = 100
     seeds: Sequence[int] = (0, 1, 2)
     """Scout RL's seeds, where there is a target. A peer gets the first."""
@@ -58,13 +58,15 @@ class Meter:
         # SAC's speed counts from its first update, which by Stable-Baselines3's default follows 100 steps.
         uses_defaults = trial.workload.peer_defaults and trial.library != "scoutrl"
         self._random_steps = 100 if uses_defaults else trial.workload.settings.get("warmup_steps", -1)
-        self._episodes: deque[tuple[float, float]] = deque()
+        self._estimates: deque[tuple[float, float]] = deque()
+        self._total = self._episodes = 0.0
         self._warm: tuple[int, float] | None = None
         self.result: dict[str, Any] = {}
 
-    def update(self, steps: int, mean_return: float = 0.0, episodes: float = 0) -> bool:
+    def update(self, steps: int, row: Mapping[str, float]) -> bool:
+        """`row` holds the estimate of the training return, if there is one yet."""
         now, target = time.time(), self.trial.workload.target
-        is_judged = target is not None and self._note_episodes(mean_return, episodes)
+        is_judged = target is not None and self._note_return(row)
         if steps <= self._random_steps:
             return False
         self.result.setdefault("startup_seconds", now - self.spawned)
@@ -82,22 +84,26 @@ class Meter:
     def repeat(self, step: Callable[[], Any], steps_each: int) -> None:
         """Time a function that steps environments."""
         steps = 0
-        while not self.update(steps):
+        while not self.update(steps, {}):
             deadline = time.time() + 0.1
             while time.time() < deadline:
                 step()
                 steps += steps_each
 
-    def _note_episodes(self, mean_return: float, episodes: float) -> bool:
-        """Keeps the fewest latest updates that hold enough episodes. False until there are that many."""
-        window, wanted = self._episodes, self.trial.workload.window
-        if episodes:
-            window.append((mean_return, episodes))
-        while window and sum(count for _, count in window) - window[0][1] >= wanted:
-            window.popleft()
-        total = sum(count for _, count in window)
-        self.result["return"] = sum(mean * count for mean, count in window) / total if total else None
-        return total >= wanted
+    def _note_return(self, row: Mapping[str, float]) -> bool:
+        """Keeps the fewest latest updates that span enough episodes. False until there are that many."""
+        estimates, wanted = self._estimates, self.trial.workload.window
+        if "episode_return" in row:
+            estimates.append((row["episode_return"], row["episodes"]))
+            self._episodes += row["episodes"]
+            self._total += row["episode_return"]
+        while estimates and self._episodes - estimates[0][1] >= wanted:
+            estimate, episodes = estimates.popleft()
+            self._total -= estimate
+            self._episodes -= episodes
+        # Updates count equally. Weighting them by their episodes would favour the times of short ones.
+        self.result["return"] = self._total / len(estimates) if estimates else None
+        return self._episodes >= wanted
 
 
 def run_trial(trial: Trial, folder: Path) -> dict[str, Any]:

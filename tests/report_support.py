@@ -12,8 +12,7 @@ def write_results(path, score, seed=0, rows=None, **summary):
     costs = {"steps": 1000, "startup_seconds": 2.0, "train_seconds": 10.0}
     RunDirectory(path).write_summary({"seed": seed, "eval_return": score, **costs, **summary})
     rows = rows or [
-        {"steps": 100 * n, "train_seconds": n, "episode_return": (score or 0) * n / 10, "episodes": 1}
-        for n in range(1, 11)
+        {"steps": 100 * n, "train_seconds": n, "episode_return": (score or 0) * n / 10} for n in range(1, 11)
     ]
     (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 

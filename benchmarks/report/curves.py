@@ -11,7 +11,7 @@ from .runs import Run, printable
 from .tasks import Task
 
 _POINTS = 100
-_STRETCHES = 50  # of a run's training episodes, each averaged into one point
+_STRETCHES = 50  # of a run's training returns, equal in steps and each averaged into one point
 _ENOUGH_POINTS = 5
 SECONDS = "wall-clock seconds"
 
@@ -35,9 +35,8 @@ def learning_curves(task: Task, bands: Bootstrap, *, against_time: bool) -> Curv
         missing += [name for name, line in lines.items() if line is None]
         if drawn := [line for line in lines.values() if line is not None]:
             # A run that has ended keeps its last value. Dropping it would make the curve jump.
-            start = float(
-                np.median([x[0] for x, _ in drawn])
-            )  # one slow start-up must not hide the others' rise
+            # One slow start-up must not hide the others' rise.
+            start = float(np.median([x[0] for x, _ in drawn]))
             grid = np.linspace(start, max(x[-1] for x, _ in drawn), _POINTS)
             values = np.stack([np.interp(grid, x, y) for x, y in drawn], axis=-1)
             methods[method] = grid, bands(interquartile_mean, [values])
@@ -73,12 +72,10 @@ def _line(run: Run, column: str, key: str) -> tuple[np.ndarray, np.ndarray] | No
         x = x + (run.number("startup_seconds") or 0)
     if key != "episode_return" or len(rows) <= _STRETCHES:
         return x, y
-    episodes = np.array([max(row["episodes"], 1) if is_number(row.get("episodes")) else 1 for row in rows])
-    # Stretches are equal in steps, not in rows: short early episodes can fill most of the rows.
+    # Rows count equally. Weighting them by their episodes would favour the times of short ones.
     steps = np.array([row["steps"] for row in rows])
     edges = np.linspace(steps[0], steps[-1], _STRETCHES, endpoint=False)
     starts = np.unique(np.searchsorted(steps, edges))
-    at, means = (
-        np.add.reduceat(each * episodes, starts) / np.add.reduceat(episodes, starts) for each in (x, y)
-    )
+    sizes = np.diff(starts, append=len(rows))
+    at, means = (np.add.reduceat(each, starts) / sizes for each in (x, y))
     return np.append(at, x[-1]), np.append(means, means[-1])

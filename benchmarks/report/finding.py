@@ -12,6 +12,7 @@ from ...core.files import PathLike
 from ..labels import LABEL_FILE
 
 _MARKS = (LABEL_FILE, "summary.json", "metrics.jsonl")
+_SET_ASIDE = re.compile(r"^\.|\.old-\d+$")  # hidden, or moved by fresh=true
 
 
 def find_runs(places: Sequence[PathLike]) -> dict[str, Path]:
@@ -58,6 +59,8 @@ def _search(folder: Path, seen: set[Path]) -> Iterator[Path]:
         return
     if set(names) & set(_MARKS):
         yield folder
-    children = [folder / name for name in names if not name.startswith(".") and os.path.isdir(folder / name)]
+    children = [
+        folder / name for name in names if not _SET_ASIDE.search(name) and os.path.isdir(folder / name)
+    ]
     for child in sorted(children, key=os.path.islink):
         yield from _search(child, seen)

@@ -13,7 +13,7 @@ _LEARNING = (
     "online_steps",
 )
 # These make another method only where a seed was run with several of their values.
-_CIRCUMSTANCES = ("steps", "evaluations", "backend", "device", "algo.cuda_graphs")
+_CIRCUMSTANCES = ("steps", "evaluations", "backend", "device", "algo.cuda_graphs", "code")
 _LONGEST_VALUE = 30
 _FEW_SETTINGS = 3
 
@@ -110,7 +110,7 @@ def _differences(by_task: Sequence[Sequence[Run]]) -> Iterator[tuple[str, list[s
 
 
 def _add_circumstances(runs: Sequence[Run], words: dict[str, list[str]]) -> None:
-    configs = {run.name: _flattened(run.config) for run in runs}
+    configs = {run.name: _flattened(run.config | {"code": run.summary.get("code")}) for run in runs}
     for key in _CIRCUMSTANCES:
         for members in grouped(runs, lambda run: str(words[run.name])).values():
             pairs = {(run.number("seed"), configs[run.name].get(key)) for run in members}

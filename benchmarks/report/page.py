@@ -43,8 +43,7 @@ def report_page(
     parts += figure(
         "curves_steps",
         "The IQM over runs, with its interval at each point. A run that ends early keeps its last value. "
-        "Returns in training include exploration, so they can differ from the final scores. "
-        "They swing early on if many environments reach their time limit together.",
+        "Returns in training include exploration, so they can differ from the final scores.",
     )
     parts += figure(
         "curves_time",
@@ -114,7 +113,12 @@ def _pooling(analysis: Analysis) -> Iterator[str]:
 
 
 def _missing_curves(analysis: Analysis) -> Iterator[str]:
-    for by_steps, by_time in zip(analysis.by_steps, analysis.by_time, strict=True):
+    for task, by_steps, by_time in zip(analysis.tasks, analysis.by_steps, analysis.by_time, strict=True):
+        if by_steps.quantity == "episode_return" and task.biased_curves:
+            yield (
+                f"On {task.name}, the curves of {', '.join(task.biased_curves)} favour short episodes. "
+                "Add num_envs to their summary.json to correct that."
+            )
         if not by_steps.methods:
             yield f"{by_steps.task} has no curves: no run logged a return twice. Train with eval_every=."
         elif by_steps.missing:

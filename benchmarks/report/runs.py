@@ -14,6 +14,7 @@ from ...core.run_directory import FORMAT_VERSION, RunDirectory
 from ...core.text import read_text
 from ..json_files import is_number, read_json_object
 from ..labels import Label, read_label, scored_by
+from ..training_returns import with_unbiased_returns
 
 
 @dataclass
@@ -132,3 +133,5 @@ def _add_metrics(run: Run, file: Path) -> None:
         return
     if skipped:
         run.warnings.append(f"{file} is damaged: the curves skip {skipped:,} of its lines.")
+    if num_envs := run.config.get("num_envs") or run.number("num_envs"):
+        run.rows = with_unbiased_returns(run.rows, num_envs)

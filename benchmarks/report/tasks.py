@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ..labels import caveats
+from ..training_returns import is_mean_of_ended
 from .runs import Run, printable
 
 _LOWER_IS_BETTER = ("_seconds", "_loss", "_error")
@@ -60,10 +62,18 @@ class Task:
         scores, (zero, one) = self.scores(method), self.scale
         return np.full_like(scores, 0.5) if zero == one else (scores - zero) / (one - zero)
 
+    @property
+    def biased_curves(self) -> list[str]:
+        """The methods whose training returns cannot be pooled, for lack of their number of environments."""
+        rows = {method: (row for run in runs for row in run.rows) for method, runs in self.methods.items()}
+        return [method for method in rows if any(map(is_mean_of_ended, rows[method]))]
+
     def warnings(self) -> Iterator[str]:
         if len(self.label_ranges) > 1:
             yield f"The labels on {self.name} give different ranges, so none of them is used."
         for method, runs in self.methods.items():
+            for caveat in caveats([run.summary for run in runs]):
+                yield printable(f"{method} on {self.name}: {caveat}.")
             seeds = [run.number("seed") for run in runs]
             repeats = [
                 run.name for run in runs if (seed := run.number("seed")) is not None and seeds.count(seed) > 1

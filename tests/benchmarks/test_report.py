@@ -7,7 +7,7 @@ import io
 import matplotlib
 import numpy as np
 import pytest
-from report_support import analysed, labelled
+from report_support import analysed, configured, labelled, write_results
 
 from scoutrl.benchmarks.labels import write_label
 from scoutrl.benchmarks.report import write_report
@@ -95,10 +95,23 @@ def test_one_slow_start_does_not_hide_the_rise_of_the_others(tmp_path):
     assert analysed(tmp_path).by_time[0].methods["x"][0][[0, -1]].tolist() == [3, 70]
 
 
-def test_training_returns_are_averaged_over_episodes_not_rows(tmp_path):
+def test_training_returns_are_not_weighted_by_their_episodes(tmp_path):
     rows = [{"steps": n, "episode_return": n % 2, "episodes": 3 if n % 2 else 1} for n in range(200)]
-    labelled(tmp_path, "a", "x", [1], rows=rows)
-    assert np.allclose(analysed(tmp_path).by_steps[0].methods["x"][1].value, 0.75)
+    labelled(tmp_path, "a", "x", [1], rows=[row | {"episode_return_std": 0} for row in rows], num_envs=2)
+    assert np.allclose(analysed(tmp_path).by_steps[0].methods["x"][1].value, 0.5)
+
+
+def test_the_first_releases_means_of_ended_episodes_are_pooled(tmp_path):
+    """Of 8 environments, one succeeds after 10 steps, and the others reach their limit after 100."""
+    rows = []
+    for start in (0, 800, 1600):
+        rows += [{"steps": start + 80, "episode_return": 1, "episode_length": 10, "episodes": 1}]
+        rows += [{"steps": start + 800, "episode_return": 0, "episode_length": 100, "episodes": 7}]
+    write_results(configured(tmp_path), 0.125, rows=rows)
+    labelled(tmp_path, "A-v0", "peer", [0.125], rows=rows)
+    analysis = analysed(tmp_path)
+    assert np.allclose(analysis.by_steps[0].methods["ppo"][1].value, 1 / 8)
+    assert analysis.tasks[0].biased_curves == ["peer"]
 
 
 def test_names_stay_text_in_tables():

@@ -9,6 +9,7 @@ from report_support import analysed, configured, labelled, write_results
 from scoutrl.benchmarks.labels import Label, read_label, write_label
 from scoutrl.benchmarks.report.finding import find_runs, first_folder
 from scoutrl.core import ConfigError
+from scoutrl.core.files import move_aside
 
 
 def methods(root):
@@ -139,3 +140,18 @@ def test_copies_and_unfinished_runs_are_pointed_out(tmp_path):
     copies, unfinished = analysed(tmp_path).warnings
     assert "share a seed" in copies
     assert "only 400 of its 1,000 steps" in unfinished
+
+
+def test_edited_code_is_another_method_and_runs_moved_aside_do_not_count(tmp_path):
+    for code in ("aaaa", "bbbb", "cccc"):
+        write_results(run := configured(tmp_path), 1.0, code=code)
+    move_aside(run)
+    assert methods(tmp_path) == {"A-v0": ["ppo code=aaaa", "ppo code=bbbb"]}
+
+
+def test_cut_evaluations_and_fields_that_a_reward_read_are_stated(tmp_path):
+    labelled(tmp_path, "t", "plain", [1], eval_episodes_cut=0, reward_fields=[])
+    labelled(tmp_path, "t", "count", [1, 2], eval_episodes_cut=3, reward_fields=["agent_position"])
+    cut, fields = analysed(tmp_path).warnings
+    assert cut.startswith("count on t: 6 of its evaluation episodes") and "cut at the step limit" in cut
+    assert fields.startswith("count on t") and "agent_position" in fields

@@ -1,10 +1,14 @@
+import types
+
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
-from scoutrl.benchmarks.peers import vector_env
+from scoutrl.benchmarks.peers import Report, vector_env
 from scoutrl.benchmarks.speed import lead
 from scoutrl.benchmarks.trial import Meter, Trial, Workload
+from scoutrl.core.episodes import EpisodeTotals
 
 DOORKEY = "MiniGrid-DoorKey-8x8-v0"
 
@@ -12,9 +16,29 @@ DOORKEY = "MiniGrid-DoorKey-8x8-v0"
 def test_a_task_counts_as_solved_only_on_a_hundred_recent_episodes():
     workload = Workload(kind="solve", env=DOORKEY, target=0.9)
     meter = Meter(Trial(workload=workload, library="sb3", seconds=float("inf")), spawned=0)
-    updates = [(1.0, 10), (0.0, 90), (1.0, 60), (0.9, 40)]
-    assert [meter.update(step, *update) for step, update in enumerate(updates)] == [False, False, False, True]
-    assert meter.result["return"] == pytest.approx(0.96)
+    updates = [{"episode_return": mean, "episodes": n} for mean, n in [(1, 10), (0, 90), (1, 60), (0.9, 40)]]
+    assert [meter.update(*each) for each in enumerate([{}, *updates])] == [False] * 4 + [True]
+    assert meter.result["return"] == pytest.approx(0.95)
+
+
+def test_a_peers_return_is_estimated_as_ours_is():
+    generator, totals, told = np.random.default_rng(0), EpisodeTotals(3, torch.device("cpu")), []
+    report, running = Report(lambda steps, estimate: told.append(estimate)), np.zeros((3, 2))
+    report.model = types.SimpleNamespace(num_timesteps=1, n_envs=3)
+    for _ in range(12):
+        for rewards, ended in zip(generator.random((5, 3)), generator.random((5, 3)) < 0.15, strict=True):
+            totals.add(torch.tensor(rewards)[None], torch.tensor(ended)[None])
+            running += np.stack([rewards, np.ones(3)], 1)
+            episodes = [{"episode": {"r": total, "l": length}} for total, length in running]
+            report.locals = {
+                "infos": [each if end else {} for each, end in zip(episodes, ended, strict=True)]
+            }
+            report._on_step()
+            running[ended] = 0
+        report.on_rollout_start()
+        ours = {key: value for key, value in totals.take().items() if key != "episode_length"}
+        assert told[-1] == pytest.approx(ours)
+    assert not told[0] and told[-1]
 
 
 def test_the_peers_one_hot_input_holds_the_whole_observation():
