@@ -1,12 +1,15 @@
 """Doing a job in a process of its own, so that its failure costs no other."""
 
-import json
+import contextlib
+import functools
 import os
-import signal
+import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import filelock
 
@@ -14,25 +17,34 @@ from ..core.errors import TrainingError
 from ..core.files import writing
 from ..core.run_directory import RunDirectory
 from ..core.signals import DeferredStop
+from . import job_main
+from .job_reads import ReadRecorder
 from .jobs import Job, overrides
 from .labels import write_label
 from .machine import describe_machine
 from .suite_folder import SuiteFolder
 
+CommandLine: TypeAlias = Callable[[Sequence[str]], None]
+"""Runs a verb and its overrides."""
 _ATTEMPTS = 3
+_KILLED = -9  # the status after SIGKILL, as when memory runs out
+_NEVER_PATHS = ("algo", "reward", "backend", "device")
 
 
-def run_job(job: Job, folder: SuiteFolder, device: str) -> None:
+def run_job(job: Job, folder: SuiteFolder, device: str, command_line: CommandLine) -> None:
     run_dir, log, started = folder.path / job.name, folder.path / f"{job.name}.log", time.monotonic()
     if (run_dir / ".lock").exists():
         with filelock.FileLock(run_dir / ".lock"):
-            pass  # the run of a worker that was killed may still be going
+            pass  # the run of a worker that was killed may still be saving
     folder.start(job)
     if job.label:
         write_label(run_dir, **vars(job.label))
+    named = [value for key, value in folder.filled(job.keys).items() if key not in _NEVER_PATHS]
+    recorder = ReadRecorder(folder.reads_file(job), folder.path)
+    orders = pickle.dumps((recorder, list(_texts(named)), _work(job, folder, device, command_line)))
     for _ in range(_ATTEMPTS):
-        status = _run_process(_arguments(job, folder, device), log, job.alone)
-        if status != -signal.SIGKILL:
+        status = _run_process(orders, log, job.alone)
+        if status != _KILLED:
             break
     if status:
         last_line = log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
@@ -43,30 +55,47 @@ def run_job(job: Job, folder: SuiteFolder, device: str) -> None:
     folder.write_record(job, machine=describe_machine(), seconds=seconds, summary=summary)
 
 
-def _arguments(job: Job, folder: SuiteFolder, device: str) -> list[str]:
+def _work(job: Job, folder: SuiteFolder, device: str, command_line: CommandLine) -> Callable[[], None]:
     keys, place = folder.filled(job.keys), str(folder.path / job.name)
     if job.kind == "measure":
-        return ["scoutrl.benchmarks.measure", json.dumps(keys), place]
+        return functools.partial(job_main.measure, keys, place)
     if job.kind == "sb3":
-        return ["scoutrl.benchmarks.peer_run", json.dumps(keys), place]
+        return functools.partial(job_main.train_peer, keys, place)
     if job.kind == "collect":
-        return ["scoutrl.cli", "collect", *overrides(keys | {"out": place})]
+        return functools.partial(command_line, ["collect", *overrides(keys | {"out": place})])
     defaults = {"threads": 1, "device": device, "progress": False, "plot": False}
-    return ["scoutrl.cli", "train", *overrides(defaults | keys | {"run_dir": place})]
+    if folder.allow_code_change:
+        defaults["allow_code_change"] = True
+    return functools.partial(command_line, ["train", *overrides(defaults | keys | {"run_dir": place})])
 
 
-def _run_process(arguments: list[str], log: Path, alone: bool) -> int:
-    """A signal to stop is passed on, and acted on here once the process has saved."""
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+
+
+def _run_process(orders: bytes, log: Path, alone: bool) -> int:
+    """A signal to stop is passed on by closing the process's input, and acted on here once it has saved."""
     threads = {} if alone else {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    variables = os.environ | threads | {"PYTHONIOENCODING": "utf-8"}
     with writing(log):
         log.parent.mkdir(parents=True, exist_ok=True)
         output = log.open("ab")
-    with output, DeferredStop(enabled=True) as stop:
-        command, is_told = [sys.executable, "-m", *arguments], False
-        process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | threads)
-        while process.poll() is None:
-            if stop.received and not is_told:
-                process.terminate()
-                is_told = True
+    command = [sys.executable, "-m", job_main.__name__]
+    with (
+        output,
+        DeferredStop(enabled=True) as stop,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=variables
+        ) as process,
+    ):
+        assert process.stdin is not None
+        with contextlib.suppress(OSError):  # if it has already ended, its log says why
+            process.stdin.write(orders)
+            process.stdin.flush()
+        while process.poll() is None and not stop.received:
             time.sleep(0.05)
     return process.returncode

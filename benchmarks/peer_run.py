@@ -1,7 +1,5 @@
 """A suite's run of Stable-Baselines3. It logs and evaluates like ours, but cannot resume."""
 
-import json
-import sys
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +11,7 @@ from stable_baselines3.common.vec_env import sync_envs_normalization, unwrap_vec
 from ..algos import ALGORITHMS
 from ..algos.evaluation import Evaluation
 from ..algos.training.evaluations import evaluation_summary
-from ..core.errors import ConfigError, ScoutError
+from ..core.errors import ConfigError
 from ..core.metrics import MetricsLog
 from ..core.run_directory import RunDirectory
 from ..core.seeding import branch, integer_seed
@@ -83,11 +81,3 @@ def _evaluate(model: Any, name: str, settings: dict[str, Any], episodes: int, gr
         normalizer.training = False
     returns, lengths = evaluate_policy(model, env, episodes, greedy, return_episode_rewards=True)
     return Evaluation(tuple(np.ravel(returns).tolist()), tuple(np.ravel(lengths).tolist()), greedy, None)
-
-
-if __name__ == "__main__":
-    try:
-        with (run := RunDirectory(sys.argv[2])).locked():
-            run_sb3(json.loads(sys.argv[1]), run)
-    except ScoutError as error:
-        sys.exit(f"error: {error}")

@@ -16,7 +16,7 @@ import numpy as np
 from ..algos import ALGORITHMS, evaluate, load_policy
 from ..core.errors import TrainingError, missing_extra
 from ..core.settings import plain
-from .measure import Row
+from .jobs import Row
 from .trial import Trial, Workload, run_process, run_trial
 
 _PACKAGES_OF_PEERS = {"envpool": "envpool", "sb3+envpool": "envpool", "sbx": "sbx"}

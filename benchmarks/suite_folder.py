@@ -1,12 +1,11 @@
 """The folder of a suite's runs: which jobs are done, and the results file."""
 
 import contextlib
-import functools
 import hashlib
 import importlib.util
 import json
 import re
-import tempfile
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ import torch
 
 from ..core.errors import StorageError
 from ..core.files import require_version, write_text, writing
+from .job_reads import as_lines, digest_now, file_digests, read_notes
 from .jobs import Job
 from .json_files import read_json_object
 
@@ -30,6 +30,7 @@ class SuiteFolder:
     data: Path
     suite: Path
     """The folder of the suite's file."""
+    allow_code_change: bool = False
 
     def filled(self, value: Any) -> Any:
         """A job's keys, with the paths in place of their names."""
@@ -55,7 +56,7 @@ class SuiteFolder:
     def identity(self, job: Job) -> str:
         """A digest of what decides its result: its keys, its inputs' keys, and the files that they name."""
         parts = [
-            [each.kind, each.keys, [_digest(file) for file in self._files(each)]]
+            [each.kind, each.keys, [file_digests(file) for file in self._files(each)]]
             for each in (*job.inputs, job)
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
@@ -66,19 +67,36 @@ class SuiteFolder:
         with contextlib.suppress(StorageError):
             record = read_json_object(file)
         require_version(file, record.get("format_version", 1), FORMAT_VERSION)
-        return record if record.get("identity") == self.identity(job) else {}
+        is_same = record.get("identity") == self.identity(job)
+        return record if is_same and not self.changed_files(job) else {}
+
+    def changed_files(self, job: Job) -> list[str]:
+        """The user's code and files that have changed since the job read them."""
+        return [path for path, digest in self._reads(job) if digest_now(Path(path)) != digest]
 
     def is_done(self, job: Job) -> bool:
         return {"machine", "seconds", "summary"} <= self.record(job).keys()
 
     def start(self, job: Job) -> None:
-        """Another job's run in its place would be resumed, and pass for this one's. So it is moved away."""
-        with writing(self.path):
-            if not self.record(job) and (self.path / job.name).exists():
-                (replaced := self.path / ".replaced").mkdir(exist_ok=True)
-                place = Path(tempfile.mkdtemp(prefix=f"{job.name.replace('/', '-')}-", dir=replaced))
-                (self.path / job.name).replace(place)
+        if not self.record(job):  # another job's run in its place would be resumed, and pass for this one's
+            self.replace(job)
+        reads = dict.fromkeys(note for each in (*job.inputs, job) for note in self._reads(each))
+        write_text(self.reads_file(job), as_lines(reads))
         self.write_record(job)
+
+    def replace(self, job: Job) -> None:
+        """Move all that the folder holds of the job to `.replaced/`."""
+        run_dir, replaced = self.path / job.name, self.path / ".replaced"
+        beside = (self._record_file(job), self.reads_file(job), self.path / f"{job.name}.log")
+        if not any(path.exists() for path in (run_dir, *beside)):
+            return
+        with writing(self.path):
+            replaced.mkdir(exist_ok=True)
+            place = replaced / f"{job.name.replace('/', '-')}-{uuid.uuid4().hex[:8]}"
+            for file in filter(Path.exists, beside):  # first, so that the job no longer counts as done
+                file.rename(place.with_name(place.name + file.suffix))
+            if run_dir.exists():
+                run_dir.rename(place)
 
     def write_record(self, job: Job, **outcome: Any) -> None:
         record = {"format_version": FORMAT_VERSION, "identity": self.identity(job), "command": job.command}
@@ -94,6 +112,13 @@ class SuiteFolder:
                 found |= {each.name: each for each in others if self.record(each)}
             found.setdefault(job.name, job)
         return list(found.values())
+
+    def reads_file(self, job: Job) -> Path:
+        return self.path / f"{job.name}.reads"
+
+    def _reads(self, job: Job) -> list[tuple[str, str]]:
+        notes = read_notes(self.reads_file(job))
+        return [note for note in notes if not (self.allow_code_change and note[0].endswith(".py"))]
 
     def _files(self, job: Job) -> list[Path]:
         return [
@@ -148,19 +173,3 @@ def _rounded(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_rounded, value))
     return float(f"{value:.6g}") if isinstance(value, float) else value
-
-
-def _digest(path: Path) -> list[str]:
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [
-        _file_digest(file, file.stat().st_mtime_ns, file.stat().st_size) for file in files if file.is_file()
-    ]
-
-
-@functools.cache
-def _file_digest(file: Path, *_version: int) -> str:
-    try:
-        with file.open("rb") as contents:
-            return hashlib.file_digest(contents, "sha256").hexdigest()
-    except OSError as error:
-        raise StorageError(f"Cannot read {file}: {error.strerror}.") from error

@@ -16,9 +16,11 @@ from ..benchmarks.suite import Suite, built_in_suites, checked_seeds, read_suite
 from ..benchmarks.suite_folder import Record, SuiteFolder, write_results
 from ..benchmarks.suite_tables import by_reason, cost, tables
 from ..core.errors import ConfigError, TrainingError, did_you_mean
+from ..core.files import move_aside
 from ..core.settings import checked
 from .hydra_app import defaults_of, resolved, run_verb
 from .launch import Failure, attempt, launch
+from .main import main as command_line
 from .registry import METHODS, choose
 
 logger = logging.getLogger("scoutrl")
@@ -37,9 +39,16 @@ def bench(config: DictConfig) -> None:
     suite = read_suite(str(values["suite"]), quick=size == "quick")
     _check_keys(suite)
     run_dir = Path(str(values["run_dir"] or f"runs/bench/{suite.file.stem}-{size}")).expanduser()
-    folder = SuiteFolder(run_dir, Path(str(values["data"])).expanduser(), suite.file.parent)
+    fresh, allow_code_change, dry_run = (
+        checked(key, values[key], bool) for key in ("fresh", "allow_code_change", "dry_run")
+    )
+    folder = SuiteFolder(
+        run_dir, Path(str(values["data"])).expanduser(), suite.file.parent, allow_code_change
+    )
     chosen = _chosen(suite, values["seeds"], values["only"])
-    waiting = [job for job in chosen if not folder.is_done(job)]
+    if fresh and not dry_run:
+        _start_again(folder, suite, chosen, is_whole=values["only"] is None and values["seeds"] is None)
+    waiting = [job for job in chosen if fresh or not folder.is_done(job)]
     skipped = {job.name: reason for job in waiting if (reason := folder.obstacle(job))}
     todo = [job for job in waiting if job.name not in skipped]
     inputs = {each.name: each for job in todo for each in job.inputs if not folder.is_done(each)}
@@ -48,7 +57,10 @@ def bench(config: DictConfig) -> None:
     done = f"{len(chosen) - len(waiting)} of {len(chosen)} jobs are done."
     print(f"{done} To do:\n{cost(todo)}" if todo else f"{done} Nothing is left to run.")
     print("".join(f"Skipping {line}\n" for line in by_reason(skipped)), flush=True)
-    if checked("dry_run", values["dry_run"], bool):
+    changed = {job.name: files for job in todo if (files := folder.changed_files(job))}
+    for line in by_reason({name: f"{', '.join(files)} changed" for name, files in changed.items()}):
+        print(f"Starting afresh: {line}", flush=True)
+    if dry_run:
         return
     try:
         failed = _run(todo, folder, str(values["device"]))
@@ -59,6 +71,16 @@ def bench(config: DictConfig) -> None:
     if failed:
         lines = "".join(f"\n  {line}" for line in by_reason(failed))
         raise TrainingError(f"{len(failed)} of {len(todo)} jobs failed. Run it again to retry them.{lines}")
+
+
+def _start_again(folder: SuiteFolder, suite: Suite, chosen: Sequence[Job], *, is_whole: bool) -> None:
+    needed = (Path.cwd(), suite.file, folder.data)
+    holds_users_files = any(path.resolve().is_relative_to(folder.path.resolve()) for path in needed)
+    if is_whole and folder.path.exists() and not holds_users_files:
+        print(f"Moved the earlier results to {move_aside(folder.path)}.")
+        return
+    for job in chosen:
+        folder.replace(job)
 
 
 def _run(jobs: Sequence[Job], folder: SuiteFolder, device: str) -> dict[str, str]:
@@ -84,7 +106,7 @@ def _run(jobs: Sequence[Job], folder: SuiteFolder, device: str) -> dict[str, str
 
 def _work(job: Job, folder: SuiteFolder, device: str) -> None:
     logger.info("Running %s", job.name)
-    run_job(job, folder, device)
+    run_job(job, folder, device, command_line)
 
 
 def _publish(suite: Suite, size: str, folder: SuiteFolder, reasons: Mapping[str, str]) -> None:

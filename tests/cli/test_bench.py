@@ -1,8 +1,13 @@
 import json
 import shutil
+import subprocess
+import time
 from pathlib import Path
 
+import psutil
 import pytest
+from processes import assert_all_end
+from runs import COMMAND
 
 from scoutrl.cli.main import main
 
@@ -85,3 +90,72 @@ def test_a_stored_suite_counts_as_done(tmp_path, monkeypatch, capsys):
     main(["bench", "suite=suite.yaml", "run_dir=runs"])
     assert "Nothing is left to run" in capsys.readouterr().out
     assert json.loads(Path("runs/results.json").read_text()) == json.loads(stored)
+
+
+# It imports late, reads a table that no key names, and keeps a log that it also reads.
+OWN = """
+import pathlib
+
+def total(extra):
+    from helper import FACTOR
+    with open("calls.txt", "a") as calls:
+        calls.write("x")
+    pathlib.Path("calls.txt").read_text()
+    return {"total": FACTOR * int(pathlib.Path("table.txt").read_text())}
+"""
+
+
+def test_a_job_is_stale_once_code_or_files_that_it_read_have_changed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    files = {"own.py": OWN, "helper.py": "FACTOR = 2", "table.txt": "10", "unused.py": "", "arm.stl": "a"}
+    files["robot.xml"] = '<mesh file="arm.stl"/>'
+    files["suite.yaml"] = 'measurements: {own: {function: "own:total", extra: robot.xml}}'
+    for name, text in files.items():
+        Path(name).write_text(text)
+
+    def bench(*keys):
+        main(["bench", "suite=suite.yaml", "run_dir=out", *keys])
+        return capsys.readouterr().out
+
+    def total(folder):
+        return json.loads(Path(folder, "results.json").read_text())["measurements"][0]["rows"][0]["total"]
+
+    bench()
+    for name, text in {"helper.py": "FACTOR  =  2  # two", "unused.py": "x = 1", "calls.txt": ""}.items():
+        Path(name).write_text(text)
+    assert "Nothing is left to run" in bench("dry_run=true")
+    for name in ("table.txt", "arm.stl", "own.py"):
+        Path(name).write_text("7")
+        assert f"{name} changed" in bench("dry_run=true")
+        Path(name).write_text(files[name])
+    Path("helper.py").write_text("FACTOR = 30")
+    assert "Nothing is left to run" in bench("allow_code_change=true") and total("out") == 20
+    assert "helper.py changed" in bench() and total("out") == 300
+    assert len(list(Path("out/.replaced").glob("*/summary.json"))) == 1
+    monkeypatch.setattr("scoutrl.cli.bench.run_job", lambda *_: None)
+    assert "0 of 1 jobs are done" in bench("fresh=true") and total("out.old-1") == 300
+
+
+ENDLESS = """
+import pathlib, time
+
+def wait():
+    try:
+        pathlib.Path("work.partial").touch()
+        time.sleep(600)
+    finally:
+        pathlib.Path("work.partial").unlink()
+"""
+
+
+def test_killing_the_command_ends_its_jobs_tidily(tmp_path):
+    (tmp_path / "endless.py").write_text(ENDLESS)
+    (tmp_path / "suite.yaml").write_text('measurements: {own: {function: "endless:wait"}}')
+    with subprocess.Popen([*COMMAND, "bench", "suite=suite.yaml"], cwd=tmp_path) as command:
+        while not (tmp_path / "work.partial").exists():
+            assert command.poll() is None
+            time.sleep(0.05)
+        jobs = psutil.Process(command.pid).children(recursive=True)
+        command.kill()
+    assert_all_end(jobs)
+    assert not list(tmp_path.rglob("*.partial"))
