@@ -4,7 +4,6 @@ The job's own process notes each with its digest when it first meets it, through
 imports inside functions count too, and a job that was interrupted has its list.
 """
 
-import ast
 import contextlib
 import functools
 import hashlib
@@ -19,6 +18,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ..core.errors import StorageError
+from ..core.provenance import digest_of, source_digest
 from ..core.user_code import is_users_module
 
 # Compiled libraries open these without an audit event, so they count wherever the user's code names them.
@@ -46,8 +46,8 @@ def digest_now(path: Path) -> str:
     """Of a file or a folder. In Python code, comments and formatting do not count."""
     if path.suffix == ".py" and path.is_file():
         with contextlib.suppress(SyntaxError, ValueError, OSError):
-            return hashlib.sha256(ast.unparse(ast.parse(path.read_bytes())).encode()).hexdigest()
-    return hashlib.sha256(json.dumps(file_digests(path)).encode()).hexdigest()
+            return source_digest(path)
+    return digest_of(file_digests(path))
 
 
 def file_digests(path: Path) -> list[str]:

@@ -1,7 +1,6 @@
 """The folder of a suite's runs: which jobs are done, and the results file."""
 
 import contextlib
-import hashlib
 import importlib.util
 import json
 import re
@@ -15,6 +14,7 @@ import torch
 
 from ..core.errors import StorageError
 from ..core.files import require_version, write_text, writing
+from ..core.provenance import digest_of
 from .job_reads import as_lines, digest_now, file_digests, read_notes
 from .jobs import Job
 from .json_files import read_json_object
@@ -59,7 +59,7 @@ class SuiteFolder:
             [each.kind, each.keys, [file_digests(file) for file in self._files(each)]]
             for each in (*job.inputs, job)
         ]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+        return digest_of(parts)
 
     def record(self, job: Job) -> Record:
         """Empty if the job has not been started as it is now."""

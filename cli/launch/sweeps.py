@@ -4,7 +4,9 @@ import contextlib
 import functools
 import logging
 import math
+import shutil
 import sys
+import uuid
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -91,12 +93,14 @@ class Sweep(Launcher):
         }
         composed = [self._compose(job, number) for job, number in numbers.items()]
         self._note_swept_keys(composed)
-        run = functools.partial(_run, Singleton.get_state(), self._context, self._function)
+        begun = Path(self._config.hydra.sweep.dir, f".fresh-{uuid.uuid4().hex}").absolute()
+        run = functools.partial(_run, Singleton.get_state(), self._context, self._function, begun)
         HydraConfig.instance().set_config(self._config)
         try:
             results = launch(run, composed)
         finally:
             HydraConfig.instance().cfg = None
+            shutil.rmtree(begun, ignore_errors=True)
         for job, result in zip(numbers, results, strict=True):
             if self._is_search and not isinstance(result, Failure) and not _is_score(result):
                 result = Failure(f"Its score is {result}, and a search needs a number.")
@@ -202,9 +206,16 @@ def _is_score(result: Any) -> bool:
     return isinstance(result, int | float) and not math.isnan(result)
 
 
-def _run(hydra_state: Any, context: HydraContext, function: TaskFunction, config: DictConfig) -> Any:
+def _run(
+    hydra_state: Any, context: HydraContext, function: TaskFunction, begun: Path, config: DictConfig
+) -> Any:
     if Task.in_worker:
         Singleton.set_state(hydra_state)
+    if config.get("fresh") is True:  # a job that is launched again or requeued resumes what it began
+        try:
+            (begun / str(config.hydra.job.num)).mkdir(parents=True)
+        except FileExistsError:
+            config.fresh = False
     done = run_job(function, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
     if done.status == JobStatus.FAILED:
         raise done._return_value

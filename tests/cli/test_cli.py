@@ -191,3 +191,9 @@ def test_hydras_flags_work_and_argparse_is_left_as_it_was(capsys):
         main(["inspect", "--hydra-help"])
     assert "--shell-completion" in capsys.readouterr().out
     assert dict(vars(argparse.ArgumentParser)) == before
+
+
+def test_swept_budgets_are_separate_runs(tmp_path):
+    main(["train", *TINY, "-m", "steps=128,64", "run_dir=sweep"])
+    summaries = [json.loads(file.read_text()) for file in tmp_path.glob("sweep/*/summary.json")]
+    assert sorted(summary["steps"] for summary in summaries) == [64, 128]

@@ -186,9 +186,8 @@ def test_a_ray_sweep_outlives_a_killed_worker_and_a_mistake():
 def test_a_preempted_run_saves_and_is_requeued():
     pytest.importorskip("submitit")
     environment = sabotage("SIGTERM", "SIGUSR2")  # in Slurm's order
-    main(
-        ["train", "-m", environment, *TINY, "algo.lr=1e-3", "run_dir=sweep", "hydra/launcher=submitit_local"]
-    )
+    sweep = ["-m", "run_dir=sweep", "hydra/launcher=submitit_local", "fresh=true"]  # fresh only at first
+    main(["train", environment, *TINY, "algo.lr=1e-3", *sweep])
     (job,) = Path("sweep/.submitit").glob("[0-9]*")
     log = "".join(file.read_text() for file in job.glob("*_log.*"))
     assert "SIGTERM: saved at step 192" in log and "SIGUSR2: saved at step 384" in log
