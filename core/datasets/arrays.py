@@ -1,5 +1,7 @@
 """Sources that are a few long arrays: D4RL's HDF5 files, NPZ files, and arrays from Python."""
 
+import math
+import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -9,10 +11,13 @@ import torch
 from ..errors import ConfigError, did_you_mean
 from ..tree import Path, Tree, tree_items
 from .guards import require_room
-from .log import FLAGS, Log
-from .names import ALIASES, ColumnMap, normal
+from .leaks import refuse_leaks
+from .log import Log
+from .names import ALIASES, ALSO_FIELDS, FLAGS, MARKERS, ColumnMap, canonical, normal
 from .ordering import order_rows
 from .record import Arrays, Origin, listed
+
+_EPISODE_LISTS = re.compile(r"(?:meta_)?(?:episode|ep|traj|trajectory)_(len|end|start)(?:gth)?s?")
 
 
 class Stored(Protocol):
@@ -54,7 +59,7 @@ def python_log(
     if not log.obs or "action" not in log.steps:
         raise ConfigError(f"{name}: a dataset needs observations and actions.")
     log.origin.lines = range(len(np.atleast_1d(log.steps["action"])))
-    order_rows(log, None if episodes is None else copied(episodes, "episodes"), None)
+    order_rows(log, None if episodes is None else copied(episodes, "episodes"))
     return log
 
 
@@ -67,54 +72,75 @@ def stored_log(origin: Origin, stored: Mapping[str, Stored], columns: ColumnMap)
                 f"{origin.name} has no {'observations' if role == 'obs' else 'actions'}. Name the key with "
                 f"columns.{role}=NAME. It has: {listed(list(stored), 20) or 'nothing'}."
             )
-    used = [key for paths in keys.values() for key in paths.values()]
+    lengths = {stored[key].shape[:1] for role in ("obs", "action") for key in keys[role].values()}
+    for role in ("env", "first", "episode"):  # of another length, they describe the file or its episodes
+        if role not in columns.parts and keys[role] and stored[keys[role][()]].shape[:1] not in lengths:
+            keys[role] = {}
     for role, paths in keys.items():
         origin.labels |= {(role, *path): key for path, key in paths.items()}
-    for key in used:
-        if stored[key].dtype.hasobject:
-            raise ConfigError(
-                f"{origin.name}: {key} holds Python objects or rows of different lengths, which are never "
-                "unpickled. Save it as one array of numbers, with a row for each step."
-            )
-    lengths = {stored[key].shape[:1] for role in ("obs", "action") for key in keys[role].values()}
+        for key in paths.values():
+            if stored[key].dtype.hasobject:
+                raise ConfigError(
+                    f"{origin.name}: {key} holds Python objects or rows of different lengths, which are "
+                    "never unpickled. Save it as one array of numbers, with a row for each step."
+                )
+    used = [key for role, paths in keys.items() if role not in ALSO_FIELDS for key in paths.values()]
     extra = [key for key in stored if key not in used and _is_field(key, stored[key], lengths)]
     # Linking and converting hold the observations twice for a moment.
     require_room(origin.name, sum(stored[key].nbytes for key in (*used, *extra, *keys["obs"].values())))
+    count = _environments(stored, keys)
 
     def read(role: str) -> Arrays:
-        return {path: stored[key].read() for path, key in keys[role].items()}
+        return {path: _in_turn(stored[key].read(), count) for path, key in keys[role].items()}
 
     log = Log(
         origin=origin,
         obs=read("obs"),
         next_obs=read("next_obs"),
-        steps={role: read(role)[()] for role in ("action", "reward", *FLAGS) if keys[role]},
-        fields={normal(key.removeprefix("infos/")): stored[key].read() for key in extra},
+        steps={role: read(role)[()] for role in ("action", "reward", *FLAGS, *MARKERS) if keys[role]},
+        fields={normal(key.removeprefix("infos/")): _in_turn(stored[key].read(), count) for key in extra},
     )
-    origin.lines = range(len(np.atleast_1d(log.steps["action"])))
+    origin.labels |= {("fields", normal(key.removeprefix("infos/"))): key for key in extra}
+    origin.lines = rows = range(len(np.atleast_1d(log.steps["action"])))
     if "indices" in stored and "acts" in stored:
         _split_imitation(log, stored["indices"])
-    else:
-        order_rows(log, read("episode").get(()), read("step").get(()))
+        return log
+    if "discrete_action" in stored and stored["discrete_action"].nbytes == 1:  # d3rlpy 1
+        log.whole_actions = bool(stored["discrete_action"].read())
+    envs = read("env").get((), np.arange(len(rows)) % (columns.num_envs or count))
+    episodes = (
+        read("episode").get(())
+        if keys["episode"] or "episode" in columns.parts
+        else _listed_episodes(stored, len(rows))
+    )
+    order_rows(
+        log, episodes, read("step").get(()), envs if keys["env"] or columns.num_envs or count > 1 else None
+    )
+    if "obs" not in columns.parts and all(len(values) == len(rows) for values in log.obs.values()):
+        refuse_leaks(log, {key: log.obs[path] for path, key in keys["obs"].items()})
     return log
 
 
 def _keys_for(role: str, origin: Origin, stored: Mapping[str, Stored], columns: ColumnMap) -> dict[Path, str]:
+    parts = {key: key.split("/") for key in stored}
+    roots = dict(zip(parts, canonical([each[0] for each in parts.values()]), strict=True))
+
     def under(name: str) -> dict[Path, str]:
-        parts, depth = {key: key.split("/") for key in stored}, name.count("/") + 1
+        depth = name.count("/") + 1
         found = {
             tuple(each[depth:]): key
             for key, each in parts.items()
-            if normal("/".join(each[:depth])) == normal(name)
+            if normal(name) == normal("/".join(each[:depth])) or name == roots[key]
         }
         return {path: key for path, key in found.items() if role in ("obs", "next_obs") or not path}
 
-    if role == "next_obs" and "obs" in columns and role not in columns:
+    if role == "next_obs" and "obs" in columns.parts and role not in columns.parts:
         return {}  # the usual key would follow other observations than the chosen ones
-    if role not in columns:
-        return next(filter(None, map(under, ALIASES[role])), {})
+    if role not in columns.parts:
+        in_infos = [f"infos/{name}" for name in ALIASES[role] if "timelimit" in name]
+        return next(filter(None, map(under, (*ALIASES[role], *in_infos))), {})
     keys: dict[Path, str] = {}
-    for path, names in columns[role].items():
+    for path, names in columns.parts[role].items():
         for name in names:
             if len(names) > 1 and role not in ("obs", "next_obs"):
                 raise ConfigError(f"columns.{role} must name one array of {origin.name}, got {names}.")
@@ -123,12 +149,53 @@ def _keys_for(role: str, origin: Origin, stored: Mapping[str, Stored], columns: 
                 raise ConfigError(f"{origin.name} has no key {name!r}, which columns.{role} names.{hint}")
             root = (*path, name.rpartition("/")[2]) if len(names) > 1 else path
             keys |= {(*root, *rest): key for rest, key in found.items()}
+    if (
+        role == "next_obs"
+        and len(keys) > 1
+        and keys.keys().isdisjoint(wanted := _keys_for("obs", origin, stored, columns))
+    ):
+        return dict(zip(wanted, keys.values(), strict=False)) if len(wanted) == len(keys) else keys
     return keys
 
 
 def _is_field(key: str, array: Stored, lengths: set[tuple[int, ...]]) -> bool:
     is_known = any(normal(key.partition("/")[0]) in ALIASES[role] for role in ("next_obs", *FLAGS))
     return array.dtype.kind in "biuf" and array.shape[:1] in lengths and not is_known and key != "indices"
+
+
+def _environments(stored: Mapping[str, Stored], keys: Mapping[str, Mapping[Path, str]]) -> int:
+    """How many there are where all arrays have the shape (steps, environments, ...), as SB3's buffers do."""
+    scalars = [stored[key].shape for role in ("reward", *FLAGS, *MARKERS) for key in keys[role].values()]
+    shapes = {stored[key].shape[:2] for paths in keys.values() for key in paths.values()}
+    is_batched = (
+        len(shapes) == 1
+        and scalars
+        and all(len(shape) > 1 and math.prod(shape[2:]) == 1 for shape in scalars)
+    )
+    return scalars[0][1] if is_batched else 1
+
+
+def _in_turn(values: np.ndarray, count: int) -> np.ndarray:
+    """A row for each of `count` environments in turn."""
+    return values.reshape(-1, *values.shape[2:]) if count > 1 and values.shape[1:2] == (count,) else values
+
+
+def _listed_episodes(stored: Mapping[str, Stored], rows: int) -> np.ndarray | None:
+    """Each row's episode, from an array with the length, the end or the start of each."""
+    for key, array in stored.items():
+        match = _EPISODE_LISTS.fullmatch(normal(key))
+        if match and array.dtype.kind in "iu" and len(array.shape) == 1 and 0 < array.shape[0] < rows:
+            values = array.read().astype(np.int64)
+            lengths = {
+                "len": values,
+                "end": np.diff(values, prepend=0),
+                "start": np.diff(values, append=rows),
+            }[match[1]]
+            if match[1] == "end" and values[-1] == rows - 1:  # they give last rows, not the rows after them
+                lengths[0] += 1
+            if lengths.sum() == rows and lengths.min() > 0:
+                return np.repeat(np.arange(len(lengths)), lengths)
+    return None
 
 
 def _split_imitation(log: Log, indices: Stored) -> None:

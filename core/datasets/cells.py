@@ -28,6 +28,8 @@ class Cells:
         self._mark: str | None = None
         self._is_sure = False
         self._wordy: set[int] = set()
+        self.real: set[int] = set()
+        """The columns that have a real type, or a number that is written as a real one, such as `1.0`."""
         self.doubt: tuple[int, str] | None = None
         """A column and a cell such as `1,234`, while no other has shown that the comma is a decimal mark."""
 
@@ -37,7 +39,7 @@ class Cells:
             cells = cells.storage
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
-        if is_text(cells.type) and b"[" in _bytes(cells):
+        if is_text(cells.type) and b"[" in text_bytes(cells):
             # The way pandas writes an array into a cell: `[0.1 0.2]` or `[0.1, 0.2]`.
             inner = pc.ascii_trim_whitespace(pc.replace_substring_regex(cells, r"[][,]", " "))
             cells = pc.ascii_split_whitespace(inner)
@@ -45,6 +47,8 @@ class Cells:
             return self._arrays(cells, column, decides)
         if is_text(cells.type):
             return self._parsed(cells, column, decides)
+        if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
+            self.real.add(column)
         if cells.null_count or pa.types.is_decimal(cells.type):
             cells = cells.cast(pa.float64()) if _is_number(cells.type) else cells
         if not _is_number(cells.type):
@@ -71,8 +75,10 @@ class Cells:
         return padded
 
     def _parsed(self, cells: Any, column: int, decides: bool) -> np.ndarray:
-        data = _bytes(cells)
+        data = text_bytes(cells)
         marks = [mark for mark in ".," if mark.encode() in data]
+        if marks:
+            self.real.add(column)
         plain = pc.replace_substring(cells, ",", ".") if "," in marks else cells
         values = None
         if column not in self._wordy:
@@ -126,7 +132,7 @@ def text_at(cells: Any, row: int) -> str:
     )
 
 
-def _bytes(cells: Any) -> bytes:
+def text_bytes(cells: Any) -> bytes:
     """All the text of a column, which is searched far faster than its cells."""
     data = cells.buffers()[2]
     return b"" if data is None else bytes(data)

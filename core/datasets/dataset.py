@@ -12,18 +12,21 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..env import ACTION_MASK, Field
+from ..actions import ActionSpec
+from ..env import ACTION_MASK, Env, Field
 from ..errors import ConfigError, did_you_mean
 from ..settings import Count, checked
 from ..spaces import observation_leaves
 from ..transition import Transition
 from ..tree import Path, Tree, path_name, tree_from_items, tree_get, tree_map
 from .arrays import python_log
-from .endings import with_time_limit, without_dead_ends
+from .endings import without_dead_ends
 from .fitting import fit
 from .log import link
 from .record import Record, chunks
+from .references import mismatch
 from .report import describe
+from .resets import with_true_ends
 from .suspicions import suspicions
 
 _PER_STEP = ("action", "reward", "terminated", "truncated")
@@ -49,13 +52,18 @@ class Dataset:
         self,
         record: Record,
         observation_space: gym.Space[Any] | None = None,
-        action_space: gym.Space[Any] | None = None,
+        action_space: Any = None,
         max_episode_steps: int | None = None,
+        *,
+        v1_spaces: bool = False,
     ) -> None:
-        """Takes `record` over, and may change its arrays."""
-        if max_episode_steps is not None:
-            record = with_time_limit(record, checked("max_episode_steps", max_episode_steps, Count))
-        record, self.observation_space, self.action_space = fit(record, observation_space, action_space)
+        """Takes `record` over, and may change its arrays. The arguments are those of `load_dataset`."""
+        limit = None if max_episode_steps is None else checked("max_episode_steps", max_episode_steps, Count)
+        self.has_inferred_observations = observation_space is None and record.origin.observation_space is None
+        self.has_inferred_actions = action_space is None and record.origin.action_space is None
+        record, self.observation_space, self.action_space = fit(
+            with_true_ends(record, limit), observation_space, action_space, v1_spaces=v1_spaces
+        )
         self.record = record = without_dead_ends(record)
         self.name, self.env_id = record.origin.name, record.origin.env_id
         self.reference_returns = record.origin.reference_returns
@@ -72,6 +80,9 @@ class Dataset:
         from_obs = observation_fields(self.observation_space)
         self._field_paths = {name: path for name, (path, _) in from_obs.items()}
         stored = {name: values for name, values in record.fields.items() if name not in from_obs}
+        self._ignores_mask = _breaks_mask(record, ActionSpec.of(self.action_space))
+        if self._ignores_mask:
+            del stored[ACTION_MASK]
         self._field_values = {name: torch.from_numpy(values) for name, values in stored.items()}
         self.fields = {name: field for name, (_, field) in from_obs.items()} | {
             name: Field(record.origin.field_descriptions.get(name, "From the dataset"), values.shape[1:])
@@ -91,8 +102,9 @@ class Dataset:
         *,
         episodes: ArrayLike | None = None,
         observation_space: gym.Space[Any] | None = None,
-        action_space: gym.Space[Any] | None = None,
+        action_space: Any = None,
         max_episode_steps: int | None = None,
+        trust_ends: bool = False,
         name: str = "the arrays",
     ) -> Self:
         """A dataset from copies of arrays or tensors that have a row for each step, in time order.
@@ -101,10 +113,12 @@ class Dataset:
             observations: An array, or dicts and tuples of them. Instead of `next_observations`, it may have
                 one more row at the end of each episode, and so may `fields`.
             episodes: The episode of each step, if the flags do not tell.
+            trust_ends: Go by the flags and `episodes` alone, even where the observations jump.
         """
         steps = {"action": actions, "reward": rewards, "terminated": terminated, "truncated": truncated}
-        record = link(python_log(name, observations, next_observations, steps, fields or {}, episodes))
-        return cls(record, observation_space, action_space, max_episode_steps)
+        log = python_log(name, observations, next_observations, steps, fields or {}, episodes)
+        log.trusts_ends = checked("trust_ends", trust_ends, bool)
+        return cls(link(log), observation_space, action_space, max_episode_steps)
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -159,7 +173,21 @@ class Dataset:
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What reading had to change or assume, and anything in the data that looks wrong."""
-        return [*self.record.notes, *suspicions(self.record, self.observation_space, self.action_space)]
+        found = suspicions(self.record, self.observation_space, self.action_space, self.has_inferred_actions)
+        unmasked = (
+            f"Some logged actions are ones that {ACTION_MASK} forbids, so it is no rule, and is ignored."
+        )
+        return [*self.record.notes, *[unmasked] * self._ignores_mask, *found]
+
+    def reference_mismatch(self, env: Env) -> str | None:
+        """Why `reference_returns` say nothing about returns in `env`; None if they do, or there are none."""
+        task = self.record.origin.reference_task
+        if self.reference_returns is None or not task or (settings := mismatch(task, env)) is None:
+            return None
+        return (
+            f"There is no normalised score, because the reference returns of {self.name} were measured with "
+            f"other settings. For one, evaluate with {settings}."
+        )
 
     def describe(self) -> str:
         """The spaces, episodes, returns, fields and warnings, as `scoutrl inspect` prints them."""
@@ -177,6 +205,16 @@ class Dataset:
                     f"{self.name} has no field named {name!r}.{did_you_mean(name, self.fields)}"
                 )
         return obs, fields
+
+
+def _breaks_mask(record: Record, spec: ActionSpec) -> bool:
+    """Some tasks, such as Taxi, only advise with their mask, and let an agent take any action."""
+    masks = record.fields.get(ACTION_MASK)
+    if masks is None or spec.continuous or masks[0].size != sum(spec.sizes):
+        return False
+    first_columns = np.cumsum((0, *spec.sizes[:-1])) - spec.starts
+    columns = record.action.reshape(len(record.action), -1) + first_columns
+    return bool((masks.reshape(len(masks), -1)[record.rows[:, None], columns] <= 0).any())
 
 
 def observation_fields(space: gym.Space[Any]) -> dict[str, tuple[Path, Field]]:

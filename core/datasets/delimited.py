@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import dataclasses
 import io
 import itertools
 import re
@@ -27,6 +28,7 @@ _DELIMITERS = ",;\t|"
 _OPENING_LINES = 60
 _LONGEST_LINE = 2**22
 _NAME = re.compile(r"\W*(?!(true|false|yes|no|nan)\W*$)[^\W\d]", re.IGNORECASE)
+_NUMBER = re.compile(r"[\[\s]*[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)($|[\s\]])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def read_delimited(
 ) -> Log:
     with reading(path, "a table"):
         encoding, opening = _opening(path)
-        header, layout = _find_header(path, opening, columns, observations)
+        header, layout = _find_header(path, opening, columns, observations, actions)
         rows = [line for line in opening[header.line :] if line.strip()] or [opening[header.line - 1]]
         line_bytes = sum(map(len, rows)) // len(rows) + 1
         require_room(path, 8 * len(header.names) * (path.stat().st_size // line_bytes))
@@ -70,7 +72,11 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _find_header(
-    path: Path, opening: list[str], columns: ColumnMap, space: gym.Space[Any] | None
+    path: Path,
+    opening: list[str],
+    columns: ColumnMap,
+    observations: gym.Space[Any] | None,
+    actions: gym.Space[Any] | None,
 ) -> tuple[_Header, Layout]:
     """The line with the most names that has the columns we need. Titles and notes may stand above it."""
     lines = itertools.product(enumerate(opening, 1), _DELIMITERS)
@@ -79,10 +85,11 @@ def _find_header(
     ranked.sort(key=lambda entry: -entry[0])
     errors = []
     for header in (each for count, each in ranked if count > 1):
+        header = _with_units(header, opening)
         below = next((line for line in opening[header.line :] if line.strip()), "")
         nested = [index for index, cell in enumerate(_split(below, header.delimiter)) if "[" in cell]
         try:
-            return header, table_layout(str(path), header.names, columns, space, nested)
+            return header, table_layout(str(path), header.names, columns, observations, actions, nested)
         except ConfigError as error:
             errors.append(error)
     if errors:
@@ -91,6 +98,19 @@ def _find_header(
         f"{path} has no header: a line of column names, such as episode,obs_0,obs_1,action,reward, "
         "separated by commas, semicolons or tabs."
     )
+
+
+def _with_units(header: _Header, opening: list[str]) -> _Header:
+    """Rows of units or descriptions between the names and the first numbers are a part of the header."""
+    for number, line in enumerate(opening[header.line : header.line + 4], header.line):
+        cells = [cell.strip() for cell in _split(line, header.delimiter)]
+        numbers = [cell for cell in cells if _NUMBER.match(cell)]
+        is_unitless = set(numbers) == {"1"} and 2 * len(numbers) < sum(map(bool, cells))
+        if numbers and not is_unitless:
+            return dataclasses.replace(header, line=number)
+        if any(cell.lower() in ("true", "false") for cell in cells):
+            break
+    return header
 
 
 def _width(header: _Header, rows: list[str]) -> int:

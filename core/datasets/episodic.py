@@ -9,7 +9,8 @@ from ..errors import ConfigError
 from ..tree import Path
 from .growing import Columns
 from .guards import is_numeric
-from .log import FLAGS, Log
+from .log import Log
+from .names import FLAGS
 from .record import Origin, counted
 
 
@@ -72,6 +73,7 @@ class Episodes:
             },
             fields=dict(sorted(fields.items())),
             starts=np.cumsum([0, *self._lengths[:-1]]),
+            trusts_ends=True,
         )
         states = sum(self._lengths) + self._final_rows * len(self._lengths)
         for name in [name for name, values in fields.items() if len(values) != states]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -13,26 +13,31 @@ from gymnasium import spaces
 from ..actions import ActionSpec
 from ..errors import ConfigError, did_you_mean
 from ..spaces import GridCodes, Words, categories, observation_leaves, tensor_dtype
-from ..tree import Path, Tree, path_name, tree_from_items, tree_get
-from .guards import first_row, not_finite, require_room
+from ..tree import Path, path_name, tree_from_items, tree_get
+from .guards import first_row, is_fractional, not_finite, require_room
+from .inference import Space, declared_actions, infer_actions, infer_observations, v1_actions
 from .record import Record, chunks, counted, listed
 
-Space: TypeAlias = gym.Space[Any]
 _SLACK = 1e-5  # of a bound's size: what rounding in a text file or to float32 can add
 
 
-def fit(record: Record, observations: Space | None, actions: Space | None) -> tuple[Record, Space, Space]:
+def fit(
+    record: Record, observations: Space | None, actions: Any, *, v1_spaces: bool = False
+) -> tuple[Record, Space, Space]:
     """The record in the spaces' structure and dtypes. One that is not given is the source's, or inferred."""
     origin = record.origin
-    for name, space in (("observation_space", observations), ("action_space", actions)):
-        if not isinstance(space, gym.Space | None):
-            raise ConfigError(f"{name} must be a space from gymnasium.spaces, got {space!r}.")
+    if not isinstance(observations, gym.Space | None):
+        raise ConfigError(f"observation_space must be a space from gymnasium.spaces, got {observations!r}.")
     if observations is None:
         observations = origin.observation_space
     if observations is None:
-        observations = _infer_observations(tree_from_items(record.states.items()))
-    if actions is None:
-        actions = _infer_actions(record.action) if origin.action_space is None else origin.action_space
+        observations = infer_observations(tree_from_items(record.states.items()), may_widen=not v1_spaces)
+    if actions is not None:
+        actions = declared_actions(actions, record.action)
+    elif origin.action_space is not None:
+        actions = origin.action_space
+    else:
+        actions = v1_actions(origin, record.action) if v1_spaces else infer_actions(record)
     declared = origin.action_space
     if ActionSpec.of(actions).continuous and declared is not None and not ActionSpec.of(declared).continuous:
         raise ConfigError(f"{origin.name} has actions from {declared}, but the action space is {actions}.")
@@ -47,38 +52,6 @@ def fit(record: Record, observations: Space | None, actions: Space | None) -> tu
     notes = list(dict.fromkeys(notes))
     fitted = dataclasses.replace(record, states=states, action=action, reward=reward, notes=tuple(notes))
     return fitted, observations, actions
-
-
-def _infer_observations(values: Tree) -> Space:
-    if isinstance(values, dict):
-        return spaces.Dict({key: _infer_observations(branch) for key, branch in values.items()})
-    if isinstance(values, tuple):
-        return spaces.Tuple(map(_infer_observations, values))
-    if values.dtype == np.uint8 and values.ndim > 2:
-        return spaces.Box(0, 255, values.shape[1:], np.uint8)
-    return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,), np.float32)
-
-
-def _infer_actions(values: np.ndarray) -> Space:
-    is_single = values.size == len(values)
-    if values.dtype.kind == "b":
-        bits = values.shape[1] if values.ndim == 2 else values.shape[1:]
-        return spaces.Discrete(2) if is_single else spaces.MultiBinary(bits)
-    low, high = values.min(), values.max()
-    # Many tools save every array as floats, choices included.
-    are_choices = is_single and 0 <= low < high and first_row(values, _is_fractional) is None
-    if values.dtype.kind != "f" or are_choices:
-        start = np.minimum(values.min(0), 0).astype(np.int64)
-        sizes = values.max(0).astype(np.int64) - start + 1
-        if is_single:
-            return spaces.Discrete(sizes.item(), start=start.item())
-        return spaces.MultiDiscrete(sizes, start=start)
-    shape = values.shape[1:] or (1,)
-    if max(-low, high) <= 1 + _SLACK:
-        return spaces.Box(-1, 1, shape, np.float32)
-    with np.errstate(over="ignore"):
-        lowest, highest = (np.float32(each).reshape(shape) for each in (values.min(0), values.max(0)))
-    return spaces.Box(lowest, highest)
 
 
 def _matching_paths(record: Record, space: Space) -> dict[Path, Path]:
@@ -98,10 +71,6 @@ def _matching_paths(record: Record, space: Space) -> dict[Path, Path]:
     return {path: path for path in wanted}
 
 
-def _is_fractional(values: np.ndarray) -> np.ndarray:
-    return values != np.round(values)
-
-
 @dataclasses.dataclass
 class _Part:
     """One array of a record, with what is needed to say where a fault in it lies."""
@@ -118,7 +87,7 @@ class _Part:
         low, high = _bounds(space)
         outside = f"outside its space, {space}."
         if dtype.kind != "f" and self.values.dtype.kind == "f":
-            self._refuse(_is_fractional, f"but its space, {space}, holds whole numbers.")
+            self._refuse(is_fractional, f"but its space, {space}, holds whole numbers.")
         if dtype.kind != "f" and self._may_leave(low, high):
             self._refuse(lambda values: (values < low) | (values > high), outside)
         self.values = self.cast(dtype)

@@ -51,3 +51,27 @@ def not_finite(values: np.ndarray) -> np.ndarray:
 
 def is_numeric(values: np.ndarray) -> bool:
     return values.dtype.kind in "biuf"
+
+
+def is_fractional(values: np.ndarray) -> np.ndarray:
+    return values != np.round(values)
+
+
+def needs_float64(values: np.ndarray, *, is_part: bool = False) -> bool:
+    """Whether float32 would leave fewer than 1,000 levels in the range of some column, as of a timestamp.
+
+    Where `values` is only a part of the rows, a column that is constant here may vary elsewhere.
+    """
+    if np.can_cast(values.dtype, np.float32):
+        return False
+    opening = values[:32]
+    for rows in (opening, values):  # most data shows in its first rows that it varies enough
+        low, high = (extreme.reduce(rows).astype(np.float64) for extreme in (np.fmin, np.fmax))
+        with np.errstate(over="ignore", invalid="ignore"):
+            size, span = np.maximum(-low, high), high - low
+            is_narrow = span < 1000 * np.spacing(size.astype(np.float32))
+            is_rounded = (low != low.astype(np.float32)) | (high != high.astype(np.float32))
+        is_narrow &= (span > 1e-13 * size) | (is_part & is_rounded) | (rows is opening)
+        if not is_narrow.any():
+            return False
+    return True

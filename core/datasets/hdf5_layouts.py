@@ -1,4 +1,4 @@
-"""The two layouts of a single HDF5 file: D4RL's long arrays, and robomimic's group for each demonstration."""
+"""Telling the layouts of an HDF5 file apart, and reading robomimic's, with a group for each demonstration."""
 
 import contextlib
 import json
@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import ConfigError, StorageError, did_you_mean
 from .arrays import stored_log
+from .d3rlpy import read_d3rlpy
 from .episodic import Episodes
 from .guards import require_room
 from .hdf5 import Array, File, open_hdf5
@@ -23,6 +24,9 @@ def read_hdf5(path: Path, columns: ColumnMap) -> Log:
         names = file.names(file.root)
         if "episode_0" in names:
             raise StorageError(f"{path} is a part of a Minari dataset, whose metadata.json is not beside it.")
+        if {"num_episodes", "columns"} <= set(names):
+            columns.require_unmapped(path, "a d3rlpy dump")
+            return read_d3rlpy(file)
         data = file.open(file.root, "data") if "data" in names else None
         if data is not None and not isinstance(data, Array):
             demos = [name for name in file.names(data) if re.fullmatch(r"demo_\d+", name)]
@@ -33,7 +37,7 @@ def read_hdf5(path: Path, columns: ColumnMap) -> Log:
 
 
 def _read_robomimic(file: File, data: Any, demos: list[str], columns: ColumnMap) -> Log:
-    if columns.keys() - {"obs"} or list(columns.get("obs", [()])) != [()]:
+    if columns.parts.keys() - {"obs"} or list(columns.parts.get("obs", [()])) != [()]:
         raise ConfigError(
             f"For a robomimic file such as {file.path}, only columns.obs=[KEY,...] can be chosen."
         )
@@ -41,7 +45,7 @@ def _read_robomimic(file: File, data: Any, demos: list[str], columns: ColumnMap)
     origin.labels = {(role,): key for key, role in _ROBOMIMIC.items()}
     with contextlib.suppress(TypeError, ValueError, KeyError):
         origin.env_id = str(json.loads(file.attribute(data, "env_args"))["env_name"])
-    chosen = columns.get("obs", {}).get(())
+    chosen = columns.parts.get("obs", {}).get(())
     stored = [_demonstration(origin, name, file.arrays(file.open(data, name)), chosen) for name in demos]
     require_room(
         file.path, sum(each.nbytes * (1 + (key[0] == "obs")) for demo in stored for key, each in demo.items())

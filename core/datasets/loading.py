@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -12,12 +12,15 @@ import numpy as np
 from ..errors import ConfigError, StorageError, did_you_mean
 from ..files import PathLike
 from .dataset import Dataset
+from .inference import declared_actions, require_same_kind, v1_actions
 from .log import Log, link
 from .minari_reader import HDF5_FILE, METADATA, minari_root, read_minari
-from .names import ColumnMap, column_map
+from .names import ColumnMap
 from .npz import read_npz
+from .record import listed
 
-_FORMATS = "a Minari id or folder, or an HDF5, NPZ, Parquet or CSV file"
+_FORMATS = "a Minari id, a Minari, LeRobot or imitation folder, or an HDF5, NPZ, Parquet or CSV file"
+_Spaces: TypeAlias = tuple[gym.Space[Any] | None, gym.Space[Any] | None]
 
 
 def load_dataset(
@@ -25,50 +28,101 @@ def load_dataset(
     *,
     columns: Mapping[str, Any] | None = None,
     observation_space: gym.Space[Any] | None = None,
-    action_space: gym.Space[Any] | None = None,
+    action_space: Any = None,
     max_episode_steps: int | None = None,
+    v1_spaces: bool = False,
 ) -> Dataset:
     """Read a dataset into memory, on the CPU.
 
     Args:
-        source: A Minari id or folder; a D4RL or robomimic HDF5 file; an NPZ, CSV, TSV or Parquet file.
+        source: A Minari id; a Minari, LeRobot or imitation folder; a D4RL, robomimic or d3rlpy HDF5 file;
+            an NPZ, CSV, TSV or Parquet file.
         columns: The source's names for ours, such as `{"obs": ["x", "y"], "reward": "score"}`.
-        observation_space: What the data is checked against and converted to, as is `action_space`. By
-            default the source's own, or else inferred.
+        observation_space: What the data is checked against and converted to. By default the source's own,
+            or else inferred.
+        action_space: Likewise. It may also be "continuous", "discrete", a number of choices or (low, high).
         max_episode_steps: The time limit, for a source that does not mark where it was reached.
+        v1_spaces: Infer spaces as the first release did, to resume a run whose networks it built.
     """
-    mapped = column_map(columns)
+    mapped = ColumnMap.of(columns)
+    actions = mapped.action_space if action_space is None else action_space
     if isinstance(source, Dataset):
-        if mapped:
+        if mapped != ColumnMap(action_space=mapped.action_space):
             raise ConfigError(f"{source.name} has been read already, so it takes no columns.")
-        if observation_space is None and action_space is None and max_episode_steps is None:
-            return source
-        observation_space = source.observation_space if observation_space is None else observation_space
-        action_space = source.action_space if action_space is None else action_space
-        return Dataset(source.record.map_steps(np.copy), observation_space, action_space, max_episode_steps)
-    if not isinstance(source, str | os.PathLike) or source == "":
+        dataset = _fitted_again(source, observation_space, actions, max_episode_steps, v1_spaces)
+    elif not isinstance(source, str | os.PathLike) or source == "":
         raise ConfigError(f"dataset must be {_FORMATS}; got {source!r:.60}.")
-    spaces = observation_space, action_space
-    return Dataset(link(_read(os.fspath(source), mapped, spaces)), *spaces, max_episode_steps)
+    else:
+        spaces = observation_space, actions if isinstance(actions, gym.Space) else None
+        log = _read(os.fspath(source), mapped, spaces)
+        log.trusts_ends |= mapped.trust_ends
+        record = link(log)
+        del log  # its next observations are a second copy of the states
+        dataset = Dataset(record, observation_space, actions, max_episode_steps, v1_spaces=v1_spaces)
+    if action_space is not None and mapped.action_space is not None:
+        declared = declared_actions(mapped.action_space, dataset.record.action)
+        require_same_kind(dataset.name, declared, dataset.action_space)
+    return dataset
 
 
-def _read(
-    source: str, columns: ColumnMap, spaces: tuple[gym.Space[Any] | None, gym.Space[Any] | None]
-) -> Log:
+def _fitted_again(
+    source: Dataset, observations: gym.Space[Any] | None, actions: Any, limit: int | None, v1_spaces: bool
+) -> Dataset:
+    if observations is None and actions is None and limit is None and not v1_spaces:
+        return source
+    if observations is None and not source.has_inferred_observations:
+        observations = source.observation_space
+    keeps_actions = actions is None
+    if keeps_actions:
+        actions = source.action_space
+        if v1_spaces and source.has_inferred_actions and isinstance(actions, gym.spaces.Box):
+            # The bounds stand for the steps that have been dropped since the space was inferred.
+            actions = v1_actions(
+                source.record.origin, np.concatenate([source.record.action, [actions.low, actions.high]])
+            )
+    dataset = Dataset(source.record.map_steps(np.copy), observations, actions, limit, v1_spaces=v1_spaces)
+    dataset.has_inferred_actions = keeps_actions and source.has_inferred_actions
+    return dataset
+
+
+def _read(source: str, columns: ColumnMap, spaces: _Spaces) -> Log:
     path = Path(source).expanduser()
     try:
         if folder := _minari_folder(path):
-            if columns:
-                raise ConfigError(f"{source} is a Minari dataset, whose names are fixed. Leave columns out.")
+            columns.require_unmapped(source, "a Minari dataset")
             return read_minari(folder, source)
         if not path.exists():
             raise _missing(source, path)
         if path.is_dir():
-            raise StorageError(f"{path} is a folder without data/{METADATA}. A dataset is {_FORMATS}.")
+            return _read_folder(path, columns, spaces)
         with path.open("rb") as file:
             opening = file.read(8)
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
+    return _read_file(path, opening, columns, spaces)
+
+
+# The readers are imported where they are needed, because their libraries take time and memory to load.
+def _read_folder(path: Path, columns: ColumnMap, spaces: _Spaces) -> Log:
+    from .imitation import read_saved_folder
+    from .lerobot import INFO, read_lerobot
+    from .parquet import read_parquet
+
+    if (path / INFO).is_file():
+        return read_lerobot(path, columns, *spaces)
+    if (path / "state.json").is_file():
+        columns.require_unmapped(path, "a Hugging Face dataset")
+        return read_saved_folder(path)
+    if shards := sorted(path.glob("data/train-*.parquet")):  # a download from the Hugging Face Hub
+        return read_parquet(path, shards, columns, *spaces)
+    if splits := sorted(str(file.parent) for file in path.glob("*/state.json")):
+        raise StorageError(f"{path} holds the splits of a Hugging Face dataset. Give one: {listed(splits)}.")
+    raise StorageError(
+        f"{path} is a folder without data/{METADATA}, {INFO} or state.json. A dataset is {_FORMATS}."
+    )
+
+
+def _read_file(path: Path, opening: bytes, columns: ColumnMap, spaces: _Spaces) -> Log:
     suffix = path.suffix.lower()
     if not opening:
         raise StorageError(f"{path} is empty.")
@@ -77,13 +131,12 @@ def _read(
             f"{path} is a pickle, which could run code, so it is never opened. "
             "Load it yourself if you trust it, and pass its arrays to Dataset.from_arrays."
         )
-    # The readers are imported here because their libraries take time and memory to load.
     if opening.startswith(b"PK\x03\x04"):
         return read_npz(path, columns)
     if opening.startswith(b"PAR1"):
         from .parquet import read_parquet
 
-        return read_parquet(path, columns, *spaces)
+        return read_parquet(path, [path], columns, *spaces)
     if opening.startswith(b"\x89HDF") or suffix in (".h5", ".hdf5"):
         from .hdf5_layouts import read_hdf5
 

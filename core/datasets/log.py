@@ -7,9 +7,8 @@ import numpy as np
 from ..errors import ConfigError
 from ..tree import Path
 from .guards import first_row, is_numeric, not_finite
+from .names import FLAGS
 from .record import Arrays, Origin, Record, chunks, counted, listed
-
-FLAGS = ("terminated", "truncated", "done")
 
 
 @dataclass(kw_only=True)
@@ -25,11 +24,21 @@ class Log:
     next_fields: dict[str, np.ndarray] = field(default_factory=dict)
     starts: np.ndarray | None = None
     """The first step of each episode, where the source has more than flags to tell them by."""
+    ends: np.ndarray | None = None
+    """The rows that end an episode whatever the flags say, such as each environment's last."""
+    shows_resets: bool = False
+    """Whether `ends` has every reset."""
+    trusts_ends: bool = False
+    """Whether the source keeps its episodes apart, or the user vouches for its marks."""
     blank: np.ndarray | None = None
-    """The rows of a table that have neither an action nor a reward."""
+    """The rows that have neither an action nor a reward."""
     whole_actions: bool = False
-    """Whether real-typed actions are integers, as a table's are when none has a fraction."""
+    """Whether real-typed actions are integers, as a table's are when none is written as a real number."""
     notes: list[str] = field(default_factory=list)
+
+    def mark_ends(self, ends: np.ndarray, *, shows_resets: bool) -> None:
+        self.ends = ends if self.ends is None else self.ends | ends
+        self.shows_resets |= shows_resets
 
     def named_arrays(self) -> dict[Path, np.ndarray]:
         return {
@@ -74,7 +83,7 @@ def link(log: Log) -> Record:
     """Check a log, and pair each of its steps with its successor."""
     log.require_even()
     origin, count = log.origin, len(log.steps["action"])
-    last = _last_rows(log)
+    last = last_rows(log)
     idle = _observation_only(log, last)
     origin.starts = _starts(last) if log.starts is None else log.starts
     has_finals = _has_final_rows(log)
@@ -89,7 +98,8 @@ def link(log: Log) -> Record:
     terminated, truncated = _endings(log.steps, count)
     if log.starts is not None:
         _require_flags_last(log, rows, (terminated | truncated) & ~last, idle)
-    if not (log.starts is not None or terminated[-1] or truncated[-1]) and log.steps.keys() & set(FLAGS):
+    shows_resets = log.starts is not None or log.shows_resets
+    if not (shows_resets or terminated[-1] or truncated[-1]) and log.steps.keys() & set(FLAGS):
         log.notes.append("The last episode was cut off before its end, and counts as truncated.")
     if log.next_obs:
         last |= _unmarked_resets(log, last)
@@ -114,13 +124,16 @@ def link(log: Log) -> Record:
         truncated=last & ~parts["terminated"],
         notes=tuple(log.notes),
         knows_limits=knows_limits,
-        knows_resets=knows_limits or has_finals or bool(log.next_obs) or log.starts is not None,
+        knows_resets=knows_limits or has_finals or bool(log.next_obs) or shows_resets,
+        has_successors=bool(log.next_obs),
+        trusts_ends=log.trusts_ends or has_finals,
         **parts,
     )
 
 
-def _last_rows(log: Log) -> np.ndarray:
-    last = np.zeros(len(log.steps["action"]), bool)
+def last_rows(log: Log) -> np.ndarray:
+    """Whether each row is the last of its episode."""
+    last = np.zeros(len(log.steps["action"]), bool) if log.ends is None else log.ends.copy()
     if log.starts is not None:
         last[log.starts - 1] = True
     else:
@@ -139,14 +152,19 @@ def _observation_only(log: Log, last: np.ndarray) -> np.ndarray | None:
     if log.blank is None or not log.blank.any():
         return None
     rows = np.flatnonzero(log.blank[1:] & ~log.blank[:-1]) + 1
-    rows = rows[last[rows] | last[rows - 1] if log.starts is None else last[rows] & ~last[rows - 1]]
+    if log.starts is not None:
+        rows = rows[last[rows] & ~last[rows - 1]]
+    else:
+        rows = rows[last[rows] | last[rows - 1]]
+        rows = rows if log.ends is None else rows[~log.ends[rows - 1]]
     last[rows - 1], last[rows] = False, True
     for name in log.steps.keys() & set(FLAGS):
         log.steps[name][rows[log.steps[name][rows] == 1] - 1] = 1
     for values in (*log.steps.values(), *log.next_obs.values(), *log.next_fields.values()):
         values[rows] = 0
     for values in log.fields.values():
-        values[rows] = np.where(np.isnan(values[rows]), values[rows - 1], values[rows])
+        if values.dtype.kind == "f":
+            values[rows] = np.where(np.isnan(values[rows]), values[rows - 1], values[rows])
     idle = np.zeros_like(last)
     idle[rows] = True
     return idle
@@ -191,9 +209,14 @@ def _require_flags_last(log: Log, rows: np.ndarray, early: np.ndarray, idle: np.
     if early.any():
         row = int(np.argmax(early))
         flag = next(name for name in FLAGS if name in log.steps and log.steps[name][row])
+        others = (
+            " ".join(f"columns.{role}=null" for role in ("episode", "step") if (role,) in log.origin.labels)
+            or "no episodes="
+        )
         raise ConfigError(
             f"{log.origin.place(int(rows[row]))}: {log.origin.label((flag,))} is true, but the episode "
-            "goes on. Give each episode its own number, or go by the flags alone with columns.episode=null."
+            f"goes on. Go by the flags alone with {others}, or ignore this one with columns.{flag}=null. "
+            "If several environments were logged, name their column with columns.env=."
         )
 
 

@@ -84,6 +84,7 @@ def _origin(name: str, metadata: Mapping[str, Any]) -> Origin:
         high := metadata.get("ref_max_score")
     ) is not None:
         origin.reference_returns = float(low), float(high)
+        origin.reference_task = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "{}")
     return origin
 
 
@@ -110,8 +111,14 @@ def _from_hdf5(folder: Path, count: int) -> Iterator[dict[Key, np.ndarray]]:
 
 
 def _from_arrow(folder: Path, metadata: Mapping[str, Any]) -> Iterator[dict[Key, np.ndarray]]:
+    import minari
     from minari.dataset.minari_storage import MinariStorage
 
+    if minari.__version__.startswith(("0.4.", "0.5.")):
+        raise StorageError(
+            f"Minari {minari.__version__} cuts the long episodes of Arrow and Parquet datasets short. "
+            'Upgrade it: pip install "minari>=0.6"'
+        )
     if not {"observation_space", "action_space"} <= metadata.keys():
         raise StorageError(f"{folder / METADATA} does not give the spaces, without which it cannot be read.")
     for episode in MinariStorage.read(folder).get_episodes(range(metadata["total_episodes"])):

@@ -1,14 +1,16 @@
 """Writing a dataset in Minari's HDF5 layout."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 from ..errors import StorageError
@@ -22,6 +24,7 @@ from .minari_spaces import require_minari, space_to_json
 def require_vacant(folder: Path) -> None:
     """Refuse a place that holds something or cannot be written, before the work of filling it."""
     with writing(folder):
+        _remove_abandoned(folder.resolve().parent)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise StorageError(f"{folder} exists already, and is never overwritten. Choose another out=.")
         parent = next(parent for parent in folder.resolve().parents if parent.exists())
@@ -32,28 +35,55 @@ def write_minari(dataset: Dataset, folder: Path, metadata: Mapping[str, Any]) ->
     """`folder` appears whole or not at all. `metadata` is added to what Minari needs."""
     version, target = require_minari("Writing a Minari dataset").__version__, folder.resolve()
     require_vacant(folder)
+    with writing(folder), _partial_folder(target) as partial:
+        (partial / "data").mkdir(parents=True)
+        _write_episodes(dataset, partial / "data" / HDF5_FILE)
+        described = {
+            "dataset_id": _dataset_id(target),
+            "minari_version": version,
+            "data_format": "hdf5",
+            "jpeg_encoding": False,
+            "total_episodes": len(dataset.returns),
+            "total_steps": len(dataset),
+            "dataset_size": round((partial / "data" / HDF5_FILE).stat().st_size / 1e6, 1),
+            "observation_space": space_to_json(dataset.observation_space),
+            "action_space": space_to_json(dataset.action_space),
+        }
+        if dataset.reference_returns is not None:
+            described["ref_min_score"], described["ref_max_score"] = dataset.reference_returns
+        write_text(partial / "data" / METADATA, json.dumps({**described, **metadata}) + "\n")
+        with contextlib.suppress(FileNotFoundError):
+            target.rmdir()  # Windows renames onto nothing. This fails if something has appeared there.
+        partial.rename(target)
+
+
+@contextlib.contextmanager
+def _partial_folder(target: Path) -> Iterator[Path]:
+    """A place beside `target` to write in. Its lock, which dies with the process, shows that it is in use."""
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    with writing(folder):
-        try:
-            (partial / "data").mkdir(parents=True)
-            _write_episodes(dataset, partial / "data" / HDF5_FILE)
-            described = {
-                "dataset_id": _dataset_id(target),
-                "minari_version": version,
-                "data_format": "hdf5",
-                "jpeg_encoding": False,
-                "total_episodes": len(dataset.returns),
-                "total_steps": len(dataset),
-                "dataset_size": round((partial / "data" / HDF5_FILE).stat().st_size / 1e6, 1),
-                "observation_space": space_to_json(dataset.observation_space),
-                "action_space": space_to_json(dataset.action_space),
-            }
-            if dataset.reference_returns is not None:
-                described["ref_min_score"], described["ref_max_score"] = dataset.reference_returns
-            write_text(partial / "data" / METADATA, json.dumps({**described, **metadata}) + "\n")
-            partial.rename(target)  # which fails if something has appeared there meanwhile
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = Path(f"{partial}.lock")
+    try:
+        with filelock.FileLock(lock):
+            yield partial
+    finally:
+        _remove(partial, lock)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Delete what killed writers have left in `parent`."""
+    for path in parent.glob(".*.partial*"):
+        if match := re.fullmatch(r"(\..+\.\d+\.partial)(\.lock)?", path.name):
+            lock = parent / f"{match[1]}.lock"
+            with contextlib.suppress(OSError):  # which includes the time-out on a living writer's lock
+                with filelock.FileLock(lock, blocking=False):
+                    pass
+                _remove(parent / match[1], lock)
+
+
+def _remove(partial: Path, lock: Path) -> None:
+    shutil.rmtree(partial, ignore_errors=True)
+    lock.unlink(missing_ok=True)
 
 
 def _dataset_id(folder: Path) -> str:

@@ -1,4 +1,4 @@
-"""Putting rows in episode order, by their episode and step numbers."""
+"""Putting rows in episode order, by their environments, markers, and episode and step numbers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,40 +7,87 @@ import numpy as np
 
 from ..errors import ConfigError
 from .log import Log
+from .markers import resolve_markers
 from .record import counted
 
 
 def order_rows(
-    log: Log, episodes: np.ndarray | None, steps: np.ndarray | None, names: Sequence[Any] | None = None
+    log: Log,
+    episodes: np.ndarray | None = None,
+    steps: np.ndarray | None = None,
+    envs: np.ndarray | None = None,
+    names: Sequence[Any] | None = None,
 ) -> None:
-    """Group the rows of `log` and set its `starts`. With `names`, `episodes` holds indices into them."""
+    """Group the rows of `log` and mark its episodes. With `names`, `episodes` holds indices into them."""
     log.require_even()
-    episodes, steps = _one_for_each_row(log, "episode", episodes), _one_for_each_row(log, "step", steps)
-    if episodes is None:
-        # A count that starts again shows each reset. One that runs on through the file shows none.
-        if steps is not None and len(restarts := np.flatnonzero(steps[1:] <= steps[:-1]) + 1):
-            if len(restarts) == len(steps) - 1 and steps[0] != steps[-1]:
-                raise ConfigError(f"{log.origin.name} runs backwards in time. Sort it by step.")
-            log.starts = np.concatenate([[0], restarts])
-            changes = (steps[1:] < steps[:-1]) | (steps[1:] == steps.min())
-            log.starts = np.union1d(log.starts, _gaps(log, steps, changes))
+    episodes, steps, envs = (
+        _one_for_each_row(log, role, values)
+        for role, values in (("episode", episodes), ("step", steps), ("env", envs))
+    )
+    # A label that nearly every row has to itself is a row number, not an environment.
+    if envs is not None and not 1 < len(np.unique(envs)) <= len(envs) / 2:
+        envs = None
+    if episodes is not None:
+        _by_episode(log, episodes, steps, envs, names)
         return
-    changes = episodes[1:] != episodes[:-1]
-    is_scattered = len(np.unique(episodes[np.append(True, changes)])) <= changes.sum()
-    if is_scattered or (steps is not None and (~changes & (steps[1:] < steps[:-1])).any()):
-        _, firsts, codes = np.unique(episodes, return_index=True, return_inverse=True)
-        order = np.lexsort((firsts[codes],) if steps is None else (steps, firsts[codes]))
+    ends = np.zeros(len(log.steps["action"]), bool)
+    if envs is not None:
+        order = np.argsort(_by_first_row(envs), kind="stable")
         _reorder(log, order)
-        episodes, steps = episodes[order], None if steps is None else steps[order]
-        changes = episodes[1:] != episodes[:-1]
+        steps, ends[:-1] = None if steps is None else steps[order], envs[order][1:] != envs[order][:-1]
+        log.mark_ends(ends, shows_resets=False)
+    resolve_markers(log)
+    # A count that starts again shows each reset. One that runs on through the file shows none.
+    if steps is not None and (restarts := (steps[1:] <= steps[:-1]) & ~ends[:-1]).any():
+        if restarts.all() and steps[0] != steps[-1]:
+            raise ConfigError(f"{log.origin.name} runs backwards in time. Sort it by step.")
+        changes = (steps[1:] < steps[:-1]) | (steps[1:] == steps.min()) | ends[:-1]
+        log.starts = np.union1d(np.flatnonzero(np.append(True, restarts)), _gaps(log, steps, changes))
+        log.starts = _with_marked_ends(log, log.starts)
+
+
+def _by_episode(
+    log: Log,
+    episodes: np.ndarray,
+    steps: np.ndarray | None,
+    envs: np.ndarray | None,
+    names: Sequence[Any] | None,
+) -> None:
+    keys = episodes
+    if envs is not None:  # each environment may count its own episodes
+        keys = _by_first_row(episodes) * len(envs) + _by_first_row(envs)
+    changes = keys[1:] != keys[:-1]
+    runs = np.flatnonzero(np.append(True, changes))
+    is_scattered = len(np.unique(keys[runs])) < len(runs)
+    if is_scattered and steps is None and np.median(np.diff(runs, append=len(keys))) > 2:
+        log.notes.append(
+            f"Values of {log.origin.label(('episode',))} come back after whole blocks of other rows, as "
+            "where files were joined, so each block counts as an episode. A step column would join them."
+        )
+    elif is_scattered or (steps is not None and (~changes & (steps[1:] < steps[:-1])).any()):
+        order = np.lexsort((_by_first_row(keys),) if steps is None else (steps, _by_first_row(keys)))
+        _reorder(log, order)
+        keys, episodes, steps = keys[order], episodes[order], None if steps is None else steps[order]
+        changes = keys[1:] != keys[:-1]
         if steps is None:
             log.notes.append(
                 "The rows of different episodes were mixed, and have been grouped in file order."
             )
-    starts = np.flatnonzero(np.append(True, changes))
+    resolve_markers(log)
+    starts = _with_marked_ends(log, np.flatnonzero(np.append(True, changes)))
     _name_episodes(log, starts, episodes, names)
     if steps is not None and len(gaps := _gaps(log, steps, changes)):
         _name_episodes(log, np.union1d(starts, gaps), episodes, names)
+
+
+def _by_first_row(labels: np.ndarray) -> np.ndarray:
+    """For each row, the first row that has its label."""
+    _, firsts, codes = np.unique(labels, return_index=True, return_inverse=True)
+    return firsts[codes]
+
+
+def _with_marked_ends(log: Log, starts: np.ndarray) -> np.ndarray:
+    return starts if log.ends is None else np.union1d(starts, np.flatnonzero(log.ends[:-1]) + 1)
 
 
 def _one_for_each_row(log: Log, role: str, values: np.ndarray | None) -> np.ndarray | None:
@@ -53,8 +100,7 @@ def _one_for_each_row(log: Log, role: str, values: np.ndarray | None) -> np.ndar
         )
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         row = int(np.argmin(np.isfinite(values)))
-        line = row if origin.lines is None else origin.lines[row]
-        raise ConfigError(f"{origin.name}, {origin.line_word} {line}: {origin.label((role,))} has no value.")
+        raise ConfigError(f"{origin.line(row)}: {origin.label((role,))} has no value.")
     return values.reshape(-1)
 
 
@@ -84,8 +130,9 @@ def _gaps(log: Log, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
     advance, label = np.diff(steps), log.origin.label(("step",))
     if (repeats := ~changes & (advance == 0)).any():
         raise ConfigError(
-            f"{log.origin.place(int(np.argmax(repeats)) + 1)}: {label} repeats the row before. Remove "
-            "repeated rows and give each episode its own number, or ignore the column with columns.step=null."
+            f"{log.origin.place(int(np.argmax(repeats)) + 1)}: {label} repeats the row before. If several "
+            "environments were logged, name their column with columns.env=. Otherwise remove repeated "
+            "rows and give each episode its own number, or ignore the column with columns.step=null."
         )
     gaps = np.flatnonzero(~changes & (advance != 1)) + 1
     if not len(gaps) or 2 * len(gaps) > (~changes).sum():

@@ -1,5 +1,6 @@
 """Tables in Parquet files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from ..errors import StorageError
 from .cells import is_list
 from .guards import reading, require_room
+from .imitation import holds_trajectories, read_parquet_trajectories
 from .log import Log
 from .names import ColumnMap
 from .record import Origin
@@ -20,21 +23,47 @@ _BATCH_BYTES = 2**17
 
 
 def read_parquet(
-    path: Path, columns: ColumnMap, observations: gym.Space[Any] | None, actions: gym.Space[Any] | None
+    source: Path,
+    files: Sequence[Path],
+    columns: ColumnMap,
+    observations: gym.Space[Any] | None,
+    actions: gym.Space[Any] | None,
+    ignored: Sequence[str] = (),
 ) -> Log:
-    with reading(path, "Parquet"), pa.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-        size = _declared_bytes(file)
-        require_room(path, size + size // 2)
-        schema = _flat(file.schema_arrow.empty_table()).schema
-        kinds = [getattr(kind, "storage_type", kind) for kind in schema.types]
-        nested = [index for index, kind in enumerate(kinds) if is_list(kind)]
-        layout = table_layout(str(path), schema.names, columns, observations, nested)
-        table = Table(Origin(name=str(path), format="Parquet"), schema.names, layout, observations, actions)
-        row, rows_at_once = 0, max(16, _BATCH_BYTES * file.metadata.num_rows // max(size, 1))
-        for batch in file.iter_batches(rows_at_once, use_threads=False):
-            cells = [column.combine_chunks() for column in _flat(pa.Table.from_batches([batch])).columns]
-            table.add(cells, np.arange(row, row + len(batch), dtype=np.int32))
-            row += len(batch)
+    """`files` are the parts of one table, which is named after `source`."""
+    size = 0
+    for path in files:
+        with reading(path, "Parquet"), pa.parquet.ParquetFile(path) as file:
+            size, stored = size + _declared_bytes(file), file.schema_arrow
+    require_room(source, size + size // 2)
+    with reading(source, "Parquet"):
+        if holds_trajectories(stored):
+            columns.require_unmapped(source, "a file of imitation's trajectories")
+            return read_parquet_trajectories(source, files)
+        names = [name for name in stored.names if name not in ignored]
+        schema = _flat(
+            stored.empty_table().drop_columns([name for name in stored.names if name in ignored])
+        ).schema
+    kinds = [getattr(kind, "storage_type", kind) for kind in schema.types]
+    nested = [index for index, kind in enumerate(kinds) if is_list(kind)]
+    layout = table_layout(str(source), schema.names, columns, observations, actions, nested)
+    table, row = (
+        Table(Origin(name=str(source), format="Parquet"), schema.names, layout, observations, actions),
+        0,
+    )
+    for path in files:
+        with (
+            reading(path, "Parquet"),
+            pa.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file,
+        ):
+            if set(file.schema_arrow.names) != set(stored.names):
+                raise StorageError(f"{path} has other columns than {files[-1]}.")
+            rows_at_once = max(16, _BATCH_BYTES * file.metadata.num_rows // max(_declared_bytes(file), 1))
+            for batch in file.iter_batches(rows_at_once, use_threads=False):
+                chosen = batch if batch.schema.names == names else batch.select(names)
+                cells = [column.combine_chunks() for column in _flat(pa.Table.from_batches([chosen])).columns]
+                table.add(cells, np.arange(row, row + len(batch), dtype=np.int32))
+                row += len(batch)
     return table.log()
 
 

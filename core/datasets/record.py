@@ -27,6 +27,8 @@ class Origin:
     action_space: gym.Space[Any] | None = None
     env_id: str | None = None
     reference_returns: tuple[float, float] | None = None
+    reference_task: dict[str, Any] = field(default_factory=dict)
+    """The Gymnasium spec of the environment in which `reference_returns` were measured, where it is known."""
     field_descriptions: dict[str, str] = field(default_factory=dict)
     labels: dict[Path, str | list[str]] = field(default_factory=dict)
     """The source's key, or its columns, for each of our names, such as ("action",) or ("obs", "goal")."""
@@ -42,6 +44,10 @@ class Origin:
         if isinstance(label, str):
             return label if column is None else f"{label}[{column}]"
         return label[column or 0] if column is not None or len(label) == 1 else f"{label[0]} to {label[-1]}"
+
+    def line(self, row: int) -> str:
+        """Where a row is, for use before its episode is known."""
+        return f"{self.name}, {self.line_word} {row if self.lines is None else self.lines[row]}"
 
     def place(self, row: int) -> str:
         episode = int(np.searchsorted(self.starts, row, "right")) - 1
@@ -76,6 +82,10 @@ class Record:
     """Whether the source tells a time limit from a termination."""
     knows_resets: bool
     """Whether it shows every reset."""
+    has_successors: bool
+    """Whether it gives each step's next observation, which is otherwise taken from the following row."""
+    trusts_ends: bool
+    """Whether its ends need no checking against the observations."""
 
     def episode_starts(self) -> np.ndarray:
         return np.concatenate([[0], np.flatnonzero(self.terminated | self.truncated) + 1])

@@ -9,6 +9,7 @@ import numpy as np
 from ..actions import ActionSpec
 from ..spaces import observation_leaves
 from ..tree import Path
+from .guards import first_row, is_fractional
 from .record import Record, chunks, counted, listed
 
 _HUGE = 1e6
@@ -16,14 +17,16 @@ _PILED = 0.5
 _SHORTEST_LIMIT = 10  # a tie for the longest of shorter episodes is no sign of a time limit
 
 
-def suspicions(record: Record, observations: gym.Space[Any], actions: gym.Space[Any]) -> Iterator[str]:
+def suspicions(
+    record: Record, observations: gym.Space[Any], actions: gym.Space[Any], is_inferred: bool
+) -> Iterator[str]:
     vectors = [leaf.path for leaf in observation_leaves(observations) if leaf.kind == "vector"]
     for path, values in record.states.items():
         if path in vectors:
             yield from _columns(record, ("obs", *path), values)
         elif all((values[part] == values[0]).all() for part in chunks(values)):
             yield f"These never change: {record.origin.label(('obs', *path))}."
-    yield from _actions(record, ActionSpec.of(actions))
+    yield from _actions(record, ActionSpec.of(actions), is_inferred)
     yield from _rewards(record)
     starts = record.episode_starts()
     yield from _endings(record, starts)
@@ -42,16 +45,22 @@ def _columns(record: Record, key: Path, values: np.ndarray) -> Iterator[str]:
             yield f"These {problem}: {listed([record.origin.label(key, column) for column in columns])}."
 
 
-def _actions(record: Record, spec: ActionSpec) -> Iterator[str]:
+def _actions(record: Record, spec: ActionSpec, is_inferred: bool) -> Iterator[str]:
     values = record.action.reshape(len(record.action), -1)
     if not spec.continuous:
         if unused := sum(spec.sizes) - sum(len(np.unique(column)) for column in values.T):
             yield (
                 f"Of the {sum(spec.sizes):,} choices of action, {unused:,} never occur. If actions are "
-                "amounts rather than choices, give env=, or in Python action_space=."
+                "amounts rather than choices, give columns.action_space=continuous."
             )
         return
     yield from _columns(record, ("action",), values)
+    if is_inferred and first_row(values, is_fractional) is None:
+        yield (
+            "The actions are whole, but written as real numbers, so they count as amounts. "
+            "If they are choices, give columns.action_space=discrete."
+        )
+        return
     if not spec.bounded:
         return
     low, high = np.array(spec.low), np.array(spec.high)

@@ -12,15 +12,19 @@ import pyarrow.compute as pc
 from ..errors import ConfigError
 from ..spaces import observation_leaves
 from ..tree import Path
-from .cells import BadCell, Cells, is_text, text_at
+from .cells import BadCell, Cells, text_at
 from .growing import Columns
-from .guards import first_row
-from .log import FLAGS, Log
+from .guards import first_row, is_fractional, needs_float64
+from .log import Log
+from .names import FLAGS, MARKERS
 from .ordering import order_rows
 from .record import Origin
 from .table_layout import Layout
+from .table_roles import settle_roles
+from .table_rows import RowFilter, refuse_summary_row
 
 _OPTIONAL = ("fields", "next_fields")
+_LABELS = ("episode", "env")
 
 
 class Table:
@@ -32,35 +36,34 @@ class Table:
         observations: gym.Space[Any] | None,
         actions: gym.Space[Any] | None,
     ) -> None:
-        self.origin, self._header = origin, [name.strip() for name in header]
+        self.origin, self._header, self._layout = origin, [name.strip() for name in header], layout
         self._parts, self._notes = dict(layout.parts), list(layout.notes)
-        self._needed = [
-            index for key, each in self._parts.items() if key[0] not in _OPTIONAL for index in each
-        ]
-        self._first_obs = next(each[0] for key, each in self._parts.items() if key[0] == "obs")
+        self._filter = RowFilter(self._header, layout, is_text_file=origin.line_word == "line")
         self._precision = {"obs": _precision(observations), "action": _precision(actions), "step": np.float64}
         self._precision["next_obs"] = self._precision["obs"]
         self._cells, self._columns = Cells(), Columns()
-        self._episodes: dict[str, int] = {}
+        self._labels: dict[int, dict[str, int]] = {}
 
     def add(self, columns: Sequence[Any], lines: np.ndarray) -> None:
         """`columns` has an Arrow array for each name of the header, and `lines` the number of each row."""
-        if (empty := self._empty_rows(columns)) is not None:
-            columns, lines = [cells.filter(~empty) for cells in columns], lines[~empty]
+        if (dropped := self._filter.dropped(columns)).any():
+            columns, lines = [cells.filter(~dropped) for cells in columns], lines[~dropped]
         if not len(lines):
             return
+        doubtful = {index for indices in self._layout.doubtful.values() for index in indices}
         for key, indices in list(self._parts.items()):
             blocks: list[np.ndarray] = []
             try:
                 for index in indices:
                     blocks.append(self._read(key, columns[index], index))
-                self._append(key, blocks)
+                self._append(key, blocks, doubtful.issuperset(indices))
             except BadCell as bad:
                 name = self._header[indices[min(len(blocks), len(indices) - 1)]]
                 problem = f"{self._place(columns, lines, bad.row)}: {name} {bad.problem}"
-                if key[0] not in _OPTIONAL:
+                is_text_column = not bad.row and key not in self._columns
+                if key[0] not in _OPTIONAL or (indices[0] in doubtful and not is_text_column):
                     raise ConfigError(problem) from None
-                if bad.row or key in self._columns:  # otherwise it is simply a column of text
+                if not is_text_column:
                     self._notes.append(f"{problem} The column was left out.")
                 del self._parts[key]
                 self._columns.pop(key, None)
@@ -84,7 +87,8 @@ class Table:
         lines = columns["line",].array()
         is_unbroken = lines[-1] - lines[0] + 1 == len(lines)
         origin.lines = range(lines[0], lines[-1] + 1) if is_unbroken else lines
-        steps = {name: columns[name,].array() for name in ("action", "reward", *FLAGS) if (name,) in columns}
+        per_step = ("action", "reward", *FLAGS, *MARKERS)
+        steps = {name: columns[name,].array() for name in per_step if (name,) in columns}
         blank = np.isnan(steps["action"]).reshape(len(lines), -1).all(1)
         if "reward" in steps and steps["reward"].ndim == 1:
             blank &= np.isnan(steps["reward"])
@@ -101,23 +105,35 @@ class Table:
             blank=blank,
             notes=self._notes,
         )
-        order_rows(log, columns.under("episode").get(()), columns.under("step").get(()), list(self._episodes))
-        log.whole_actions = (
-            first_row(steps["action"], lambda each: ~(np.isnan(each) | _is_whole(each))) is None
+        episodes = columns.under("episode").get(())
+        names = list(self._labels[self._parts["episode",][0]]) if episodes is not None else []
+        refuse_summary_row(log, episodes, names)
+        order_rows(log, episodes, columns.under("step").get(()), self._environments(len(lines)), names)
+        settle_roles(log, self._header, self._layout)
+        log.whole_actions = self._cells.real.isdisjoint(self._parts["action",]) and (
+            first_row(log.steps["action"], lambda each: is_fractional(np.nan_to_num(each))) is None
         )
         return log
 
+    def _environments(self, rows: int) -> np.ndarray | None:
+        if count := self._layout.columns.num_envs:
+            return np.arange(rows) % count
+        if (labels := self._columns.under("env").get(())) is None or labels.ndim == 1:
+            return labels
+        return np.asarray(np.unique(labels, axis=0, return_inverse=True)[1].reshape(-1))
+
     def _read(self, key: Path, cells: Any, index: int) -> np.ndarray:
-        if key != ("episode",):
+        if key[0] not in _LABELS:
             return self._cells.numbers(cells, index, decides=key[0] not in _OPTIONAL)
         encoded = pc.ascii_trim_whitespace(cells.cast(pa.string())).fill_null("").dictionary_encode()
         names = [raw.decode(errors="replace") for raw in encoded.dictionary.cast(pa.binary()).to_pylist()]
-        if "" in names:
+        if "" in names and key[0] == "episode":
             raise BadCell(int(np.argmax(encoded.indices.to_numpy() == names.index(""))), "is empty.")
-        codes = [self._episodes.setdefault(name, len(self._episodes)) for name in names]
+        known = self._labels.setdefault(index, {})
+        codes = [known.setdefault(name, len(known)) for name in names]
         return np.array(codes, np.int32)[encoded.indices.to_numpy()]
 
-    def _append(self, key: Path, blocks: list[np.ndarray]) -> None:
+    def _append(self, key: Path, blocks: list[np.ndarray], is_doubtful: bool) -> None:
         if len(blocks) == 1:
             block = blocks[0]
         else:
@@ -126,37 +142,15 @@ class Table:
             if not np.isnan(block).all():
                 raise BadCell(0, f"has shape {block.shape[1:]}, but {shape} in the rows before.")
             block = np.full((len(block), *shape), math.nan)
-        if key[0] in FLAGS and ((block == 0) | (block == 1)).all():
+        if key[0] in (*FLAGS, *MARKERS) and ((block == 0) | (block == 1)).all():
             block = block != 0
-        elif key != ("episode",) and not (block.dtype == np.uint8 and block.ndim > 1):
+        elif key[0] not in _LABELS and not (block.dtype == np.uint8 and block.ndim > 1):
+            precision = self._precision.get("obs" if is_doubtful else str(key[0]), np.float32)
+            if precision is None:
+                precision = np.float64 if needs_float64(block, is_part=True) else np.float32
             with np.errstate(over="ignore"):
-                block = block.astype(self._precision.get(str(key[0]), np.float32), copy=False)
+                block = block.astype(precision, copy=False)
         self._columns.append(key, block)
-
-    def _empty_rows(self, columns: Sequence[Any]) -> np.ndarray | None:
-        """Blank rows, comments, and headers that are repeated where files were joined."""
-        blank = self._blank_rows(columns)
-        if self.origin.line_word != "line" or not is_text(columns[0].type):
-            return blank
-        # A spreadsheet's errors, such as #N/A and #DIV/0!, are no comments.
-        first = columns[0].fill_null("")
-        comments = np.asarray(pc.starts_with(first, "#"))
-        if comments.any():
-            comments = comments & ~np.asarray(pc.match_substring_regex(first, r"^#(N/A|[A-Z/0]+[!?])$"))
-        return (comments if blank is None else comments | blank) if comments.any() else blank
-
-    def _blank_rows(self, columns: Sequence[Any]) -> np.ndarray | None:
-        empty = np.ones(len(columns[0]), bool)
-        for index in (self._first_obs, *self._needed):
-            cells = columns[index]
-            if is_text(cells.type):
-                nothing = pa.array(["", self._header[index]], cells.type)
-                empty &= np.asarray(pc.is_in(pc.ascii_trim_whitespace(cells).fill_null(""), nothing))
-            else:
-                empty &= np.asarray(cells.is_null())
-            if not empty.any():
-                return None
-        return empty
 
     def _place(self, columns: Sequence[Any], lines: np.ndarray, row: int) -> str:
         place = f"{self.origin.line_word} {lines[row]}"
@@ -166,11 +160,9 @@ class Table:
         return f"{self.origin.name}, {place}"
 
 
-def _precision(space: gym.Space[Any] | None) -> type:
-    """Float32, unless the space could tell the difference."""
-    leaves = observation_leaves(space) if isinstance(space, gym.Space) else []
-    return np.float32 if all(np.can_cast(leaf.dtype, np.float32) for leaf in leaves) else np.float64
-
-
-def _is_whole(values: np.ndarray) -> np.ndarray:
-    return (values == np.round(values)) & (np.abs(values) < 2**24)
+def _precision(space: gym.Space[Any] | None) -> type | None:
+    """Float32, unless the space could tell the difference. Without a space, the values decide."""
+    if not isinstance(space, gym.Space):
+        return None
+    fits = all(np.can_cast(leaf.dtype, np.float32) for leaf in observation_leaves(space))
+    return np.float32 if fits else np.float64

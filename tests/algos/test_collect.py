@@ -1,6 +1,7 @@
 import functools
 import json
 
+import filelock
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -201,3 +202,14 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(tmp_path, monkeypat
 def test_mistakes(tmp_path, options, message):
     with pytest.raises(ConfigError, match=message):
         collect(["random", "random"], Counter, tmp_path / "data", **({"episodes": 4} | options))
+
+
+def test_what_a_killed_collection_left_is_removed_by_the_next(tmp_path):
+    for name in (".old.123.partial", ".busy.456.partial", ".notes.partial"):
+        (tmp_path / name / "data").mkdir(parents=True)
+    for name in (".old.123.partial.lock", ".other.7.partial.lock"):
+        (tmp_path / name).touch()
+    with filelock.FileLock(tmp_path / ".busy.456.partial.lock"):
+        collect("random", Constant, tmp_path / "new", episodes=1)
+        left = {path.name for path in tmp_path.iterdir()}
+    assert left == {".busy.456.partial", ".busy.456.partial.lock", ".notes.partial", "new"}

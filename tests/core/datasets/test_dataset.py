@@ -106,10 +106,10 @@ def test_reading_can_be_held_in_a_graph(sample):
     [
         ([0, 2, 1], spaces.Discrete(3)),
         ([[-1], [1], [0]], spaces.Discrete(3, start=-1)),
-        ([[0.0], [1.0], [1.0]], spaces.Discrete(2)),
+        ([[0.0], [1.0], [1.0]], spaces.Box(0, 1, (1,))),
         ([[0, 3], [1, 0], [1, 1]], spaces.MultiDiscrete([2, 4])),
         ([[True, False]] * 3, spaces.MultiBinary(2)),
-        ([0.5, -0.25, 0], spaces.Box(-1, 1, (1,))),
+        ([0.5, -0.25, 0], spaces.Box(-0.25, 0.5, (1,))),
         ([[2.5, 0], [5, 0.5], [3, -1]], spaces.Box(np.float32([2.5, -1]), np.float32([5, 0.5]))),
     ],
 )
@@ -150,7 +150,9 @@ def test_actions_slightly_outside_are_clipped_in_a_copy(sample):
             {"action_space": spaces.Discrete(3), "actions": np.arange(19) // 3},
             r"episode 1, step 5 .*actions is 3",
         ),
-        ({"action_space": "Box"}, "must be a space"),
+        ({"action_space": "Box"}, "must be continuous, discrete"),
+        ({"action_space": (1, [0, 2])}, "must be continuous, discrete"),
+        ({"observation_space": "Box"}, "must be a space"),
         ({"max_episode_steps": 0}, "at least 1"),
         ({"rewards": np.full(19, 1e39)}, "too large for float32"),
         ({"rewards": np.ones((19, 2))}, "one number for each step"),

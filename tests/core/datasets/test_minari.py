@@ -12,6 +12,7 @@ from scoutrl.core import ConfigError, StorageError
 from scoutrl.core.datasets import load_dataset
 from scoutrl.core.spaces import GridCodes, Words
 from scoutrl.core.words import encode_words
+from scoutrl.envs import make
 
 minari = pytest.importorskip("minari")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -138,6 +139,41 @@ def test_a_huge_a_linked_and_a_cut_off_file(sample):
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(StorageError, match=r"main_data\.hdf5 is cut off"):
         load_dataset(path)
+
+
+@pytest.mark.parametrize("data_format", ["arrow", "parquet"])
+def test_a_long_episode_is_read_whole(data_format, monkeypatch):
+    steps = 40_000
+    episode = {
+        "observations": np.zeros((steps + 1, 1), np.float32),
+        "actions": np.zeros((steps, 2), np.float32),
+    }
+    episode |= {
+        "rewards": np.ones(steps),
+        "terminations": np.zeros(steps, bool),
+        "truncations": np.zeros(steps, bool),
+    }
+    folder = create([episode], spaces.Box(0, 1, (1,)), data_format=data_format)
+    assert len(load_dataset(folder)) == steps
+    monkeypatch.setattr(minari, "__version__", "0.5.4")
+    with pytest.raises(StorageError, match=r"minari>=0\.6"):
+        load_dataset(folder)
+
+
+@pytest.mark.parametrize("key", ["env_spec", "eval_env_spec"])
+def test_references_from_another_task_are_withheld_with_the_settings_to_use(sample, key):
+    folder, usual = create(sample.episodes), {"id": "Pendulum-v1", "max_episode_steps": 200, "kwargs": {}}
+    other = usual | {"max_episode_steps": 50, "kwargs": {"g": 2.0, "render_mode": "human"}}
+    edit_metadata(folder, ref_min_score=0, ref_max_score=5, env_spec=json.dumps(usual))
+
+    def mismatch(**env_kwargs):
+        with make("Pendulum-v1", backend="gymnasium", env_kwargs=env_kwargs) as env:
+            return load_dataset(folder).reference_mismatch(env)
+
+    assert mismatch() is None and "no env_kwargs.g" in mismatch(g=2)
+    edit_metadata(folder, **{key: json.dumps(other)})
+    assert "env_kwargs.max_episode_steps=50 env_kwargs.g=2.0" in mismatch()
+    assert mismatch(g=2, max_episode_steps=50) is None
 
 
 def test_an_unknown_id_is_not_downloaded(root):

@@ -144,11 +144,56 @@ def test_columns_are_shared_out_among_the_keys_of_a_given_space(load):
     assert (obs["goal"].tolist(), obs["goal_seen"].tolist()) == ([[0.2, 0.1]], [1])
 
 
-@pytest.mark.parametrize("spelling", ["{}", "{}.0"])
-def test_whole_actions_are_choices(load, spelling):
-    text = "obs,action\n" + "".join(f"0.5,{spelling.format(action)}\n" for action in (1, -1, 0))
-    assert load(text).action_space == spaces.Discrete(3, start=-1)
-    assert load(text, action_space=spaces.Box(-1, 1, (1,))).action.tolist() == [[1.0], [-1.0]]
+def test_integer_actions_are_choices_and_real_ones_stay_real(load):
+    integers, reals = (
+        "obs,action\n" + "".join(f"0.5,{each}{point}\n" for each in (1, -1, 0)) for point in ("", ".0")
+    )
+    assert load(integers).action_space == spaces.Discrete(3, start=-1)
+    assert load(integers, action_space=spaces.Box(-1, 1, (1,))).action.tolist() == [[1.0], [-1.0]]
+    assert load(reals).action_space == load(european(reals)).action_space == spaces.Box(-1, 1, (1,))
+    assert "columns.action_space=discrete" in load(reals).describe()
+    assert load(reals, columns={"action_space": "discrete"}).fingerprint == load(integers).fingerprint
+    powers = parquet({"obs": [0.1, 0.2], "action_0": [18.0, 6.0], "action_1": [0.0, 50.0]})
+    assert load(powers, "log.parquet").action_space == spaces.Box(np.float32([6, 0]), np.float32([18, 50]))
+
+
+@pytest.mark.parametrize("label", ["#{}", "# run {}"])
+def test_a_label_that_begins_with_a_hash_is_no_comment(sample, table, load, label):
+    table["episode"] = [label.format(each) for each in sample.episode]
+    text = as_text(table).replace("\n#", "\n# a note" + ", and more" * 16 + "\n#", 1)
+    sample.check(load(text), successors=False)
+    sample.check(load({"tag": ["#a", "b"] * 9 + ["#c"]} | table), successors=False)
+
+
+def test_a_row_that_was_commented_out_stays_out(sample, table, load):
+    text = as_text(table)
+    sample.check(load(text + "#" + text.splitlines()[4]), successors=False)
+
+
+@pytest.mark.parametrize("label", ["Total", "TOTAL:", "Grand Total", "3 Total", "Mean", "Σ", "Итого", ""])
+@pytest.mark.parametrize("first", ["episode", "note"])
+def test_a_row_of_totals_is_left_out_or_refused(sample, table, load, label, first):
+    table = {first: table["episode"]} | table
+    sums = {name: np.append(each, each.sum()) for name, each in table.items()}
+    sums |= {
+        "terminated": np.append(table["terminated"], True),
+        "truncated": np.append(table["truncated"], False),
+    }
+    sums[first] = [*map(str, table[first]), label]
+    if label.isascii() and label:
+        sample.check(load(sums), successors=False)
+    else:
+        with pytest.raises(ConfigError, match=r"line 21.*(summary|is empty)"):
+            load(sums)
+
+
+@pytest.mark.parametrize(
+    "units", ["-,m,m/s,N,EUR", ",[m],[1/s],[N],", "id,(m),m s^-1,1,T", "a,b,c,d,e\n,m,m,,"]
+)
+def test_a_row_of_units_is_part_of_the_header(load, units):
+    header, rows = "episode,obs_x,obs_v,action,reward\n", "0,1.5,2,0.5,1\n0,2.5,3,0.25,0\n0,3.5,1,0.5,2\n"
+    clean, dataset = load(header + rows), load(f"{header}{units}\n{rows}")
+    assert (dataset.fingerprint, dataset.warnings) == (clean.fingerprint, clean.warnings)
 
 
 def test_other_numeric_columns_are_fields(sample, table, load):

@@ -1,0 +1,53 @@
+"""LeRobot's folders: Parquet files under `data`, which hold one episode in version 2 and many in 3."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from ..errors import ConfigError, StorageError
+from ..text import read_text
+from .guards import reading
+from .log import Log, last_rows
+from .names import FLAGS, ColumnMap
+from .parquet import read_parquet
+from .record import counted, listed
+
+INFO = "meta/info.json"
+
+
+def read_lerobot(
+    folder: Path, columns: ColumnMap, observations: gym.Space[Any] | None, actions: gym.Space[Any] | None
+) -> Log:
+    with reading(folder / INFO, "LeRobot's metadata"):
+        info = json.loads(read_text(folder / INFO))
+        features, expected = info.get("features", {}), int(info.get("total_episodes", 0))
+        cameras = [name for name, each in features.items() if each["dtype"] in ("image", "video")]
+    files = sorted(file for file in (folder / "data").rglob("*.parquet") if not file.name.startswith("."))
+    if not files:
+        raise StorageError(f"{folder} is a LeRobot dataset without Parquet files under data.")
+    if (
+        cameras
+        and "obs" not in columns.parts
+        and not any(name.startswith("observation") for name in features.keys() - cameras)
+    ):
+        raise ConfigError(f"{folder} observes only through cameras ({listed(cameras)}), which are not read.")
+    log = read_parquet(folder, files, columns, observations, actions, ignored=cameras)
+    log.origin.format, log.trusts_ends = "LeRobot", True
+    if cameras:
+        log.notes.append(f"Its cameras are not read, so a policy will act without them: {listed(cameras)}.")
+    if log.starts is not None and len(log.starts) < expected:
+        log.notes.append(
+            f"Its metadata counts {expected:,} episodes, but the folder holds {len(log.starts):,}."
+        )
+    # Recordings go on after a task is done, and the flag then stays set.
+    is_early = ~last_rows(log)
+    for name in log.steps.keys() & set(FLAGS):
+        if count := np.count_nonzero(log.steps[name][is_early] == 1):
+            log.notes.append(
+                f"Ignored {log.origin.label((name,))} in {counted(count, 'step')} before an end."
+            )
+            log.steps[name] = np.where(is_early, False, log.steps[name])
+    return log
