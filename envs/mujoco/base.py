@@ -1,6 +1,7 @@
 """What the threaded and the Warp backend share: the model, spaces, fields, checks and pictures."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mujoco
@@ -13,12 +14,15 @@ from ...core.env import Env, Field
 from ...core.errors import ConfigError, StorageError, TrainingError
 from ...core.memory import require_memory
 from .model_fields import RESERVED_NAMES
+from .model_guard import ModelGuard
 from .noise import Noise
 from .rendering import Camera
-from .state import Array, Layout, State
+from .state import Array, BeyondHistory, Layout, State
 from .task import MujocoTask
 
 _COPIES_OF_A_ROW = 6  # four views of the state, the physics' own, and the observations
+
+_LONGEST_HISTORY = 32
 
 
 class TaskEnv(Env):
@@ -39,6 +43,7 @@ class TaskEnv(Env):
         if self.model.nu == 0:
             raise ConfigError(f"{task.xml_file} has no actuators, so an agent would have nothing to do.")
         task.setup(self.model)
+        self._model_guard = ModelGuard(self.name, self.model)
         self.dt = float(self.model.opt.timestep * task.frame_skip)
         self.render_fps = max(1, round(1 / self.dt))
         ranges = self.model.actuator_ctrlrange
@@ -72,6 +77,10 @@ class TaskEnv(Env):
     def _view(self, rows: Array, previous: State | None = None) -> State:
         return State(rows, self._layout, self._quantities, self.dt, previous, self._constants)
 
+    def _view_history(self, rows: Sequence[Array]) -> State:
+        """The state of `rows[0]`, whose earlier ones are the rest."""
+        return self._view(rows[0], self._view_history(rows[1:]) if len(rows) > 1 else None)
+
     def _resting_rows(self) -> np.ndarray:
         """The model's pose at rest, once for each environment."""
         data = mujoco.MjData(self.model)
@@ -82,9 +91,19 @@ class TaskEnv(Env):
         return rows
 
     def _describe(self, resting_rows: Array) -> None:
+        """Try the task with more and more earlier states, so that only those that it reads are kept."""
+        for steps in range(1, _LONGEST_HISTORY + 1):
+            self._steps_back = steps
+            with contextlib.suppress(BeyondHistory), self._model_guard.unchanged():
+                return self._try_task(self._view_history([resting_rows] * (steps + 1)))
+        raise ConfigError(
+            f"{self.name} reads more than {_LONGEST_HISTORY} steps back, as a field does that reads its own "
+            "previous value. Compute it from MuJoCo's arrays."
+        )
+
+    def _try_task(self, state: State) -> None:
         """Run the task once, to learn the shapes of its results and to refuse wrong ones before training."""
-        state, task, count = self._view(resting_rows), self.task, self.num_envs
-        xp = state.xp
+        resting_rows, xp, task, count = state.rows, state.xp, self.task, self.num_envs
 
         def shape_of(what: str, value: Array, expected: str, rank: int | None) -> tuple[int, ...]:
             shape = tuple(value.shape) if isinstance(value, type(resting_rows)) else None
@@ -128,6 +147,9 @@ class TaskEnv(Env):
 
     def _restore(self, saved: Mapping[str, Any], targets: Mapping[str, Tensor]) -> None:
         """Copy a `state_dict` into `targets`, once all of it is known to fit."""
+        if "earlier" in targets and "earlier" not in saved and isinstance(saved.get("previous"), Tensor):
+            # The first release kept one earlier state, which stood for all before it.
+            saved = {**saved, "earlier": torch.stack([saved["previous"]] * len(targets["earlier"]))}
         for key, target in targets.items():
             value = saved.get(key)
             if not isinstance(value, Tensor) or (value.shape, value.dtype) != (target.shape, target.dtype):

@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from .state import OPTIONAL_ARRAYS, STANDARD_ARRAYS, Quantity, State
@@ -26,13 +26,14 @@ _SENSOR_UNITS = {
 _QUATERNION = "as a quaternion (w, x, y, z)"
 
 
-def model_fields(model: Any) -> dict[str, Quantity]:
+def model_fields(model: Any, taken: Collection[str] = ()) -> dict[str, Quantity]:
     fields: dict[str, Quantity] = {}
+    reserved = RESERVED_NAMES.union(taken)
     for kind, found in (("joint", _joints(model)), ("body", _bodies(model)), ("sensor", _sensors(model))):
         for raw_name, quantity in found:
             # Fields are read as attributes, and MJCF lets a joint, a body and a sensor share a name.
             name = re.sub(r"\W", "_", raw_name)
-            while name in fields or name in RESERVED_NAMES or keyword.iskeyword(name) or name[0].isdigit():
+            while name in fields or name in reserved or keyword.iskeyword(name) or name[0].isdigit():
                 name = f"{kind}_{name}"
             fields[name] = quantity
     return fields

@@ -42,6 +42,8 @@ class SimulationPool:
             if model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, flag, 0)):
                 feature = flag.removeprefix("mjENBL_").lower()
                 raise ConfigError(f"{name} enables {feature}, whose state cannot be saved. Remove that flag.")
+        if model.flex_ipc.any():
+            raise ConfigError(f'{name} has a flex with ipc="true", whose state cannot be saved. Remove that.')
         self._name, self._model, self._layout, self._num_envs = name, model, layout, num_envs
         self.states = np.zeros((num_envs, mujoco.mj_stateSize(model, _STATE_PARTS)))
         self.previous, self.successor, self.current = np.zeros((3, num_envs, layout.width))

@@ -21,16 +21,17 @@ class Camera:
 
     def __init__(self, model: Any, task: MujocoTask) -> None:
         self._model = model = copy.copy(model)
-        model.vis.global_.offwidth = max(model.vis.global_.offwidth, task.width)
-        model.vis.global_.offheight = max(model.vis.global_.offheight, task.height)
+        width, height = task.picture_size
+        model.vis.global_.offwidth = max(model.vis.global_.offwidth, width)
+        model.vis.global_.offheight = max(model.vis.global_.offheight, height)
         self._data = mujoco.MjData(model)
         self._view = _choose_view(model, task)
         self._options = mujoco.MjvOption()
         for flag, shown in (task.visual_options or {}).items():
             self._options.flags[int(flag)] = shown
         self._scene = mujoco.MjvScene(model, task.max_geom)
-        self._viewport = mujoco.MjrRect(0, 0, task.width, task.height)
-        self._gl = _gl_platform().GLContext(task.width, task.height)
+        self._viewport = mujoco.MjrRect(0, 0, width, height)
+        self._gl = _gl_platform().GLContext(width, height)
         self._gl.make_current()
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)

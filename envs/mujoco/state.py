@@ -25,6 +25,10 @@ class UnknownName(ConfigError, AttributeError):
     """A task read something that the state does not have."""
 
 
+class BeyondHistory(ConfigError):
+    """A task read a state from before the oldest one that is kept."""
+
+
 @dataclass(frozen=True)
 class Quantity:
     """A named field: what it means and how to compute it."""
@@ -70,7 +74,7 @@ class State:
     dt: float
     """The length of a step, in seconds."""
     previous: "State"
-    """The state one step earlier. At the start of an episode it equals this one."""
+    """The state one step earlier. At the start of an episode it equals this one. It has a `previous` too."""
 
     def __init__(
         self,
@@ -86,10 +90,11 @@ class State:
             "rows": rows,
             "xp": np if isinstance(rows, np.ndarray) else torch,
             "dt": dt,
-            "previous": previous or self,
             "_quantities": quantities,
             "_constants": {} if constants is None else constants,
         }
+        if previous is not None:
+            self._lasting["previous"] = previous
         self._lasting["_lasting"] = self._lasting
         self.forget_fields()
 
@@ -98,6 +103,11 @@ class State:
         if quantity is not None:
             value = self.__dict__[name] = quantity.compute(self)
             return value
+        if name == "previous":
+            raise BeyondHistory(
+                "This reads further back than the task did on its trial run, and no earlier state is kept. "
+                "Read earlier states on every call, and choose between values with `xp.where`."
+            )
         if name in OPTIONAL_ARRAYS:
             raise UnknownName(f"To read {name}, add it to the task's `arrays`.")
         known = [*self.__dict__, *self.__dict__.get("_quantities", ())]
@@ -118,3 +128,11 @@ class State:
     def forget_fields(self) -> None:
         """Fields are computed once and kept; a backend calls this when it has changed the arrays."""
         self.__dict__ = self._lasting.copy()
+
+
+def history(state: State) -> list[State]:
+    """`state`, then each earlier one that is kept."""
+    states = [state]
+    while "previous" in vars(states[-1]):
+        states.append(states[-1].previous)
+    return states

@@ -1,6 +1,7 @@
 """The base class of every batched MuJoCo task."""
 
 import copy
+import functools
 import inspect
 import math
 import numbers
@@ -8,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -20,15 +22,10 @@ from .state import Array, Quantity, State
 
 Method = TypeVar("Method", bound=Callable[..., Array])
 
-_COUNTS = (
-    "frame_skip",
-    "max_episode_steps",
-    "max_contacts",
-    "max_constraints",
-    "width",
-    "height",
-    "max_geom",
-)
+_COUNTS = ("frame_skip", "max_episode_steps", "max_contacts", "max_constraints", "max_geom")
+_RULES = ("observation", "reward", "final_reward", "terminated")
+"""The methods that can be fields as well."""
+_SMALLEST_PICTURE = 16
 
 
 def field(description: str) -> Callable[[Method], Method]:
@@ -76,6 +73,8 @@ class MujocoTask:
     visual_options: Mapping[int, bool] | None = None
 
     _folder: ClassVar[Path] = Path()
+    _picture: Mapping[str, int] = MappingProxyType({"width": width, "height": height})
+    """Kept apart, because `width` and `height` are natural names for a task's own fields and values."""
 
     def __init_subclass__(cls) -> None:
         # The caller's frame, because a module that was loaded by its path cannot be found by its name.
@@ -114,7 +113,7 @@ class MujocoTask:
 
     def model_fields(self, model: Any) -> dict[str, Quantity]:
         """The fields that come from the model: by default, its named joints, bodies and sensors."""
-        return model_fields(model)
+        return model_fields(model, taken=self._own_fields())
 
     def load_model(self) -> Any:
         return load_model(self.model_path())
@@ -129,15 +128,14 @@ class MujocoTask:
     def title(self) -> str:
         return vars(type(self)).get("name") or type(self).__name__
 
+    @property
+    def picture_size(self) -> tuple[int, int]:
+        """The width and height in pixels."""
+        return self._picture["width"], self._picture["height"]
+
     def quantities(self, model: Any) -> dict[str, Quantity]:
         """Every field: the methods marked with `field`, then those of the model."""
-        descriptions = {
-            name: member.field_description
-            for base in reversed(type(self).__mro__)
-            for name, member in vars(base).items()
-            if hasattr(member, "field_description")
-        }
-        own = {name: Quantity(text, getattr(self, name)) for name, text in descriptions.items()}
+        own = self._own_fields()
         return own | {name: value for name, value in self.model_fields(model).items() if name not in own}
 
     def with_settings(self, **settings: Any) -> Self:
@@ -145,17 +143,48 @@ class MujocoTask:
         task._apply(settings)
         return task
 
-    def _apply(self, settings: Mapping[str, Any]) -> None:
-        known = [
+    def _own_fields(self) -> dict[str, Quantity]:
+        descriptions = {
+            name: member.field_description
+            for base in reversed(type(self).__mro__)
+            for name, member in vars(base).items()
+            if hasattr(member, "field_description")
+        }
+        members = {*self._setting_names(), *vars(MujocoTask)}.difference(_RULES, self._picture)
+        fields = {}
+        for name, description in descriptions.items():
+            method = getattr(type(self), name)  # not the instance's, which `setup` may have hidden
+            if name in members or not callable(method):
+                raise ConfigError(
+                    f"{self.title} has a field named {name}, and a setting or method of that name. "
+                    "One would hide the other, so rename one."
+                )
+            fields[name] = Quantity(description, functools.partial(method, self))
+        return fields
+
+    def _setting_names(self) -> list[str]:
+        return [
             name
             for base in type(self).__mro__
             for name, annotation in inspect.get_annotations(base).items()
             if "ClassVar" not in str(annotation) and not name.startswith("_")
         ]
+
+    def _apply(self, settings: Mapping[str, Any]) -> None:
+        known, picture = self._setting_names(), dict(self._picture)
+        for name in picture:
+            values = [inspect.getattr_static(owner, name) for owner in (type(self), self)]
+            if all(map(_is_picture_side, values)):
+                picture[name] = values[-1]
         for name, value in settings.items():
             if name not in known:
                 raise ConfigError(f"{self.title} has no setting named {name}.{did_you_mean(name, known)}")
-            setattr(self, name, _checked(name, value, getattr(type(self), name, None)))
+            default = getattr(type(self), name, None)
+            if name in picture and (callable(default) or _is_picture_side(default)):
+                value = picture[name] = _count(name, value)
+            if not (name in picture and callable(default)):
+                setattr(self, name, _checked(name, value, default))
+        self._picture = picture
         if self.camera_id is not None and self.camera_name is not None:
             raise ConfigError("Give camera_id or camera_name, not both.")
 
@@ -172,8 +201,7 @@ def _checked(name: str, value: Any, default: Any) -> Any:
     if name in ("max_contacts", "max_constraints") and value is None:
         return None
     if name in _COUNTS:
-        require(_is_number(value) and value >= 1 and value % 1 == 0, "a whole number of at least 1")
-        return int(value)
+        return _count(name, value)
     if name == "render_mode":
         require(value in (None, "rgb_array"), "rgb_array on the batched MuJoCo backends")
     elif name == "xml_file":
@@ -191,6 +219,17 @@ def _checked(name: str, value: Any, default: Any) -> Any:
         require(is_pair and value[0] <= value[1], "a pair of numbers, the lower one first")
         return float(value[0]), float(value[1])
     return value
+
+
+def _count(name: str, value: Any) -> int:
+    if not (_is_number(value) and value >= 1 and value % 1 == 0):
+        raise ConfigError(f"{name} must be a whole number of at least 1, got {value!r}.")
+    return int(value)
+
+
+def _is_picture_side(value: Any) -> bool:
+    """Otherwise a task's `width` or `height` is its own, such as a length in metres."""
+    return isinstance(value, numbers.Integral) and int(value) >= _SMALLEST_PICTURE
 
 
 def _is_number(value: Any) -> bool:

@@ -11,7 +11,7 @@ from ...core.env import FieldValues, Seed, Step
 from .base import TaskEnv
 from .noise import Noise, seed_streams
 from .pool import SimulationPool
-from .state import State
+from .state import State, history
 from .task import MujocoTask
 
 
@@ -24,9 +24,12 @@ class ThreadedEnv(TaskEnv):
         super().__init__(task, num_envs, device, env_kwargs)
         self._describe(self._resting_rows())
         self._pool = SimulationPool(self.name, self.model, self._layout, self.num_envs, task.frame_skip)
-        self._previous = self._view(self._pool.previous)
-        self._successor = self._view(self._pool.successor, self._previous)
-        self.state = self._view(self._pool.current, self._view(np.zeros_like(self._pool.current)))
+        # What came before the pool's `previous`. For most tasks that is nothing.
+        self._earlier = np.zeros((self._steps_back - 1, *self._pool.current.shape))
+        self._successor = self._view_history([self._pool.successor, self._pool.previous, *self._earlier])
+        self._successor_history = history(self._successor)
+        self._past = np.zeros((self._steps_back, *self._pool.current.shape))
+        self.state = self._view_history([self._pool.current, *self._past])
         self._state_is_linked = False
         self._streams = seed_streams(seed, self.num_envs)
         self._streams_after_start = self._streams.copy()
@@ -68,12 +71,15 @@ class ThreadedEnv(TaskEnv):
         self._require_running("step")
         self._check_actions(actions)
         self._pool.actions[:] = actions.numpy(force=True)
+        if self._steps_back > 1:
+            self._linked_state()
+            self._earlier[:] = self._past[:-1]
         self._running = self._state_is_linked = False  # a fault leaves the batch half stepped
         self._pool.step()
 
         task, successor = self.task, self._successor
-        self._previous.forget_fields()
-        successor.forget_fields()
+        for state in self._successor_history:
+            state.forget_fields()
         self._obs[:] = self._final_obs[:] = task.observation(successor)
         self._reward[:] = task.reward(successor)
         self._episode_steps += 1
@@ -119,6 +125,8 @@ class ThreadedEnv(TaskEnv):
             "streams": self._streams,
             "episode_steps": self._episode_steps,
         }
+        if self._steps_back > 1:
+            arrays["earlier"] = self._earlier
         return {key: torch.from_numpy(array) for key, array in arrays.items()}
 
     def _restart(self, indices: np.ndarray) -> None:
@@ -136,7 +144,8 @@ class ThreadedEnv(TaskEnv):
         spent = self._start_is_spent.nonzero()[0]
         noise = Noise(self._streams[spent], np)
         qpos, qvel = self.model.qpos0[None].repeat(len(spent), 0), np.zeros((len(spent), self.model.nv))
-        self._pool.starts[spent] = np.concatenate(self.task.initial_state(qpos, qvel, noise), axis=1)
+        with self._model_guard.unchanged():
+            self._pool.starts[spent] = np.concatenate(self.task.initial_state(qpos, qvel, noise), axis=1)
         self._streams_after_start[spent] = noise.streams
         self._start_is_spent[:] = False
 
@@ -144,10 +153,10 @@ class ThreadedEnv(TaskEnv):
         """`state`, with its `previous` brought up to date. Most steps never need that."""
         if not self._state_is_linked:
             fresh = (self._episode_steps == 0).nonzero()[0]
-            self.state.previous.rows[:] = self._pool.previous
-            self.state.previous.rows[fresh] = self._pool.current[fresh]
-            self.state.previous.forget_fields()
-            self.state.forget_fields()
+            self._past[0], self._past[1:] = self._pool.previous, self._earlier
+            self._past[:, fresh] = self._pool.current[fresh]
+            for state in history(self.state):
+                state.forget_fields()
             self._state_is_linked = True
         return self.state
 

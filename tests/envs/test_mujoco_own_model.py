@@ -1,5 +1,6 @@
 """A user's own model and task class on the threaded backend."""
 
+import itertools
 import math
 import runpy
 from pathlib import Path
@@ -109,11 +110,137 @@ def test_settings_come_from_the_instance_then_env_kwargs(build):
         ({"initial_state": lambda self, qpos, qvel, noise: qpos}, "must return qpos and qvel"),
         ({"arrays": ("efc_J",)}, "arrays can hold"),
         ({"qvel": field("Speed (m/s)")(lambda self, s: s.qpos)}, "cannot name a field qvel"),
+        *(
+            ({name: field("Speed (m/s)")(lambda self, s: s.qpos)}, f"field named {name}, and a setting")
+            for name in ("bonus", "camera_name", "max_contacts", "render_mode")
+        ),
+        ({"total": field("Sum")(lambda self, s: s.previous.total + 1)}, "more than 32 steps back"),
     ],
 )
 def test_a_wrong_task_is_refused_when_it_is_built(build, members, message):
     with pytest.raises(ConfigError, match=message):
         build(type("Wrong", (Swing,), members))
+
+
+class Smooth(Swing):
+    max_episode_steps = 6
+
+    def observation(self, s):
+        return s.xp.concatenate([s.ball_velocity, s.previous.ball_velocity, s.previous.acceleration], axis=1)
+
+    def reward(self, s):
+        return s.previous.ball_velocity[:, 2]
+
+    @field("Acceleration of the ball (m/s²)")
+    def acceleration(self, s):
+        return (s.ball_velocity - s.previous.ball_velocity) / s.dt
+
+
+def test_earlier_states_have_their_true_fields_within_each_episode(build):
+    env = build(Smooth)
+    env.reset()
+    for count in range(14):
+        if count == 1:  # so that the two episodes end at different steps
+            env.load_state_dict(env.state_dict() | {"episode_steps": torch.tensor([1, 3])})
+        velocity, acceleration = (env.current_fields()[name] for name in ("ball_velocity", "acceleration"))
+        step = env.step(torch.zeros(2, 1))
+        torch.testing.assert_close(step.reward, velocity[:, 2])
+        torch.testing.assert_close(step.final_obs[:, 3:].float(), torch.cat([velocity, acceleration], 1))
+        assert not step.obs[step.truncated].any()
+    assert acceleration[1, 2].item() == pytest.approx(-9.81, rel=1e-3)
+
+
+def test_earlier_states_are_saved_and_a_released_checkpoint_without_them_opens(build):
+    env, resumed, actions = build(Smooth), build(Smooth), torch.ones(2, 1)
+    env.reset()
+    for _ in range(4):
+        env.step(actions)
+    state = env.state_dict()
+    resumed.load_state_dict(state)
+    step = env.step(actions)
+    assert torch.equal(resumed.step(actions).obs, step.obs)
+    del state["earlier"]
+    resumed.load_state_dict(state)
+    assert torch.equal(resumed.step(actions).reward, step.reward)
+
+
+def ball_height(self, s):
+    return s.ball_position[:, 2]
+
+
+@pytest.mark.parametrize(
+    ("members", "env_kwargs", "size"),
+    [
+        ({"height": field("Height (m)")(ball_height)}, {}, (480, 480)),
+        ({"height": field("Height (m)")(ball_height)}, {"height": 32, "width": 48}, (48, 32)),
+        ({"height": 1.25, "width": 2}, {"height": 0.5}, (480, 480)),
+        ({"setup": lambda self, model: setattr(self, "height", 0.3)}, {"width": 8}, (8, 480)),
+        ({"height": 64}, {}, (480, 64)),
+    ],
+)
+def test_a_tasks_own_width_or_height_is_not_the_pictures(build, members, env_kwargs, size):
+    env = build(type("Tall", (Swing,), members), **env_kwargs)
+    env.reset()
+    assert env.task.picture_size == size
+    if callable(members.get("height")):
+        assert torch.equal(env.current_fields()["height"], env.current_fields()["ball_position"][:, 2])
+    elif "width" in members:
+        assert (env.task.height, env.task.width) == (0.5, 2)
+
+
+def test_a_task_with_a_field_named_height_is_drawn(build):
+    env = build(type("Jump", (Swing,), {"height": field("Height (m)")(ball_height)}), width=32)
+    env.reset()
+    try:
+        assert env.render().shape == (480, 32, 3)
+    except ConfigError as error:
+        pytest.skip(str(error))  # there is no OpenGL
+    finally:
+        env.close()
+
+
+def test_a_field_hides_no_part_of_the_model_and_is_not_hidden_by_setup(build):
+    members = {
+        "elbow_speed": field("In degrees")(lambda self, s: np.degrees(s.joint_elbow_speed)),
+        "setup": lambda self, model: setattr(self, "elbow_speed", 0),
+    }
+    env = build(type("Degrees", (Swing,), members))
+    env.reset()
+    fields = env.step(torch.ones(2, 1)).fields
+    torch.testing.assert_close(fields["elbow_speed"], fields["joint_elbow_speed"].rad2deg())
+
+
+def test_a_flex_with_ipc_contacts_is_refused(build):
+    cloth = '<flexcomp name="cloth" count="2 2 1" spacing=".1 .1 .1" pos="0 1 1" dim="2">{}</flexcomp>'
+    options = '<option integrator="discrete" solver="CG"/>'
+    with pytest.raises(ConfigError, match='flex with ipc="true"'):
+        build(options=options, bodies=cloth.format('<contact ipc="true"/><edge equality="true"/>'))
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        (lambda model: model.body("ball").mass.fill(7), "body_mass"),
+        (lambda model: model.geom_friction.fill(0.1), "geom_friction"),
+        (lambda model: model.opt.gravity.fill(0), "opt"),
+        (lambda model: setattr(model.opt, "density", 1.2), "opt"),
+    ],
+)
+@pytest.mark.parametrize("calls_before", [0, 2])
+def test_a_task_that_writes_to_the_shared_model_is_refused(build, write, name, calls_before):
+    class Randomised(Swing):
+        def setup(self, model):
+            self.model, self.calls = model, itertools.count()
+
+        def initial_state(self, qpos, qvel, noise):
+            if next(self.calls) == calls_before:
+                write(self.model)
+            return qpos, qvel
+
+    with pytest.raises(ConfigError, match=f"Randomised writes to model.{name},"):
+        env = build(Randomised)
+        env.reset()
+        env.reset()
 
 
 def test_a_missing_or_broken_model_is_named(build):
