@@ -91,7 +91,7 @@ def _released(directory: RunDirectory) -> dict[str, Any]:
     algo, checkpoint = directory.read_config()["algo"], directory.read_checkpoint()
     if algo["name"] not in ("ppo", "sac") or algo.get("memory", "none") != "none":
         raise ConfigError(
-            f"{directory.path} has no {FILE_NAME}. Runs of ppo and sac without memory save one."
+            f"{directory.path} has no {FILE_NAME}, which ppo without memory and sac save."
         )
     parts, is_sac, unit = checkpoint["parts"], algo["name"] == "sac", 1.0
     arguments = {"hidden": algo["hidden"], "activation": algo["activation"]}

@@ -20,11 +20,10 @@ class Bonus(Reward):
     """A reward for novelty. Subclasses write `novelty`, which is then normalised and weighted."""
 
     stream = "intrinsic"
-    capturable = True
     default_weights: ClassVar[tuple[float, float]] = (0.002, 0.5)
     """For discrete actions, tuned on MiniGrid, and for continuous ones, tuned on MountainCarContinuous."""
 
-    def __init__(self, weight: float | None, normalize: Normalization) -> None:
+    def __init__(self, weight: float | None = None, normalize: Normalization = "mean") -> None:
         Reward.__init__(self, self.default_weights[0] if weight is None else weight)
         self._choose(weight, normalize)
 

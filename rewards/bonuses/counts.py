@@ -59,6 +59,7 @@ def count_arrivals_on_host(
 
 
 class _Counting(Bonus):
+    capturable = True
     default_weights = (0.005, 1.0)
 
     def __init__(

@@ -32,6 +32,7 @@ class LearnedBonus(Bonus):
     times, so the order of the environments does not matter.
     """
 
+    capturable = True
     network: nn.Module
     preprocessor_of: str
     """Where in `network` the preprocessor is whose statistics are used."""
