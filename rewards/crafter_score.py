@@ -11,7 +11,7 @@ from ..envs.crafter import ACHIEVEMENTS, crafter_score
 
 
 class CrafterScore(Reward):
-    """Pays nothing, and logs Crafter's score and achievement rates over all training episodes so far."""
+    """Adds no reward, and logs Crafter's score and achievement rates over all training episodes so far."""
 
     fields = ("achievements",)
     capturable = True

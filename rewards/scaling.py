@@ -18,7 +18,7 @@ _ROWS_FOR_AN_ESTIMATE = 1024
 
 
 class RunningScale(nn.Module):
-    """One over a reward's mean size, its spread, or the spread of its running discounted sum."""
+    """One over a reward's mean size, its standard deviation, or that of its running discounted sum."""
 
     carry: Tensor
     factor: Tensor
@@ -55,7 +55,7 @@ class Normalized(Sum):
     """A reward divided by a running measure of its size. It is never centred, which would change the task.
 
     Args:
-        by: `mean` of its absolute value, `std`, or `return` for the spread of its running discounted sum.
+        by: `mean` of its absolute value, `std`, or `return` for the deviation of its discounted sum.
     """
 
     def __init__(self, reward: Reward, *, by: Normalization = "std", weight: float = 1.0) -> None:

@@ -37,7 +37,7 @@ class Comparison:
     shares: dict[str, dict[str, float]]
     """Each term's share of the sizes of those sums."""
     terminations: int
-    """How many STARC saw. Without any it ignores a constant, which decides whether ending an episode pays."""
+    """How many STARC saw. Without any it ignores a constant, which decides the worth of an ending."""
 
 
 @torch.no_grad()

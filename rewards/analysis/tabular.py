@@ -13,18 +13,18 @@ _ROUND_OFF = 1e-10
 def starc_distance(first: ArrayLike, second: ArrayLike, transitions: ArrayLike, gamma: float) -> float:
     """STARC (Skalse et al., 2024), from 0 if the rewards order all policies alike, to 2 if oppositely.
 
-    `transitions[s, a]` holds the chances of the successors; whatever they lack of 1 ends the episode unpaid.
+    `transitions[s, a]` holds the probabilities of the successors; whatever they lack of 1 ends the episode.
     Rewards are canonicalised by the values of the uniform policy, and compared in the L2 norm.
     """
-    *rewards, chances = _tables(gamma, first, second, transitions)
-    if (chances < 0).any() or (chances.sum(2) > 1 + 1e-6).any():
-        raise ConfigError("Each row of transitions must hold chances that add up to at most 1.")
-    system = torch.eye(len(chances), dtype=torch.float64) - gamma * chances.mean(1)
+    *rewards, probabilities = _tables(gamma, first, second, transitions)
+    if (probabilities < 0).any() or (probabilities.sum(2) > 1 + 1e-6).any():
+        raise ConfigError("Each row of transitions must hold probabilities that add up to at most 1.")
+    system = torch.eye(len(probabilities), dtype=torch.float64) - gamma * probabilities.mean(1)
 
     def canonical(reward: Tensor) -> Tensor:
-        expected = (chances * reward).sum(2)
+        expected = (probabilities * reward).sum(2)
         values = torch.linalg.solve(system, expected.mean(1))
-        advantages = expected + gamma * chances @ values - values[:, None]
+        advantages = expected + gamma * probabilities @ values - values[:, None]
         return unit(
             advantages, torch.ones_like(expected), _ROUND_OFF * float(reward.abs().max()) / (1 - gamma)
         )

@@ -100,7 +100,7 @@ class EpisodicCount(_Counting):
     Args:
         fields: What identifies a state; `obs` is the observation. By default that does, together with
             `agent_position` where the task has that field.
-        first_visit: Pay 1 for the first arrival and nothing after it.
+        first_visit: Give 1 for the first arrival and nothing after it.
         resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
             own units. By default a twentieth of its range, which is measured if need be.
         memory: How many of an episode's latest steps are counted; by default, up to the time limit.

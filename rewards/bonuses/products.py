@@ -69,7 +69,7 @@ def _factor(key: str, bonus: Any, named: dict[str, Callable[..., Bonus]], fields
 
 
 class Count(BonusProduct):
-    """1/√N of training's arrivals at a state, paid at an episode's first arrival only.
+    """1/√N of training's arrivals at a state, given at an episode's first arrival only.
 
     Args:
         fields: What identifies a state over all of training; by default the observation, which is `obs`.
@@ -97,7 +97,7 @@ class Count(BonusProduct):
 
 
 class NovelD(BonusProduct):
-    """The rise in RND's error along a step, paid at an episode's first arrival only (Zhang et al., 2021).
+    """The rise in RND's error along a step, given at an episode's first arrival only (Zhang et al., 2021).
 
     Args:
         alpha: The share of the earlier state's error that is subtracted.

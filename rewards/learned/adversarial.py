@@ -33,8 +33,8 @@ def gradient_penalty(model: RewardModel, first: Features, second: Features, shar
         return torch.zeros((), device=share.device)
     between = second.dense.detach().lerp(first.dense.detach(), share).requires_grad_()
     logits = model.from_features(second._replace(dense=between))
-    [slope] = torch.autograd.grad(logits.sum(), between, create_graph=True)
-    return ((slope.square().sum(1) + 1e-12).sqrt() - 1).relu().square().mean()
+    [gradient] = torch.autograd.grad(logits.sum(), between, create_graph=True)
+    return ((gradient.square().sum(1) + 1e-12).sqrt() - 1).relu().square().mean()
 
 
 class _Adversarial(LearnedReward):
@@ -98,7 +98,7 @@ class _Adversarial(LearnedReward):
 
 
 class GAIL(_Adversarial):
-    """Pays for steps that look like demonstrations (Ho and Ermon, 2016; off-policy, Kostrikov et al., 2019).
+    """Rewards steps that look like demonstrations (Ho and Ermon, 2016; off-policy, Kostrikov et al., 2019).
 
     Args:
         dataset: The demonstrations, in any format of `load_dataset`. Their rewards are not used.
@@ -147,7 +147,7 @@ class GAIL(_Adversarial):
 
 
 class SuccessClassifier(_Adversarial):
-    """Pays for states that look like examples of success (Fu et al., 2018).
+    """Rewards states that look like examples of success (Fu et al., 2018).
 
     Args:
         dataset: A dataset, of which the states with `success` count, or without that field each episode's

@@ -61,7 +61,7 @@ def longest_stagger(max_episode_steps: int | None) -> int:
 
 
 class Film:
-    """Records steps with their pictures, until there are enough for `count` clips.
+    """Records steps with their rendered frames, until there are enough for `count` clips.
 
     Environments often run in step, so their recordings start one after another, across `stagger` steps.
     """

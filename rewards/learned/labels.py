@@ -22,7 +22,7 @@ from .clips import Clips
 logger = logging.getLogger("scoutrl")
 FORMAT_VERSION = 1
 ANSWERS = {"left": 1.0, "right": 0.0, "equal": 0.5, "skip": None}
-"""The chance that the left clip is the better one."""
+"""The probability that the left clip is the better one."""
 _COLUMNS = ("left", "right", "preferred")
 _CLIP_NAME = re.compile(r"clip-[0-9a-f]{12}")
 _MOST_BYTES = 16 * 2**20
@@ -32,7 +32,7 @@ _HIGHEST_FPS = 25  # a faster simulation plays in slow motion
 class Label(NamedTuple):
     left: str
     right: str
-    chance: float
+    probability: float
 
 
 class _Table(NamedTuple):
@@ -108,9 +108,11 @@ class LabelFolder:
             if fault := self._fault(left, right, answer) or ("it has too few cells" if is_short else ""):
                 cut_off = " The line may be half written." if may_be_cut else ""
                 self._report(f"{self.file}, line {number}, is left out: {fault}.{cut_off}")
-            elif (chance := ANSWERS.get(answer)) is not None:
-                pair, chance = ((left, right), chance) if left < right else ((right, left), 1 - chance)
-                answers.setdefault(pair, {}).setdefault(chance, number)
+            elif (probability := ANSWERS.get(answer)) is not None:
+                pair, probability = (
+                    ((left, right), probability) if left < right else ((right, left), 1 - probability)
+                )
+                answers.setdefault(pair, {}).setdefault(probability, number)
         for lines in answers.values():
             if len(lines) > 1:
                 numbers = " and ".join(map(str, lines.values()))

@@ -41,8 +41,8 @@ class DelayedReturn(Reward):
         self.so_far.zero_()
 
     def score(self, batch: Transition) -> Tensor:
-        paid: Tensor = batch.note
-        return paid
+        returns: Tensor = batch.note
+        return returns
 
 
 def decomposition_loss(predicted: Tensor, lengths: Tensor, mean_reward: Tensor) -> Tensor:
@@ -102,7 +102,7 @@ class _EpisodeSamples(nn.Module):
 class LaRe(Program):
     """A reward for each step, decoded from a program's `factors` so that it adds up to the episode's return.
 
-    It uses the task's reward only as that one sum, and pays nothing until an episode has ended.
+    It uses the task's reward only as that one sum, and is 0 until an episode has ended.
 
     Args:
         path: A file that defines `factors`, or else `source`, the same as text.

@@ -94,7 +94,7 @@ def combine(rewards: Tensor, output: Output, caution: float) -> Tensor:
 
 
 class Ensemble(RewardModel):
-    """Members on one scale, so that none decides the minimum by its offset. It pays 0 until it is scaled."""
+    """Members on one scale, so that none decides the minimum by its offset. It gives 0 until it is scaled."""
 
     kind = "ensemble"
     output_gain = 0.1
@@ -108,8 +108,8 @@ class Ensemble(RewardModel):
     @torch.no_grad()
     def standardize(self, inputs: Tree, *, keep_level: bool) -> None:
         """`keep_level` keeps the members' common mean, which means something where episodes terminate."""
-        spread, mean = torch.std_mean(self(inputs), 1, correction=0, keepdim=True)
-        self.scale.copy_(1 / (spread + 1e-6 + 0.01 * mean.abs() * keep_level))
+        std, mean = torch.std_mean(self(inputs), 1, correction=0, keepdim=True)
+        self.scale.copy_(1 / (std + 1e-6 + 0.01 * mean.abs() * keep_level))
         self.shift.copy_((mean * self.scale).mean() * keep_level - mean * self.scale)
 
     def reward(self, batch: Transition) -> Tensor:
@@ -135,7 +135,7 @@ class Discriminator(RewardModel):
 
 
 class Classifier(RewardModel):
-    """The log-odds that a state is a success. A terminal state is paid as if it lasted."""
+    """The log-odds that a state is a success. A terminal state is rewarded as if it lasted."""
 
     kind = "classifier"
     reads = ("after",)

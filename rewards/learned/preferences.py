@@ -37,9 +37,9 @@ _BATCH_PAIRS, _MOST_UPDATES, _ENOUGH_ACCURACY = 32, 200, 0.97
 _PAIRS_FOR_STATISTICS = 128
 
 
-def preference_loss(first: Tensor, second: Tensor, chance: Tensor) -> Tensor:
-    """Bradley and Terry's model: `first`, a sum of rewards, wins with the chance sigmoid(first − second)."""
-    return nn.functional.binary_cross_entropy_with_logits(first - second, chance)
+def preference_loss(first: Tensor, second: Tensor, probability: Tensor) -> Tensor:
+    """Bradley and Terry's model: the return `first` wins with the probability sigmoid(first − second)."""
+    return nn.functional.binary_cross_entropy_with_logits(first - second, probability)
 
 
 class Preferences(LearnedReward):
@@ -51,7 +51,7 @@ class Preferences(LearnedReward):
         queries: How many questions in all; by default 1,400 scripted, 200 of a person, and none of a file.
         queries_per_round: By default 100 scripted, else 20; more if the budget has too few rounds.
         clip_steps: The length of a clip.
-        noise: The chance that the scripted teacher errs. At 0.5 its labels say nothing.
+        noise: The probability that the scripted teacher errs. At 0.5 its labels say nothing.
         members: The networks in the ensemble.
         output: `mean` of the members, their `worst_case`, or the mean less `caution` × their variance.
         caution: For `output=uncertainty`.
@@ -300,7 +300,7 @@ class Preferences(LearnedReward):
     def _fit(self) -> dict[str, Tensor | float]:
         if self.source.pairs is None:
             return {}
-        count, accuracy = len(self.source.chances), 0.5
+        count, accuracy = len(self.source.probabilities), 0.5
         sample = running_inputs(
             self._labelled(torch.randperm(count, generator=self.generator)[:_PAIRS_FOR_STATISTICS])[0]
         )
@@ -308,12 +308,12 @@ class Preferences(LearnedReward):
         for _ in range(_MOST_UPDATES):
             losses, hits = [], []
             for member in range(self.members):
-                pairs, chances = self._labelled(
+                pairs, probabilities = self._labelled(
                     torch.randint(count, (_BATCH_PAIRS,), generator=self.generator)
                 )
                 first, second = self._returns(pairs, member).T
-                losses.append(preference_loss(first, second, chances))
-                hits.append(((first - second) * (chances - 0.5) > 0)[chances != 0.5])
+                losses.append(preference_loss(first, second, probabilities))
+                hits.append(((first - second) * (probabilities - 0.5) > 0)[probabilities != 0.5])
             loss = torch.stack(losses).mean()
             self.optimizer.minimize(loss)
             if len(decided := torch.cat(hits)):
@@ -329,5 +329,6 @@ class Preferences(LearnedReward):
 
     def _labelled(self, rows: Tensor) -> Any:
         return tree_map(
-            lambda values: values[rows].to(self._context.device), (self.source.pairs, self.source.chances)
+            lambda values: values[rows].to(self._context.device),
+            (self.source.pairs, self.source.probabilities),
         )

@@ -22,11 +22,11 @@ Frames = Sequence[Sequence[np.ndarray]]
 
 
 class Teacher(nn.Module):
-    """`pairs` has shape (labels, 2, steps, ...), and `chances` how likely the first of each is better."""
+    """`pairs` has shape (labels, 2, steps, ...), and `probabilities` say how likely each first is better."""
 
     asked = 0
     pairs: Clips | None = None
-    chances: Tensor
+    probabilities: Tensor
 
     def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
         """Put the pairs of `clips` at `chosen`, shape (pairs, 2), to the teacher."""
@@ -38,7 +38,7 @@ class Teacher(nn.Module):
 
 
 class ScriptedTeacher(Teacher):
-    """Prefers the clip with more of the task's reward, except with the chance `noise`."""
+    """Prefers the clip with more of the task's reward, except with the probability `noise`."""
 
     def __init__(self, noise: float, generator: torch.Generator) -> None:
         super().__init__()
@@ -47,29 +47,36 @@ class ScriptedTeacher(Teacher):
     def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
         pairs = select(clips, chosen)
         first, second = pairs.pop("reward").sum(2).cpu().T
-        chances = (1 + (first - second).sign()) / 2
-        chances = torch.where(
-            torch.rand(len(chances), generator=self.generator) < self.noise, 1 - chances, chances
+        probabilities = (1 + (first - second).sign()) / 2
+        probabilities = torch.where(
+            torch.rand(len(probabilities), generator=self.generator) < self.noise,
+            1 - probabilities,
+            probabilities,
         )
         pairs = tree_map(Tensor.cpu, pairs)
         if self.pairs is not None:
-            pairs, chances = tree_map(
-                lambda *each: torch.cat(each), (self.pairs, self.chances), (pairs, chances)
+            pairs, probabilities = tree_map(
+                lambda *each: torch.cat(each), (self.pairs, self.probabilities), (pairs, probabilities)
             )
-        self.pairs, self.chances, self.asked, self._has_news = pairs, chances, len(chances), True
+        self.pairs, self.probabilities, self.asked, self._has_news = (
+            pairs,
+            probabilities,
+            len(probabilities),
+            True,
+        )
 
     def has_news(self) -> bool:
         news, self._has_news = self._has_news, False
         return news
 
     def get_extra_state(self) -> Any:
-        return None if self.pairs is None else (self.pairs, self.chances)
+        return None if self.pairs is None else (self.pairs, self.probabilities)
 
     def set_extra_state(self, state: Any) -> None:
         self.pairs, self.asked = None, 0
         if state is not None:
-            self.pairs, self.chances = tree_map(torch.clone, state)
-            self.asked = len(self.chances)
+            self.pairs, self.probabilities = tree_map(torch.clone, state)
+            self.asked = len(self.probabilities)
 
 
 class FileTeacher(Teacher):
@@ -110,7 +117,7 @@ class FileTeacher(Teacher):
     def _read(self) -> list[Any]:
         labels, self.asked = self.folder.read()
         self.pairs = self.folder.pairs(labels, self._layout, self._length) if labels else None
-        self.chances = torch.tensor([label.chance for label in labels])
+        self.probabilities = torch.tensor([label.probability for label in labels])
         return list(map(list, labels))
 
 

@@ -277,4 +277,4 @@ def test_questions_are_written_to_a_file_and_their_answers_teach_the_next_run(tm
 def test_stored_labels_still_teach():
     agent = agent_with("file", STORED)
     agent.learn(32, progress=False)
-    assert agent.rewards.any() and len(agent.objective.reward.source.chances) == 2
+    assert agent.rewards.any() and len(agent.objective.reward.source.probabilities) == 2
