@@ -1,29 +1,32 @@
 """PPO: its settings, its losses and its update."""
 
-import functools
-from collections.abc import Iterator, Mapping
+import logging
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from ..core.env import legal_actions
 from ..core.errors import ConfigError
-from ..core.features import Features
 from ..core.moments import RunningMoments
 from ..core.networks import ValueNetwork
 from ..core.optim import Adam
 from ..core.policy_spec import PolicySettings
 from ..core.recurrent import MemoryKind
-from ..core.returns import RewardScaler, generalized_advantages
-from ..core.reward import sum_of_terms
-from ..core.rollout import Collector
+from ..core.returns import RewardScaler
 from ..core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, Range, Settings
 from ..core.tree import Tree, tree_map
 from .agent import Agent
-from .ppo_shortcut import Diagnose, Shortcut, shortcut_applies
+from .evaluation import Evaluation
+from .on_policy.advantages import OneHead, TwoHeads
+from .on_policy.fused_gradient import Fused, can_fuse
+from .on_policy.networks import Batch, Feedforward, Recurrent, Sequences
 from .presets import Preset, ppo_preset
+
+logger = logging.getLogger("scoutrl")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,33 +58,13 @@ class PPOConfig(PolicySettings):
     initial_log_std: Annotated[float, Range(-10, 5)] = 0.0
     """The log of the first action noise, where 1 is half the action range."""
     normalize_reward: bool = True
-    """Divide rewards by the spread of the discounted return."""
+    """Divide rewards by the standard deviation of the discounted return."""
     min_advantage_std: Positive = 1e-8
-    """Advantages are divided by their spread, or by this if it is larger: without reward they are noise."""
+    """The least that advantages are divided by when they are standardised: without reward they are noise."""
     intrinsic_head: bool = False
     """Give bonuses a value head of their own, whose return runs on across the ends of episodes."""
     intrinsic_gamma: Fraction = 0.99
     """The discount of that return."""
-
-
-class Batch(NamedTuple):
-    """Transitions, flattened with time first."""
-
-    features: Features
-    mask: Tensor | None
-    action: Tensor
-    log_prob: Tensor
-    advantage: Tensor
-    value_target: Tensor
-
-
-class Sequences(NamedTuple):
-    """What recurrent networks need to replay a batch: each environment's memory before its first step."""
-
-    actor_memory: Tensor | None = None
-    critic_memory: Tensor | None = None
-    starts: Tensor | None = None
-    """Where an episode starts, shape (time, envs)."""
 
 
 def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
@@ -106,31 +89,27 @@ class PPO(Agent):
         return ppo_preset(env_name, on_gpu, recurrent=getattr(config, "memory", "none") != "none")
 
     def build(self) -> None:
-        config, env = self.config, self.env
-        if config.minibatch_size < self._team.size:
-            raise ConfigError(
-                f"algo.minibatch_size must be at least the {self._team.size} processes that share it."
-            )
+        config = self.config
         self.policy = self.make_policy(memory=config.memory, initial_log_std=config.initial_log_std)
+        heads = 2 if config.intrinsic_head else 1
         self.critic = ValueNetwork(
-            self.policy.preprocessor,
-            config.hidden,
-            config.activation,
-            config.memory,
-            1 + config.intrinsic_head,
-        ).to(self.device)
-        self.actor_memory = self.policy.memory.initial_state(env.num_envs, self.device)
-        self.critic_memory = self.critic.memory.initial_state(env.num_envs, self.device)
+            self.policy.preprocessor, config.hidden, config.activation, config.memory, heads
+        )
+        self.critic.to(self.device)
         parameters = [*self.policy.parameters(), *self.critic.parameters()]
         self.optimizer = Adam(parameters, config.lr, eps=1e-5, max_grad_norm=config.max_grad_norm)
-        self.reward_scaler = RewardScaler(env.num_envs, config.gamma).to(self.device)
-        self._share_with_team()
-        self.collector = Collector(env, self.objective, self.policy.frames, config.rollout_steps)
-        self.rewards = torch.zeros(config.rollout_steps, env.num_envs, device=self.device)
-        if config.intrinsic_head:
-            self.bonuses = torch.zeros_like(self.rewards)
-        # A subclass may have changed the losses, which the shortcut would not notice.
-        self._shortcut = Shortcut(self) if type(self) is PPO and shortcut_applies(self) else None
+        self.reward_scaler = RewardScaler(self.env.num_envs, config.gamma).to(self.device)
+        self._synchronize_processes()
+        self.collector = self.make_collector(config.rollout_steps)
+
+        kind = Feedforward if config.memory == "none" else Recurrent
+        self._networks = kind(self.policy, self.critic, self.collector, config.minibatch_size)
+        scaler = self.reward_scaler if config.normalize_reward else None
+        estimator = self._networks, scaler, config.gamma, config.gae_lambda
+        self._returns = TwoHeads(*estimator, config.intrinsic_gamma) if heads == 2 else OneHead(*estimator)
+
+        self._fused: Fused | None = None
+        self._checked_loss: object = None
         self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
         self._score = self.graphed(self._score_rollout, self.objective.capturable)
         self._update = self.graphed(self._learn_from_rollout, self._team.size == 1)
@@ -138,10 +117,7 @@ class PPO(Agent):
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         lr = self.config.lr * (1 - progress * (1 - self.config.final_lr_fraction))
         self.optimizer.lr.fill_(lr)
-        if self._shortcut and not shortcut_applies(self):  # a hook may have been added since
-            self._shortcut = None
-        if self._shortcut:
-            self._shortcut.refresh()
+        self._choose_gradient()
         self._collect()
         self.collector.check()
         self.objective.absorb(self.collector.rollout)
@@ -149,171 +125,135 @@ class PPO(Agent):
         learned = self._update() if all(self._team.gather(self.objective.is_ready)) else {}
         return {**terms, **learned, **self.objective.update(self.collector.rollout), "lr": lr}
 
-    def _share_with_team(self) -> None:
-        """Under `torchrun`, all processes start from the same weights, and keep the same statistics."""
-        self.optimizer.flat.copy_(self._team.by_leader(lambda: self.optimizer.flat))
-        for module in (*self.policy.modules(), *self.reward_scaler.modules()):
-            if isinstance(module, RunningMoments):
-                module.team = self._team
+    def loss(self, batch: Batch, distribution: Any, values: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss on a minibatch, and metrics. `distribution` and `values` are the networks' present ones."""
+        config = self.config
+        ratio = (distribution.log_prob(batch.action) - batch.log_prob).exp()
+        policy_loss = clipped_policy_loss(ratio, batch.advantage, config.clip)
+        value_loss = torch.nn.functional.mse_loss(values, batch.value_target)
+        loss = policy_loss + config.value_weight * value_loss
+        if config.entropy_weight:
+            loss = loss - config.entropy_weight * distribution.entropy().mean()
+        return loss, {"policy_loss": policy_loss, "value_loss": value_loss}
+
+    def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
+        used = self._run.summary.get("gradient") if self._checked_loss is None else self._gradient_path
+        return super().run_summary(evaluation) | {"gradient": used}
+
+    def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
+        # In version 1, the memories were parts of the agent itself.
+        parts = {"_networks": state["parts"], **state["parts"]}
+        super().restore_checkpoint({**state, "parts": parts}, new_constants=new_constants)
 
     def _act(self, obs: Tree) -> tuple[Tensor, Tree]:
         features, mask = self.policy.preprocessor(obs), self.env.current_action_mask()
-        memory = starts = None
-        if self.actor_memory is not None:
-            starts = self.collector.starts
-            memory = self.actor_memory * ~starts.unsqueeze(1)
-        if self._shortcut:
-            distribution = self._shortcut.distribution(features)
-        else:
-            distribution, next_memory = self.policy.distribution(features, mask, memory)
-            tree_map(Tensor.copy_, self.actor_memory, next_memory)
+        distribution, memory = (self._fused or self._networks).act(features, mask)
         action = distribution.sample(self.generator)
         # Only the environment's copy is clipped: the probabilities belong to the action as it was drawn.
-        return self.policy.to_env(action), (action, distribution.log_prob(action), memory, starts)
+        return self.policy.to_env(action), (action, distribution.log_prob(action), memory)
 
     @torch.no_grad()
     def _score_rollout(self) -> dict[str, Tensor]:
-        streamed = self.objective.streamed_terms(self.collector.rollout.flatten())
-        terms = {name: term for name, (_, term) in streamed.items()}
-        self.rewards.copy_(sum_of_terms(terms).view_as(self.rewards))
-        if self.config.intrinsic_head:
-            bonuses = [term for stream, term in streamed.values() if stream == "intrinsic"]
-            if not bonuses and not self.steps:
-                raise ConfigError(
-                    "algo.intrinsic_head is for bonuses, and no term of the reward is one. Add one, such as "
-                    'reward=count. A reward of your own says that it is a bonus with `stream = "intrinsic"`.'
-                )
-            self.bonuses.copy_(sum(bonuses, torch.zeros_like(terms["task"])).view_as(self.rewards))
-        return {f"reward/{name}": term.mean() for name, term in terms.items()}
+        terms = self.objective.streamed_terms(self.collector.rollout.flatten())
+        has_bonus = any(stream == "intrinsic" for stream, _ in terms.values())
+        if self.config.intrinsic_head and not has_bonus and not self.steps:
+            raise ConfigError(
+                "algo.intrinsic_head is for bonuses, and no term of the reward is one. Add one, such as "
+                'reward=count. A reward of your own says that it is a bonus with `stream = "intrinsic"`.'
+            )
+        self._returns.store(terms)
+        return {f"reward/{name}": term.mean() for name, (_, term) in terms.items()}
 
     def _learn_from_rollout(self) -> dict[str, Tensor]:
         batch, sequences, explained_variance = self._prepare_batch()
-        find_gradient = self._shortcut.gradient if self._shortcut else self._gradient
+        size = len(batch.advantage)
+        count = math.ceil(size * self._team.size / self.config.minibatch_size)
+        find_gradient = self._fused.gradient if self._fused else self._gradient
         last_epoch = []
         for epochs_left in reversed(range(self.config.epochs)):
-            for rows, chosen in self._minibatches(len(batch.advantage), sequences):
-                gradient, diagnose = find_gradient(batch, rows, chosen)
-                diagnostics = {} if epochs_left else diagnose()
+            for rows, chosen in self._networks.minibatches(size, count, sequences, self.generator):
+                gradient, measure = find_gradient(batch, rows, chosen)
+                metrics = {} if epochs_left else measure()
                 gradient_norm = self.optimizer.step(self._team.mean(gradient))
-                if diagnostics:
-                    last_epoch.append(diagnostics | {"gradient_norm": gradient_norm})
+                if metrics:
+                    last_epoch.append(metrics | {"gradient_norm": gradient_norm})
         means = tree_map(lambda *values: torch.stack(values).mean(), *last_epoch)
         return means | {"explained_variance": explained_variance}
 
     @torch.no_grad()
     def _prepare_batch(self) -> tuple[Batch, Sequences, Tensor]:
-        config, rollout, preprocessor = self.config, self.collector.rollout, self.policy.preprocessor
-        flat, (action, log_prob, actor_memory, starts) = rollout.flatten(), self.collector.extras
-        preprocessor.update(flat.obs)
-        features, next_features = preprocessor.prepare(flat.obs), preprocessor.prepare(flat.next_obs)
-        values, memory = self._values(features, self.critic_memory, starts)
-        # Each successor is valued with the memory of its own episode, also where a time limit ended that.
-        next_values, _ = self._values(next_features, memory)
-        sequences = Sequences()
-        if self.critic_memory is not None:
-            sequences = Sequences(actor_memory[0], self.critic_memory.clone(), starts)
-            self.critic_memory.copy_(memory[-self.env.num_envs :])
-        advantages = self._advantages(values, next_values)
-        targets = advantages + values
-        if config.intrinsic_head:
-            advantages = advantages.sum(1)
-        # Standardised over the rollout, so that no minibatch is too small to have a spread.
+        """The rollout with its advantages, and the share of the returns' variance that the critic explained."""
+        steps, preprocessor = self.collector.rollout.flatten(), self.policy.preprocessor
+        action, log_prob, memory = self.collector.extras
+        preprocessor.update(steps.obs)
+        features, next_features = preprocessor.prepare(steps.obs), preprocessor.prepare(steps.next_obs)
+        values, next_values, sequences = (self._fused or self._networks).values(
+            features, next_features, memory
+        )
+        by_head = self._returns.advantages(values, next_values)
+        advantages, targets = self._returns.summed(by_head), by_head + values
+        # Standardised over the rollout, so that no minibatch is too small to have a variance.
         variance, mean = self._team.variance_and_mean(advantages)
-        advantages = (advantages - mean) / variance.sqrt().clamp(min=config.min_advantage_std)
-        batch = Batch(
-            features,
-            legal_actions(flat.fields),
-            action.flatten(0, 1),
-            log_prob.flatten(),
-            advantages,
-            targets,
-        )
-        returns = targets.sum(1) if config.intrinsic_head else targets
-        return batch, sequences, 1 - variance / (self._team.variance_and_mean(returns)[0] + 1e-8)
+        advantages = (advantages - mean) / variance.sqrt().clamp(min=self.config.min_advantage_std)
+        mask = legal_actions(steps.fields)
+        batch = Batch(features, mask, action.flatten(0, 1), log_prob.flatten(), advantages, targets)
+        return_variance, _ = self._team.variance_and_mean(self._returns.summed(targets))
+        return batch, sequences, 1 - variance / (return_variance + 1e-8)
 
-    def _values(self, features: Features, memory: Any, starts: Tensor | None = None) -> tuple[Tensor, Any]:
-        if self._shortcut:
-            return self._shortcut.values(features), None
-        encoded = self.policy.preprocessor.encode(features, self.config.minibatch_size)
-        return self.critic.forward(encoded, memory, starts)
-
-    def _advantages(self, values: Tensor, next_values: Tensor) -> Tensor:
-        """In the shape of `values`: flattened with time first, and with a column for each of two heads."""
-        config, rollout, shape = self.config, self.collector.rollout, self.rewards.shape
-        rewards = self.reward_scaler(self.rewards, rollout.ended) if config.normalize_reward else self.rewards
-        estimate = functools.partial(generalized_advantages, gae_lambda=config.gae_lambda)
-        episodic = functools.partial(
-            estimate, terminated=rollout.terminated, truncated=rollout.truncated, gamma=config.gamma
-        )
-        if not config.intrinsic_head:
-            return episodic(rewards, values.view(shape), next_values.view(shape)).flatten()
-        bonuses = self.bonuses * self.reward_scaler.factor() if config.normalize_reward else self.bonuses
-        now, after = values.T.reshape(2, *shape), next_values.T.reshape(2, *shape)
-        # For the bonuses, what follows the end of an episode is the start of the next.
-        blank = self.critic.memory.initial_state(self.env.num_envs, self.device)
-        at_start = self.critic(self.policy.preprocessor(self.collector.obs), blank)[0][:, 1]
-        last = torch.where(self.collector.starts, at_start, after[1, -1])
-        never = torch.zeros_like(rollout.terminated)
-        intrinsic = estimate(
-            bonuses,
-            now[1],
-            torch.cat([now[1, 1:], last[None]]),
-            terminated=never,
-            truncated=never,
-            gamma=config.intrinsic_gamma,
-        )
-        return torch.stack([episodic(rewards - bonuses, now[0], after[0]), intrinsic], 2).flatten(0, 1)
-
-    def _minibatches(self, size: int, sequences: Sequences) -> Iterator[tuple[Tensor, Sequences]]:
-        """The rows of even parts: single transitions, or with memory, whole rollouts of environments."""
-        count, num_envs = -(-size * self._team.size // self.config.minibatch_size), self.env.num_envs
-        if sequences.starts is None:
-            yield from ((rows, sequences) for rows in self._shuffled(size).tensor_split(count))
-            return
-        first_rows = torch.arange(0, size, num_envs, device=self.device).unsqueeze(1)
-        for envs in self._shuffled(num_envs).tensor_split(min(count, num_envs)):
-            actor_memory, critic_memory = _rows(sequences[:2], envs)
-            chosen = Sequences(actor_memory, critic_memory, sequences.starts.index_select(1, envs))
-            yield (first_rows + envs).flatten(), chosen
-
-    def _gradient(self, batch: Batch, rows: Tensor, sequences: Sequences) -> tuple[Tensor, Diagnose]:
-        """That of the loss on some rows, as one vector."""
-        batch = _select(batch, rows)
-        config, features = self.config, self.policy.preprocessor.encode(batch.features)
-        distribution, _ = self.policy.distribution(
-            features, batch.mask, sequences.actor_memory, sequences.starts
-        )
-        values, _ = self.critic(features, sequences.critic_memory, sequences.starts)
-        log_ratio = distribution.log_prob(batch.action) - batch.log_prob
-        ratio = log_ratio.exp()
-        policy_loss = clipped_policy_loss(ratio, batch.advantage, config.clip)
-        value_loss = torch.nn.functional.mse_loss(values, batch.value_target)
-        loss = policy_loss.add(value_loss, alpha=config.value_weight)
-        if config.entropy_weight:
-            loss = loss.sub(distribution.entropy().mean(), alpha=config.entropy_weight)
+    def _gradient(
+        self, batch: Batch, rows: Tensor, sequences: Sequences
+    ) -> tuple[Tensor, Callable[[], dict[str, Tensor]]]:
+        """The gradient of `loss` on some rows as one vector, and a function that gives the metrics."""
+        batch = batch.select(rows)
+        distribution, values = self._networks.predict(batch, sequences)
+        loss, metrics = self.loss(batch, distribution, values)
 
         @torch.no_grad()
-        def diagnose() -> dict[str, Tensor]:
+        def measure() -> dict[str, Tensor]:
+            log_ratio = distribution.log_prob(batch.action) - batch.log_prob
+            ratio = log_ratio.exp()
             return {
-                "policy_loss": policy_loss.detach(),
-                "value_loss": value_loss.detach(),
                 "entropy": distribution.entropy().mean(),
                 "approx_kl": (ratio - 1 - log_ratio).mean(),
-                "clip_fraction": ((ratio - 1).abs() > config.clip).float().mean(),
+                "clip_fraction": ((ratio - 1).abs() > self.config.clip).float().mean(),
+                **{name: value.detach() for name, value in metrics.items()},
             }
 
-        return self.optimizer.gradient(loss), diagnose
+        return self.optimizer.gradient(loss), measure
 
-    def _shuffled(self, size: int) -> Tensor:
-        if self.device.type == "cpu":
-            return torch.randperm(size, generator=self.generator)
-        return torch.rand(size, generator=self.generator, device=self.device).argsort()  # safe in a graph
+    @property
+    def _gradient_path(self) -> str:
+        return "fused kernel" if self._fused else "autograd"
+
+    def _choose_gradient(self) -> None:
+        """The fused kernel runs only while `loss` is not overridden, and once it has matched autograd."""
+        config = self.config
+        is_own_loss = getattr(self.loss, "__func__", None) is _OWN_LOSS
+        is_fusable = is_own_loss and can_fuse(self.policy, self.critic, self.optimizer)
+        if self._checked_loss != (present := (is_fusable, clipped_policy_loss, config)):
+            self._fused = None
+            if is_fusable:
+                fused = Fused(
+                    self._networks, self.optimizer, (config.clip, config.entropy_weight, config.value_weight)
+                )
+                self._fused = fused if fused.matches(self._gradient) else None
+            self._checked_loss = present
+            edited = is_fusable and not self._fused
+            cause = ", since the loss differs from the fused kernel's" if edited else ""
+            logger.info(f"PPO's gradient: {self._gradient_path}{cause}.")
+        if self._fused:
+            self._fused.refresh()
+
+    def _synchronize_processes(self) -> None:
+        """Under `torchrun`, all processes start from the same weights, and keep the same statistics."""
+        if self.config.minibatch_size < self._team.size:
+            raise ConfigError(
+                f"algo.minibatch_size must be at least the {self._team.size} processes that share it."
+            )
+        self.optimizer.flat.copy_(self._team.by_leader(lambda: self.optimizer.flat))
+        for module in (*self.policy.modules(), *self.reward_scaler.modules()):
+            if isinstance(module, RunningMoments):
+                module.team = self._team
 
 
-def _select(batch: Batch, rows: Tensor) -> Batch:
-    features, *rest = _rows(batch, rows)
-    return Batch(Features(*features), *rest)
-
-
-def _rows(tree: Tree, rows: Tensor) -> Tree:
-    return tree_map(lambda values: values.index_select(0, rows), tree)
+_OWN_LOSS = PPO.loss

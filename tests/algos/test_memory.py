@@ -8,7 +8,6 @@ from toy_envs import Counter
 
 from scoutrl.algos import PPO, evaluate, load_policy
 from scoutrl.algos import ppo as ppo_module
-from scoutrl.algos.ppo import _select
 from scoutrl.envs import make
 
 KINDS = pytest.mark.parametrize("memory", ["gru", "lstm"])
@@ -32,7 +31,7 @@ def test_memory_is_cleared_exactly_where_an_episode_starts(memory):
     torch.nn.init.ones_(agent.policy.torso.input.bias)
     for _ in range(3):
         gather(agent)
-        _, _, states, starts = agent.collector.extras
+        _, _, (states, starts) = agent.collector.extras
         assert torch.equal(starts, agent.collector.rollout.obs[..., 0] == 0)
         assert torch.equal(states.any(2), ~starts)
 
@@ -45,8 +44,8 @@ def test_sequence_minibatches_reproduce_the_rollouts_log_probabilities(memory):
     for _ in range(5):
         batch, sequences = gather(agent)
         replayed = []
-        for rows, sequence in agent._minibatches(len(batch.advantage), sequences):
-            part = _select(batch, rows)
+        for rows, sequence in agent._networks.minibatches(35, 3, sequences, agent.generator):
+            part = batch.select(rows)
             features = agent.policy.preprocessor.encode(part.features)
             distribution, _ = agent.policy.distribution(
                 features, None, sequence.actor_memory, sequence.starts

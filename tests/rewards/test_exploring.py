@@ -109,7 +109,7 @@ def test_the_intrinsic_return_runs_on_across_episodes_and_the_tasks_does_not():
     # At the last step, the intrinsic head must look at the new episode's first state, which is worth 16.
     values = torch.tensor([[0.0, 16], [0, 0], [0, 16], [0, 0]])
     agent.critic.forward = lambda features, memory: (values[:1], None)
-    targets = agent._advantages(values, torch.full((4, 2), 0.0)) + values
+    targets = agent._returns.advantages(values, torch.full((4, 2), 0.0)) + values
     assert targets[:, 0].tolist() == [1.5, 1, 1.5, 1]
     assert targets[:, 1].tolist() == [1 + 1.5625 / 4, 1 + 2.25 / 4, 1 + 5 / 4, 1 + 16 / 4]
 

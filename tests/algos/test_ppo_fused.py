@@ -1,10 +1,13 @@
+import inspect
+import textwrap
+
 import numba
 import numpy as np
 import pytest
 import torch
 
-from scoutrl.algos import PPO
-from scoutrl.algos.ppo import Sequences
+from scoutrl.algos import PPO, ppo
+from scoutrl.algos.on_policy.networks import Sequences
 from scoutrl.core.lanes import add_product
 from scoutrl.rewards import EpisodicCount
 
@@ -21,7 +24,8 @@ CASES = {
 
 
 class WithAutograd(PPO):
-    pass
+    def loss(self, batch, distribution, values):
+        return super().loss(batch, distribution, values)
 
 
 def small(algorithm, env, **settings):
@@ -42,7 +46,7 @@ def test_the_gradient_and_diagnostics_equal_autograds(case):
         expected, diagnose = agent._gradient(batch, rows, Sequences())
         torch.set_num_threads(wanted_threads)
         try:
-            gradient, diagnose_quickly = agent._shortcut.gradient(batch, rows, Sequences())
+            gradient, diagnose_quickly = agent._fused.gradient(batch, rows, Sequences())
         finally:
             torch.set_num_threads(threads)
         assert count == 1 or 0 < diagnose()["clip_fraction"] < 1
@@ -53,9 +57,9 @@ def test_the_gradient_and_diagnostics_equal_autograds(case):
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", GRID])
 def test_whole_iterations_end_as_they_do_with_autograd(env):
     quick, plain = small(PPO, env, activation="tanh"), small(WithAutograd, env, activation="tanh")
-    assert quick._shortcut and not plain._shortcut
     for _ in range(2):
         quick.iterate(0.0), plain.iterate(0.0)
+    assert quick._fused and not plain._fused
     torch.testing.assert_close(quick.collector.extras, plain.collector.extras, rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(quick.optimizer.flat, plain.optimizer.flat, rtol=0, atol=1e-4)
 
@@ -64,7 +68,43 @@ def test_whole_iterations_end_as_they_do_with_autograd(env):
     "settings", [{"hidden": (64, 128)}, {"hidden": (48, 48)}, {"activation": "elu"}, {"memory": "gru"}]
 )
 def test_other_networks_are_left_to_autograd(settings):
-    assert small(PPO, "CartPole-v1", **settings)._shortcut is None
+    assert small(PPO, "CartPole-v1", **settings).learn(1, progress=False)["gradient"] == "autograd"
+
+
+def test_a_subclass_that_leaves_the_loss_alone_keeps_the_kernel():
+    assert small(type("Mine", (PPO,), {}), GRID).learn(1, progress=False)["gradient"] == "fused kernel"
+
+
+@pytest.mark.parametrize("name", ["PPO.loss", "clipped_policy_loss"])
+def test_a_loss_that_raises_makes_training_raise(name, monkeypatch):
+    agent = small(PPO, "CartPole-v1")
+    assert agent.learn(1, progress=False)["gradient"] == "fused kernel"
+    monkeypatch.setattr(f"scoutrl.algos.ppo.{name}", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        agent.learn(1000, progress=False)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", GRID])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("config.entropy_weight * ", "1.5 * config.entropy_weight * "),
+        ("mse_loss", "huber_loss"),
+        ("config.clip)", "1.05 * config.clip)"),
+        ('{"policy_loss"', '{"ratio": ratio.mean(), "policy_loss"'),
+    ],
+)
+def test_an_edit_of_the_source_is_never_ignored(old, new, env, monkeypatch):
+    source = textwrap.dedent(inspect.getsource(PPO.loss))
+    assert old in source
+    exec(source.replace(old, new), edited := dict(vars(ppo)))
+    monkeypatch.setattr(PPO.loss, "__code__", edited["loss"].__code__)
+    assert small(PPO, env).learn(1, progress=False)["gradient"] == "autograd"
+
+
+def test_the_example_of_a_changed_loss_learns(example):
+    summary = example("own_ppo_loss").main(40_000)
+    assert summary["gradient"] == "autograd" and summary["eval_return"] > 150
 
 
 def test_the_matrix_product_adds_to_only_the_rows_of_its_left_factor():
