@@ -1,7 +1,6 @@
 """What every algorithm shares: turning a user's arguments into an environment, settings and a run."""
 
 import contextlib
-import copy
 import dataclasses
 import inspect
 import logging
@@ -23,14 +22,14 @@ from ..core.graphs import Graphed
 from ..core.memory import keep_freed_memory
 from ..core.networks import seeded_initialization
 from ..core.policy import Policy
-from ..core.policy_spec import PolicySettings, PolicySpec, visible_leaves
+from ..core.policy_spec import PolicySettings, PolicySpec, keep_stored_encoding, visible_leaves
 from ..core.reward import Objective, Reward, RewardContext
 from ..core.rollout import Collector
 from ..core.seeding import branch, integer_seed, make_generator
 from ..core.settings import Count, Settings, checked, plain
 from ..core.state import generators, load_state, mark_as_built, save_state
 from ..core.team import alone, join_team
-from ..envs import env_name, make, native
+from ..envs import env_name, make, native, task_id
 from ..envs.sources import source_record
 from ..rewards import Visits
 from .evaluation import Evaluation, evaluate
@@ -130,12 +129,13 @@ class Agent(RecordsArguments, ABC):
                 raise ConfigError(
                     "env is already built: give num_envs, device and the like to make() instead."
                 )
-            preset = self.preset(env.name, env.capturable, config)
+            preset = self.preset(task_id(env), env.capturable, config)
         else:
             device, name = resolve_device(device), env_name(env)
             backend, num_envs = run.stored_batch(name, backend, num_envs)
             is_native = backend in ("auto", "native") and native.supports(name, env_kwargs or {}) is None
-            preset = self.preset(name, device.type == "cuda" and (is_native or backend == "warp"), config)
+            on_gpu = device.type == "cuda" and (is_native or backend == "warp")
+            preset = self.preset(task_id(env, env_kwargs), on_gpu, config)
             num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, Count)
             with run.generators.active():
                 env = make(
@@ -154,6 +154,8 @@ class Agent(RecordsArguments, ABC):
             self.config = config.over(run.stored_settings() or preset.settings_for(env.num_envs * team.size))
             self._load_inputs()
             run.make_room()
+            if run.directory and run.stored:
+                keep_stored_encoding(env, run.directory.policy_file)
             self.generator = make_generator(branch(team.own_seed(self.seed), "learner"), self.device)
             with seeded_initialization(branch(self.seed, "reward networks")):
                 self.objective = Objective(reward, task_weight, self._reward_context(), visits)
@@ -315,8 +317,13 @@ class Agent(RecordsArguments, ABC):
         return self._evaluations.has_reached(target_return, self.steps)
 
     def advance(self, progress: float) -> Iteration:
-        steps = self.steps_per_iteration
-        return Iteration(mean_metrics(self._team.gather(require_finite(self.iterate(progress)))), steps)
+        steps, is_playing = self.steps_per_iteration, self._has_episodes_under_way()
+        if is_playing and self.env.was_borrowed:
+            self.restart_episodes(branch(self._team.own_seed(self.seed), f"restart at {self.steps}"))
+        metrics = mean_metrics(self._team.gather(require_finite(self.iterate(progress))))
+        if is_playing:
+            self.policy.wrapper_statistics.update_from(self.env, self._team)
+        return Iteration(metrics, steps)
 
     def logged_metrics(self) -> dict[str, float]:
         return self.collector.episodes.take(self._team)
@@ -353,6 +360,7 @@ class Agent(RecordsArguments, ABC):
             )
             for name, generator in generators(self).items():
                 generator.manual_seed(integer_seed(branch(restart, name)))
+        self.policy.wrapper_statistics.copy_to(self.env)
         if state["parts"]["collector"]["env"] is None and self._has_episodes_under_way():
             logger.warning(f"The {self.env.backend} backend cannot save its state: new episodes will start.")
             self.restart_episodes(restart)
@@ -380,15 +388,7 @@ class Agent(RecordsArguments, ABC):
         return Plan([Stage(budget)], description, {"algo": algo, "steps": budget})
 
     def _play_episodes(self, episodes: int, deterministic: bool | None = None) -> Evaluation:
-        if self.env.source is not None:
-            return evaluate(self.policy, self.env, episodes, seed=self.seed, deterministic=deterministic)
-        # Nothing says how to build a second environment, so borrow the one in training.
-        state = copy.deepcopy(self.collector.state_dict())
-        evaluation = evaluate(self.policy, self.env, episodes, seed=self.seed, deterministic=deterministic)
-        self.collector.load_state_dict(state)
-        if state["env"] is None:
-            self.restart_episodes(branch(self.seed, f"restart at {self.steps}"))
-        return evaluation
+        return evaluate(self.policy, self.env, episodes, seed=self.seed, deterministic=deterministic)
 
     def _has_episodes_under_way(self) -> bool:
         return True
