@@ -1,6 +1,5 @@
 """A small network as one vector of genes."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -9,45 +8,41 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.actions import ActionSpec
+from ...core.actions import ActionScaler, ActionSpec
 from ...core.env import ACTION_MASK, Env
-from ...core.errors import ConfigError
+from ...core.errors import ConfigError, TrainingError
+from ...core.features import Preprocessor
+from ...core.moments import is_constant
 from ...core.networks import seeded_initialization
 from ...core.policy import Policy
 from ...core.policy_spec import PolicySpec
+from ...core.recording import random_actions
+from ...core.seeding import make_generator
 from ...core.spaces import observation_leaves
-from .search import Array, finite
+from .search import Array, Ranges, finite
+
+RAW: Ranges = ((-1.0, 1.0),)
 
 
 class Network:
-    """Each layer is tanh((W x + b) / 2), with one bias b for the whole layer, over the raw observation.
+    """Each layer is tanh((W x + b) / 2), with one bias b for the whole layer.
 
+    `obs_ranges` has the values of each observed number that are seen as -1 and 1, or one pair for all.
     A continuous action is the last layer scaled to its bounds; a discrete one is its largest unit.
     """
 
-    def __init__(self, spec: PolicySpec) -> None:
+    def __init__(self, spec: PolicySpec, obs_ranges: Ranges = RAW) -> None:
         self.spec = spec
         outputs = spec.action.size if spec.action.continuous else sum(spec.action.sizes)
         self.widths = (sum(leaf.size for leaf in spec.leaves), *spec.hidden, outputs)
         self.size = sum(inputs * units + 1 for inputs, units in itertools.pairwise(self.widths))
-
-    @classmethod
-    def for_env(cls, env: Env, hidden: tuple[int, ...]) -> "Network":
-        leaves = tuple(leaf for leaf in observation_leaves(env.observation_space) if leaf.kind != "text")
-        if not leaves:
-            raise ConfigError(f"Evolved policies read no texts, and {env.name} offers nothing else.")
-        action = ActionSpec.of(env.action_space)
-        spec = PolicySpec(leaves=leaves, action=action, hidden=hidden, activation="tanh", encoder="flat")
-        return cls(
-            dataclasses.replace(
-                spec,
-                normalize_obs=False,
-                squashed=action.continuous,
-                masked=ACTION_MASK in env.fields,
-                greedy_only=True,
-                float64=True,
+        if len(obs_ranges) not in (1, self.widths[0]):
+            raise ConfigError(
+                f"algo.obs_ranges has {len(obs_ranges)} pairs, but {self.widths[0]} numbers are observed."
             )
-        )
+        self.obs_ranges = obs_ranges
+        low, high = np.broadcast_to(obs_ranges, (self.widths[0], 2)).T
+        self.shift_and_scale = np.stack([(low + high) / 2, 2 / (high - low)])
 
     def layers(self, genomes: Any) -> Iterator[tuple[Any, Any]]:
         """Weights of shape (genomes, units, inputs) and biases of shape (genomes, 1, 1), both halved."""
@@ -58,7 +53,7 @@ class Network:
             start = end + 1
 
     def actions(self, layers: list[tuple[Tensor, Tensor]], inputs: Tensor, mask: Tensor | None) -> Tensor:
-        """Each genome's action for its own row of `inputs`, in a policy's form."""
+        """Each genome's action for its own row of scaled `inputs`, in a policy's form."""
         units = inputs.double().unsqueeze(2)
         for weight, bias in layers[:-1]:
             units = torch.baddbmm(bias, weight, units).tanh_()
@@ -74,7 +69,9 @@ class Network:
         *hidden, (weight, bias) = self.layers(torch.from_numpy(finite("genome", genome, (self.size,))[None]))
         with seeded_initialization(0):
             policy = Policy(self.spec)
-        weights = {"torso.input.weight": hidden[0][0][0].T, "torso.input.bias": hidden[0][1][0, 0]}
+        shift, scale = torch.from_numpy(self.shift_and_scale)
+        first = hidden[0][0][0] * scale
+        weights = {"torso.input.weight": first.T, "torso.input.bias": hidden[0][1][0, 0] - first @ shift}
         for depth, layer in enumerate(hidden[1:]):
             weights |= {
                 f"torso.layers.{depth}.weight": layer[0][0],
@@ -90,3 +87,44 @@ class Network:
         for name, values in (weights | {f"{head}.bias": bias[0, 0]}).items():
             state[name].copy_(values)
         return policy
+
+
+def network_spec(env: Env, hidden: tuple[int, ...]) -> PolicySpec:
+    leaves = tuple(leaf for leaf in observation_leaves(env.observation_space) if leaf.kind != "text")
+    if not leaves:
+        raise ConfigError(f"Evolved policies read no texts, and {env.name} offers nothing else.")
+    action = ActionSpec.of(env.action_space)
+    return PolicySpec(
+        leaves=leaves,
+        action=action,
+        hidden=hidden,
+        activation="tanh",
+        encoder="flat",
+        normalize_obs=False,
+        squashed=action.continuous,
+        masked=ACTION_MASK in env.fields,
+        greedy_only=True,
+        float64=True,
+    )
+
+
+def observed_ranges(env: Env, spec: PolicySpec, steps: int) -> Array:
+    """The lowest and highest value of each observed number under random play, shape (numbers, 2)."""
+    preprocessor = Preprocessor(spec.leaves, flat=True, normalize=False)
+    to_env, generator = ActionScaler(spec.action).to(env.device), make_generator(0, env.device)
+    lowest = highest = preprocessor(env.reset(0)).dense.clone()
+    action = random_actions(to_env, env, generator)
+    # Actions that change at every step cancel out, so most environments hold theirs for a while.
+    holds = 2 ** (torch.arange(env.num_envs, device=env.device) % (1 if spec.masked else 8))
+    for step in range(1, steps + 1):
+        seen = preprocessor(env.step(action).obs).dense
+        lowest, highest = lowest.minimum(seen), highest.maximum(seen)
+        changes = step % holds == 0
+        action[changes] = random_actions(to_env, env, generator)[changes]
+    env.check()
+    lowest, highest = lowest.amin(0).double(), highest.amax(0).double()
+    if not (highest - lowest).isfinite().all():
+        raise TrainingError(f"{env.name} returned a non-finite observation.")
+    # A constant shows no unit, so a later move is measured against its own size.
+    margin = is_constant(lowest, highest, torch.float32) * highest.abs().clamp(min=1)
+    return torch.stack([lowest - margin, highest + margin], 1).cpu().numpy()

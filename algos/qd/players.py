@@ -30,7 +30,8 @@ class Recording:
 
 class FusedPlayer:
     def __init__(self, env: NativeEnv, network: Network) -> None:
-        self.task, self.kernel = env.task, EpisodeKernel(env.task, network.widths, env.device)
+        self.task = env.task
+        self.kernel = EpisodeKernel(env.task, network.widths, env.device, network.shift_and_scale)
         self.bytes_per_time = 8 * env.task.state_size
 
     def play(self, genomes: Array, recording: Recording, seed: Seed) -> Episodes:
@@ -87,6 +88,7 @@ class StepPlayer:
         env = self.env_for(count)
         padded = np.resize(genomes, (env.num_envs, genomes.shape[1]))
         layers = list(self.network.layers(torch.from_numpy(padded).to(env.device)))
+        shift, scale = torch.from_numpy(self.network.shift_and_scale).to(env.device)
         obs = env.reset(seed)
         running = torch.arange(env.num_envs, device=env.device) < count
         returns, lengths = torch.zeros(2, env.num_envs, dtype=torch.float64, device=env.device)
@@ -98,7 +100,8 @@ class StepPlayer:
                 frames[row, column] = _resized(env.render(int(row)), size)
             inputs = self.preprocessor(obs).dense
             assert inputs is not None
-            step = env.step(self.to_env(self.network.actions(layers, inputs, env.current_action_mask())))
+            action = self.network.actions(layers, (inputs - shift) * scale, env.current_action_mask())
+            step = env.step(self.to_env(action))
             returns += torch.where(running, step.reward, 0)
             lengths += running
             for name, old in latest.items():

@@ -12,10 +12,10 @@ from ...core.errors import StorageError
 from ...core.files import PathLike, load_tensors, save_tensors
 from ...core.policy import Policy
 from ...core.policy_spec import PolicySpec
-from .genome import Network
-from .search import Array, finite
+from .genome import RAW, Network
+from .search import Array, Ranges, finite
 
-FILE_NAME, FORMAT_VERSION = "archive.pt", 1
+FILE_NAME, FORMAT_VERSION = "archive.pt", 2
 _ARRAYS = ("genomes", "returns", "positions", "ranges")
 
 
@@ -31,12 +31,13 @@ class PolicyArchive:
     ranges: Array
     map_cells: int
     spec: PolicySpec
+    obs_ranges: Ranges
 
     def __len__(self) -> int:
         return len(self.returns)
 
     def policy(self, row: int) -> Policy:
-        return Network(self.spec).policy(self.genomes[row])
+        return Network(self.spec, self.obs_ranges).policy(self.genomes[row])
 
     def best(self) -> Policy:
         return self.policy(int(self.returns.argmax()))
@@ -49,7 +50,8 @@ class PolicyArchive:
 
     def save(self, path: PathLike) -> None:
         arrays = {name: torch.tensor(getattr(self, name)) for name in _ARRAYS}
-        plain = {"fields": self.fields, "map_cells": self.map_cells, "spec": dataclasses.asdict(self.spec)}
+        plain = {"fields": self.fields, "map_cells": self.map_cells, "obs_ranges": self.obs_ranges}
+        plain["spec"] = dataclasses.asdict(self.spec)
         save_tensors(Path(path).expanduser(), "archive", FORMAT_VERSION, arrays | plain)
 
 
@@ -65,6 +67,7 @@ def load_archive(path: PathLike) -> PolicyArchive:
             fields=tuple(saved["fields"]),
             map_cells=saved["map_cells"],
             spec=PolicySpec.from_dict(saved["spec"]),
+            obs_ranges=saved.get("obs_ranges", RAW),
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise StorageError(f"{file} is damaged: a part is missing or malformed.") from error

@@ -102,6 +102,7 @@ class PolicySearch:
             self.population = Population(
                 env,
                 self.config.hidden,
+                obs_ranges=self.config.obs_ranges,
                 num_envs=num_envs,
                 device=self.device,
                 backend=backend,
@@ -130,7 +131,7 @@ class PolicySearch:
         """A copy of the best policy at each place reached so far."""
         if not self.evaluations:
             raise TrainingError("Nothing has been evaluated yet. Call learn() first.")
-        return self.scoreboard.archive(self.population.network.spec)
+        return self.scoreboard.archive(self.population.network)
 
     @property
     def policy(self) -> Policy:
@@ -254,7 +255,7 @@ class PolicySearch:
         size, ranges = self.population.genome_size, self._field_ranges()
         if "map_cells" not in self.config.explicit() and len(ranges) > 3:
             self.config = self.config.over({"map_cells": max(2, int(_MAP_CELLS ** (1 / len(ranges))))})
-        config = self.config
+        self.config = config = dataclasses.replace(self.config, obs_ranges=self.population.network.obs_ranges)
         place = "mean" if config.descriptor == "mean" else "final"
         self._own_descriptor = own
         self._descriptors = [named_descriptor(place, config, ranges)]

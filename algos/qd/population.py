@@ -19,12 +19,13 @@ from ...core.spaces import observation_leaves
 from ...envs import make
 from ...envs.native.driver import NativeEnv
 from .descriptors import Descriptor, sample_times
-from .genome import Network
+from .genome import RAW, Network, network_spec, observed_ranges
 from .players import FusedPlayer, Recording, StepPlayer
-from .search import Array, finite
+from .search import Array, checked_ranges, finite
 
 _RECORDED_BYTES = 2**27  # paths are turned into descriptors a batch at a time, within this much memory
 _MOST_FUSED, _MOST_STEPPED = 2**16, 256
+_MEASURED_ENVS, _MEASURED_STEPS = 16, 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,8 @@ class Population:
     Args:
         env: An id, or anything else that `make` builds from.
         hidden: The networks' hidden layers.
+        obs_ranges: For each number of the observation, the pair of values that a network sees as -1 and 1. By
+            default it sees the raw numbers. With None, the pairs are measured under random play.
         num_envs: The most episodes that are played at once.
         device, backend, env_kwargs, workers: For `make`.
     """
@@ -55,6 +58,7 @@ class Population:
         env: str | Callable[..., Any],
         hidden: Sequence[int] = (5, 5),
         *,
+        obs_ranges: ArrayLike | None = RAW,
         num_envs: int | None = None,
         device: str | torch.device = "cpu",
         backend: str = "auto",
@@ -77,15 +81,21 @@ class Population:
                     f"{one.name} has no time limit. Set one with env_kwargs.max_episode_steps=."
                 )
             self.horizon: int = one.max_episode_steps
-            self.network = Network.for_env(one, hidden)
-            self._player: FusedPlayer | StepPlayer
-            if isinstance(one, NativeEnv) and len(self.network.spec.leaves) == len(
-                observation_leaves(one.observation_space)
-            ):
-                self._player, most = FusedPlayer(one, self.network), _MOST_FUSED
-            else:
-                self._player, most = StepPlayer(one, self.network, self._batch_for), _MOST_STEPPED
+            spec = network_spec(one, hidden)
+            reads_all = len(spec.leaves) == len(observation_leaves(one.observation_space))
+            native = one if isinstance(one, NativeEnv) and reads_all else None
+            most = _MOST_FUSED if native else _MOST_STEPPED
             self.num_envs: int = most if num_envs is None else checked("num_envs", num_envs, Count)
+            if obs_ranges is None:
+                obs_ranges = observed_ranges(
+                    self._batch_for(_MEASURED_ENVS), spec, min(self.horizon, _MEASURED_STEPS)
+                )
+            self.network = Network(spec, checked_ranges("algo.obs_ranges", obs_ranges))
+            self._player: FusedPlayer | StepPlayer = (
+                FusedPlayer(native, self.network)
+                if native
+                else StepPlayer(one, self.network, self._batch_for)
+            )
         except BaseException:
             self.close()
             raise

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...envs.arenas import ARENAS
 from ..presets import Preset, find_preset
+from .genome import RAW
 from .search import Search
 
 # STAX's own autoencoder would train for over an hour on a CPU.
@@ -19,7 +20,7 @@ def _task(fields: str, ranges: Any, evaluations: int = 50_000, **settings: Any) 
 
 def _arena(name: str, evaluations: int, hidden: tuple[int, ...], mutation_std: float) -> dict[str, Preset]:
     # SERENE's own emitter step of a third would exceed these mutations, and explore rather than refine.
-    settings = {"hidden": hidden, "mutation_std": mutation_std, "emitter_step": 0.01}
+    settings = {"hidden": hidden, "mutation_std": mutation_std, "emitter_step": 0.01, "obs_ranges": RAW}
     return {name: _task("position", [ARENAS[name].position_range], evaluations, **settings)}
 
 
@@ -29,7 +30,9 @@ _TASKS = {
     **_arena("HardMaze-v0", 100_000, (5, 5), 0.2),
     **_arena("RedundantArm-v0", 100_000, (5, 5), 0.5),
     **_arena("MazeAnt-v0", 5_000, (10, 10, 10), 0.5),
-    r"(MiniGrid|BabyAI)-.*": _task("agent_position", [(0, 25)], map_cells=25, cells=25, initial_std=0.3),
+    r"(MiniGrid|BabyAI)-.*": _task(
+        "agent_position", [(0, 25)], map_cells=25, cells=25, initial_std=0.3, obs_ranges=RAW
+    ),
     r"(Ant|Swimmer|Humanoid)-v\d": _task("x_position y_position", [(-20, 20)], 5_000, fitness_floor=-3000),
     r"MountainCar-v\d": _MOUNTAIN_CAR.but(rewarded_above=-200),
     r"MountainCarContinuous-v\d": _MOUNTAIN_CAR,
@@ -40,6 +43,8 @@ _TASKS = {
 
 def search_preset(method: type[Search], env_name: str, on_gpu: bool) -> Preset:
     preset = find_preset(_TASKS, env_name) or Preset(steps=50_000)
-    settings = {**({} if on_gpu else _ON_CPU.get(method.name, {})), **preset.settings}
+    names = [getattr(ancestor, "name", "") for ancestor in method.__mro__]
+    on_cpu = next((_ON_CPU[name] for name in names if name in _ON_CPU), {})
+    settings = {**({} if on_gpu else on_cpu), **preset.settings}
     keys = method.Config().to_dict()
     return Preset(steps=preset.steps, settings={key: settings[key] for key in settings if key in keys})

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...core.policy_spec import PolicySpec
 from ...core.state import Stateful
 from ...envs.arenas import Arena
 from .elites import EliteArchive, Grid
+from .genome import Network
 from .policy_archive import PolicyArchive
 from .search import Array, SearchSettings
 
@@ -37,7 +37,7 @@ class Scoreboard(Stateful):
             },
         }
 
-    def archive(self, spec: PolicySpec) -> PolicyArchive:
+    def archive(self, network: Network) -> PolicyArchive:
         return PolicyArchive(
             genomes=self.elites.solutions.copy(),
             returns=self.elites.fitness.copy(),
@@ -45,5 +45,6 @@ class Scoreboard(Stateful):
             fields=self.config.fields,
             ranges=self._grid.ranges,
             map_cells=self.config.map_cells,
-            spec=spec,
+            spec=network.spec,
+            obs_ranges=network.obs_ranges,
         )

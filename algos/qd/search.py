@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
@@ -31,6 +32,8 @@ class SearchSettings(Settings):
     """The lowest fitness of interest. The QD score adds up what each cell has above it."""
     hidden: Widths = (5, 5)
     """The hidden layers of each policy."""
+    obs_ranges: Ranges | None = None
+    """The values of each observed number that are seen as -1 and 1. By default, random play finds them."""
     episodes: Count = 1
     """Episodes for each policy, whose returns and descriptors are averaged."""
     fields: tuple[str, ...] = ()
@@ -48,10 +51,13 @@ class SearchSettings(Settings):
     map_cells: Count = 50
     """Cells along each axis of the map of coverage and the QD score. By default, fewer beyond three axes."""
 
+    when_absent: ClassVar[Mapping[str, Any]] = {"obs_ranges": ((-1.0, 1.0),)}
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.ranges is not None:
-            self.__dict__["ranges"] = checked_ranges("algo.ranges", self.ranges)
+        for name in ("ranges", "obs_ranges"):
+            if getattr(self, name) is not None:
+                self.__dict__[name] = checked_ranges(f"algo.{name}", getattr(self, name))
 
 
 def checked_ranges(name: str, ranges: Any) -> Ranges:
