@@ -23,7 +23,7 @@ Gradient: TypeAlias = Callable[[Batch, Tensor, Sequences], tuple[Tensor, Callabl
 """From some rows of a batch to the loss's flat gradient, and a function that gives its metrics."""
 
 _CACHE_LINE = 8  # numbers, by which the threads' sums are kept apart
-_CHECKED_ROWS, _TOLERANCE = 32, 2e-4
+_CHECKED_ROWS, _TOLERANCE = 64, 2e-4
 
 
 def can_fuse(policy: Policy, critic: ValueNetwork, optimizer: object) -> bool:
@@ -100,12 +100,14 @@ class Fused(Feedforward):
         # A new policy is nearly uniform, and there the entropy has no gradient to get wrong.
         self.optimizer.flat += 0.1 * torch.randn(len(self.optimizer.flat), generator=generator)
         batch, rows = self._made_up_batch(generator), torch.arange(_CHECKED_ROWS)
-        expected, metrics = autograd(batch, rows, Sequences())
-        found, _ = self.gradient(batch, rows, Sequences())
+        expected, expected_metrics = autograd(batch, rows, Sequences())
+        found, found_metrics = self.gradient(batch, rows, Sequences())
         sizes = [each.numel() for each in self.optimizer.trained]
-        pairs = zip(found.split(sizes), expected.split(sizes), strict=True)
-        is_close = all((ours - theirs).norm() <= _TOLERANCE * theirs.norm() + 1e-7 for ours, theirs in pairs)
-        return is_close and metrics().keys() == set(METRICS)
+        ours = dict(enumerate(found.split(sizes))) | found_metrics()
+        theirs = dict(enumerate(expected.split(sizes))) | expected_metrics()
+        return ours.keys() == theirs.keys() and all(
+            (ours[key] - theirs[key]).norm() <= _TOLERANCE * theirs[key].norm() + 1e-7 for key in ours
+        )
 
     @torch.no_grad()
     def _made_up_batch(self, generator: torch.Generator) -> Batch:
@@ -120,7 +122,7 @@ class Fused(Feedforward):
         features = Features(dense, tuple(each[rows] for each in codes), *rest)
         distribution, values = self.policy.distribution(features, None)[0], self.critic(features)[0]
         action = distribution.sample(generator)
-        log_prob = distribution.log_prob(action) + 0.5 * noise(_CHECKED_ROWS)
+        log_prob = distribution.log_prob(action) + noise(_CHECKED_ROWS)
         return Batch(
             features, None, action, log_prob, noise(_CHECKED_ROWS), values + 3 * noise(*values.shape)
         )

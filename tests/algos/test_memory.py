@@ -7,7 +7,7 @@ from runs import assert_same_run
 from toy_envs import Counter
 
 from scoutrl.algos import PPO, evaluate, load_policy
-from scoutrl.algos import ppo as ppo_module
+from scoutrl.algos.on_policy import advantages
 from scoutrl.envs import make
 
 KINDS = pytest.mark.parametrize("memory", ["gru", "lstm"])
@@ -53,7 +53,7 @@ def test_sequence_minibatches_reproduce_the_rollouts_log_probabilities(memory):
             torch.testing.assert_close(distribution.log_prob(part.action), part.log_prob)
             replayed.append(part.log_prob)
         assert torch.equal(torch.cat(replayed).sort().values, batch.log_prob.sort().values)
-    assert len(replayed) == 3 and agent.collector.episodes.take()["episodes"] >= 3
+    assert len(replayed) == 3 and agent.collector.episodes.ended >= 3
 
 
 @KINDS
@@ -69,7 +69,7 @@ def test_a_time_limit_is_valued_with_the_memory_of_the_episode_that_it_ended(mem
         seen.extend((values, next_values))
         return rewards
 
-    monkeypatch.setattr(ppo_module, "generalized_advantages", spy)
+    monkeypatch.setattr(advantages, "generalized_advantages", spy)
     for _ in range(3):
         gather(agent)
         times = agent.collector.rollout.obs[..., 0].long()
@@ -94,7 +94,7 @@ def test_new_episodes_after_resuming_start_without_memory(tmp_path):
     for steps in (21, 42):
         agent = PPO(make(Counter, 3), PPO.Config(**SMALL, memory="gru"), run_dir=tmp_path)
         agent.learn(steps, eval_episodes=0, progress=False)
-    assert not agent.collector.extras[2][0].any()
+    assert not agent.collector.extras[2][0][0].any()
 
 
 def train_on_cue(task, memory):
