@@ -13,7 +13,6 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from ..core.arguments import RecordsArguments
-from ..core.device import resolve_device
 from ..core.env import Env, Seed
 from ..core.errors import ConfigError
 from ..core.files import PathLike
@@ -29,17 +28,19 @@ from ..core.seeding import branch, integer_seed, make_generator
 from ..core.settings import Count, Settings, checked, plain
 from ..core.state import generators, load_state, mark_as_built, save_state
 from ..core.team import alone, join_team
-from ..envs import env_name, make, native, task_id
 from ..envs.sources import source_record
 from ..rewards import Visits
 from .evaluation import Evaluation, evaluate
 from .iteration_metrics import mean_metrics, require_finite
 from .presets import Preset
+from .resources import require_training_memory
 from .training.evaluations import EvaluationRecord, evaluation_row, evaluation_summary
+from .training.held_parts import held_parts, require_same_parts
 from .training.identity import algorithm_parts, environment_parts, identify
 from .training.learner import Callback, Iteration, Plan, RunOptions, Saveable, Stage
 from .training.loop import TrainingLoop
 from .training.run import Run
+from .training.setup import EnvOptions, set_up
 
 logger = logging.getLogger("scoutrl")
 _DEFAULT_METRIC_ROWS = 500
@@ -124,34 +125,19 @@ class Agent(RecordsArguments, ABC):
         self._evaluations = EvaluationRecord()
 
         self._owns_env = not isinstance(env, Env)
-        if isinstance(env, Env):
-            if num_envs is not None or env_kwargs or workers or backend != "auto" or device != "auto":
-                raise ConfigError(
-                    "env is already built: give num_envs, device and the like to make() instead."
-                )
-            preset = self.preset(task_id(env), env.capturable, config)
-        else:
-            device, name = resolve_device(device), env_name(env)
-            backend, num_envs = run.stored_batch(name, backend, num_envs)
-            is_native = backend in ("auto", "native") and native.supports(name, env_kwargs or {}) is None
-            on_gpu = device.type == "cuda" and (is_native or backend == "warp")
-            preset = self.preset(task_id(env, env_kwargs), on_gpu, config)
-            num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, Count)
-            with run.generators.active():
-                env = make(
-                    env,
-                    team.share_of(num_envs),
-                    seed=team.own_seed(self.seed),
-                    device=device,
-                    backend=backend,
-                    env_kwargs=env_kwargs,
-                    workers=workers,
-                )
+        self._graphs: list[Graphed[Any]] = []
+        options = EnvOptions(
+            num_envs=num_envs, device=device, backend=backend, env_kwargs=env_kwargs, workers=workers
+        )
+        with run.generators.active():
+            env, preset = set_up(env, options, config, self.preset, run, has_own_encoder=encoder is not None)
         self.env, self.device = env, env.device
         self._preset_steps = preset.steps
 
         with self._closing_on_error(), run.generators.active(self.device):
             self.config = config.over(run.stored_settings() or preset.settings_for(env.num_envs * team.size))
+            require_training_memory(env, self.config)
+            env.allow_graphs(self.config.cuda_graphs)
             self._load_inputs()
             run.make_room()
             if run.directory and run.stored:
@@ -173,7 +159,7 @@ class Agent(RecordsArguments, ABC):
             if self._run.directory:
                 save_state(self, self.device)  # refuses, before any work is done, what it could not hold
             self._run.attach(self, seconds)
-            self._parts_in_training = self._trained_parts()
+            self._held_parts = held_parts(self)
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
@@ -252,14 +238,14 @@ class Agent(RecordsArguments, ABC):
             progress=progress,
             callback=callback,
         )
-        self._require_own_parts()
+        require_same_parts(self, self._held_parts)
         self.objective.plan(budget)
         plan = self._plan(budget, options)
         loop = TrainingLoop(self, self._run, plan, options)
         try:
             summary = loop.learn()
         finally:
-            self._parts_in_training = self._trained_parts()
+            self._held_parts = held_parts(self)
         if loop.last_metrics.get("updates") == 0 and self.steps >= budget:
             logger.warning("The run ended within algo.warmup_steps, so it has not begun to learn.")
         return summary
@@ -281,7 +267,9 @@ class Agent(RecordsArguments, ABC):
     def graphed(self, function: Callable[[], Result], capturable: bool = True) -> Graphed[Result]:
         """`function`, run as a CUDA graph where it can be. Call this once all generators exist."""
         enabled = capturable and self.config.cuda_graphs
-        return Graphed(function, self.device, generators=generators(self).values(), enabled=enabled)
+        graph = Graphed(function, self.device, generators=generators(self).values(), enabled=enabled)
+        self._graphs.append(graph)
+        return graph
 
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is learned, as plain values."""
@@ -366,7 +354,9 @@ class Agent(RecordsArguments, ABC):
             self.restart_episodes(restart)
 
     def close(self) -> None:
-        """Close the environment, if this agent built it."""
+        """Free the CUDA graphs, and close the environment if this agent built it."""
+        for graph in self._graphs:
+            graph.release()
         if self._owns_env:
             self.env.close()
 
@@ -392,22 +382,6 @@ class Agent(RecordsArguments, ABC):
 
     def _has_episodes_under_way(self) -> bool:
         return True
-
-    def _trained_parts(self) -> dict[str, list[object]]:
-        """What optimisers, collectors and graphs hold on to, by the attribute that leads to it."""
-        modules = {name: part for name, part in vars(self).items() if isinstance(part, nn.Module)}
-        parts: dict[str, list[object]] = {name: list(part.parameters()) for name, part in modules.items()}
-        return parts | {"env": [self.env]}
-
-    def _require_own_parts(self) -> None:
-        now = self._trained_parts()
-        for name, before in self._parts_in_training.items():
-            if list(map(id, now.get(name, ()))) != list(map(id, before)):
-                way = f"Copy the weights in instead: agent.{name}.load_state_dict(other.state_dict())."
-                raise ConfigError(
-                    f"agent.{name}, or a part of it, was replaced, but the old one would be trained. "
-                    + ("Build a new agent for another environment." if name == "env" else way)
-                )
 
     @contextlib.contextmanager
     def _closing_on_error(self) -> Iterator[None]:

@@ -19,12 +19,14 @@ from ..core.recurrent import MemoryKind
 from ..core.returns import RewardScaler
 from ..core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, Range, Settings
 from ..core.tree import Tree, tree_map
+from ..core.value_function import ValueFunction
 from .agent import Agent
 from .evaluation import Evaluation
 from .on_policy.advantages import OneHead, TwoHeads
 from .on_policy.fused_gradient import Fused, can_fuse
 from .on_policy.networks import Batch, Feedforward, Recurrent, Sequences
 from .presets import Preset, ppo_preset
+from .training.learner import Saveable
 
 logger = logging.getLogger("scoutrl")
 
@@ -126,7 +128,7 @@ class PPO(Agent):
         return {**terms, **learned, **self.objective.update(self.collector.rollout), "lr": lr}
 
     def loss(self, batch: Batch, distribution: Any, values: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss on a minibatch, and metrics. `distribution` and `values` are the networks' present ones."""
+        """The loss on a minibatch, and metrics. `distribution` and `values` are from the present weights."""
         config = self.config
         ratio = (distribution.log_prob(batch.action) - batch.log_prob).exp()
         policy_loss = clipped_policy_loss(ratio, batch.advantage, config.clip)
@@ -139,6 +141,15 @@ class PPO(Agent):
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         used = self._run.summary.get("gradient") if self._checked_loss is None else self._gradient_path
         return super().run_summary(evaluation) | {"gradient": used}
+
+    def result_files(self) -> Mapping[str, Saveable]:
+        config = self.config
+        if config.memory != "none":
+            return super().result_files()
+        shape: dict[str, Any] = {"hidden": config.hidden, "activation": config.activation, "memory": "none"}
+        shape["heads"] = self.critic.value.out_features
+        unit = 1 / self.reward_scaler.factor().item() if config.normalize_reward else 1.0
+        return {**super().result_files(), "value.pt": ValueFunction(self.policy, self.critic, shape, unit)}
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         # In version 1, the memories were parts of the agent itself.
@@ -182,7 +193,7 @@ class PPO(Agent):
 
     @torch.no_grad()
     def _prepare_batch(self) -> tuple[Batch, Sequences, Tensor]:
-        """The rollout with its advantages, and the share of the returns' variance that the critic explained."""
+        """The rollout with its advantages, and how much of the returns' variance the critic explained."""
         steps, preprocessor = self.collector.rollout.flatten(), self.policy.preprocessor
         action, log_prob, memory = self.collector.extras
         preprocessor.update(steps.obs)

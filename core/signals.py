@@ -31,6 +31,8 @@ class DeferredStop:
         self._previous: dict[signal.Signals, Any] = {}
         self._cleanup = contextlib.ExitStack()
         self._wait: tuple[float, threading.Event] | None = None
+        self.is_signalled = False
+        """True even before Python has run the handler that sets `received`."""
         self._is_watching = self._is_overdue = False
 
     def __enter__(self) -> Self:
@@ -77,7 +79,10 @@ class DeferredStop:
     def _watch(self, reader: socket.socket) -> None:
         with reader:
             while number := int.from_bytes(reader.recv(1)):
-                if number in STOP_SIGNALS and (wait := self._wait) and not wait[1].wait(wait[0]):
+                if number not in STOP_SIGNALS or not (wait := self._wait):
+                    continue
+                self.is_signalled = True
+                if not wait[1].wait(wait[0]):
                     logger.warning(
                         f"{signal.Signals(number).name}: the iteration has not ended after {wait[0]:.0f} s, "
                         "so the run stops without it. Its last checkpoint is kept."
@@ -94,4 +99,4 @@ def exit_for(number: int) -> BaseException:
 
 def stop_requested() -> bool:
     """Whether a signal is being held back, so that a long wait should end."""
-    return any(each.received for each in DeferredStop.active)
+    return any(each.received or each.is_signalled for each in DeferredStop.active)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from ...core import clock
-from ...core.device import resolve_device
 from ...core.errors import ConfigError, TrainingError
 from ...core.files import PathLike
 from ...core.memory import keep_freed_memory
@@ -18,8 +17,10 @@ from ...core.seeding import branch
 from ...core.settings import Count, checked, plain
 from ...core.state import load_state, mark_as_built, save_state
 from ...core.team import alone
-from ...envs import env_name
+from ...envs import env_name, task_id
 from ...envs.arenas import ARENAS
+from ...envs.device_choice import choose_device
+from ...envs.factory import backend_for
 from ...envs.sources import source_record
 from ..evaluation import Evaluation, evaluate
 from ..training.evaluations import evaluation_row, evaluation_summary
@@ -78,7 +79,7 @@ class PolicySearch:
         keep_freed_memory()
         if not (isinstance(method, type) and issubclass(method, Search)):
             raise ConfigError(f"method must be the class of a search, such as SERENE; got {method!r}.")
-        config, self.device = method.checked_config(config), resolve_device(device)
+        config = method.checked_config(config)
         if not isinstance(descriptor, Descriptor | None):
             raise ConfigError(f"descriptor must be a Descriptor(function, fields), got {descriptor!r}.")
         if isinstance(config, FrameSettings) and (descriptor or config.descriptor not in ("final", "mean")):
@@ -91,13 +92,17 @@ class PolicySearch:
         resuming = {"fresh": fresh, "allow_code_change": allow_code_change}
         self._run = run = Run(run_dir, method.name, method.Config, identity, team, seed=seed, **resuming)
         self.seed = run.seed
-        preset = search_preset(method, env_name(env), self.device.type == "cuda")
+        backend, num_envs = run.stored_batch(env_name(env), backend, num_envs)
+        has_autoencoder = isinstance(config, FrameSettings)
+        self.device = choose_device(
+            device, backend_for(env, backend, env_kwargs), has_large_networks=lambda: has_autoencoder
+        )
+        preset = search_preset(method, task_id(env, env_kwargs), self.device.type == "cuda")
         self._preset_evaluations = preset.steps
         settings = dict(preset.settings)
         if config.fields not in ((), settings.get("fields")):  # the preset's map is for its fields
             settings = {key: settings[key] for key in settings.keys() - {"ranges", "map_cells", "cells"}}
         self.config = config.over(run.stored_settings() or settings)
-        backend, num_envs = run.stored_batch(env_name(env), backend, num_envs)
         with run.generators.active():
             self.population = Population(
                 env,

@@ -54,7 +54,7 @@ def evaluation_summary(evaluation: Evaluation | None, *, greedy: bool) -> dict[s
         "eval_return_std": evaluation and evaluation.std,
         "eval_success_rate": evaluation and evaluation.success_rate,
         "eval_episodes": len(evaluation.returns) if evaluation else 0,
-        "eval_episodes_cut": getattr(evaluation, "episodes_cut", 0),
+        "eval_episodes_cut": evaluation.episodes_cut if evaluation else 0,
         "eval_actions": "greedy" if greedy else "sampled",
     }
 

@@ -1,0 +1,67 @@
+"""From an agent's arguments to its environment and its preset."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ...core.env import Env
+from ...core.errors import ConfigError
+from ...core.settings import Count, Settings, checked
+from ...envs import env_name, make, task_id
+from ...envs.factory import backend_for
+from ..presets import Preset
+from ..resources import agent_device
+from .run import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvOptions:
+    """The arguments of an agent that are for `make`."""
+
+    num_envs: int | None = None
+    device: str | torch.device = "auto"
+    backend: str = "auto"
+    env_kwargs: Mapping[str, Any] | None = None
+    workers: int = 0
+
+
+def set_up(
+    env: Any,
+    options: EnvOptions,
+    config: Any,
+    find_preset: Callable[[str, bool, Settings], Preset],
+    run: Run,
+    *,
+    has_own_encoder: bool,
+) -> tuple[Env, Preset]:
+    """What `options` leave open comes from the run that is being resumed, or else from the preset."""
+    if isinstance(env, Env):
+        if options not in (EnvOptions(), EnvOptions(env_kwargs={})):
+            raise ConfigError("env is already built: give num_envs, device and the like to make() instead.")
+        return env, find_preset(task_id(env), env.capturable, config)
+
+    backend, num_envs = run.stored_batch(env_name(env), options.backend, options.num_envs)
+    task, chosen_backend = task_id(env, options.env_kwargs), backend_for(env, backend, options.env_kwargs)
+    config_on_cpu = config.over(run.stored_settings() or find_preset(task, False, config).settings)
+    device = agent_device(
+        options.device,
+        config_on_cpu,
+        env,
+        chosen_backend,
+        options.env_kwargs,
+        has_own_encoder=has_own_encoder,
+    )
+    preset = find_preset(task, device.type == "cuda" and chosen_backend in ("native", "warp"), config)
+    num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, Count)
+    built = make(
+        env,
+        run.team.share_of(num_envs),
+        seed=run.team.own_seed(run.seed),
+        device=device,
+        backend=backend,
+        env_kwargs=options.env_kwargs,
+        workers=options.workers,
+    )
+    return built, preset
