@@ -32,7 +32,8 @@ from ..core.recording import STEPS_WITHOUT_TIME_LIMIT
 from ..core.seeding import branch, make_generator
 from ..core.settings import Count, Fraction, NonNegative, Whole, checked, plain
 from ..core.tree import Tree, tree_map
-from ..envs import make, registry
+from ..envs import registry
+from ..envs.borrowing import batch_for_playing
 from .loading import load_policy
 
 RANDOM = "random"
@@ -87,7 +88,7 @@ def collect(
     if num_envs is None:
         largest = max(part.budget for part in parts)
         num_envs = min(_MOST_ENVS, largest if episodes else math.ceil(largest / _STEPS_FOR_EACH_ENV))
-    with _own_env(env, num_envs, env_kwargs, backend) as batch:
+    with batch_for_playing(env, num_envs, env_kwargs=env_kwargs, backend=backend) as batch:
         limit = batch.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
         limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
         stream, tape = branch(seed, "collection"), Tape(batch, _chosen_fields(batch, fields), limit)
@@ -204,23 +205,15 @@ def _play(actors: Sequence[_Actor], tape: Tape, unit: str, seed: Seed, bar: Prog
     played: list[int] = []
     started, done = time.perf_counter(), 0
     for index, actor in enumerate(actors):
-        budget = actor.part.budget
-        for amount, episode_return in tape.record(actor.act, budget, unit, branch(seed, str(index))):
-            if amount < budget and done + amount:
-                bar.update(done + amount, (done + amount) / (time.perf_counter() - started), episode_return)
+        budget, policy = actor.part.budget, actor.part.policy
+        # The environment's normalising wrappers must use the statistics that the policy was trained with.
+        with contextlib.nullcontext() if policy is None else policy.wrapper_statistics.lent_to(tape.env):
+            for amount, episode_return in tape.record(actor.act, budget, unit, branch(seed, str(index))):
+                if amount < budget and (total := done + amount):
+                    bar.update(total, total / (time.perf_counter() - started), episode_return)
         done += budget
         played += [index] * (len(tape.episodes) - len(played))
     return played
-
-
-def _own_env(
-    env: Env | str | Callable[..., Any], count: int, env_kwargs: Mapping[str, Any] | None, backend: str
-) -> contextlib.AbstractContextManager[Env]:
-    if not isinstance(env, Env):
-        return make(env, count, backend=backend, env_kwargs=env_kwargs)
-    if env.source is None:
-        return contextlib.nullcontext(env)
-    return make(env.source, count, backend=backend, env_kwargs={**env.env_kwargs, **(env_kwargs or {})})
 
 
 def _chosen_fields(env: Env, fields: str | Sequence[str] | None) -> list[str]:

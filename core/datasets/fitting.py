@@ -147,7 +147,7 @@ class _Part:
 
 def _bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, GridCodes):
-        return np.zeros(1, int), np.array(space.sizes) - 1
+        return np.zeros(1, int), np.resize(space.sizes, space.shape) - 1
     if isinstance(space, spaces.Box):
         return space.low, space.high
     if isinstance(space, spaces.MultiBinary):

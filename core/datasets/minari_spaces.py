@@ -56,7 +56,9 @@ def _rebuilt(description: Mapping[str, Any]) -> gym.Space[Any]:
     if description["type"] == "Text":
         return Words(min((description["max_length"] + 1) // 2, _MAX_WORDS))
     if "code_sizes" in description:
-        return GridCodes(description["shape"][0], description["shape"][1], tuple(description["code_sizes"]))
+        return GridCodes.shaped(
+            tuple(description["shape"]), tuple(description["code_sizes"]), description["dtype"]
+        )
     if "words" in description:
         return Words(description["shape"][0])
     space: gym.Space[Any] = deserialize_space(description)
