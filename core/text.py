@@ -1,33 +1,37 @@
 """Reading text files that people have edited."""
 
-import codecs
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from .errors import StorageError
+
+# In order of preference. Among all code pages, a few accents in a file of numbers suggest arbitrary ones.
+_UNICODE = ["utf_8", "utf_16"]
+_WESTERN = ["cp1252", "latin_1"]
 
 
 def read_text(path: Path, *, guess: bool = False) -> str:
     """A text file as any editor saves it: UTF-8 or UTF-16, with or without a BOM, any line ending.
 
-    With `guess`, a line that is neither is taken for Windows-1252 instead of spoiling the whole file.
+    With `guess`, it may also be Windows-1252, and may be cut off in the middle of a character.
     """
     try:
         data = path.read_bytes()
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
-    is_wide = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        if not guess:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise StorageError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from error
-        text = data.decode("utf-16", "replace") if is_wide else "".join(map(_guessed, data.splitlines(True)))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return decode(path, data, guess=guess)[0]
 
 
-def _guessed(line: bytes) -> str:
-    try:
-        return line.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
+def decode(path: Path, data: bytes, *, guess: bool = False) -> tuple[str, str]:
+    """The text in `data`, which is from `path`, and the name of its encoding."""
+    encodings, last_break = _UNICODE + _WESTERN * guess, data.rfind(b"\n")
+    whole_lines = data[: last_break + last_break % 2] if guess and last_break > 1 else data
+    matches = from_bytes(
+        whole_lines, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False
+    )
+    possible = {name for match in matches for name in match.could_be_from_charset}
+    if (encoding := next((name for name in encodings if name in possible), None)) is None:
+        raise StorageError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
+    text = data.decode(encoding, "replace").removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding

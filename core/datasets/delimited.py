@@ -1,13 +1,7 @@
-"""Tables in text files: finding the header and the delimiter, and numbering the lines."""
+"""Tables in text files: finding the header, and numbering the lines that Arrow parses."""
 
-import codecs
-import csv
-import dataclasses
-import io
-import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from ..csv_text import OPENING_LINES, Header, possible_headers, split_row
 from ..errors import ConfigError, StorageError
+from ..text import decode
 from .guards import reading, require_room
 from .log import Log
 from .names import ColumnMap
@@ -24,25 +20,18 @@ from .record import Origin
 from .table import Table
 from .table_layout import Layout, table_layout
 
-_DELIMITERS = ",;\t|"
-_OPENING_LINES = 60
-_LONGEST_LINE = 2**22
+_OPENING_BYTES = 2**22
 _NAME = re.compile(r"\W*(?!(true|false|yes|no|nan)\W*$)[^\W\d]", re.IGNORECASE)
 _NUMBER = re.compile(r"[\[\s]*[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)($|[\s\]])", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class _Header:
-    line: int
-    delimiter: str
-    names: list[str]
 
 
 def read_delimited(
     path: Path, columns: ColumnMap, observations: gym.Space[Any] | None, actions: gym.Space[Any] | None
 ) -> Log:
     with reading(path, "a table"):
-        encoding, opening = _opening(path)
+        with pa.input_stream(path) as stream:
+            text, encoding = decode(path, stream.read(_OPENING_BYTES), guess=True)
+        opening = text.split("\n", 2 * OPENING_LINES)[: 2 * OPENING_LINES]
         header, layout = _find_header(path, opening, columns, observations, actions)
         rows = [line for line in opening[header.line :] if line.strip()] or [opening[header.line - 1]]
         line_bytes = sum(map(len, rows)) // len(rows) + 1
@@ -54,75 +43,62 @@ def read_delimited(
     return table.log()
 
 
-def _opening(path: Path) -> tuple[str, list[str]]:
-    with pa.input_stream(path) as stream:
-        is_utf16 = stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    with io.TextIOWrapper(pa.input_stream(path), "utf-16" if is_utf16 else "utf-8-sig", "replace") as text:
-        lines = list(itertools.islice(iter(lambda: text.readline(_LONGEST_LINE), ""), _OPENING_LINES))
-    if any("\0" in line for line in lines):
-        raise StorageError(f"{path} is not text, and not an HDF5, NPZ or Parquet file either.")
-    return "utf-16" if is_utf16 else "utf8", [line.rstrip("\n") for line in lines]
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=delimiter), [])
-    except csv.Error:  # a long line with another delimiter is one cell, above the module's limit
-        return []
-
-
 def _find_header(
     path: Path,
     opening: list[str],
     columns: ColumnMap,
     observations: gym.Space[Any] | None,
     actions: gym.Space[Any] | None,
-) -> tuple[_Header, Layout]:
+) -> tuple[Header, Layout]:
     """The line with the most names that has the columns we need. Titles and notes may stand above it."""
-    lines = itertools.product(enumerate(opening, 1), _DELIMITERS)
-    candidates = [_Header(number, mark, _split(line, mark)) for (number, line), mark in lines if mark in line]
-    ranked = [(sum(bool(_NAME.match(name)) for name in each.names), each) for each in candidates]
-    ranked.sort(key=lambda entry: -entry[0])
+
+    def names(header: Header) -> int:
+        return sum(bool(_NAME.match(name)) for name in header.names)
+
     errors = []
-    for header in (each for count, each in ranked if count > 1):
+    for header in sorted(
+        (each for each in possible_headers(opening) if names(each) > 1), key=names, reverse=True
+    ):
         header = _with_units(header, opening)
         below = next((line for line in opening[header.line :] if line.strip()), "")
-        nested = [index for index, cell in enumerate(_split(below, header.delimiter)) if "[" in cell]
+        nested = [index for index, cell in enumerate(split_row(below, header.delimiter)) if "[" in cell]
         try:
             return header, table_layout(str(path), header.names, columns, observations, actions, nested)
         except ConfigError as error:
             errors.append(error)
+    if any("\0" in line for line in opening):
+        raise StorageError(f"{path} is not text, and not an HDF5, NPZ or Parquet file either.")
     if errors:
-        raise errors[0]
+        # A line of units or a title may have more words than the header, whose own fault matters most.
+        raise next((error for error in errors if "has no column" not in str(error)), errors[0])
     raise ConfigError(
         f"{path} has no header: a line of column names, such as episode,obs_0,obs_1,action,reward, "
         "separated by commas, semicolons or tabs."
     )
 
 
-def _with_units(header: _Header, opening: list[str]) -> _Header:
+def _with_units(header: Header, opening: list[str]) -> Header:
     """Rows of units or descriptions between the names and the first numbers are a part of the header."""
     for number, line in enumerate(opening[header.line : header.line + 4], header.line):
-        cells = [cell.strip() for cell in _split(line, header.delimiter)]
+        cells = split_row(line, header.delimiter)
         numbers = [cell for cell in cells if _NUMBER.match(cell)]
-        is_unitless = set(numbers) == {"1"} and 2 * len(numbers) < sum(map(bool, cells))
-        if numbers and not is_unitless:
-            return dataclasses.replace(header, line=number)
-        if any(cell.lower() in ("true", "false") for cell in cells):
-            break
+        is_unitless = (
+            set(numbers) == {"1"} and not _NUMBER.match(cells[0]) and 3 * len(numbers) < sum(map(bool, cells))
+        )
+        if any(cell.lower() in ("true", "false") for cell in cells) or (numbers and not is_unitless):
+            return header._replace(line=number)
     return header
 
 
-def _width(header: _Header, rows: list[str]) -> int:
+def _width(header: Header, rows: list[str]) -> int:
     """How many cells a row has. A delimiter may trail the header alone, or only the rows."""
     count = len(header.names)
-    first = _split(next((row for row in rows if not row.startswith("#")), ""), header.delimiter)
-    surplus = [*first[count:], *header.names[len(first) :]]
-    return count if any(cell.strip() for cell in surplus) else len(first)
+    first = split_row(next((row for row in rows if not row.startswith("#")), rows[0]), header.delimiter)
+    return count if any([*first[count:], *header.names[len(first) :]]) else len(first)
 
 
 def _batches(
-    path: Path, encoding: str, header: _Header, width: int, line_bytes: int
+    path: Path, encoding: str, header: Header, width: int, line_bytes: int
 ) -> Iterator[tuple[list[Any], np.ndarray]]:
     skipped: list[int] = []
     faults: list[Any] = []
@@ -140,7 +116,7 @@ def _batches(
             block_size=min(max(2**18, 500 * line_bytes), 2**26),
             skip_rows=header.line,
             column_names=names,
-            encoding=encoding,
+            encoding="utf-16" if encoding == "utf_16" else "utf8",
         ),
         "parse_options": pa.csv.ParseOptions(
             delimiter=header.delimiter,
