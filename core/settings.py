@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import inspect
 import itertools
 import math
@@ -12,7 +13,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
+import pydantic
+
 from .errors import ConfigError, did_you_mean
+
+_NOT_A_LIST = "a list with at least one entry, like [64,64]"
+_EXPECTED = {"bool_type": "true or false", "tuple_type": _NOT_A_LIST}
 
 
 @dataclass(frozen=True)
@@ -22,12 +28,14 @@ class Range:
     above_low: bool = False
     """Whether `low` itself is excluded."""
 
-    def __contains__(self, value: float) -> bool:
-        return (value > self.low if self.above_low else value >= self.low) and value <= self.high
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return pydantic.AfterValidator(self._check).__get_pydantic_core_schema__(source, handler)
 
-    def __str__(self) -> str:
+    def _check(self, value: float) -> float:
+        if self.low <= value <= self.high and not (self.above_low and value == self.low):
+            return value
         lower = f"{'above' if self.above_low else 'at least'} {self.low:,}"
-        return lower if self.high == math.inf else f"{lower} and at most {self.high:,}"
+        raise ValueError(lower if self.high == math.inf else f"{lower} and at most {self.high:,}")
 
 
 Count: TypeAlias = Annotated[int, Range(1)]
@@ -42,36 +50,41 @@ Widths: TypeAlias = tuple[Annotated[int, Range(1, 16_384)], ...]
 
 def checked(name: str, value: Any, kind: Any) -> Any:
     """`value` as the annotated type `kind`, so that 1e6 becomes an int and a list a tuple."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is Annotated:
-        value = checked(name, value, arguments[0])
-        if value not in arguments[1]:
-            raise ConfigError(f"{name} must be {arguments[1]}, got {value}.")
-        return value
-    if origin is Literal:
-        if value not in arguments:
-            choices, hint = ", ".join(arguments), did_you_mean(str(value), arguments)
-            raise ConfigError(f"{name} must be one of {choices}; got {value!r}.{hint}")
-        return value
-    if origin is tuple:
-        if arguments[0] is str and isinstance(value, Sequence):
-            return (value,) if isinstance(value, str) else tuple(map(str, value))
-        if isinstance(value, str) or not isinstance(value, Sequence) or not value:
-            raise ConfigError(f"{name} must be a list with at least one entry, like [64,64]; got {value!r}.")
-        return tuple(checked(f"each entry of {name}", entry, arguments[0]) for entry in value)
-    if kind in (int, float):
-        return _number(name, value, kind)
-    if kind is bool and not isinstance(value, bool):
-        raise ConfigError(f"{name} must be true or false, got {value!r}.")
-    return value
+    if kind == tuple[str, ...] and isinstance(value, Sequence):
+        return (value,) if isinstance(value, str) else tuple(map(str, value))
+    try:
+        return _adapter(kind).validate_python(_as_typed(value), strict=True)
+    except pydantic.ValidationError as errors:
+        raise ConfigError(_in_words(name, errors.errors()[0], kind)) from None
 
 
-def _number(name: str, value: Any, kind: type) -> Any:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(float(value)) < math.inf:
-        raise ConfigError(f"{name} must be a finite number, got {value!r}.")
-    if kind is int and value != math.floor(value):
-        raise ConfigError(f"{name} must be a whole number, got {value}.")
-    return kind(value)
+@functools.cache
+def _adapter(kind: Any) -> "pydantic.TypeAdapter[Any]":
+    return pydantic.TypeAdapter(kind, config={"allow_inf_nan": False, "arbitrary_types_allowed": True})
+
+
+def _as_typed(value: Any) -> Any:
+    """The conversions that we allow. pydantic's lax mode would also take "3" and True for numbers."""
+    if isinstance(value, Sequence) and not isinstance(value, str) and value:
+        return tuple(map(_as_typed, value))
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        is_whole = isinstance(value, numbers.Integral) or float(value).is_integer()
+        return math.floor(value) if is_whole else float(value)
+    return [] if isinstance(value, tuple) else value
+
+
+def _in_words(name: str, error: Any, kind: Any) -> str:
+    value, subject = error["input"], "each entry of " * len(error["loc"]) + name
+    if error["type"] == "literal_error":
+        choices = [str(each) for each in typing.get_args(kind)]
+        hint = did_you_mean(str(value), choices)
+        return f"{subject} must be one of {', '.join(choices)}; got {value!r}.{hint}"
+    expected = _EXPECTED.get(error["type"], "a finite number")
+    if error["type"] == "value_error":
+        expected = error["ctx"]["error"]
+    elif isinstance(value, float) and math.isfinite(value) and error["type"] == "int_type":
+        expected = "a whole number"
+    return f"{subject} must be {expected}{';' if expected is _NOT_A_LIST else ','} got {value!r}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +113,9 @@ class Settings:
     def __post_init__(self) -> None:
         kinds = typing.get_type_hints(type(self), include_extras=True)
         for name, value in self.to_dict().items():
-            self.__dict__[name] = checked(self.prefix + name, value, kinds[name])
+            kind = kinds[name]
+            if kind in (int, float, bool) or typing.get_origin(kind) in (Annotated, Literal, tuple):
+                self.__dict__[name] = checked(self.prefix + name, value, kind)
 
     @classmethod
     def descriptions(cls) -> dict[str, str]:

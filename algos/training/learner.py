@@ -1,5 +1,6 @@
 """What the training loop knows of a learner, and what a learner tells it to do."""
 
+import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,21 +83,18 @@ class Plan(NamedTuple):
 class RunOptions:
     """The arguments of `learn` besides the budget. None of them changes what an iteration does."""
 
-    eval_episodes: int
-    eval_every: int
+    eval_episodes: Whole
+    eval_every: Whole
     target_return: float | None
-    log_every: int
-    checkpoint_seconds: float
+    log_every: Count
+    checkpoint_seconds: NonNegative
     progress: bool
     callback: Callback | None
 
     def __post_init__(self) -> None:
-        kinds = {"eval_episodes": Whole, "eval_every": Whole, "log_every": Count, "progress": bool}
-        kinds |= {"checkpoint_seconds": NonNegative} | (
-            {} if self.target_return is None else {"target_return": float}
-        )
-        for name, kind in kinds.items():
-            self.__dict__[name] = checked(name, getattr(self, name), kind)
+        for name, kind in typing.get_type_hints(RunOptions, include_extras=True).items():
+            if name != "callback":
+                self.__dict__[name] = checked(name, getattr(self, name), kind)
         if self.callback is not None and not callable(self.callback):
             raise ConfigError(
                 f"callback must be a function that takes a row of metrics, got {self.callback!r}."
