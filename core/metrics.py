@@ -2,15 +2,12 @@
 
 import contextlib
 import json
-import os
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import SummaryWriter
 
 from .files import write_text, writing
 from .text import read_text
@@ -27,10 +24,7 @@ def read_metrics(file: Path) -> list[dict[str, Any]]:
 
 
 class MetricsLog:
-    """Appends to the metrics of a run that stands at `steps`. Later rows, which it will repeat, are dropped.
-
-    Events are written directly: TensorBoard's own writer thread would hide a full disk.
-    """
+    """Appends to the metrics of a run that stands at `steps`. Later rows will be repeated, so they go."""
 
     def __init__(self, file: Path, steps: int) -> None:
         self._file = file
@@ -38,20 +32,16 @@ class MetricsLog:
         write_text(file, "".join(json.dumps(row) + "\n" for row in kept))
         with writing(file.parent):
             self._lines = file.open("ab", buffering=0)
-            events = file.with_name(f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
-            self._events = RecordWriter(events.open("wb", buffering=0))
-            self._write_event(file_version="brain.Event:2")
-            self._write_event(step=steps + 1, session_log=SessionLog(status=SessionLog.START))
+            self._events: Any = SummaryWriter(file.parent, purge_step=steps + 1, flush_secs=5)
 
     def write(self, steps: int, metrics: Mapping[str, float]) -> None:
-        values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]
+        # One event for the row, since one for each metric would slow the fastest runs down.
+        row = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()])
         with writing(self._file):
             self._lines.write(json.dumps({"steps": steps, **metrics}).encode() + b"\n")
-            self._write_event(step=steps, summary=Summary(value=values))
+            self._events.file_writer.add_summary(row, steps)
 
     def close(self) -> None:
         self._lines.close()
-        self._events.close()
-
-    def _write_event(self, **contents: Any) -> None:
-        self._events.write(Event(wall_time=time.time(), **contents).SerializeToString())
+        with writing(self._file.parent):
+            self._events.close()
