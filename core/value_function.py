@@ -90,9 +90,7 @@ def _released(directory: RunDirectory) -> dict[str, Any]:
     """What value.pt would hold for a run of the first release, whose critic is only in its checkpoint."""
     algo, checkpoint = directory.read_config()["algo"], directory.read_checkpoint()
     if algo["name"] not in ("ppo", "sac") or algo.get("memory", "none") != "none":
-        raise ConfigError(
-            f"{directory.path} has no {FILE_NAME}, which ppo without memory and sac save."
-        )
+        raise ConfigError(f"{directory.path} has no {FILE_NAME}, which ppo without memory and sac save.")
     parts, is_sac, unit = checkpoint["parts"], algo["name"] == "sac", 1.0
     arguments = {"hidden": algo["hidden"], "activation": algo["activation"]}
     if is_sac:
