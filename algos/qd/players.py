@@ -102,13 +102,13 @@ class StepPlayer:
             assert inputs is not None
             action = self.network.actions(layers, (inputs - shift) * scale, env.current_action_mask())
             step = env.step(self.to_env(action))
-            returns += torch.where(running, step.reward, 0)
+            returns += torch.where(running, step.true.reward, 0)
             lengths += running
             for name, old in latest.items():
                 latest[name] = torch.where(running.view(-1, *[1] * (old.ndim - 1)), step.fields[name], old)
             if step_count == times[len(records)]:
                 records.append(dict(latest))
-            obs, running = step.obs, running & ~(step.terminated | step.truncated)
+            obs, running = step.obs, running & ~step.true.ended
             if not running.any():
                 break
         env.check()

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ...core.device import resolve_device
 from ...core.env import Env, Seed
 from ...core.errors import ConfigError, TrainingError, did_you_mean
+from ...core.memory import require_memory
 from ...core.policy import Policy
 from ...core.seeding import branch
 from ...core.settings import Count, Widths, checked
 from ...core.spaces import observation_leaves
 from ...envs import make
+from ...envs.device_choice import choose_device
+from ...envs.factory import backend_for
 from ...envs.native.driver import NativeEnv
 from .descriptors import Descriptor, sample_times
 from .genome import RAW, Network, network_spec, observed_ranges
@@ -69,7 +71,7 @@ class Population:
             raise ConfigError("A population needs batches of several sizes, so pass the id, not a built env.")
         hidden = checked("hidden", hidden, Widths)
         self._options: dict[str, Any] = {
-            "device": resolve_device(device),
+            "device": choose_device(device, backend_for(env, backend, env_kwargs)),
             "env_kwargs": env_kwargs,
             "workers": workers,
         }
@@ -79,6 +81,11 @@ class Population:
             if one.max_episode_steps is None:
                 raise ConfigError(
                     f"{one.name} has no time limit. Set one with env_kwargs.max_episode_steps=."
+                )
+            if any(each.of == "observation" for each in one.normalizers):
+                raise ConfigError(
+                    "An evolved policy has no place for NormalizeObservation's statistics, and a search "
+                    "scales observations itself. Remove that wrapper."
                 )
             self.horizon: int = one.max_episode_steps
             spec = network_spec(one, hidden)
@@ -91,6 +98,9 @@ class Population:
                     self._batch_for(_MEASURED_ENVS), spec, min(self.horizon, _MEASURED_STEPS)
                 )
             self.network = Network(spec, checked_ranges("algo.obs_ranges", obs_ranges))
+            require_memory(
+                8 * 100 * self.network.size, torch.device("cpu"), "A hundred policies", "algo.hidden"
+            )
             self._player: FusedPlayer | StepPlayer = (
                 FusedPlayer(native, self.network)
                 if native

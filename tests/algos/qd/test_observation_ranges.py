@@ -8,6 +8,7 @@ from scoutrl.algos import STAX, MapElites, PolicySearch, load_archive
 from scoutrl.algos.qd import Population
 from scoutrl.algos.qd.players import StepPlayer
 from scoutrl.algos.qd.presets import search_preset
+from scoutrl.core import ConfigError
 
 SCALES, OFFSETS = np.array([1e-6, 1e5]), np.array([1e-4, -1e7])
 
@@ -65,3 +66,18 @@ def test_a_subclass_inherits_the_preset():
     assert search_preset(type("Mine", (STAX,), {}), "Curling-v0", False) == search_preset(
         STAX, "Curling-v0", False
     )
+
+
+def test_fitness_is_the_tasks_own_return_under_a_reward_wrapper():
+    def returns(wrapper):
+        population = Population(lambda: wrapper(gym.wrappers.TimeLimit(Walk(rescaled=False), 6)))
+        return population.evaluate(np.ones((2, population.genome_size))).returns
+
+    np.testing.assert_allclose(
+        returns(lambda env: gym.wrappers.ClipReward(env, 0, 0.1)), returns(lambda env: env)
+    )
+
+
+def test_observations_that_a_wrapper_keeps_rescaling_are_refused():
+    with pytest.raises(ConfigError, match="NormalizeObservation"):
+        Population(lambda: gym.wrappers.NormalizeObservation(gym.wrappers.TimeLimit(Walk(rescaled=False), 6)))
