@@ -1,4 +1,4 @@
-"""A table as CSV, Markdown or HTML. In each, a name stays text."""
+"""A table as CSV or Markdown. In both, a name stays text."""
 
 import csv
 import io
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from matplotlib.ticker import EngFormatter
 
-from ...core import pages
 from ..statistics import Estimate
 
 
@@ -38,16 +37,8 @@ def as_csv(table: Table) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    rows = [[_escaped(cell) if isinstance(cell, str) else _shown(cell) for cell in row] for row in table.rows]
+    rows = [[_escaped(cell) if isinstance(cell, str) else shown(cell) for cell in row] for row in table.rows]
     return "".join(f"| {' | '.join(row)} |\n" for row in [table.header, ["---"] * len(table.header), *rows])
-
-
-def as_html(table: Table) -> pages.Markup:
-    rows = (
-        [cell if isinstance(cell, str) else pages.tag("span", _shown(cell), class_="number") for cell in row]
-        for row in table.rows
-    )
-    return pages.table(table.header, rows)
 
 
 def _csv_names(name: str, cell: Any) -> Iterator[str]:
@@ -68,7 +59,7 @@ def _escaped(text: str) -> str:
     return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@", r"\\\g<0>", text)
 
 
-def _shown(cell: Any) -> str:
+def shown(cell: Any) -> str:
     if isinstance(cell, Estimate):
         decimals = _decimals(max(abs(part) for part in cell if part is not None))
         value, *ends = (f"{part:z.{decimals}f}" for part in cell if part is not None)

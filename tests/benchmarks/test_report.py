@@ -1,9 +1,9 @@
 """A report's numbers, and the files that show them."""
 
 import csv
-import html
 import io
 
+import markupsafe
 import matplotlib
 import numpy as np
 import pytest
@@ -143,7 +143,7 @@ def test_the_whole_report_is_written_and_names_stay_text(tmp_path):
     write_label(runs / "<failed>", task="<b>", method="x")
     page = write_report(runs, out, title="<title>", notes=["2 <cores>"], repetitions=100).read_text()
     for text in (*NAMES[:2], r"../up\n\ud800", "<b>", "<title>", "2 <cores>", "<failed> has no summary.json"):
-        assert html.escape(text) in page
+        assert markupsafe.escape(text) in page
     assert "<script" not in page
     assert page.count("src=") == page.count('src="data:image/png;base64,') == len(FIGURES)
     for name in FIGURES:
