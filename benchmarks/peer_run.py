@@ -16,6 +16,7 @@ from ..core.metrics import MetricsLog
 from ..core.run_directory import RunDirectory
 from ..core.seeding import branch, integer_seed
 from ..core.settings import Count, Settings, Whole, checked, plain
+from ..envs import task_id
 from . import peers
 
 _KEYS = ("env", "algo", "seed", "steps", "num_envs", "eval_episodes")
@@ -52,7 +53,7 @@ def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
     """With the task's preset and any `algo.` keys, so that both libraries have the same settings."""
     started, config = time.perf_counter(), shared_config(keys)
     name, algo, seed = keys["env"], keys.get("algo", "ppo"), keys["seed"]
-    preset = ALGORITHMS[algo].preset(name, False, config)
+    preset = ALGORITHMS[algo].preset(task_id(name), False, config)
     num_envs = checked("num_envs", keys.get("num_envs", preset.num_envs), Count)
     steps = checked("steps", keys.get("steps", preset.steps), Count)
     episodes = checked("eval_episodes", keys.get("eval_episodes", 100), Whole)

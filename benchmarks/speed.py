@@ -16,6 +16,7 @@ import numpy as np
 from ..algos import ALGORITHMS, evaluate, load_policy
 from ..core.errors import TrainingError, missing_extra
 from ..core.settings import plain
+from ..envs import task_id
 from .jobs import Row
 from .trial import Trial, Workload, run_process, run_trial
 
@@ -72,7 +73,7 @@ def _with_preset(workload: Workload) -> Workload:
         return workload
     algorithm = ALGORITHMS[workload.algo]
     config = algorithm.Config(**workload.settings)
-    preset = algorithm.preset(workload.env, workload.device == "cuda", config)
+    preset = algorithm.preset(task_id(workload.env), workload.device == "cuda", config)
     settings = plain(config.over(preset.settings).to_dict())
     steps = preset.steps if workload.kind == "solve" else workload.steps
     return dataclasses.replace(workload, num_envs=preset.num_envs, settings=settings, steps=steps)

@@ -9,7 +9,7 @@ from ..algos.offline.agent import OfflineAgent
 from ..algos.qd import Search
 from ..algos.qd.presets import search_preset
 from ..core.errors import ConfigError, did_you_mean
-from ..envs import env_name, list_environments, make
+from ..envs import list_environments, make, task_id
 from .registry import METHODS, choose, locate, reward_configs
 
 _TOPICS = ("envs", "algos", "rewards")
@@ -88,7 +88,7 @@ def _environment(name: str) -> str:
 
 def _algorithm(name: str, env: str | None) -> str:
     agent = choose("algo", name, METHODS)
-    task = env_name(env) if env else ""
+    task = task_id(env) if env else ""
     rows: list[tuple[object, ...]]
     if issubclass(agent, Search):
         preset = search_preset(agent, task, False)
