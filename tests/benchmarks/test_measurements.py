@@ -1,0 +1,95 @@
+"""The code behind the published figures, at a tiny size. No figure is judged by its speed."""
+
+import math
+import runpy
+import sys
+
+import pytest
+
+from scoutrl.benchmarks import (
+    bonus_speed,
+    dataset_loading,
+    program_lessons,
+    program_speed,
+    qd_speed,
+    replay_speed,
+    reward_free,
+    speed,
+    sphere,
+    trial,
+)
+
+
+@pytest.fixture
+def in_this_process(monkeypatch, capsys):
+    """Runs a measurement's `python -m` commands here, since each new process would take seconds."""
+
+    def run_process(command, folder):
+        with monkeypatch.context() as patch:
+            patch.chdir(folder)
+            patch.setattr(sys, "argv", command[2:])
+            patch.delitem(sys.modules, command[2], raising=False)
+            runpy.run_module(command[2], run_name="__main__")
+        return capsys.readouterr().out
+
+    for module in (trial, dataset_loading):
+        monkeypatch.setattr(module, "run_process", run_process)
+
+
+def assert_measured(rows, key):
+    values = [row[key] for row in rows if key in row]
+    assert values and all(0 < value < math.inf for value in values)
+    assert not [row["error"] for row in rows if "error" in row]
+
+
+def test_training_and_stepping_beside_peers(in_this_process):
+    settings = {"rollout_steps": 8, "minibatch_size": 32, "epochs": 1}
+    training = list(speed.compare(0, kind="train", env="CartPole-v1", settings=settings, peers=["sb3"]))
+    stepping = list(speed.compare(0, kind="step", env="Hopper-v5", num_envs=2, peers=["physics"]))
+    for rows in (training, stepping):
+        assert_measured(rows, "lead")
+        assert rows[1]["lead"] == rows[0]["steps_per_second"] / rows[1]["steps_per_second"]
+    assert_measured([speed.arithmetic_ceiling(0.01)], "GFLOP/s")
+
+
+def test_time_to_a_return(in_this_process):
+    [row] = speed.compare(kind="solve", env="CartPole-v1", target=10, seeds=[0])
+    assert row["solved"] and row["each reference_return"][0] >= 8
+
+
+def test_loading_datasets(in_this_process):
+    rows = dataset_loading.loading_costs(1000, None)
+    assert [row["transitions"] for row in rows] == [pytest.approx(1000, abs=1)] * 5
+
+
+def test_replay(monkeypatch):
+    monkeypatch.setattr(replay_speed, "_CAPACITY", 100_000)
+    monkeypatch.setattr(replay_speed, "_ROUNDS", 1)
+    rows = replay_speed.measure_replay()
+    assert_measured(rows, "calls_per_second")
+    assert all(row["ratio"] >= 1 for row in rows if "ratio" in row)
+
+
+def test_bonuses(monkeypatch):
+    monkeypatch.setattr(bonus_speed, "_BONUSES", {"count": bonus_speed._BONUSES["count"]})
+    monkeypatch.setattr(bonus_speed, "_ROUNDS", 1)
+    monkeypatch.setattr(reward_free, "_STEPS", 400)
+    assert_measured(list(bonus_speed.bonus_speeds()), "share of PPO's")
+    assert all(1 < count <= 400 for count in reward_free.distinct_states("random")["distinct states"])
+    assert reward_free.random_play("MountainCar-v0")["return"] == -200
+
+
+def test_reward_programs(monkeypatch):
+    monkeypatch.setattr(program_speed, "_ROUNDS", 1)
+    monkeypatch.setattr(program_speed, "ENVS", 4)
+    assert_measured([program_speed.beside_python()], "lead")
+    assert_measured([program_lessons.lesson("CartPole-v1", 1, "return", delayed=True)], "return")
+
+
+def test_population_methods(monkeypatch):
+    monkeypatch.setattr(sphere, "GENERATIONS", 2)
+    monkeypatch.setattr(qd_speed, "_FUSED_EPISODES", 4)
+    monkeypatch.setattr(qd_speed, "_SHORT_RUN", 100)
+    assert all(0 < coverage < 1 for coverage in qd_speed.sphere_score("map_elites")["coverage"])
+    assert_measured([qd_speed.fused_speed("Curling-v0")], "lead")
+    assert_measured([qd_speed.novelty_growth("ns")], "ratio")
