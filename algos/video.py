@@ -9,10 +9,10 @@ import numpy as np
 from ..core.env import Env
 from ..core.files import PathLike
 from ..core.policy import Policy
-from ..core.seeding import branch
+from ..core.seeding import GlobalGenerators, branch
 from ..core.settings import Count, checked
 from ..core.video import write_video
-from ..envs import make_reference
+from ..envs.borrowing import batch_for_playing
 from .evaluation import evaluation_seed, play
 
 _HIGHEST_FPS = 30  # faster simulations skip frames, so that the video still plays in real time
@@ -31,7 +31,10 @@ def record_video(
 ) -> None:
     """Write episodes in the reference environment to an .mp4 or .gif file. No display is needed."""
     episodes = checked("video_episodes", episodes, Count)
-    with make_reference(env, env_kwargs=env_kwargs, render=True) as one:
+    with (
+        GlobalGenerators(branch(evaluation_seed(seed), "global")).active(),
+        batch_for_playing(env, env_kwargs=env_kwargs, render=True) as one,
+    ):
         stride = max(1, round(one.render_fps / _HIGHEST_FPS))
         frames = _frames(policy, one, episodes, stride, seed, deterministic, max_steps)
         write_video(Path(path).expanduser(), frames, one.render_fps / stride)
@@ -50,7 +53,7 @@ def _frames(
         episode_seed = branch(evaluation_seed(seed), str(episode))
         env.reset(episode_seed)
         yield env.render()
-        for count, (step, _) in enumerate(play(policy, env, episode_seed, deterministic, limit), start=1):
+        for count, (step, running) in enumerate(play(policy, env, episode_seed, deterministic, limit), 1):
             # After the last step the environment already shows its next episode.
-            if count % stride == 0 and not (step.terminated | step.truncated).item():
+            if count % stride == 0 and running[0] and not step.true.ended[0]:
                 yield env.render()
