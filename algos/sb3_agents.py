@@ -1,6 +1,5 @@
 """Turning a Stable-Baselines3 agent into a policy of ours, by rearranging its weights."""
 
-import itertools
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from ..core.networks import Activation, seeded_initialization
 from ..core.policy import Policy
 from ..core.policy_spec import PolicySpec
 from .sb3_archive import Unsupported, read_archive
+from .sb3_normalization import find_statistics
 from .sb3_spaces import read_actions, read_observations
 
 _PPO, _SAC = "stable_baselines3.common.policies", "stable_baselines3.sac.policies"
@@ -38,8 +38,9 @@ class _Linear(NamedTuple):
 def load_sb3_agent(file: Path) -> Policy:
     data, weights = read_archive(file)
     try:
-        policy = _convert(data, {key: weights[key] for key in weights if not _NOT_FOR_ACTING.match(key)})
-        _require_raw_observations(file, data)
+        policy = _convert(
+            file, data, {key: weights[key] for key in weights if not _NOT_FOR_ACTING.match(key)}
+        )
     except Unsupported as error:
         raise ConfigError(f"Cannot load the Stable-Baselines3 agent {file}: {error}") from None
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RuntimeError) as error:
@@ -51,25 +52,7 @@ def load_sb3_agent(file: Path) -> Policy:
     return policy
 
 
-def _require_raw_observations(file: Path, data: dict[str, Any]) -> None:
-    """`VecNormalize` keeps its statistics outside the archive, and the agent is useless without them."""
-    # RL Zoo keeps them in a folder named after the environment, as the final agent is.
-    is_snapshot = file.stem.startswith(("best_model", "rl_model"))
-    folders = [file.parent, *(file.parent.glob("*/") if is_snapshot else [file.with_suffix("")])]
-    for statistics in itertools.chain.from_iterable(each.glob("*vec*normalize*.pkl") for each in folders):
-        raise Unsupported(
-            f"it seems to need the observation statistics in {statistics}, a pickle, which is never opened. "
-            "If the agent does not need them, move it to another folder."
-        )
-    # An on-policy agent has this field only under VecNormalize. SAC always has it.
-    if data["policy_class"]["__module__"] == _PPO and data.get("_last_original_obs") is not None:
-        raise Unsupported(
-            "it was trained under VecNormalize, whose statistics are not in the archive. If only rewards "
-            'were normalised, save it again with model.save(path, exclude=["_last_original_obs"]).'
-        )
-
-
-def _convert(data: dict[str, Any], weights: dict[str, Tensor]) -> Policy:
+def _convert(file: Path, data: dict[str, Any], weights: dict[str, Tensor]) -> Policy:
     """Each weight is taken out of `weights` as it is used, so that none can be overlooked."""
     module, options = data["policy_class"]["__module__"], data["policy_kwargs"]
     if module not in (_PPO, _SAC):
@@ -108,18 +91,21 @@ def _convert(data: dict[str, Any], weights: dict[str, Tensor]) -> Policy:
     if [layer.weight.shape[1] for layer in (*hidden, output)] != widths:
         raise ValueError("the layers do not fit together")
 
+    statistics = find_statistics(file, data, leaves, is_sac)
     spec = PolicySpec(
         leaves=leaves,
         action=action,
         hidden=tuple(widths[1:]),
         activation=activation,
-        normalize_obs=False,
+        normalize_obs=statistics is not None,
         squashed=squashed,
         mean_limit=mean_limit if mean_limit > 0 else None,
         greedy_only=is_gsde,
     )
     with seeded_initialization(0):
         policy = Policy(spec)
+    if statistics and (normalizer := policy.preprocessor.normalizer):
+        statistics.load_into(normalizer, policy.preprocessor.vectors)
     _load_input_layer(policy, hidden[0])
     for layer, source in zip(policy.torso.layers, hidden[1:], strict=True):
         layer.load_state_dict(source._asdict())

@@ -1,10 +1,12 @@
-"""Opening a Stable-Baselines3 archive. The pickles inside its `data` file are never decoded."""
+"""Opening a Stable-Baselines3 archive. The pickles inside its `data` file are never run."""
 
+import contextlib
 import io
 import json
 import os
 import warnings
 import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,9 @@ from torch import Tensor
 
 from ..core.errors import StorageError
 
-_DATA, _WEIGHTS = "data", "policy.pth"
-_LARGEST = {_DATA: 64 << 20, _WEIGHTS: 512 << 20}  # in bytes; an MLP agent's are a few hundred times smaller
+_DATA, _WEIGHTS, _OPTIMIZER = "data", "policy.pth", "actor.optimizer.pth"
+_LARGEST = {_DATA: 64 << 20, _WEIGHTS: 512 << 20, _OPTIMIZER: 512 << 20}
+"""In bytes. An MLP agent's files are a few hundred times smaller."""
 
 
 class Unsupported(Exception):
@@ -43,20 +46,32 @@ def refuse_near_miss(path: Path) -> None:
 
 def read_archive(file: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The agent's settings as JSON has them, and the weights of its networks."""
+    with _opened(file) as archive:
+        folder = _agent_folder(file, archive)
+        data = json.loads(_member(file, archive, folder, _DATA))
+        weights = _torch_member(file, archive, folder, _WEIGHTS)
+        _require_few_numbers(file, _WEIGHTS, weights.values())
+        return dict(data), {str(name): values.float() for name, values in weights.items()}
+
+
+def read_actor_optimizer(file: Path) -> list[dict[str, Any]]:
+    """The optimiser's state for each parameter of SAC's actor, in their order, if the archive has it."""
+    with _opened(file) as archive:
+        folder = _agent_folder(file, archive)
+        if folder + _OPTIMIZER not in archive.namelist():
+            return []
+        states = [
+            state for _, state in sorted(_torch_member(file, archive, folder, _OPTIMIZER)["state"].items())
+        ]
+        _require_few_numbers(file, _OPTIMIZER, (value for state in states for value in state.values()))
+        return states
+
+
+@contextlib.contextmanager
+def _opened(file: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(file) as archive:
-            folder = _agent_folder(file, archive)
-            data = json.loads(_member(file, archive, folder, _DATA))
-            contents = io.BytesIO(_member(file, archive, folder, _WEIGHTS))
-        if zipfile.is_zipfile(contents):  # torch's format is an archive too, since its version 1.6
-            with zipfile.ZipFile(contents) as inner:
-                _require_small(file, _WEIGHTS, sum(entry.file_size for entry in inner.infolist()))
-        contents.seek(0)
-        with warnings.catch_warnings(action="ignore"):
-            weights = torch.load(contents, map_location="cpu", weights_only=True)
-        # A tensor can claim a huge shape over a single stored number.
-        _require_small(file, _WEIGHTS, sum(4 * values.numel() for values in weights.values()))
-        return dict(data), {str(name): values.float() for name, values in weights.items()}
+            yield archive
     except StorageError:
         raise
     except json.JSONDecodeError as error:
@@ -87,6 +102,21 @@ def _member(file: Path, archive: zipfile.ZipFile, folder: str, name: str) -> byt
         raise StorageError(f"{file} was packed again with an unusual compression. Use the original file.")
     with archive.open(entry) as stream:
         return stream.read(entry.file_size + 1)
+
+
+def _torch_member(file: Path, archive: zipfile.ZipFile, folder: str, name: str) -> Any:
+    contents = io.BytesIO(_member(file, archive, folder, name))
+    if zipfile.is_zipfile(contents):  # torch's format is an archive too, since its version 1.6
+        with zipfile.ZipFile(contents) as inner:
+            _require_small(file, name, sum(entry.file_size for entry in inner.infolist()))
+    contents.seek(0)
+    with warnings.catch_warnings(action="ignore"):
+        return torch.load(contents, map_location="cpu", weights_only=True)
+
+
+def _require_few_numbers(file: Path, name: str, values: Iterable[Any]) -> None:
+    """A tensor can claim a huge shape over a single stored number."""
+    _require_small(file, name, sum(4 * each.numel() for each in values if isinstance(each, Tensor)))
 
 
 def _require_small(file: Path, name: str, size: int) -> None:

@@ -1,4 +1,6 @@
 import json
+import os
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -187,13 +189,113 @@ def test_an_agent_with_only_normalised_rewards_loads_as_the_message_says(file):
     assert load_policy(file).act(VECTOR.sample()) in LOPSIDED
 
 
-@pytest.mark.parametrize("name", ["vecnormalize.pkl", "vec_normalize.pkl", "agent/vecnormalize.pkl"])
-def test_statistics_beside_the_agent_are_noticed(file, name):
-    trained(file, "SAC", net_arch=[4])
+def normalized(file, algo="PPO", space=VECTOR, **settings):
+    env = VecNormalize(DummyVecEnv([lambda: Noise(space)]), **settings)
+    return trained(file, algo, env, net_arch=[8]), env
+
+
+def assert_acts_as_under(env, model, file):
+    obs = observations(model.observation_space, 50)
+    expected = model.predict(env.normalize_obs(obs), deterministic=True)[0]
+    policy = load_policy(file)
+    policy.save(copy := file.with_name("copy.pt"))
+    for each in (policy, load_policy(copy)):
+        np.testing.assert_allclose(each.predict(obs)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("algo", "space", "settings", "name"),
+    [
+        ("PPO", VECTOR, {}, "vec_normalize.pkl"),
+        ("SAC", VECTOR, {"clip_obs": 0.5, "epsilon": 0.1}, "agent/vecnormalize.pkl"),
+        ("SAC", spaces.Box(4000, 4002, (2, 2), np.float64), {"clip_obs": np.inf}, "VecNormalize.pkl"),
+        ("A2C", VECTOR, {"norm_obs": False}, "vecnormalize.pkl"),
+        (
+            "PPO",
+            spaces.Dict({"a": spaces.Box(20, 30), **MIXED}),
+            {"norm_obs_keys": ["x"]},
+            "agent_vecnorm.pkl",
+        ),
+    ],
+)
+def test_the_statistics_of_vec_normalize_become_part_of_the_policy(file, algo, space, settings, name):
+    model, env = normalized(file, algo, space, **settings)
     (file.parent / "agent").mkdir()
-    (file.parent / name).touch()
-    with pytest.raises(ConfigError, match=Path(name).name):
+    env.save(file.parent / name)
+    assert_acts_as_under(env, model, file)
+
+
+def test_each_checkpoint_gets_its_own_statistics_or_is_refused(file):
+    first, last = (file.with_name(f"rl_model_{steps}_steps.zip") for steps in (8, 16))
+    model, env = normalized(first)
+    env.save(statistics := file.with_name("rl_model_vecnormalize_8_steps.pkl"))
+    later, later_env = normalized(last, space=spaces.Box(5, 9, (3,)))
+    later_env.save(file.with_name("vecnormalize.pkl"))
+    assert_acts_as_under(env, model, first)
+    assert_acts_as_under(later_env, later, last)
+    statistics.unlink()
+    with pytest.raises(ConfigError, match=r"Name the right file rl_model_8_steps_vecnormalize\.pkl"):
+        load_policy(first)
+
+
+def test_an_agent_that_shows_it_needs_no_statistics_ignores_its_neighbours(file):
+    normalized(file.with_name("other.zip"))[1].save(file.with_name("vecnormalize.pkl"))
+    trained(file)
+    assert not load_policy(file).spec.normalize_obs
+
+
+class Unbounded(gym.ObservationWrapper):
+    def __init__(self, space):
+        super().__init__(Noise(space))
+        self.observation_space = spaces.Box(-np.inf, np.inf, space.shape, space.dtype)
+
+    def observation(self, observation):
+        return observation
+
+
+@pytest.mark.parametrize(
+    ("make_env", "updates"),
+    [
+        (lambda: Unbounded(spaces.Box(0, 9, (3,), np.float64)), 0),  # told by the dtype
+        (lambda: Noise(spaces.Box(5, 9, (3,))), 0),  # by the bounds
+        (lambda: Unbounded(spaces.Box(0, 9, (3,))), 20),  # by the optimiser's moments
+    ],
+)
+def test_sac_without_its_statistics_is_refused_and_plain_sac_is_not(file, make_env, updates):
+    def save(env):
+        settings = {"learning_starts": 60, "buffer_size": 99, "policy_kwargs": {"net_arch": [32]}}
+        sb3.SAC("MlpPolicy", env, seed=0, device="cpu", **settings).learn(60 + updates).save(file)
+
+    save(make_env())
+    assert not load_policy(file).spec.normalize_obs
+    save(VecNormalize(DummyVecEnv([make_env])))
+    with pytest.raises(ConfigError, match=r'under VecNormalize.*env.save\("agent_vecnormalize.pkl"\)'):
         load_policy(file)
+
+
+def test_statistics_are_read_in_any_protocol_and_never_run(file):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(file.with_name("ran")),)
+
+    model, env = normalized(file)
+    env.extra = Trap(), {1, 2}
+    for protocol in (3, 4, 5):
+        file.with_name("vecnormalize.pkl").write_bytes(pickle.dumps(env, protocol))
+        assert_acts_as_under(env, model, file)
+    assert not file.with_name("ran").exists()
+
+
+def test_statistics_that_are_damaged_or_of_other_observations_are_refused(file):
+    statistics = file.with_name("vecnormalize.pkl")
+    normalized(file, space=spaces.Box(0, 1, (2,)))[1].save(statistics)
+    normalized(file)
+    with pytest.raises(ConfigError, match=r"of other observations, with shape \(2,\)"):
+        load_policy(file)
+    for contents in (b"", statistics.read_bytes()[:-40], pickle.dumps([1]), b"mean,var"):
+        statistics.write_bytes(contents)
+        with pytest.raises(StorageError, match=r"vecnormalize\.pkl is damaged"):
+            load_policy(file)
 
 
 @pytest.mark.parametrize(
