@@ -101,7 +101,7 @@ _PPO_ON_GPU = {
 }
 
 _SAC_SMALL = Preset(1, 20_000, {"hidden": (64, 64), "lr": 2e-3, "batch_size": 128, "warmup_steps": 1000})
-_SAC_PENDULUM = _SAC_SMALL.but(hidden=(128, 128), lr=1e-3, tau=0.02, normalize_obs=True)
+_SAC_PENDULUM = _SAC_SMALL.but(hidden=(128, 128), lr=1e-3, tau=0.02)
 _SAC_TOYS = {
     r"Pendulum-v\d": _SAC_PENDULUM,
     r"MountainCarContinuous-v\d": _SAC_PENDULUM.but(
@@ -115,7 +115,6 @@ _SAC_TOYS = {
         tau=0.05,
         n_step=3,
         target_entropy_share=0.2,
-        normalize_obs=True,
     ),
     r"PointMaze_.*": _SAC_SMALL.but(
         num_envs=20,
@@ -130,9 +129,7 @@ _SAC_TOYS = {
         n_step=3,
     ),
 }
-_SAC_FAST = Preset(16, 1_000_000).but(
-    hidden=(128, 128), lr=1e-3, tau=0.02, updates_per_step=0.125, n_step=3, normalize_obs=True
-)
+_SAC_FAST = Preset(16, 1_000_000).but(hidden=(128, 128), lr=1e-3, tau=0.02, updates_per_step=0.125, n_step=3)
 _SAC = {"paper": _SAC_TOYS | {".*": Preset(1)}, "fast": _SAC_TOYS | {".*": _SAC_FAST}}
 
 

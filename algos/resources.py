@@ -52,11 +52,11 @@ def require_training_memory(env: Env, config: PolicySettings) -> None:
     inputs = vector_size + sum(sum(leaf.sizes) for leaf in leaves if config.encoder == "auto")
     obs_bytes = sum(leaf.size * np.dtype(leaf.dtype).itemsize for leaf in leaves)
     step_bytes = 2 * (obs_bytes + 4 * vector_size) + _STEP_BYTES  # as it comes, and as the networks read it
-    networks = 1 + getattr(config, "critics", 1)
+    networks = 1 + _count(config, "critics", 1)
     activation_bytes = networks * 4 * sum(config.hidden)
-    rollout = env.num_envs * getattr(config, "rollout_steps", 1)
-    minibatch = min(getattr(config, "minibatch_size", 0), rollout)
-    batch = getattr(config, "batch_size", 0)
+    rollout = env.num_envs * _count(config, "rollout_steps", 1)
+    minibatch = min(_count(config, "minibatch_size", 0), rollout)
+    batch = _count(config, "batch_size", 0)
 
     weight_settings = "algo.hidden or algo.critics" if networks > 3 else "algo.hidden"
     rollout_settings = "num_envs or algo.rollout_steps" if rollout > env.num_envs else "num_envs"
@@ -65,6 +65,12 @@ def require_training_memory(env: Env, config: PolicySettings) -> None:
         rollout_settings: rollout * (step_bytes + 4 * max(config.hidden)),
         "algo.minibatch_size": minibatch * activation_bytes,
         "algo.batch_size": batch * (step_bytes + activation_bytes),
-        "algo.n_step or algo.batch_size": batch * (getattr(config, "n_step", 1) - 1) * step_bytes,
+        "algo.n_step or algo.batch_size": batch * (_count(config, "n_step", 1) - 1) * step_bytes,
     }
     require_memory(sum(needs.values()), env.device, "Training", max(needs, key=needs.__getitem__))
+
+
+def _count(config: PolicySettings, name: str, default: int) -> int:
+    """A user's algorithm may lack the setting, or mean something else by it."""
+    value = getattr(config, name, default)
+    return value if isinstance(value, int) else default

@@ -61,8 +61,11 @@ class EpisodeKernel:
             (scaler.offset,) if self._is_discrete else (scaler.offset, scaler.scale, scaler.low, scaler.high)
         )
         inputs = np.array([[0.0], [1.0]]).repeat(widths[0], 1) if inputs is None else inputs
-        constants = torch.tensor(widths), torch.tensor(inputs), torch.stack(parts).double()
-        self._constants = [each.to(device) for each in constants]
+        self._constants = (
+            torch.tensor(widths).to(device),
+            torch.tensor(inputs).to(device),
+            torch.stack(parts).to(device, torch.float64),
+        )
         self._allocate = functools.lru_cache(maxsize=4)(self.allocate)
 
     def play(self, genomes: Array, times: Array, seed: Seed) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from scoutrl.algos import PPO
 from scoutrl.core import ConfigError, TrainingError
 from scoutrl.core.graphs import Graphed
 from scoutrl.envs.mujoco import make_mujoco, make_warp
@@ -134,10 +135,19 @@ def test_cuda_matches_the_cpu(task, tolerance):
 
 
 @needs_warp
+def test_an_agents_cuda_graphs_setting_reaches_the_backends_own_graph():
+    env = build(make_warp, "Hopper-v5")
+    env.capturable = True  # as on a GPU
+    for cuda_graphs in (True, False):
+        PPO(env, PPO.Config(rollout_steps=1, cuda_graphs=cuda_graphs))
+        assert env._replay.enabled == cuda_graphs
+
+
+@needs_warp
 @pytest.mark.gpu(only="real")
 def test_a_callers_graph_matches_eager_steps():
     graphed, eager = (build(make_warp, "Hopper-v5", "cuda", max_episode_steps=5) for _ in range(2))
-    eager._replay.enabled = False
+    eager.allow_graphs(False)
     assert graphed.capturable
     graphed.reset()
     eager.reset()
