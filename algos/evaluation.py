@@ -11,7 +11,7 @@ import torch
 from ..core.env import Env, Seed, Step
 from ..core.errors import TrainingError
 from ..core.policy import Policy
-from ..core.recording import STEPS_WITHOUT_TIME_LIMIT, after_lost_lives
+from ..core.recording import after_lost_lives, step_limit
 from ..core.seeding import GlobalGenerators, branch, make_generator
 from ..core.settings import Count, Whole, checked
 from ..core.tree import tree_map
@@ -111,8 +111,7 @@ def play(
 ) -> Iterator[tuple[Step, torch.Tensor]]:
     """One episode in each environment. Yields each step, and which rows of it belong to that episode."""
     policy.check_spaces(env.observation_space, env.action_space, env.name)
-    limit = env.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
-    limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
+    limit = step_limit(env) if max_steps is None else checked("max_steps", max_steps, Count)
     generator = make_generator(branch(seed, "actions"), policy.device)
     with policy.wrapper_statistics.lent_to(env):
         obs, state = env.reset(seed), policy.initial_state(env.num_envs)

@@ -124,6 +124,8 @@ class Env(ABC):
     """Whether those two read the step's `info`, which `step_infos` gives."""
     is_minigrid: bool = False
     """Whether the task is a MiniGrid level, in whatever form its observations come."""
+    has_true_steps: bool = False
+    """Whether wrappers may change rewards or endings, so that each step has `beneath_wrappers`."""
     normalizers: tuple[NormalizerSpec, ...] = ()
     """Its normalising wrappers, from the inside out."""
     was_borrowed: bool = False

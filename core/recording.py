@@ -46,6 +46,12 @@ def random_actions(scaler: ActionScaler, env: Env, generator: torch.Generator) -
     return actions
 
 
+def step_limit(env: Env) -> int:
+    """Where to cut an episode. Around a life wrapper, a time limit holds only for each life."""
+    limit = env.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
+    return max(limit, STEPS_WITHOUT_TIME_LIMIT) if env.has_true_steps else limit
+
+
 def after_lost_lives(state: PolicyState, step: Step) -> PolicyState:
     """A policy starts afresh with each life, as in training, although the task's episode goes on."""
     if step.beneath_wrappers is None:
@@ -83,7 +89,7 @@ def _record(
     obs, state = env.reset(seed), policy.initial_state(env.num_envs) if policy else None
     steps: list[Transition] = []
     running = [torch.ones(env.num_envs, dtype=torch.bool, device=env.device)]
-    while running[-1].any() and len(steps) < (env.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT):
+    while running[-1].any() and len(steps) < step_limit(env):
         if policy is None or state is None:
             action = random_actions(scaler, env, generator)
         else:

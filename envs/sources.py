@@ -43,7 +43,7 @@ def resolve(source: Source) -> Target:
     if ":" not in source:
         return Target(source)
     module_name, _, name = source.partition(":")
-    module = _import(module_name)
+    module = import_module(module_name)
     if name not in gym.registry:
         try:
             creator = functools.reduce(getattr, name.split("."), module)
@@ -75,7 +75,7 @@ def is_mujoco_task(candidate: object) -> bool:
     return package is not None and bool(package.is_task(candidate))
 
 
-def _import(name: str) -> ModuleType:
+def import_module(name: str) -> ModuleType:
     # A console script does not search the working directory. The entry stays, for entry points and workers.
     if "" not in sys.path and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())

@@ -32,10 +32,8 @@ class Refereed(gym.Wrapper):
 
 def main(steps=None, run_dir=None):
     training, testing = Counter(), Counter()
-    preset = PPO.preset(TASK, on_gpu=False, config=PPO.Config())  # presets go by id, which a function lacks
-    config = PPO.Config(**preset.settings)
-    agent = PPO(lambda: Refereed(training), config, num_envs=preset.num_envs, seed=0, run_dir=run_dir)
-    agent.learn(float(steps or preset.steps), eval_episodes=0)
+    agent = PPO(lambda: Refereed(training), seed=0, run_dir=run_dir)
+    agent.learn(steps and float(steps), eval_episodes=0)
     print(evaluation := evaluate(agent.policy, lambda: Refereed(testing), episodes=100))
     for phase, counts in (("Training", training), ("Evaluation", testing)):
         print(f"{phase}: {counts['illegal']} of {counts.total():,} actions were illegal")

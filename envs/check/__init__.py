@@ -14,7 +14,7 @@ from ..faults import describe_fault
 from ..gymnasium.recipe import Recipe
 from ..native.driver import NativeEnv
 from ..native.task import Task
-from ..sources import Source, Target, _import, is_mujoco_task, resolve
+from ..sources import Source, Target, import_module, is_mujoco_task, resolve
 from .batch import check_batch
 from .plain import check_plain
 from .report import Report
@@ -59,7 +59,7 @@ def check(
 def _native_task(env: object) -> Task | None:
     if isinstance(env, str) and ":" in env:
         module, _, name = env.partition(":")
-        env = getattr(_import(module), name, None)
+        env = getattr(import_module(module), name, None)
     return env.task if isinstance(env, NativeEnv) else env if isinstance(env, Task) else None
 
 

@@ -69,6 +69,7 @@ class GymnasiumEnv(Env):
         self.observation_space = _with_grid_codes(with_words(found.observation_space), found.grids)
         self.action_space = found.action_space
         self.task_id, self.is_minigrid, self.normalizers = found.task, found.is_minigrid, found.normalizers
+        self.has_true_steps = found.has_true_steps
         self.max_episode_steps, self.render_fps = found.max_episode_steps, found.render_fps
         self.goal_conditioned, self.goals_need_info = found.goal_conditioned, found.goals_need_info
         leaves = observation_leaves(self.observation_space)

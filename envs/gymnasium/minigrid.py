@@ -76,7 +76,7 @@ def grids(world: Any, observations: Sequence[Any]) -> dict[Path, tuple[int, ...]
         seen = [(cell[0], cell[2]) in kinds for cell in cells[-1].tolist() if any(cell)]
         if 2 * sum(seen) > len(seen) and 0 <= cells.min() <= cells.max() < 256:
             # The agent's own cell keeps one of four directions in the state channel.
-            shows_agent = (cells[..., 0] == agent).any(axis=1).all()
+            shows_agent = (cells[..., 0] == agent).any()
             usual = [max(OBJECT_TO_IDX.values()) + 1, max(COLOR_TO_IDX.values()) + 1, len(STATE_TO_IDX)]
             usual[2] += int(shows_agent)
             found[path] = tuple(np.maximum(usual, cells.max((0, 1)).astype(int) + 1).repeat(run).tolist())

@@ -1,5 +1,6 @@
 """Learning what an environment offers by playing a spare copy, so that the real ones stay untouched."""
 
+import contextlib
 import copy
 import inspect
 from collections.abc import Mapping
@@ -90,9 +91,16 @@ def _describe(name: str, env: PlainEnv, kwargs: Mapping[str, Any]) -> Descriptio
 
 
 def first_observations(env: PlainEnv) -> list[Any]:
-    """Those of a few episodes, so that a wrapper that adds noise shows the values that it uses."""
+    """Those of some resets and steps, so that a wrapper that adds noise or a delay shows its values."""
     is_own = any(not type(each).__module__.startswith(("gymnasium.", "minigrid.")) for each in layers(env))
-    return [copy.deepcopy(env.reset(seed=seed)[0]) for seed in range(32 if is_own else 1)]
+    observations = [copy.deepcopy(env.reset(seed=seed)[0]) for seed in range(32 if is_own else 1)]
+    with contextlib.suppress(Exception):  # a wrapper may have other actions than MiniGrid's turn to the left
+        for _ in range(32):
+            observation, _, terminated, truncated, _ = env.step(0)
+            observations.append(copy.deepcopy(observation))
+            if terminated or truncated:
+                break
+    return observations
 
 
 def time_limit(env: PlainEnv) -> int | None:

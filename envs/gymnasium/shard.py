@@ -28,6 +28,7 @@ logger = logging.getLogger("scoutrl")
 SUCCESS_KEYS = ("success", "is_success")
 
 _ONLY_ONE = "If only one copy can be open, set num_envs=1; if one in each process, set workers to num_envs."
+_NOT_RELEASED = "A copy was built and closed before. If only one can be open, its close() must release it."
 
 Column: TypeAlias = tuple[Path, tuple[int, ...], np.ndarray]
 
@@ -83,8 +84,7 @@ class Shard:
             try:
                 self.envs.append(recipe.build())
             except ConfigError as error:
-                if self.envs:
-                    error.args = (f"{error}. {_ONLY_ONE}",)
+                error.args = (f"{error}. {_ONLY_ONE if self.envs or self._rows.start else _NOT_RELEASED}",)
                 raise
         minigrid.silence_level_generator()
         if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):

@@ -88,8 +88,8 @@ class _Tally:
         present = getattr(layer.step, "__self__", None)
         return present if isinstance(present, cls) else cls(layer)
 
-    def step(self, *arguments: Any, **keywords: Any) -> Any:
-        result = self._step(*arguments, **keywords)
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        result = self._step(*args, **kwargs)
         try:
             reward = result[1]
             self.reward += reward if type(reward) is float else float(np.asarray(reward).item())
@@ -99,10 +99,10 @@ class _Tally:
         self.length += 1
         return result
 
-    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+    def reset(self, *args: Any, **kwargs: Any) -> Any:  # Gymnasium's checker looks for the name `kwargs`
         self.before_reset = self.before_reset or (self.reward, self.length)
         self.reward, self.length, self.has_ended = 0.0, 0, False
-        return self._reset(*arguments, **keywords)
+        return self._reset(*args, **kwargs)
 
     def remove(self) -> None:
         for name, method in (("step", self._step), ("reset", self._reset)):

@@ -45,9 +45,12 @@ class SB3VecEnv(VecEnv):
         step = step_with(self.batch, self._actions)
         rewards, truncated = to_array(step.reward), view(step.truncated)
         dones = view(step.terminated) | truncated
-        self._returns += rewards
-        self._lengths += 1
+        true = step.beneath_wrappers
+        self._returns += view(true.reward) if true else rewards
+        self._lengths += view(true.length).astype(np.int64) if true else 1
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in truncated.tolist()]
+        if self.batch.goals_need_info:
+            infos = [{**own, **info} for own, info in zip(self.batch.step_infos(), infos, strict=True)]
         if len(ended := dones.nonzero()[0]):
             self._report_endings(step, ended, infos)
         return self._observations(step.obs), rewards, dones, infos
@@ -87,8 +90,9 @@ class SB3VecEnv(VecEnv):
         if method_name == "render":
             return [self.batch.render(row) for row in rows]
         if method_name == "compute_reward" and self.batch.goal_conditioned:  # for HerReplayBuffer
-            goals = (torch.tensor(goal, device=self.batch.device) for goal in method_args[:2])
-            return [to_array(self.batch.compute_reward(*goals))] * len(rows)
+            achieved, desired = (torch.tensor(goal, device=self.batch.device) for goal in method_args[:2])
+            infos = list(method_args[2]) if self.batch.goals_need_info else None
+            return [to_array(self.batch.compute_reward(achieved, desired, infos))] * len(rows)
         raise AttributeError(f"A batch has no single environments to call {method_name} on.")
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
@@ -103,17 +107,16 @@ class SB3VecEnv(VecEnv):
     def _report_endings(self, step: Step, rows: np.ndarray, infos: list[dict[str, Any]]) -> None:
         final_obs, solved = self._observations(step.final_obs, rows), successes(step)
         seconds = round(time.monotonic() - self._started, 6)
+        is_over = view(step.true.ended)  # not where only a life was lost
         for index, row in enumerate(rows.tolist()):
             info = infos[row]
             info["terminal_observation"] = tree_map(operator.itemgetter(index), final_obs)
-            info["episode"] = {
-                "r": round(self._returns.item(row), 6),
-                "l": self._lengths.item(row),
-                "t": seconds,
-            }
+            if is_over[row]:
+                total, length = round(self._returns.item(row), 6), self._lengths.item(row)
+                info["episode"] = {"r": total, "l": length, "t": seconds}
             if solved is not None:
                 info["is_success"] = solved.item(row)
-        self._returns[rows] = self._lengths[rows] = 0
+        self._returns[is_over] = self._lengths[is_over] = 0
 
 
 def _plain_leaf(space: spaces.Space[Any]) -> spaces.Space[Any]:

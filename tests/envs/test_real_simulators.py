@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from scoutrl.algos import PPO, SAC, evaluate, record_video
 from scoutrl.core.errors import ConfigError
-from scoutrl.envs import make
+from scoutrl.envs import make, to_sb3
 from scoutrl.envs.check import check
 from scoutrl.envs.gymnasium import watchdog
 from scoutrl.envs.gymnasium.goals import reads_info
@@ -180,6 +180,14 @@ def test_hindsight_gets_the_info_of_each_step_also_after_resuming(scale, workers
         check_rewards(agent)
         agent.replay.load_state_dict(agent.replay.state_dict() | {"infos": {}})
         assert (agent.replay.sample(50).obs["desired_goal"] == 8).all()
+
+
+def test_the_hindsight_of_stable_baselines3_gets_the_info():
+    pytest.importorskip("stable_baselines3")
+    env = to_sb3(make(Reach))
+    env.reset()
+    obs, reward, _, infos = [env.step(np.float32([[0.5]])) for _ in range(6)][-1]
+    assert env.env_method("compute_reward", obs["achieved_goal"], obs["desired_goal"], infos) == reward == -6
 
 
 def test_infos_are_kept_only_for_functions_that_may_read_them():

@@ -17,7 +17,7 @@ from minigrid import wrappers as grid_wrappers
 from scoutrl.algos import PPO, evaluate
 from scoutrl.core.errors import TrainingError
 from scoutrl.core.spaces import observation_leaves
-from scoutrl.envs import make, task_id
+from scoutrl.envs import make, task_id, to_sb3
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import this file
 
@@ -63,6 +63,7 @@ GRIDS = {
         lambda env: stacked(grid_wrappers.ImgObsWrapper(grid_wrappers.FullyObsWrapper(env))),
         (11, 6, 4) * 75,
     ),
+    "delayed": (lambda env: wrappers.DelayObservation(grid_wrappers.ImgObsWrapper(env), 2), (11, 6, 3) * 49),
     "pixels": (lambda env: grid_wrappers.RGBImgPartialObsWrapper(env, tile_size=1), None),
     "dark pixels": (
         lambda env: Altered(
@@ -177,6 +178,7 @@ RETURNS = {
     "clipped": (lambda: wrappers.ClipReward(Recorded(Game()), -1, 1), 60),
     "lives": (lambda: Lives(Game()), 60),
     "lives, halved": (lambda: halved(Lives(Recorded(Game()))), 60),
+    "a limit for each life": (lambda: wrappers.TimeLimit(Lives(Game()), 15), 60),
     "halved, lives": (lambda: Lives(halved(Game())), 60),
     "shaped outside the record": (lambda: OwnTask(Recorded(Game())), 60),
     "a wrapper defines the task": (lambda: halved(OwnTask(Game())), 90),
@@ -215,6 +217,14 @@ def test_returns_are_the_tasks_own_in_workers():
 def test_returns_are_the_tasks_own_in_a_vector_environment(build):
     with make(build()) as env:
         assert reported(env) == {(60, 30)}
+
+
+def test_stable_baselines3_is_told_the_tasks_own_episodes():
+    pytest.importorskip("stable_baselines3")
+    env = to_sb3(make(RETURNS["halved, lives"][0]))
+    env.reset()
+    infos = [env.step(np.zeros(1, int))[3][0] for _ in range(28)]
+    assert [(info["episode"]["r"], info["episode"]["l"]) for info in infos if "episode" in info] == [(60, 30)]
 
 
 def test_the_learner_still_gets_what_the_wrappers_give():
