@@ -47,8 +47,8 @@ class Evaluation:
         actions = "greedy" if self.deterministic else "sampled"
         success = "" if self.success_rate is None else f", {self.success_rate:.0%} success"
         cut = f", {self.episodes_cut} cut at the step limit" if self.episodes_cut else ""
-        spread = f"{self.mean:.{digits}f} ± {self.std:.{digits}f}"
-        return f"return {spread} over {len(self.returns)} episodes, {actions} actions{success}{cut}"
+        figures = f"{self.mean:.{digits}f} ± {self.std:.{digits}f}"
+        return f"return {figures} over {len(self.returns)} episodes, {actions} actions{success}{cut}"
 
 
 def evaluate(

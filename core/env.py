@@ -145,7 +145,7 @@ class Env(ABC):
 
     @abstractmethod
     def render(self, index: int = 0) -> np.ndarray:
-        """A picture of one environment: uint8, shape (height, width, 3)."""
+        """An image of one environment: uint8, shape (height, width, 3)."""
 
     def current_action_mask(self) -> Tensor | None:
         """Bool, shape (num_envs, choices): the legal actions now; None where there are no masks.

@@ -88,8 +88,8 @@ class Normalizers:
             inputs.append(np.array(raw, np.float64))
             return normalize(raw)
 
-        def trial(mean: Any, spread: Any) -> tuple[np.ndarray, Any]:
-            running.mean, running.var = mean + np.zeros_like(running.mean), spread**2
+        def trial(mean: Any, std: Any) -> tuple[np.ndarray, Any]:
+            running.mean, running.var = mean + np.zeros_like(running.mean), std**2
             result = self._env.reset(seed=0)[0]
             return (inputs[-1] - running.mean) / np.sqrt(running.var + wrapper.epsilon), result
 
@@ -97,11 +97,9 @@ class Normalizers:
         setattr(wrapper, method, observe)
         try:
             trials = [trial(np.float64(mean), 1.0) for mean in (1e30, -1e30)]
-            spread = 1 + np.abs(inputs[-1]).max()
+            std = 1 + np.abs(inputs[-1]).max()
             noise = np.random.default_rng(0).uniform(-1, 1, (3, *running.mean.shape))
-            trials += [
-                trial(size * spread * each, spread) for size, each in zip((1, 3, 30), noise, strict=True)
-            ]
+            trials += [trial(size * std * each, std) for size, each in zip((1, 3, 30), noise, strict=True)]
         finally:
             delattr(wrapper, method)
             self.set_moments(before, frozen=False)

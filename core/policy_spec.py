@@ -57,7 +57,7 @@ class PolicySpec:
     normalize_obs: bool = True
     initial_log_std: float = 0.0
     squashed: bool = False
-    """Whether continuous actions are the tanh of a Gaussian whose spread depends on the state."""
+    """Whether continuous actions are the tanh of a Gaussian whose std depends on the state."""
     mean_limit: float | None = None
     """A bound on that Gaussian's mean, which some imported agents have."""
     tanh_mean: bool = False

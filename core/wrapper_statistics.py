@@ -42,8 +42,8 @@ class _Statistics(nn.Module):
                 "`with policy.wrapper_statistics.lent_to(env):`."
             )
         rows = obs.reshape(obs.shape[0], -1, self.mean.numel())
-        spread = (self.variance + self.spec.epsilon).sqrt()
-        normalized = ((rows - self.mean.flatten()) / spread.flatten()).float().clamp(*self.spec.bounds)
+        std = (self.variance + self.spec.epsilon).sqrt()
+        normalized = ((rows - self.mean.flatten()) / std.flatten()).float().clamp(*self.spec.bounds)
         return torch.where(self.count > 0, normalized.reshape_as(obs), obs.float())
 
 

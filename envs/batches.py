@@ -13,7 +13,7 @@ from ..core.errors import ConfigError
 from ..core.seeding import instance_seeds
 from ..core.spaces import Leaf, Words, tensor_dtype
 from ..core.tree import Path, Tree, path_name, tree_get
-from .layout import Layout
+from .layout import BlockLayout
 
 MAX_WORDS = 256
 """Where the longest texts are cut."""
@@ -51,7 +51,7 @@ def step_layout(
     num_envs: int,
     mask_size: int = 0,
     true_steps: bool = False,
-) -> Layout:
+) -> BlockLayout:
     arrays: dict[Hashable, tuple[tuple[int, ...], str]] = {
         (name, leaf.path): (leaf.shape, str(tensor_dtype(leaf.dtype)).removeprefix("torch."))
         for leaf in leaves
@@ -65,7 +65,7 @@ def step_layout(
     if mask_size:  # the two fields, and what the step shows
         arrays |= dict.fromkeys(("mask", "final_mask"), ((mask_size,), "float32"))
         arrays["legal"] = ((mask_size,), "bool")
-    return Layout(num_envs, arrays)
+    return BlockLayout(num_envs, arrays)
 
 
 class StepBlock:
@@ -73,7 +73,7 @@ class StepBlock:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: BlockLayout,
         space: spaces.Space[Any],
         fields: Mapping[str, Tensor],
         device: torch.device,

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import importlib
 import logging
-import numbers
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from gymnasium.vector import VectorEnv
 
 from ..core.errors import ConfigError, did_you_mean, missing_extra
 from ..core.host_memory import host_room
+from ..core.settings import Range, Whole, checked
 from . import registry
 from .sources import Source, Target, is_mujoco_task, resolve
 
@@ -51,7 +51,7 @@ def make(
     """
     from .device_choice import choose_device
 
-    num_envs = _whole_number("num_envs", num_envs, 1, MAX_ENVS)
+    num_envs = checked("num_envs", num_envs, Annotated[int, Range(1, MAX_ENVS)])
     if isinstance(env, VectorEnv):
         if num_envs not in (1, env.num_envs) or backend not in ("auto", "gymnasium") or env_kwargs or workers:
             raise ConfigError(
@@ -59,7 +59,7 @@ def make(
                 "Leave out num_envs, backend, env_kwargs and workers."
             )
         return _adopt(env, seed, choose_device(device, "gymnasium"))
-    workers = min(_whole_number("workers", workers, 0, MAX_ENVS), num_envs)
+    workers = min(checked("workers", workers, Whole), num_envs)
     if workers and backend not in ("auto", "gymnasium"):
         raise ConfigError(f"workers is for the gymnasium backend; {backend} does not use processes.")
     kwargs, target = keyword_arguments(env_kwargs), _known_target(env)
@@ -87,7 +87,7 @@ def make_reference(
     """
     import torch
 
-    num_envs = _whole_number("num_envs", num_envs, 1, MAX_ENVS)
+    num_envs = checked("num_envs", num_envs, Annotated[int, Range(1, MAX_ENVS)])
     kwargs, target = keyword_arguments(env_kwargs), _known_target(env)
     backend = _fastest(target, kwargs)[0] if _obstacle("gymnasium", target, kwargs) else "gymnasium"
     built = _build(backend, target, num_envs, seed, torch.device("cpu"), kwargs, render=render)
@@ -137,13 +137,6 @@ def list_environments() -> dict[str, list[str]]:
     if registry.installed("envpool"):
         ids["envpool"] = _task_ids("envpool")
     return ids
-
-
-def _whole_number(name: str, value: Any, low: int, high: int) -> int:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and low <= value <= high and value == int(value)):
-        raise ConfigError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}.")
-    return int(value)
 
 
 def keyword_arguments(env_kwargs: Any) -> dict[str, Any]:

@@ -18,7 +18,7 @@ class Slot:
     dtype: str
 
 
-class Layout:
+class BlockLayout:
     def __init__(self, num_envs: int, arrays: Mapping[Hashable, tuple[tuple[int, ...], str]]) -> None:
         """`arrays` gives the shape, for one environment, and the dtype of each array."""
         self.slots: dict[Hashable, Slot] = {}

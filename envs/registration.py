@@ -10,7 +10,7 @@ _ENTRY_POINT = f"{__package__}.native.single:SingleEnv"
 def register_own_ids() -> None:
     if CRAFTER not in registration.registry:
         registration.register(CRAFTER, f"{__package__}.crafter.env:CrafterEnv", max_episode_steps=10_000)
-    # These end by themselves, and pay only then, so they get no time limit from outside.
+    # These end by themselves, and give a reward only then, so they get no time limit from outside.
     for env_id in _OWN_IDS:
         if env_id not in registration.registry:
             registration.register(env_id, _ENTRY_POINT, kwargs={"task": env_id})

@@ -166,10 +166,10 @@ class Replay:
     def _with_future_goals(self, hindsight: Hindsight, windows: Tensor, steps: Transition) -> Transition:
         """Give a share of the windows in `steps` the goal that their first step or a later one achieved."""
         serials, infos = windows[:, 0], None
-        chance, point = torch.rand(
+        draw, point = torch.rand(
             2, len(serials), dtype=torch.float64, device=self.device, generator=self.generator
         )
-        chosen = (chance < hindsight.share).nonzero()[:, 0]
+        chosen = (draw < hindsight.share).nonzero()[:, 0]
         if hindsight.step_infos is not None:
             # Without its info, a step's reward for another goal is unknown, so it keeps its own goal.
             found = [self._infos.get(window) for window in windows[chosen].tolist()]

@@ -22,7 +22,7 @@ class Hindsight:
     compute_reward: Callable[..., Tensor]
     compute_terminated: Callable[..., Tensor]
     share: float = 0.8
-    """The chance that a sample's goal is replaced by one that its episode went on to achieve."""
+    """The probability that a sample's goal is replaced by one that its episode went on to achieve."""
     step_infos: Callable[[], Infos] | None = None
     """Gives the `info` of each environment's latest step. Both functions then get the rows' infos as well."""
 

@@ -93,7 +93,7 @@ class EnvPoolEnv(Env):
             self._convert_actions(actions)
         )
         if self._family == "minigrid":
-            # EnvPool calls any ending at the time limit a truncation, but only success pays here.
+            # EnvPool calls any ending at the time limit a truncation, but only success has a reward here.
             terminated = terminated | (truncated & (reward > 0))
         arrays["reward"][...], arrays["terminated"][...] = reward, terminated
         arrays["truncated"][...] = truncated & ~terminated

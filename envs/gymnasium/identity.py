@@ -12,7 +12,7 @@ from .. import registry
 from . import minigrid
 from .recipe import PlainEnv, Recipe, release
 
-_SMALLEST_PICTURE = 20
+_SMALLEST_IMAGE = 20
 _KNOWN_PACKAGES = ("gymnasium.envs.", "gymnasium_robotics.", "minigrid.", "scoutrl.envs.")
 
 
@@ -43,8 +43,8 @@ def identify(name: str, env: PlainEnv, kwargs: Mapping[str, Any]) -> str:
     """The id of the task. For one that is not known, it is a name that no known task has."""
     world = env.unwrapped
     specs = _known_specs(type(world))
-    if _shows_pictures_instead(env):
-        return f"pictures of {type(world).__name__}"
+    if _shows_images_instead(env):
+        return f"images of {type(world).__name__}"
     if world.spec and any(spec.id == world.spec.id for spec in specs):
         return world.spec.id
     is_minigrid = minigrid.is_minigrid(env)
@@ -86,16 +86,16 @@ def _agreement(spec: EnvSpec, given: Mapping[str, Any]) -> int:
     return len(same) if all(same) else -1
 
 
-def _shows_pictures_instead(env: PlainEnv) -> bool:
+def _shows_images_instead(env: PlainEnv) -> bool:
     world: Any = env.unwrapped
     grid = max(world.width, world.height) if minigrid.is_minigrid(env) else 0
     return _side(getattr(env, "observation_space", None)) > max(
-        _side(getattr(world, "observation_space", None)), grid, _SMALLEST_PICTURE
+        _side(getattr(world, "observation_space", None)), grid, _SMALLEST_IMAGE
     )
 
 
 def _side(space: Any) -> int:
-    """The shorter side of the largest picture that the space could hold."""
+    """The shorter side of the largest image that the space could hold."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return max(map(_side, space.values() if isinstance(space, spaces.Dict) else space), default=0)
     return int(sorted((0, 0, *(getattr(space, "shape", None) or ())))[-2])

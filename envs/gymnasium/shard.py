@@ -16,7 +16,7 @@ from ...core.normalizers import Moments, Normalizers
 from ...core.tree import Path, path_name
 from ...core.words import encode_words
 from ..faults import describe_fault
-from ..layout import Layout
+from ..layout import BlockLayout
 from . import goals, masks, minigrid
 from .probe import Description
 from .recipe import PlainEnv, Recipe, find_attribute, holders, release
@@ -38,7 +38,7 @@ class Plan:
     """What every shard of a batch is told."""
 
     description: Description
-    layout: Layout
+    layout: BlockLayout
     paths: tuple[Path, ...]
     """Where the arrays of an observation are."""
     text_paths: frozenset[Path]

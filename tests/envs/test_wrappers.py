@@ -123,7 +123,7 @@ class Game(gym.Env):
         (functools.partial(levels.MemoryEnv, size=7), {}, "MiniGrid-MemoryS7-v0"),
         (lambda: levels.KeyCorridorEnv(room_size=4, num_rows=3), {}, "MiniGrid-KeyCorridorS4R3-v0"),
         (lambda: levels.MemoryEnv(size=15), {}, "MiniGrid-MemoryEnv"),
-        (lambda: grid_wrappers.RGBImgObsWrapper(gym.make(DOOR_KEY)), {}, "pictures of DoorKeyEnv"),
+        (lambda: grid_wrappers.RGBImgObsWrapper(gym.make(DOOR_KEY)), {}, "images of DoorKeyEnv"),
         (Game, {}, f"{__name__}:Game"),
     ],
 )
