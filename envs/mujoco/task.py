@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from ...core.errors import ConfigError, did_you_mean
+from ...core.settings import Count, NonNegative, checked
 from .library import load_model
 from .model_fields import model_fields
 from .noise import Noise
@@ -181,7 +182,7 @@ class MujocoTask:
                 raise ConfigError(f"{self.title} has no setting named {name}.{did_you_mean(name, known)}")
             default = getattr(type(self), name, None)
             if name in picture and (callable(default) or _is_picture_side(default)):
-                value = picture[name] = _count(name, value)
+                value = picture[name] = checked(name, value, Count)
             if not (name in picture and callable(default)):
                 setattr(self, name, _checked(name, value, default))
         self._picture = picture
@@ -190,7 +191,7 @@ class MujocoTask:
 
 
 def _checked(name: str, value: Any, default: Any) -> Any:
-    """`value`, if it is the same kind of thing as the setting's default."""
+    """`value`, if it is the same kind of thing as the setting's default. A number can be infinite."""
 
     def require(condition: bool, kind: str) -> None:
         if not condition:
@@ -201,13 +202,13 @@ def _checked(name: str, value: Any, default: Any) -> Any:
     if name in ("max_contacts", "max_constraints") and value is None:
         return None
     if name in _COUNTS:
-        return _count(name, value)
+        return checked(name, value, Count)
     if name == "render_mode":
         require(value in (None, "rgb_array"), "rgb_array on the batched MuJoCo backends")
     elif name == "xml_file":
         require(isinstance(value, str | os.PathLike), "a path")
     elif name == "reset_noise_scale":
-        require(_is_number(value) and 0 <= value < math.inf, "a number of at least 0")
+        return checked(name, value, NonNegative)
     elif isinstance(default, bool):
         require(isinstance(value, bool | np.bool_ | int) and value in (0, 1), "true or false")
         return bool(value)
@@ -219,12 +220,6 @@ def _checked(name: str, value: Any, default: Any) -> Any:
         require(is_pair and value[0] <= value[1], "a pair of numbers, the lower one first")
         return float(value[0]), float(value[1])
     return value
-
-
-def _count(name: str, value: Any) -> int:
-    if not (_is_number(value) and value >= 1 and value % 1 == 0):
-        raise ConfigError(f"{name} must be a whole number of at least 1, got {value!r}.")
-    return int(value)
 
 
 def _is_picture_side(value: Any) -> bool:
