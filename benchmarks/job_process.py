@@ -7,7 +7,7 @@ import pickle
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,14 +24,14 @@ from .labels import write_label
 from .machine import describe_machine
 from .suite_folder import SuiteFolder
 
-CommandLine: TypeAlias = Callable[[Sequence[str]], None]
-"""Runs a verb and its overrides."""
+Verbs: TypeAlias = Mapping[str, Callable[[Sequence[str]], None]]
+"""The functions that run `train` and `collect` with given overrides."""
 _ATTEMPTS = 3
 _KILLED = -9  # the status after SIGKILL, as when memory runs out
 _NEVER_PATHS = ("algo", "reward", "backend", "device")
 
 
-def run_job(job: Job, folder: SuiteFolder, device: str, command_line: CommandLine) -> None:
+def run_job(job: Job, folder: SuiteFolder, device: str, verbs: Verbs) -> None:
     run_dir, log, started = folder.path / job.name, folder.path / f"{job.name}.log", time.monotonic()
     if (run_dir / ".lock").exists():
         with filelock.FileLock(run_dir / ".lock"):
@@ -41,7 +41,7 @@ def run_job(job: Job, folder: SuiteFolder, device: str, command_line: CommandLin
         write_label(run_dir, **vars(job.label))
     named = [value for key, value in folder.filled(job.keys).items() if key not in _NEVER_PATHS]
     recorder = ReadRecorder(folder.reads_file(job), folder.path)
-    orders = pickle.dumps((recorder, list(_texts(named)), _work(job, folder, device, command_line)))
+    orders = pickle.dumps((recorder, list(_texts(named)), _work(job, folder, device, verbs)))
     for _ in range(_ATTEMPTS):
         status = _run_process(orders, log, job.alone)
         if status != _KILLED:
@@ -55,18 +55,18 @@ def run_job(job: Job, folder: SuiteFolder, device: str, command_line: CommandLin
     folder.write_record(job, machine=describe_machine(), seconds=seconds, summary=summary)
 
 
-def _work(job: Job, folder: SuiteFolder, device: str, command_line: CommandLine) -> Callable[[], None]:
+def _work(job: Job, folder: SuiteFolder, device: str, verbs: Verbs) -> Callable[[], None]:
     keys, place = folder.filled(job.keys), str(folder.path / job.name)
     if job.kind == "measure":
         return functools.partial(job_main.measure, keys, place)
     if job.kind == "sb3":
         return functools.partial(job_main.train_peer, keys, place)
     if job.kind == "collect":
-        return functools.partial(command_line, ["collect", *overrides(keys | {"out": place})])
+        return functools.partial(verbs["collect"], overrides(keys | {"out": place}))
     defaults = {"threads": 1, "device": device, "progress": False, "plot": False}
     if folder.allow_code_change:
         defaults["allow_code_change"] = True
-    return functools.partial(command_line, ["train", *overrides(defaults | keys | {"run_dir": place})])
+    return functools.partial(verbs["train"], overrides(defaults | keys | {"run_dir": place}))
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -4,12 +4,10 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 from .labels import Label
 
-Row: TypeAlias = dict[str, Any]
-"""One line of what a measurement found."""
 _PLAIN = re.compile(r"(?!(true|false|null|nan|inf)$)[a-z_][\w./:+-]*", re.ASCII | re.IGNORECASE)
 
 

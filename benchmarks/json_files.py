@@ -3,10 +3,13 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..core.errors import StorageError
 from ..core.text import read_text
+
+Row: TypeAlias = dict[str, Any]
+"""One line of a run's metrics, or of what a measurement found."""
 
 
 def read_json_object(file: Path) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import importlib
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -13,10 +13,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
-
-if TYPE_CHECKING:
-    from .trial import Meter, Trial
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 _CODE_STARTS = np.array([0, 11, 17])  # MiniGrid has 11 objects, 6 colours and 3 states
 _CODES_PER_CELL = 20
@@ -69,28 +66,6 @@ class Report(BaseCallback):
 
     def _on_training_end(self) -> None:
         self._on_rollout_start()
-
-
-def train(trial: "Trial", meter: "Meter") -> None:
-    work = trial.workload
-    if work.peer_defaults:
-        algorithm = getattr(stable_baselines3, work.algo.upper())
-        model = algorithm("MlpPolicy", work.env, seed=trial.seed, device="cpu")
-    elif trial.library == "scoutrl":
-        from ..envs import make, to_sb3
-
-        ours = to_sb3(make(work.env, work.num_envs or 1, seed=trial.seed), flatten=True)
-        model = ppo("sb3", ours, work.settings, trial.seed)
-    elif trial.library == "sb3+envpool":
-        from .pool_peer import PoolVecEnv
-
-        model = ppo(
-            "sb3", VecMonitor(PoolVecEnv(work.env, work.num_envs or 1, trial.seed)), work.settings, trial.seed
-        )
-    else:
-        env = vector_env(work.env, work.num_envs or 1, work.settings, trial.seed)
-        model = LEARNERS[work.algo](trial.library, env, work.settings, trial.seed)
-    model.learn(work.steps, callback=Report(meter.update))
 
 
 def sac(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:

@@ -15,7 +15,7 @@ from ..core.files import PathLike, atomic_write
 from ..core.metrics import read_metrics
 from ..core.run_directory import RunDirectory
 from ..rewards import Visits
-from .jobs import Row
+from .json_files import Row
 from .training_returns import with_unbiased_returns
 
 _STRETCHES = 40  # of training, each averaged into one point

@@ -14,7 +14,7 @@ from ..core.reward import Reward
 from ..core.seeding import branch
 from ..envs import make
 from ..rewards import DelayedReturn, LaRe, Program
-from .jobs import Row
+from .json_files import Row
 
 _EPISODES = 100
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..algos.qd import SEARCHES, NoveltySearch, Population
 from ..algos.qd.presets import search_preset
 from . import sphere
-from .jobs import Row
+from .json_files import Row
 
 _TIMED_GENERATIONS = 500
 _FUSED_EPISODES, _LOOP_SECONDS = 2000, 1.0

@@ -17,8 +17,9 @@ from ..algos import ALGORITHMS, evaluate, load_policy
 from ..core.errors import TrainingError, missing_extra
 from ..core.settings import plain
 from ..envs import task_id
-from .jobs import Row
-from .trial import Trial, Workload, run_process, run_trial
+from .json_files import Row
+from .trial import run_process, run_trial
+from .workload import Trial, Workload
 
 _PACKAGES_OF_PEERS = {"envpool": "envpool", "sb3+envpool": "envpool", "sbx": "sbx"}
 _SOLVE_LIMIT_SECONDS = 1800

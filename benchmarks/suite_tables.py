@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .jobs import Job, Row
-from .json_files import is_number
+from .jobs import Job
+from .json_files import Row, is_number
 from .labels import caveats, scored_by
 from .suite_folder import Record
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .jobs import Row
-from .json_files import is_number
+from .json_files import Row, is_number
 
 _RETURN_KEYS = ("episode_return", "episode_length", "episodes")
 

@@ -18,9 +18,9 @@ from ..benchmarks.suite_tables import by_reason, cost, tables
 from ..core.errors import ConfigError, TrainingError, did_you_mean
 from ..core.files import move_aside
 from ..core.settings import checked
+from . import collect, train
 from .hydra_app import defaults_of, resolved, run_verb
 from .launch import Failure, attempt, launch
-from .main import main as command_line
 from .registry import METHODS, choose
 
 logger = logging.getLogger("scoutrl")
@@ -106,7 +106,7 @@ def _run(jobs: Sequence[Job], folder: SuiteFolder, device: str) -> dict[str, str
 
 def _work(job: Job, folder: SuiteFolder, device: str) -> None:
     logger.info("Running %s", job.name)
-    run_job(job, folder, device, command_line)
+    run_job(job, folder, device, {"train": train.main, "collect": collect.main})
 
 
 def _publish(suite: Suite, size: str, folder: SuiteFolder, reasons: Mapping[str, str]) -> None:

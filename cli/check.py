@@ -9,7 +9,6 @@ from ..core.errors import ConfigError
 from ..core.settings import Positive, checked
 from ..envs.check import check
 from .hydra_app import resolved, run_verb
-from .main import prepare_process
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -17,7 +16,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def check_environment(config: DictConfig) -> None:
-    prepare_process()
     values = resolved(config, "check")
     if values["env"] is None:
         raise ConfigError("Say which environment to check, such as env=CartPole-v1 or env=my_module:MyEnv.")

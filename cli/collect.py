@@ -13,7 +13,6 @@ from ..core.run_directory import RunDirectory
 from ..envs import env_name
 from ..envs.factory import keyword_arguments
 from .hydra_app import resolved, run_verb
-from .main import prepare_process
 from .registry import build_encoder
 
 
@@ -22,7 +21,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def collect_dataset(config: DictConfig) -> None:
-    prepare_process()
     values = resolved(config, "collect")
     runs, out, encoder = values.pop("run"), values.pop("out"), build_encoder(values.pop("encoder"))
     if runs in (None, []):

@@ -18,7 +18,6 @@ from ..rewards import Program, load_reward
 from ..rewards.analysis import Comparison, compare_rewards
 from .eval import task_of
 from .hydra_app import resolved, run_verb
-from .main import prepare_process
 from .registry import build_reward, reward_configs
 
 
@@ -27,7 +26,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def compare(config: DictConfig) -> None:
-    prepare_process()
     values = resolved(config, "compare")
     entries = values["rewards"] if isinstance(values["rewards"], list) else [values["rewards"]]
     run = None if values["run"] is None else Path(str(values["run"])).expanduser()

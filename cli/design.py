@@ -21,7 +21,6 @@ from ..core.settings import Threads, checked
 from ..rewards.design.directory import DesignDirectory
 from .hydra_app import resolved, run_verb
 from .launch import Failure, launch, runs_elsewhere, swept_keys
-from .main import prepare_process
 from .naming import open_named_run, run_name
 from .registry import build_algorithm, build_model, register_algorithms
 
@@ -41,7 +40,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def design(config: DictConfig) -> float:
-    prepare_process()
     values = resolved(config, "design")
     if not isinstance(values["env"], str):
         raise ConfigError(

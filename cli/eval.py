@@ -11,7 +11,6 @@ from ..core.errors import ConfigError
 from ..core.run_directory import RunDirectory
 from ..envs import env_name
 from .hydra_app import resolved, run_verb
-from .main import prepare_process
 from .registry import build_encoder
 
 
@@ -20,7 +19,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def evaluate_run(config: DictConfig) -> float:
-    prepare_process()
     values = resolved(config, "eval")
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to evaluate, such as run=runs/hopper.")

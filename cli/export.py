@@ -14,7 +14,6 @@ from ..core.errors import ConfigError
 from ..core.run_directory import RunDirectory
 from ..core.settings import checked
 from .hydra_app import resolved, run_verb
-from .main import prepare_process
 from .registry import build_encoder
 
 
@@ -23,7 +22,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def export_run(config: DictConfig) -> None:
-    prepare_process()
     values = resolved(config, "export")
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to export, such as run=runs/hopper.")

@@ -8,7 +8,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +22,15 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ..core.errors import ConfigError, StorageError, did_you_mean, missing_extra
 from ..core.text import read_text
+from .configs import CONFIGS
 from .launch.sweeps import serving_sweeps
-from .main import exit_on_mistake
 from .overrides import decode_text, prepare_override, split_flags
-
-CONFIGS = resources.files(f"{__package__}.configs")
+from .process import exit_on_mistake, prepare_process
 
 
 def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
     """Hand `arguments` to Hydra, which calls `job` once, or once for each run of a sweep."""
+    prepare_process()
     flags, overrides = split_flags(arguments)
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     overrides = [prepare_override(override, sweeping) for override in overrides]

@@ -9,7 +9,6 @@ from ..core.datasets import load_dataset
 from ..core.errors import ConfigError
 from ..envs import make_reference
 from .hydra_app import resolved, run_verb
-from .main import prepare_process
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -17,7 +16,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def inspect_dataset(config: DictConfig) -> None:
-    prepare_process()
     values = resolved(config, "inspect")
     if values["dataset"] is None:
         raise ConfigError("Say which dataset to inspect, such as dataset=logs.csv.")

@@ -1,15 +1,14 @@
-"""Picks the verb, and turns a user's mistake into one message. It imports nothing slow before it must."""
+"""Picks the verb. It imports nothing slow before it must."""
 
-import contextlib
 import importlib
-import io
-import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from importlib import metadata, resources
+from collections.abc import Sequence
+from importlib import metadata
 
-from ..core.errors import ConfigError, ScoutError, did_you_mean
+from ..core.errors import ConfigError, did_you_mean
+from .configs import CONFIGS
+from .process import exit_on_mistake, prepare_process
 
 _VERBS = {
     "train": (
@@ -66,16 +65,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(141)
 
 
-@contextlib.contextmanager
-def exit_on_mistake() -> Iterator[None]:
-    try:
-        yield
-    except ScoutError as error:
-        if os.environ.get("SCOUTRL_TRACEBACK"):
-            raise
-        sys.exit(f"error: {error}")
-
-
 def _dispatch(verb: str, arguments: list[str]) -> None:
     if verb in ("-h", "--help", "help"):
         print(_help())
@@ -91,28 +80,6 @@ def _dispatch(verb: str, arguments: list[str]) -> None:
         importlib.import_module(f".{verb}", __package__).main(arguments)
 
 
-class _StderrHandler(logging.Handler):
-    """Looks the stream up each time, since a launcher or a caller of `main` may replace and close it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(OSError):  # a terminal that has gone must not end a run
-            print(self.format(record), file=sys.stderr, flush=True)
-
-
-def prepare_process() -> None:
-    """Show the library's log, and let `module:Name` and `_target_` find modules in the working directory."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # On Windows, redirected output has a code page that lacks most characters. stderr does the same.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    logger = logging.getLogger("scoutrl")
-    if not logger.handlers:
-        logger.addHandler(_StderrHandler())
-        logger.setLevel(logging.INFO)
-        logger.propagate = False
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-
-
 def _help() -> str:
     verbs = "\n".join(f"  {verb:<9}{summary}" for verb, (summary, _) in _VERBS.items())
     return (
@@ -125,7 +92,7 @@ def _help() -> str:
 def _verb_help(verb: str) -> str:
     summary, example = _VERBS[verb]
     text = f"{summary}\n\n  {example}"
-    config = resources.files(f"{__package__}.configs") / f"{verb}.yaml"
+    config = CONFIGS / f"{verb}.yaml"
     if not config.is_file():
         return text
     keys = config.read_text(encoding="utf-8").partition("- _self_\n\n")[2].replace("\n", "\n  ").rstrip()

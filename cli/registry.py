@@ -14,7 +14,7 @@ from ..algos.qd import SEARCHES, Descriptor, Search
 from ..core.errors import ConfigError, ScoutError, did_you_mean
 from ..core.reward import Reward
 from ..core.settings import Settings
-from .hydra_app import CONFIGS
+from .configs import CONFIGS
 
 Method: TypeAlias = type[Agent] | type[Search]
 METHODS: dict[str, Method] = {**ALGORITHMS, **SEARCHES}

@@ -6,7 +6,6 @@ from omegaconf import DictConfig
 
 from ..benchmarks.report import write_report
 from .hydra_app import resolved, run_verb
-from .main import prepare_process
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -14,7 +13,6 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def report(config: DictConfig) -> None:
-    prepare_process()
     values = resolved(config, "report")
     runs = values["runs"] if isinstance(values["runs"], list) else [values["runs"]]
     out, title, metric, baseline = (

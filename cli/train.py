@@ -22,7 +22,6 @@ from ..core.team import join_team
 from ..rewards import Visits
 from .hydra_app import resolved, run_verb
 from .launch import swept_keys
-from .main import prepare_process
 from .naming import open_named_run, run_name
 from .registry import (
     METHODS,
@@ -51,7 +50,6 @@ def main(arguments: Sequence[str]) -> None:
 
 def train(config: DictConfig) -> float | None:
     """One run. Returns its evaluation return or its QD score, which Hydra's sweepers optimise."""
-    prepare_process()  # a launcher may have sent this job to a new process
     values = resolved(config, "train")
     method, settings = build_algorithm(values["algo"])
     _check_sources(method, values)

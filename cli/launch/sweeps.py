@@ -8,7 +8,6 @@ import shutil
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,7 +24,7 @@ from hydra.utils import get_class
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from ...core.errors import TrainingError
-from .. import configs
+from ..configs import CONFIGS
 from ..overrides import opened
 from .scheduling import launch
 from .task import Failure, Task
@@ -49,7 +48,7 @@ def serving_sweeps() -> Iterator[None]:
     plugins = Plugins.instance()  # first, or another plugin's config of the same name would replace ours
     plugins.register(get_class(_PLUGIN))
     store = ConfigStore.instance()
-    launchers = yaml.safe_load((resources.files(configs) / "launchers.yaml").read_text(encoding="utf-8"))
+    launchers = yaml.safe_load((CONFIGS / "launchers.yaml").read_text(encoding="utf-8"))
     for kind, options in launchers.items():
         store.store(group="hydra/launcher", name=kind, node={"_target_": _PLUGIN, "kind": kind, **options})
     if optuna := store.repo["hydra"]["sweeper"].get("optuna.yaml"):

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from ...benchmarks.stopping import is_alive, request_stop
 from ...core.errors import ScoutError
 from ...core.signals import STOP_SIGNALS
-from ..main import prepare_process
+from ..process import prepare_process
 
 POLL_SECONDS = 0.2
 

@@ -7,7 +7,7 @@ import torch
 
 from scoutrl.benchmarks.peers import Report, vector_env
 from scoutrl.benchmarks.speed import lead
-from scoutrl.benchmarks.trial import Meter, Trial, Workload
+from scoutrl.benchmarks.workload import Meter, Trial, Workload
 from scoutrl.core.episodes import EpisodeTotals
 
 DOORKEY = "MiniGrid-DoorKey-8x8-v0"

@@ -2,14 +2,12 @@
 
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .machine import cores
-
-if TYPE_CHECKING:
-    from .trial import Meter, Trial
+from .workload import Meter, Trial
 
 _ACTION_BATCHES = 101  # drawn beforehand, so that no library's time includes making random numbers
 
@@ -21,7 +19,7 @@ def _random_actions(space: Any, num_envs: int) -> np.ndarray:
     return generator.uniform(space.low, space.high, shape).astype(space.dtype)
 
 
-def step_scoutrl(trial: "Trial", meter: "Meter") -> None:
+def step_scoutrl(trial: Trial, meter: Meter) -> None:
     import torch
 
     from ..envs import make
@@ -33,7 +31,7 @@ def step_scoutrl(trial: "Trial", meter: "Meter") -> None:
     meter.repeat(lambda: env.step(next(actions)), env.num_envs)
 
 
-def step_envpool(trial: "Trial", meter: "Meter") -> None:
+def step_envpool(trial: Trial, meter: Meter) -> None:
     import envpool
 
     num_envs = trial.workload.num_envs or 1
@@ -43,7 +41,7 @@ def step_envpool(trial: "Trial", meter: "Meter") -> None:
     meter.repeat(lambda: env.step(next(actions)), num_envs)
 
 
-def step_physics(trial: "Trial", meter: "Meter") -> None:
+def step_physics(trial: Trial, meter: Meter) -> None:
     """`mujoco.rollout`: no observations, rewards or resets.
 
     The cost of physics depends on the contacts, so it replays states that random actions reach in the task.
@@ -76,7 +74,7 @@ def step_physics(trial: "Trial", meter: "Meter") -> None:
         meter.repeat(step, num_envs)
 
 
-def train_scoutrl(trial: "Trial", meter: "Meter") -> None:
+def train_scoutrl(trial: Trial, meter: Meter) -> None:
     if trial.workload.peer_on_our_envs:
         train_peer(trial, meter)
         return
@@ -94,15 +92,36 @@ def train_scoutrl(trial: "Trial", meter: "Meter") -> None:
     agent.learn(work.steps, eval_episodes=0, log_every=1, progress=False, callback=report)
 
 
-def train_peer(trial: "Trial", meter: "Meter") -> None:
-    from .peers import train
+def train_peer(trial: Trial, meter: Meter) -> None:
+    import stable_baselines3
+    from stable_baselines3.common.vec_env import VecMonitor
 
-    train(trial, meter)
+    from .peers import LEARNERS, Report, ppo, vector_env
+
+    work = trial.workload
+    if work.peer_defaults:
+        algorithm = getattr(stable_baselines3, work.algo.upper())
+        model = algorithm("MlpPolicy", work.env, seed=trial.seed, device="cpu")
+    elif trial.library == "scoutrl":
+        from ..envs import make, to_sb3
+
+        ours = to_sb3(make(work.env, work.num_envs or 1, seed=trial.seed), flatten=True)
+        model = ppo("sb3", ours, work.settings, trial.seed)
+    elif trial.library == "sb3+envpool":
+        from .pool_peer import PoolVecEnv
+
+        model = ppo(
+            "sb3", VecMonitor(PoolVecEnv(work.env, work.num_envs or 1, trial.seed)), work.settings, trial.seed
+        )
+    else:
+        env = vector_env(work.env, work.num_envs or 1, work.settings, trial.seed)
+        model = LEARNERS[work.algo](trial.library, env, work.settings, trial.seed)
+    model.learn(work.steps, callback=Report(meter.update))
 
 
-Contender = Callable[["Trial", "Meter"], None]
-STEPPERS: dict[str, Contender] = {"scoutrl": step_scoutrl, "envpool": step_envpool, "physics": step_physics}
-TRAINERS: dict[str, Contender] = {
+Runner = Callable[[Trial, Meter], None]
+STEPPERS: dict[str, Runner] = {"scoutrl": step_scoutrl, "envpool": step_envpool, "physics": step_physics}
+TRAINERS: dict[str, Runner] = {
     "scoutrl": train_scoutrl,
     "sb3": train_peer,
     "sb3+envpool": train_peer,
