@@ -250,9 +250,9 @@ class Preferences(LearnedReward):
         self._ask(cut(self.history.at(starts + torch.arange(self.clip_steps), envs))[0], (), count)
 
     def _film_clips(self) -> int:
-        """Enough for a usual round, and to make different pairs for all the questions that are left."""
+        """Enough for a usual round, and to pair for all questions left, though time limits spoil some."""
         usual = min(self.queries_per_round, self._unasked())
-        return max(_FEWEST_CLIPS, usual, math.isqrt(2 * self._unasked()) + 2)
+        return max(_FEWEST_CLIPS, usual, math.isqrt(4 * self._unasked()) + 2)
 
     def _film_steps(self) -> int:
         return math.ceil(self._film_clips() / self._context.num_envs) * self.clip_steps
