@@ -20,6 +20,7 @@ from ..rewards.design.directory import DesignDirectory
 from ..rewards.design.fitness import Fitness
 from ..rewards.design.methods import METHODS
 from ..rewards.design.prompting import template_digests
+from ..rewards.design.recheck import recheck
 from ..rewards.design.results import publish, write_report
 from ..rewards.design.session import DesignSession, Outcome, TrainingJob
 from ..rewards.design.settings import DesignSettings
@@ -130,10 +131,11 @@ def design_reward(
         if not allow_code_change:
             require_same_identity(directory, ledger.identity, identity)
         directory.require_same_run(ledger.settings, recorded, recorded["algo"])
-        ledger.identity = identity
         transcript = Transcript(model, directory.transcript_file, settings.token_budget, seed=seed)
         session = DesignSession(batch, task, settings, transcript, train, ledger, directory, seed, form)
-        control = session.control()
+        if not ledger.identity:
+            recheck(session)
+        ledger.identity, control = identity, session.control()
         while True:
             _search(session, method, feedback)
             if not allow_code_change:  # another model may continue a search, but not claim a finished one

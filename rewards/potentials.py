@@ -1,5 +1,6 @@
 """Potentials that come from elsewhere: a program, or the value function of an earlier run."""
 
+import dataclasses
 import hashlib
 import re
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core.critics import CriticEnsemble
-from ..core.errors import ConfigError, StorageError
+from ..core.errors import ConfigError, StorageError, TrainingError
 from ..core.files import PathLike
 from ..core.networks import ValueNetwork, seeded_initialization
 from ..core.policy import Policy
@@ -17,6 +18,7 @@ from ..core.returns import RewardScaler
 from ..core.reward import RewardContext
 from ..core.run_directory import RunDirectory
 from ..core.text import read_text
+from ..core.transition import Transition
 from ..core.tree import Tree
 from .programs import ProgramError, compile_reward
 
@@ -48,6 +50,14 @@ class ProgramPotential:
                 f"{self._file} is no potential, which is a function of `s` alone: {error}"
             ) from None
         return self._program.fields
+
+    def check(self, rollout: Transition) -> None:
+        """Stop where Python would have raised, and name the line."""
+        try:
+            for states in (rollout.fields, rollout.next_fields):
+                self._program.dry_run(dataclasses.replace(rollout, next_fields=states))
+        except ProgramError as error:
+            raise TrainingError(f"{self._file} failed in training. {error}") from None
 
     def __call__(self, obs: Tree, fields: dict[str, Tensor]) -> Tensor:
         return self._program(fields)

@@ -67,6 +67,10 @@ class PotentialShaping(Reward):
             raise ConfigError(f"A potential is one number, but the field {self.potential} has shape {shape}.")
         self.gamma = context.gamma
 
+    def absorb(self, rollout: Transition) -> None:
+        if isinstance(self.potential, ProgramPotential):
+            self.potential.check(rollout)
+
     def score(self, batch: Transition) -> Tensor:
         # Nothing follows a termination, so its potential is 0. A time limit keeps it: the learner bootstraps.
         before, after = self.potentials(batch)

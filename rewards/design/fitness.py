@@ -1,6 +1,6 @@
 """The true measure by which candidates are ranked."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from ...core.env import Env
 from ...core.errors import ConfigError
 from ...core.recording import Episodes
-from ..programs import ProgramError, compile_expression
+from ..programs import ProgramError, compile_expression, has_whole_actions
 
 Reduction: TypeAlias = Literal["sum", "mean", "max", "final"]
 
@@ -17,11 +17,12 @@ class Fitness:
     """One number for each episode. Without an expression: whether it ever had `success`, or its return."""
 
     def __init__(self, expression: str, reduction: Reduction, env: Env) -> None:
-        fields, shape = env.fields, env.action_space.shape
+        fields, space = env.fields, env.action_space
         if not expression:
             expression, reduction = ("s.success", "max") if "success" in fields else ("", "sum")
         try:
-            self.program = compile_expression(expression, fields, action_shape=shape) if expression else None
+            actions: dict[str, Any] = {"action_shape": space.shape, "whole_actions": has_whole_actions(space)}
+            self.program = compile_expression(expression, fields, **actions) if expression else None
         except ProgramError as error:
             raise ConfigError(f"fitness={expression}: {error}") from error
         self.reduction, self.fields = reduction, self.program.fields if self.program else ()
@@ -36,6 +37,7 @@ class Fitness:
                 [values] = self.program.dry_run(episodes.steps, rows=episodes.running).values()
             except ProgramError as error:
                 raise ProgramError(error.problem.replace("the term `reward`", "fitness")) from error
+        values = values.double()
         if self.reduction == "max":
             return torch.where(episodes.running, values, -torch.inf).amax(0)
         if self.reduction == "final":

@@ -86,7 +86,13 @@ def is_summarised(field: Field) -> bool:
 
 
 def describe_terms(trial: Trial) -> str:
-    return "\n".join(f"- {name}: {', '.join(f'{v:.3g}' for v in each)}" for name, each in trial.terms.items())
+    return "\n".join(f"- {name}: {', '.join(told_apart(each))}" for name, each in trial.terms.items())
+
+
+def told_apart(values: Sequence[float]) -> list[str]:
+    """With three digits, or with more if a large offset would make different values all read the same."""
+    digits = next((n for n in range(3, 7) if len({f"{value:.{n}g}" for value in values}) > 1), 2)
+    return [f"{value:.{3 if digits <= 3 else digits + 1}g}" for value in values]
 
 
 def describe_behaviour(episodes: Episodes, names: Sequence[str]) -> str:
@@ -99,7 +105,7 @@ def describe_behaviour(episodes: Episodes, names: Sequence[str]) -> str:
     ]
     for name in _changing(episodes, names, slice(None)):
         start, values = steps.fields[name][0], steps.next_fields[name]
-        means = (_numbers(each.mean(0)) for each in (start, values[episodes.running], values[-1]))
+        means = (_numbers(each.double().mean(0)) for each in (start, values[episodes.running], values[-1]))
         lines.append("- {}: starts at {}, averages {}, ends at {}".format(name, *means))
     return "\n".join(lines)
 

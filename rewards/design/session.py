@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from ..programs import (
     compile_expression,
     compile_reward,
     extract_program,
+    has_whole_actions,
 )
 from . import prompting
 from .candidates import Candidate, Estimate, Ledger, Trial
@@ -91,6 +92,11 @@ class DesignSession:
         self.env, self.task, self.settings, self.transcript = env, task, settings, transcript
         self.ledger, self.directory, self.form, self._train = ledger, directory, form, train
         self._seed = branch(seed, "fitness")
+        space = env.action_space
+        self._actions: dict[str, Any] = {
+            "action_shape": space.shape,
+            "whole_actions": has_whole_actions(space),
+        }
         for name in settings.fields:
             if name not in env.fields:
                 raise ConfigError(f"fields: {env.name} has no {name!r}.{did_you_mean(name, env.fields)}")
@@ -191,18 +197,22 @@ class DesignSession:
     def outcome(self, candidate: Candidate) -> dict[str, object]:
         """What the templates may say of a trained candidate."""
         trial = candidate.trials[-1]
+        before, after = prompting.told_apart([self.baseline.mean, trial.fitness.mean])
         warning = (
             " The reward rose without it, so it pays for something else." if candidate.is_flagged else ""
         )
         return {
             "measure": self.fitness.description,
-            "before": f"{self.baseline.mean:.3g}",
-            "after": f"{trial.fitness.mean:.3g}",
+            "before": before,
+            "after": after,
             "warning": warning,
             "terms": prompting.describe_terms(trial),
             "behaviour": trial.behaviour,
             "failures": trial.failures,
         }
+
+    def own_return(self, candidate: Candidate, episodes: Episodes) -> Estimate | None:
+        return _own_return(self._own_reward(candidate), episodes)
 
     def control(self) -> Candidate | None:
         """The reward that `settings.control` asks to compare with, as it stands in the ledger."""
@@ -211,7 +221,7 @@ class DesignSession:
         source, note = "", "Trained on the environment's own reward."
         if text != "task":
             try:
-                program = compile_expression(text, self.env.fields, action_shape=self.env.action_space.shape)
+                program = compile_expression(text, self.env.fields, **self._actions)
             except ProgramError as error:
                 raise ConfigError(f"control={text}: {error}") from error
             source, note = program.source, f"Trained on {text}."
@@ -240,15 +250,20 @@ class DesignSession:
     def _record(self, candidate: Candidate, outcome: Outcome) -> None:
         if isinstance(outcome, Exception):
             raise outcome
-        has_own_reward = candidate not in self.ledger.controls and self.form.entry == "reward"
-        program = self._compile(self.form.complete(candidate.source)) if has_own_reward else None
+        program = self._own_reward(candidate)
         if not candidate.trials:
             candidate.trials.append(Trial(0, self.baseline, _own_return(program, self.sample)))
         candidate.trials.append(self._measure(*outcome, program, self.directory.folder_of(candidate)))
 
+    def _own_reward(self, candidate: Candidate) -> CompiledProgram | None:
+        """None for a control, and for factors, which are no reward by themselves."""
+        if candidate in self.ledger.controls:
+            return None
+        program = self._compile(self.form.complete(candidate.source))
+        return program if self.form.entry == "reward" else None
+
     def _compile(self, source: str) -> CompiledProgram:
-        shape = self.env.action_space.shape
-        return compile_reward(source, self.fields, action_shape=shape, function=self.form.entry)
+        return compile_reward(source, self.fields, function=self.form.entry, **self._actions)
 
     def _measure(self, policy: Policy, steps: int, program: CompiledProgram | None, folder: Path) -> Trial:
         short = [name for name, field in self.fields.items() if prompting.is_summarised(field)]
@@ -260,7 +275,7 @@ class DesignSession:
             steps,
             Estimate.of(fitness),
             _own_return(program, episodes),
-            _curves(folder, steps),
+            _curves(folder, steps, program.term_names if program else ()),
             prompting.describe_behaviour(episodes, shown),
             prompting.describe_failures(episodes, fitness, shown),
         )
@@ -281,14 +296,18 @@ def _own_return(program: CompiledProgram | None, episodes: Episodes) -> Estimate
     return Estimate.of(episodes.total(episode_rewards(program, episodes))) if program else None
 
 
-def _curves(folder: Path, steps: int) -> dict[str, list[float]]:
+def _curves(folder: Path, steps: int, terms: Sequence[str]) -> dict[str, list[float]]:
+    """By the names that the program gave its `terms`."""
     rows = [row for row in read_metrics(RunDirectory(folder).metrics_file) if row["steps"] <= steps]
-    names = dict.fromkeys(
-        key for row in rows for key in row if key.startswith("reward/") and key != "reward/task"
-    )
+    logged = (key for row in rows for key in row if key.startswith("reward/") and key != "reward/task")
+    keys = list(dict.fromkeys(logged))
+    # A term named `task` is logged under another name, which the model would not know.
+    names = [key.removeprefix("reward/") for key in keys]
+    names = ["task" if "task" in terms and name not in terms else name for name in names]
+    length = "episode_length" + " (of the environment)" * ("episode_length" in names)
     curves = {}
-    for name in (*names, "episode_length"):
-        if values := [row[name] for row in rows if name in row]:
+    for name, key in zip((*names, length), (*keys, "episode_length"), strict=True):
+        if values := [row[key] for row in rows if row.get(key) is not None and np.isfinite(row[key])]:
             parts = np.array_split(values, min(_POINTS_OF_A_CURVE, len(values)))
-            curves[name.removeprefix("reward/")] = [float(part.mean()) for part in parts]
+            curves[name] = [float(part.mean()) for part in parts]
     return curves

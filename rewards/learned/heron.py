@@ -12,7 +12,7 @@ from ...core.settings import NonNegative, checked
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..common.history import History
-from ..programs import ProgramError, compile_expression
+from ..programs import ProgramError, compile_expression, has_whole_actions
 from .base import LearnedReward, updates_due
 from .models import Ensemble
 from .preferences import preference_loss
@@ -70,12 +70,17 @@ class Heron(LearnedReward):
         return Ensemble(context, self.names, self.hidden, output="mean", caution=0.0)
 
     def bind(self, context: RewardContext) -> None:
-        self._programs = []
+        self._programs, space = [], context.action_space
         for text in self.factors:
             expression = re.sub(r"^(-?)([A-Za-z_]\w*)$", r"\1s.\2", text)  # a bare field
             try:
                 self._programs.append(
-                    compile_expression(expression, context.fields, action_shape=context.action_space.shape)
+                    compile_expression(
+                        expression,
+                        context.fields,
+                        action_shape=space.shape,
+                        whole_actions=has_whole_actions(space),
+                    )
                 )
             except ProgramError as error:
                 raise ConfigError(f"reward.factors has {text!r}: {error}") from error

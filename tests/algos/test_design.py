@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -271,6 +272,31 @@ def test_a_stored_search_goes_on(tmp_path):
     before = candidates(run)
     assert design(run, Scripted(LEFT), rounds=2, candidates=1).fitness > 0.5
     assert candidates(run)[:1] == before
+
+
+def test_a_stored_candidate_whose_rewards_were_computed_wrongly_is_trained_again(tmp_path):
+    run = shutil.copytree(FIXTURES / "v1" / "design", tmp_path / "run")
+    ledger = Ledger.load(run / "design.json")
+    ledger.candidates[0].source = "def reward(s, prev):\n    return {'left': -s.speed}\n"
+    ledger.save(run / "design.json")
+    assert design(run, Scripted(), candidates=1).fitness > 0.5
+    assert (run / "candidates" / "round-1-candidate-1.old-1" / "checkpoint.pt").exists()
+
+
+def test_feedback_names_terms_as_the_program_does_and_shows_a_change_beside_an_offset(tmp_path):
+    model = Scripted(program("{'task': 1000 - s.speed, 'episode_length': 7}"), LEFT)
+    design(tmp_path, model, rounds=2, candidates=1)
+    lines = dict(re.findall(r"^- (.*?): (.*)", model.asked[1][-1]["content"], re.MULTILINE))
+    assert len(set(lines["task"].split(", "))) > 2
+    assert lines["episode_length"].startswith("7,")
+    assert lines["episode_length (of the environment)"].startswith("10")
+
+
+@pytest.mark.parametrize("rare", ["(s.x + 2) // 5", "int(s.x / 5)"])
+def test_a_step_that_random_actions_never_reach_makes_another_program(rare, tmp_path):
+    model = Scripted(program("-s.speed + 0 * s.x"), program(f"-s.speed + {rare}"))
+    design(tmp_path, model, candidates=2, options={"steps": 80})
+    assert not candidates(tmp_path)[1].dropped
 
 
 def test_a_stored_search_keeps_its_settings_when_the_defaults_differ(tmp_path):

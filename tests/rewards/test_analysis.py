@@ -6,7 +6,7 @@ from design_support import Slider
 from reward_support import bound, feed, rollout
 
 from scoutrl.algos import PPO, SAC
-from scoutrl.core.errors import ConfigError
+from scoutrl.core.errors import ConfigError, TrainingError
 from scoutrl.core.recording import record_episodes
 from scoutrl.envs import make
 from scoutrl.rewards import Geometric, PotentialShaping, Program, Reward, Sum
@@ -179,6 +179,12 @@ def test_programs_are_equivalent_only_if_the_sample_can_show_it(env, first, seco
 def test_tables_of_the_wrong_shape_are_refused():
     with pytest.raises(ConfigError, match=r"\(5, 3\)"):
         epic_distance(np.zeros((5, 3)), np.zeros((5, 3)), 0.9)
+
+
+def test_a_potential_that_python_could_not_compute_stops_training(tmp_path):
+    (file := tmp_path / "phi.py").write_text("def potential(s):\n    return math.sqrt(s.x)")
+    with pytest.raises(TrainingError, match=r"phi\.py failed in training.*ine 2"):
+        PPO(Slider, reward=PotentialShaping(path=file), num_envs=4, device="cpu").learn(1, progress=False)
 
 
 def test_a_potential_from_a_program(tmp_path):
