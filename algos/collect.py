@@ -17,12 +17,12 @@ from torch import Tensor
 from ..core.actions import ActionScaler, ActionSpec
 from ..core.datasets import Dataset
 from ..core.datasets.dataset import observation_fields
+from ..core.datasets.formats.minari_spaces import require_minari
 from ..core.datasets.guards import require_room
-from ..core.datasets.log import link
-from ..core.datasets.minari_spaces import require_minari
 from ..core.datasets.minari_writer import require_vacant, write_minari
+from ..core.datasets.raw_steps import link
 from ..core.datasets.record import Origin
-from ..core.datasets.tape import Tape
+from ..core.datasets.recorder import Recorder
 from ..core.env import ACTION_MASK, Env, Seed
 from ..core.errors import ConfigError, did_you_mean
 from ..core.files import PathLike
@@ -91,15 +91,15 @@ def collect(
     with batch_for_playing(env, num_envs, env_kwargs=env_kwargs, backend=backend) as batch:
         limit = batch.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
         limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
-        stream, tape = branch(seed, "collection"), Tape(batch, _chosen_fields(batch, fields), limit)
+        stream, recorder = branch(seed, "collection"), Recorder(batch, _chosen_fields(batch, fields), limit)
         actors = [_Actor(part, batch, greedy, branch(stream, f"actions {i}")) for i, part in enumerate(parts)]
         if unit == "steps":
-            require_room(folder, 2 * budget * tape.step_bytes)
+            require_room(folder, 2 * budget * recorder.step_bytes)
         with contextlib.closing(Progress(0, budget, enabled=progress, unit=unit)) as bar:
-            played = _play(actors, tape, unit, stream, bar)
+            played = _play(actors, recorder, unit, stream, bar)
         order = np.random.default_rng(branch(stream, "order")).permutation(len(played))
-        origin = _origin(folder, batch, tape.fields, references)
-        dataset = Dataset(link(tape.log(origin, order)))
+        origin = _origin(folder, batch, recorder.fields, references)
+        dataset = Dataset(link(recorder.raw_steps(origin, order)))
         recipe = {
             "format_version": 1,
             "version": metadata.version("scoutrl"),
@@ -113,7 +113,7 @@ def collect(
         }
         names = ", ".join(dict.fromkeys(part.name for part in parts))
         described = {"algorithm_name": names, "scoutrl": recipe, **_env_spec(batch)}
-    del tape
+    del recorder
     write_minari(dataset, folder, described)
     return dataset
 
@@ -200,19 +200,19 @@ class _Actor:
         )
 
 
-def _play(actors: Sequence[_Actor], tape: Tape, unit: str, seed: Seed, bar: Progress) -> list[int]:
-    """Returns which actor played each episode on the tape."""
+def _play(actors: Sequence[_Actor], recorder: Recorder, unit: str, seed: Seed, bar: Progress) -> list[int]:
+    """Returns which actor played each episode that was recorded."""
     played: list[int] = []
     started, done = time.perf_counter(), 0
     for index, actor in enumerate(actors):
         budget, policy = actor.part.budget, actor.part.policy
         # The environment's normalising wrappers must use the statistics that the policy was trained with.
-        with contextlib.nullcontext() if policy is None else policy.wrapper_statistics.lent_to(tape.env):
-            for amount, episode_return in tape.record(actor.act, budget, unit, branch(seed, str(index))):
+        with contextlib.nullcontext() if policy is None else policy.wrapper_statistics.lent_to(recorder.env):
+            for amount, episode_return in recorder.record(actor.act, budget, unit, branch(seed, str(index))):
                 if amount < budget and (total := done + amount):
                     bar.update(total, total / (time.perf_counter() - started), episode_return)
         done += budget
-        played += [index] * (len(tape.episodes) - len(played))
+        played += [index] * (len(recorder.episodes) - len(played))
     return played
 
 

@@ -27,7 +27,7 @@ def possible_headers(lines: Sequence[str]) -> Iterator[Header]:
 
     for number, line in enumerate(lines[:OPENING_LINES], 1):
         sample = line[:_SNIFFED_CHARACTERS].replace("\0", "")
-        has_words = re.search(r"[^\W\deE_]", sample)
+        has_words = re.search(r"(?i)\b(?!true\b|false\b|nan\b)[^\W\d]", sample)
         dialect = clevercsv.Sniffer().sniff(sample, delimiters=_DELIMITERS) if has_words else None
         if dialect is not None and dialect.delimiter:
             yield Header(number, dialect.delimiter, split_row(line, dialect.delimiter))

@@ -19,15 +19,15 @@ from ..settings import Count, checked
 from ..spaces import observation_leaves
 from ..transition import Transition
 from ..tree import Path, Tree, path_name, tree_from_items, tree_get, tree_map
-from .arrays import python_log
+from .diagnostics import diagnose
 from .endings import without_dead_ends
 from .fitting import fit
-from .log import link
+from .formats.arrays import python_steps
+from .raw_steps import link
 from .record import Record, chunks
 from .references import mismatch
 from .report import describe
 from .resets import with_true_ends
-from .suspicions import suspicions
 
 _PER_STEP = ("action", "reward", "terminated", "truncated")
 
@@ -116,9 +116,9 @@ class Dataset:
             trust_ends: Go by the flags and `episodes` alone, even where the observations jump.
         """
         steps = {"action": actions, "reward": rewards, "terminated": terminated, "truncated": truncated}
-        log = python_log(name, observations, next_observations, steps, fields or {}, episodes)
-        log.trusts_ends = checked("trust_ends", trust_ends, bool)
-        return cls(link(log), observation_space, action_space, max_episode_steps)
+        raw = python_steps(name, observations, next_observations, steps, fields or {}, episodes)
+        raw.trusts_ends = checked("trust_ends", trust_ends, bool)
+        return cls(link(raw), observation_space, action_space, max_episode_steps)
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -173,7 +173,7 @@ class Dataset:
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What reading had to change or assume, and anything in the data that looks wrong."""
-        found = suspicions(self.record, self.observation_space, self.action_space, self.has_inferred_actions)
+        found = diagnose(self.record, self.observation_space, self.action_space, self.has_inferred_actions)
         unmasked = (
             f"Some logged actions are ones that {ACTION_MASK} forbids, so it is no rule, and is ignored."
         )
@@ -191,7 +191,8 @@ class Dataset:
 
     def describe(self) -> str:
         """The spaces, episodes, returns, fields and warnings, as `scoutrl inspect` prints them."""
-        return describe(self)
+        spaces, returns = (self.observation_space, self.action_space), self.returns.numpy(force=True)
+        return describe(self.record, spaces, returns, self.fields, self.fingerprint, self.warnings)
 
     def _states_at(self, rows: Tensor, names: Sequence[str]) -> tuple[Tree, dict[str, Tensor]]:
         obs, fields = tree_map(lambda values: values.index_select(0, rows), self._states), {}

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..errors import ConfigError
-from .log import Log, last_rows
 from .names import as_key, normal
+from .raw_steps import RawSteps, last_rows
 from .record import listed
 
 _SAMPLED_ROWS, _COMPARED_ROWS = 1024, 32
@@ -18,11 +18,11 @@ _HISTORY = frozenset(
 
 
 @np.errstate(invalid="ignore")  # values that are not finite are refused later, with their place
-def shifted_pairs(log: Log, named: Mapping[str, np.ndarray]) -> dict[str, str]:
+def shifted_pairs(raw: RawSteps, named: Mapping[str, np.ndarray]) -> dict[str, str]:
     """For each of the `named` arrays that holds what another will hold one row later, that other's name."""
     named = {name: values for name, values in named.items() if math.prod(values.shape[1:]) <= _MOST_COLUMNS}
     owners = [name for name, values in named.items() for _ in range(math.prod(values.shape[1:]))]
-    last = last_rows(log)
+    last = last_rows(raw)
     rows = np.flatnonzero(~last)
     if len(named) < 2 or len(owners) > _MOST_COLUMNS or not len(rows):
         return {}
@@ -59,11 +59,11 @@ def _words(name: str) -> set[str]:
     return {word.rstrip("0123456789") for word in normal(name).split("_")} - {""}
 
 
-def refuse_leaks(log: Log, observed: Mapping[str, np.ndarray]) -> None:
+def refuse_leaks(raw: RawSteps, observed: Mapping[str, np.ndarray]) -> None:
     """`observed` has the parts of the observation by the source's names, with a row for each step."""
     pairs = {
         lead: lag
-        for lead, lag in shifted_pairs(log, observed).items()
+        for lead, lag in shifted_pairs(raw, observed).items()
         if _HISTORY.isdisjoint(_words(lag)) and not _is_one_hot_cycle(observed, lead, lag)
     }
     if not pairs:
@@ -74,7 +74,7 @@ def refuse_leaks(log: Log, observed: Mapping[str, np.ndarray]) -> None:
     if kept and following.keys() == set(kept):
         advice += " " + as_key("next_obs", [following[name] for name in kept])
     raise ConfigError(
-        f"{log.origin.name}: {lead} always holds what {lag} holds one row later, so the observation may "
+        f"{raw.origin.name}: {lead} always holds what {lag} holds one row later, so the observation may "
         f"contain the next state ({listed(list(pairs))}). If it does, give {advice}. If all of it was known "
         f"when the action was chosen, give {as_key('obs', list(observed))}."
     )

@@ -12,11 +12,11 @@ import numpy as np
 from ..errors import ConfigError, StorageError, did_you_mean
 from ..files import PathLike
 from .dataset import Dataset
+from .formats.minari import HDF5_FILE, METADATA, minari_root, read_minari
+from .formats.npz import read_npz
 from .inference import declared_actions, require_same_kind, v1_actions
-from .log import Log, link
-from .minari_reader import HDF5_FILE, METADATA, minari_root, read_minari
 from .names import ColumnMap
-from .npz import read_npz
+from .raw_steps import RawSteps, link
 from .record import listed
 
 _FORMATS = "a Minari id, a Minari, LeRobot or imitation folder, or an HDF5, NPZ, Parquet or CSV file"
@@ -54,10 +54,10 @@ def load_dataset(
         raise ConfigError(f"dataset must be {_FORMATS}; got {source!r:.60}.")
     else:
         spaces = observation_space, actions if isinstance(actions, gym.Space) else None
-        log = _read(os.fspath(source), mapped, spaces)
-        log.trusts_ends |= mapped.trust_ends
-        record = link(log)
-        del log  # its next observations are a second copy of the states
+        raw = _read(os.fspath(source), mapped, spaces)
+        raw.trusts_ends |= mapped.trust_ends
+        record = link(raw)
+        del raw  # its next observations are a second copy of the states
         dataset = Dataset(record, observation_space, actions, max_episode_steps, v1_spaces=v1_spaces)
     if action_space is not None and mapped.action_space is not None:
         declared = declared_actions(mapped.action_space, dataset.record.action)
@@ -85,7 +85,7 @@ def _fitted_again(
     return dataset
 
 
-def _read(source: str, columns: ColumnMap, spaces: _Spaces) -> Log:
+def _read(source: str, columns: ColumnMap, spaces: _Spaces) -> RawSteps:
     path = Path(source).expanduser()
     try:
         if folder := _minari_folder(path):
@@ -103,10 +103,10 @@ def _read(source: str, columns: ColumnMap, spaces: _Spaces) -> Log:
 
 
 # The readers are imported where they are needed, because their libraries take time and memory to load.
-def _read_folder(path: Path, columns: ColumnMap, spaces: _Spaces) -> Log:
-    from .imitation import read_saved_folder
-    from .lerobot import INFO, read_lerobot
-    from .parquet import read_parquet
+def _read_folder(path: Path, columns: ColumnMap, spaces: _Spaces) -> RawSteps:
+    from .formats.imitation import read_saved_folder
+    from .formats.lerobot import INFO, read_lerobot
+    from .formats.parquet import read_parquet
 
     if (path / INFO).is_file():
         return read_lerobot(path, columns, *spaces)
@@ -122,7 +122,7 @@ def _read_folder(path: Path, columns: ColumnMap, spaces: _Spaces) -> Log:
     )
 
 
-def _read_file(path: Path, opening: bytes, columns: ColumnMap, spaces: _Spaces) -> Log:
+def _read_file(path: Path, opening: bytes, columns: ColumnMap, spaces: _Spaces) -> RawSteps:
     suffix = path.suffix.lower()
     if not opening:
         raise StorageError(f"{path} is empty.")
@@ -134,18 +134,18 @@ def _read_file(path: Path, opening: bytes, columns: ColumnMap, spaces: _Spaces) 
     if opening.startswith(b"PK\x03\x04"):
         return read_npz(path, columns)
     if opening.startswith(b"PAR1"):
-        from .parquet import read_parquet
+        from .formats.parquet import read_parquet
 
         return read_parquet(path, [path], columns, *spaces)
     if opening.startswith(b"\x89HDF") or suffix in (".h5", ".hdf5"):
-        from .hdf5_layouts import read_hdf5
+        from .formats.hdf5_layouts import read_hdf5
 
         return read_hdf5(path, columns)
     if suffix in (".npz", ".npy", ".parquet", ".xls", ".json", ".jsonl"):
         raise StorageError(f"{path} is damaged or in another format. A dataset is {_FORMATS}.")
-    from .delimited import read_delimited
+    from .formats.csv import read_csv
 
-    return read_delimited(path, columns, *spaces)
+    return read_csv(path, columns, *spaces)
 
 
 def _minari_folder(path: Path) -> Path | None:

@@ -4,51 +4,51 @@ import numpy as np
 
 from ..errors import ConfigError
 from .guards import first_row
-from .log import Log
 from .names import MARKERS
+from .raw_steps import RawSteps
 
 
-def resolve_markers(log: Log) -> None:
-    """Replace the markers among `log.steps` by flags, by `log.ends` and by rows that hold no step."""
-    markers = {name: _as_flags(log, name, log.steps.pop(name)) for name in MARKERS if name in log.steps}
-    if "not_done" in markers and not log.steps.keys() & {"terminated", "done"}:
-        log.steps["terminated"] = ~markers["not_done"]
+def resolve_markers(raw: RawSteps) -> None:
+    """Replace the markers among `raw.steps` by flags, by `raw.ends` and by rows that hold no step."""
+    markers = {name: _as_flags(raw, name, raw.steps.pop(name)) for name in MARKERS if name in raw.steps}
+    if "not_done" in markers and not raw.steps.keys() & {"terminated", "done"}:
+        raw.steps["terminated"] = ~markers["not_done"]
     if "first" in markers and markers["first"][1:].any():
-        log.mark_ends(np.roll(markers["first"], -1), shows_resets=True)
+        raw.mark_ends(np.roll(markers["first"], -1), shows_resets=True)
     if "last" in markers and markers["last"].any():
-        log.mark_ends(markers["last"], shows_resets=True)
-        if "terminated" in log.steps:  # RLDS calls every other ending a truncation
-            log.steps.setdefault("truncated", np.zeros_like(markers["last"]))
-        if not log.next_obs and len(next(iter(log.obs.values()))) == len(markers["last"]):
-            _final_rows(log, markers["last"])
+        raw.mark_ends(markers["last"], shows_resets=True)
+        if "terminated" in raw.steps:  # RLDS calls every other ending a truncation
+            raw.steps.setdefault("truncated", np.zeros_like(markers["last"]))
+        if not raw.next_obs and len(next(iter(raw.obs.values()))) == len(markers["last"]):
+            _final_rows(raw, markers["last"])
 
 
-def _as_flags(log: Log, name: str, values: np.ndarray) -> np.ndarray:
+def _as_flags(raw: RawSteps, name: str, values: np.ndarray) -> np.ndarray:
     if (row := first_row(values, lambda each: (each != 0) & (each != 1))) is not None:
         raise ConfigError(
-            f"{log.origin.line(row)}: {log.origin.label((name,))} is {values[row]:g}, and must be true or "
+            f"{raw.origin.line(row)}: {raw.origin.label((name,))} is {values[row]:g}, and must be true or "
             f"false. If it marks no episodes, ignore it with columns.{name}=null."
         )
     return np.asarray(values != 0)
 
 
-def _final_rows(log: Log, last: np.ndarray) -> None:
+def _final_rows(raw: RawSteps, last: np.ndarray) -> None:
     """In RLDS, the last row holds the final observation, and its action and reward are padding.
 
     Many logs borrow the names for rows that are all steps, so the values decide.
     """
-    reward = log.steps.get("reward")
+    reward = raw.steps.get("reward")
     if reward is not None and np.nan_to_num(reward[last]).any():
-        if np.nan_to_num(log.steps["action"][last]).any():
-            log.notes.append(
-                f"The rows with {log.origin.label(('last',))} have actions and rewards, so they count as "
+        if np.nan_to_num(raw.steps["action"][last]).any():
+            raw.notes.append(
+                f"The rows with {raw.origin.label(('last',))} have actions and rewards, so they count as "
                 "steps, and not as the final observations that they are in RLDS."
             )
             return
         if not np.nan_to_num(reward[np.roll(last, 1)]).any():
             # As in Dreamer's episodes, each reward stands beside the observation that it came with.
-            log.steps["reward"] = np.roll(reward, -1)
-            log.notes.append(
+            raw.steps["reward"] = np.roll(reward, -1)
+            raw.notes.append(
                 "No first row has a reward but last rows do, so each is taken for the step before."
             )
-    log.blank = last if log.blank is None else log.blank | last
+    raw.blank = last if raw.blank is None else raw.blank | last

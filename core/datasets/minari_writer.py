@@ -17,8 +17,8 @@ from ..errors import StorageError
 from ..files import write_text, writing
 from ..tree import tree_from_items
 from .dataset import Dataset
-from .minari_reader import HDF5_FILE, METADATA, minari_root
-from .minari_spaces import require_minari, space_to_json
+from .formats.minari import HDF5_FILE, METADATA, minari_root
+from .formats.minari_spaces import require_minari, space_to_json
 
 
 def require_vacant(folder: Path) -> None:

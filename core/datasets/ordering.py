@@ -6,48 +6,48 @@ from typing import Any
 import numpy as np
 
 from ..errors import ConfigError
-from .log import Log
 from .markers import resolve_markers
+from .raw_steps import RawSteps
 from .record import counted
 
 
 def order_rows(
-    log: Log,
+    raw: RawSteps,
     episodes: np.ndarray | None = None,
     steps: np.ndarray | None = None,
     envs: np.ndarray | None = None,
     names: Sequence[Any] | None = None,
 ) -> None:
-    """Group the rows of `log` and mark its episodes. With `names`, `episodes` holds indices into them."""
-    log.require_even()
+    """Group the rows of `raw` and mark its episodes. With `names`, `episodes` holds indices into them."""
+    raw.require_even()
     episodes, steps, envs = (
-        _one_for_each_row(log, role, values)
+        _one_for_each_row(raw, role, values)
         for role, values in (("episode", episodes), ("step", steps), ("env", envs))
     )
     # A label that nearly every row has to itself is a row number, not an environment.
     if envs is not None and not 1 < len(np.unique(envs)) <= len(envs) / 2:
         envs = None
     if episodes is not None:
-        _by_episode(log, episodes, steps, envs, names)
+        _by_episode(raw, episodes, steps, envs, names)
         return
-    ends = np.zeros(len(log.steps["action"]), bool)
+    ends = np.zeros(len(raw.steps["action"]), bool)
     if envs is not None:
         order = np.argsort(_by_first_row(envs), kind="stable")
-        _reorder(log, order)
+        _reorder(raw, order)
         steps, ends[:-1] = None if steps is None else steps[order], envs[order][1:] != envs[order][:-1]
-        log.mark_ends(ends, shows_resets=False)
-    resolve_markers(log)
+        raw.mark_ends(ends, shows_resets=False)
+    resolve_markers(raw)
     # A count that starts again shows each reset. One that runs on through the file shows none.
     if steps is not None and (restarts := (steps[1:] <= steps[:-1]) & ~ends[:-1]).any():
         if restarts.all() and steps[0] != steps[-1]:
-            raise ConfigError(f"{log.origin.name} runs backwards in time. Sort it by step.")
+            raise ConfigError(f"{raw.origin.name} runs backwards in time. Sort it by step.")
         changes = (steps[1:] < steps[:-1]) | (steps[1:] == steps.min()) | ends[:-1]
-        log.starts = np.union1d(np.flatnonzero(np.append(True, restarts)), _gaps(log, steps, changes))
-        log.starts = _with_marked_ends(log, log.starts)
+        raw.starts = np.union1d(np.flatnonzero(np.append(True, restarts)), _gaps(raw, steps, changes))
+        raw.starts = _with_marked_ends(raw, raw.starts)
 
 
 def _by_episode(
-    log: Log,
+    raw: RawSteps,
     episodes: np.ndarray,
     steps: np.ndarray | None,
     envs: np.ndarray | None,
@@ -60,24 +60,24 @@ def _by_episode(
     runs = np.flatnonzero(np.append(True, changes))
     is_scattered = len(np.unique(keys[runs])) < len(runs)
     if is_scattered and steps is None and np.median(np.diff(runs, append=len(keys))) > 2:
-        log.notes.append(
-            f"Values of {log.origin.label(('episode',))} come back after whole blocks of other rows, as "
+        raw.notes.append(
+            f"Values of {raw.origin.label(('episode',))} come back after whole blocks of other rows, as "
             "where files were joined, so each block counts as an episode. A step column would join them."
         )
     elif is_scattered or (steps is not None and (~changes & (steps[1:] < steps[:-1])).any()):
         order = np.lexsort((_by_first_row(keys),) if steps is None else (steps, _by_first_row(keys)))
-        _reorder(log, order)
+        _reorder(raw, order)
         keys, episodes, steps = keys[order], episodes[order], None if steps is None else steps[order]
         changes = keys[1:] != keys[:-1]
         if steps is None:
-            log.notes.append(
+            raw.notes.append(
                 "The rows of different episodes were mixed, and have been grouped in file order."
             )
-    resolve_markers(log)
-    starts = _with_marked_ends(log, np.flatnonzero(np.append(True, changes)))
-    _name_episodes(log, starts, episodes, names)
-    if steps is not None and len(gaps := _gaps(log, steps, changes)):
-        _name_episodes(log, np.union1d(starts, gaps), episodes, names)
+    resolve_markers(raw)
+    starts = _with_marked_ends(raw, np.flatnonzero(np.append(True, changes)))
+    _name_episodes(raw, starts, episodes, names)
+    if steps is not None and len(gaps := _gaps(raw, steps, changes)):
+        _name_episodes(raw, np.union1d(starts, gaps), episodes, names)
 
 
 def _by_first_row(labels: np.ndarray) -> np.ndarray:
@@ -86,14 +86,14 @@ def _by_first_row(labels: np.ndarray) -> np.ndarray:
     return firsts[codes]
 
 
-def _with_marked_ends(log: Log, starts: np.ndarray) -> np.ndarray:
-    return starts if log.ends is None else np.union1d(starts, np.flatnonzero(log.ends[:-1]) + 1)
+def _with_marked_ends(raw: RawSteps, starts: np.ndarray) -> np.ndarray:
+    return starts if raw.ends is None else np.union1d(starts, np.flatnonzero(raw.ends[:-1]) + 1)
 
 
-def _one_for_each_row(log: Log, role: str, values: np.ndarray | None) -> np.ndarray | None:
+def _one_for_each_row(raw: RawSteps, role: str, values: np.ndarray | None) -> np.ndarray | None:
     if values is None:
         return None
-    origin, count = log.origin, len(log.steps["action"])
+    origin, count = raw.origin, len(raw.steps["action"])
     if values.size != count:
         raise ConfigError(
             f"{origin.name}: {origin.label((role,))} must have one value for each of {count:,} steps."
@@ -104,41 +104,43 @@ def _one_for_each_row(log: Log, role: str, values: np.ndarray | None) -> np.ndar
     return values.reshape(-1)
 
 
-def _reorder(log: Log, order: np.ndarray) -> None:
-    if len(next(iter(log.obs.values()))) != len(order):
+def _reorder(raw: RawSteps, order: np.ndarray) -> None:
+    if len(next(iter(raw.obs.values()))) != len(order):
         raise ConfigError(
-            f"{log.origin.name}: its steps are out of order, and not as many as its observations."
+            f"{raw.origin.name}: its steps are out of order, and not as many as its observations."
         )
-    for arrays in (log.obs, log.next_obs):
+    for arrays in (raw.obs, raw.next_obs):
         for path, values in arrays.items():
             arrays[path] = values[order]
-    for named in (log.steps, log.fields, log.next_fields):
+    for named in (raw.steps, raw.fields, raw.next_fields):
         for name, values in named.items():
             named[name] = values[order] if values.shape[:1] == order.shape else values
-    log.blank = None if log.blank is None else log.blank[order]
-    log.origin.lines = None if log.origin.lines is None else np.asarray(log.origin.lines)[order]
+    raw.blank = None if raw.blank is None else raw.blank[order]
+    raw.origin.lines = None if raw.origin.lines is None else np.asarray(raw.origin.lines)[order]
 
 
-def _name_episodes(log: Log, starts: np.ndarray, episodes: np.ndarray, names: Sequence[Any] | None) -> None:
-    log.starts = log.origin.starts = starts
+def _name_episodes(
+    raw: RawSteps, starts: np.ndarray, episodes: np.ndarray, names: Sequence[Any] | None
+) -> None:
+    raw.starts = raw.origin.starts = starts
     codes = episodes[starts].tolist()
-    log.origin.episode_names = codes if names is None else [names[code] for code in codes]
+    raw.origin.episode_names = codes if names is None else [names[code] for code in codes]
 
 
-def _gaps(log: Log, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
+def _gaps(raw: RawSteps, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
     """The rows before which some are missing, if the steps otherwise count in ones."""
-    advance, label = np.diff(steps), log.origin.label(("step",))
+    advance, label = np.diff(steps), raw.origin.label(("step",))
     if (repeats := ~changes & (advance == 0)).any():
         raise ConfigError(
-            f"{log.origin.place(int(np.argmax(repeats)) + 1)}: {label} repeats the row before. If several "
+            f"{raw.origin.place(int(np.argmax(repeats)) + 1)}: {label} repeats the row before. If several "
             "environments were logged, name their column with columns.env=. Otherwise remove repeated "
             "rows and give each episode its own number, or ignore the column with columns.step=null."
         )
     gaps = np.flatnonzero(~changes & (advance != 1)) + 1
     if not len(gaps) or 2 * len(gaps) > (~changes).sum():
         return gaps[:0]
-    log.notes.append(
+    raw.notes.append(
         f"By {label}, rows are missing in {counted(len(gaps), 'place')}, where the episode was cut in two. "
-        f"The first: {log.origin.place(int(gaps[0]))}."
+        f"The first: {raw.origin.place(int(gaps[0]))}."
     )
     return gaps

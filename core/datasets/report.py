@@ -1,46 +1,52 @@
 """A dataset in a few lines of text."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
-from .record import listed
-
-if TYPE_CHECKING:
-    from .dataset import Dataset
+from ..env import Field
+from .record import Record, listed
 
 
-def describe(dataset: "Dataset") -> str:
-    record, origin = dataset.record, dataset.record.origin
+def describe(
+    record: Record,
+    spaces: tuple[gym.Space[Any], gym.Space[Any]],
+    returns: np.ndarray,
+    fields: Mapping[str, Field],
+    fingerprint: str,
+    warnings: Sequence[str],
+) -> str:
+    origin = record.origin
     lengths, ended = np.diff(record.episode_starts()), int(record.terminated.sum())
     columns = {key: label for key, label in origin.labels.items() if isinstance(label, list)}
     rows = {
-        "Dataset": f"{dataset.name} ({origin.format})",
-        "Environment": dataset.env_id,
-        "Observations": dataset.observation_space,
+        "Dataset": f"{origin.name} ({origin.format})",
+        "Environment": origin.env_id,
+        "Observations": spaces[0],
         "Observation columns": listed(
             [name for key in columns if key[0] == "obs" for name in columns[key]], 24
         ),
-        "Actions": dataset.action_space,
+        "Actions": spaces[1],
         "Action columns": listed(columns.get(("action",), []), 24),
-        "Transitions": f"{len(dataset):,}",
+        "Transitions": f"{len(record.rows):,}",
         "Episodes": f"{len(lengths):,}: {ended:,} terminated, {len(lengths) - ended:,} truncated",
-        "Lengths": _spread(lengths),
-        "Returns": _spread(dataset.returns.numpy(force=True)) if dataset.has_rewards else None,
-        "Rewards": "none" if record.reward is None else _spread(record.reward),
-        "Reference returns": dataset.reference_returns
-        and " to ".join(map(_short, dataset.reference_returns)),
-        "Fields": ", ".join(f"{name} {each.shape or ''}".strip() for name, each in dataset.fields.items()),
-        "Fingerprint": dataset.fingerprint,
+        "Lengths": _statistics(lengths),
+        "Returns": None if record.reward is None else _statistics(returns),
+        "Rewards": "none" if record.reward is None else _statistics(record.reward),
+        "Reference returns": origin.reference_returns and " to ".join(map(_short, origin.reference_returns)),
+        "Fields": ", ".join(f"{name} {each.shape or ''}".strip() for name, each in fields.items()),
+        "Fingerprint": fingerprint,
     }
     shown = {title: " ".join(str(value).split()) for title, value in rows.items() if value not in (None, "")}
     width = max(map(len, shown))
     lines = [f"{title:<{width}}  {value}" for title, value in shown.items()]
-    warnings = [f"Warning: {warning}" for warning in dataset.warnings]
-    return "\n".join([*lines, "", *(warnings or ["Nothing looks suspicious."])])
+    notes = [f"Warning: {warning}" for warning in warnings]
+    return "\n".join([*lines, "", *(notes or ["Nothing looks suspicious."])])
 
 
-def _spread(values: np.ndarray) -> str:
+def _statistics(values: np.ndarray) -> str:
     mean, std = (statistic(values, dtype=np.float64) for statistic in (np.mean, np.std))
     low, median, high = map(_short, (values.min(), np.median(values), values.max()))
     return f"{_short(mean)} ± {_short(std)}; lowest {low}, median {median}, highest {high}"

@@ -175,7 +175,7 @@ def test_a_code_outside_a_grids_range_is_refused():
         Dataset.from_arrays(grids, [0, 1], observation_space=GridCodes(2, 2))
 
 
-def test_each_suspicion_is_reported():
+def test_each_diagnostic_is_reported():
     obs = np.column_stack([np.arange(5.0), np.ones(5), 1e7 * np.arange(5)])
     ends = np.tile([0, 0, 0, 1], 3)
     dataset = Dataset.from_arrays(

@@ -17,7 +17,7 @@ _PILED = 0.5
 _SHORTEST_LIMIT = 10  # a tie for the longest of shorter episodes is no sign of a time limit
 
 
-def suspicions(
+def diagnose(
     record: Record, observations: gym.Space[Any], actions: gym.Space[Any], is_inferred: bool
 ) -> Iterator[str]:
     vectors = [leaf.path for leaf in observation_leaves(observations) if leaf.kind == "vector"]

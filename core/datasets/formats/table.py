@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import ConfigError
-from ..spaces import observation_leaves
-from ..tree import Path
+from ...errors import ConfigError
+from ...spaces import observation_leaves
+from ...tree import Path
+from ..growing import Columns
+from ..guards import first_row, is_fractional, needs_float64
+from ..names import FLAGS, MARKERS
+from ..ordering import order_rows
+from ..raw_steps import RawSteps
+from ..record import Origin
 from .cells import BadCell, Cells, text_at
-from .growing import Columns
-from .guards import first_row, is_fractional, needs_float64
-from .log import Log
-from .names import FLAGS, MARKERS
-from .ordering import order_rows
-from .record import Origin
-from .table_layout import Layout
+from .table_columns import ColumnRoles
 from .table_roles import settle_roles
 from .table_rows import RowFilter, refuse_summary_row
 
@@ -32,13 +32,13 @@ class Table:
         self,
         origin: Origin,
         header: Sequence[str],
-        layout: Layout,
+        roles: ColumnRoles,
         observations: gym.Space[Any] | None,
         actions: gym.Space[Any] | None,
     ) -> None:
-        self.origin, self._header, self._layout = origin, [name.strip() for name in header], layout
-        self._parts, self._notes = dict(layout.parts), list(layout.notes)
-        self._filter = RowFilter(self._header, layout, is_text_file=origin.line_word == "line")
+        self.origin, self._header, self._roles = origin, [name.strip() for name in header], roles
+        self._parts, self._notes = dict(roles.parts), list(roles.notes)
+        self._filter = RowFilter(self._header, roles, is_text_file=origin.line_word == "line")
         self._precision = {"obs": _precision(observations), "action": _precision(actions), "step": np.float64}
         self._precision["next_obs"] = self._precision["obs"]
         self._cells, self._columns = Cells(), Columns()
@@ -50,7 +50,7 @@ class Table:
             columns, lines = [cells.filter(~dropped) for cells in columns], lines[~dropped]
         if not len(lines):
             return
-        doubtful = {index for indices in self._layout.doubtful.values() for index in indices}
+        doubtful = {index for indices in self._roles.doubtful.values() for index in indices}
         for key, indices in list(self._parts.items()):
             blocks: list[np.ndarray] = []
             try:
@@ -69,7 +69,7 @@ class Table:
                 self._columns.pop(key, None)
         self._columns.append(("line",), lines)
 
-    def log(self) -> Log:
+    def raw_steps(self) -> RawSteps:
         origin, columns = self.origin, self._columns
         pa.default_memory_pool().release_unused()
         if ("line",) not in columns:
@@ -95,7 +95,7 @@ class Table:
         fields = [
             {str(path[0]): values for path, values in columns.under(root).items()} for root in _OPTIONAL
         ]
-        log = Log(
+        raw = RawSteps(
             origin=origin,
             obs=columns.under("obs"),
             next_obs=columns.under("next_obs"),
@@ -107,16 +107,16 @@ class Table:
         )
         episodes = columns.under("episode").get(())
         names = list(self._labels[self._parts["episode",][0]]) if episodes is not None else []
-        refuse_summary_row(log, episodes, names)
-        order_rows(log, episodes, columns.under("step").get(()), self._environments(len(lines)), names)
-        settle_roles(log, self._header, self._layout)
-        log.whole_actions = self._cells.real.isdisjoint(self._parts["action",]) and (
-            first_row(log.steps["action"], lambda each: is_fractional(np.nan_to_num(each))) is None
+        refuse_summary_row(raw, episodes, names)
+        order_rows(raw, episodes, columns.under("step").get(()), self._environments(len(lines)), names)
+        settle_roles(raw, self._header, self._roles)
+        raw.whole_actions = self._cells.real.isdisjoint(self._parts["action",]) and (
+            first_row(raw.steps["action"], lambda each: is_fractional(np.nan_to_num(each))) is None
         )
-        return log
+        return raw
 
     def _environments(self, rows: int) -> np.ndarray | None:
-        if count := self._layout.columns.num_envs:
+        if count := self._roles.columns.num_envs:
             return np.arange(rows) % count
         if (labels := self._columns.under("env").get(())) is None or labels.ndim == 1:
             return labels

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from ..errors import StorageError
-from .arrays import stored_log
-from .guards import reading
-from .log import Log
-from .names import ColumnMap
-from .record import Origin
+from ...errors import StorageError
+from ..guards import reading
+from ..names import ColumnMap
+from ..raw_steps import RawSteps
+from ..record import Origin
+from .arrays import stored_steps
 
 
 class _Member:
@@ -30,10 +30,10 @@ class _Member:
             return npy.read_array(file, allow_pickle=False)
 
 
-def read_npz(path: Path, columns: ColumnMap) -> Log:
+def read_npz(path: Path, columns: ColumnMap) -> RawSteps:
     with reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith(".npy")]
         if not names:
             raise StorageError(f"{path} is a zip archive without arrays. Save a spreadsheet as CSV.")
         members = {name.removesuffix(".npy"): _Member(archive, name) for name in names}
-        return stored_log(Origin(name=str(path), format="NPZ"), members, columns)
+        return stored_steps(Origin(name=str(path), format="NPZ"), members, columns)

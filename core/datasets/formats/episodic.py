@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ConfigError
-from ..tree import Path
-from .growing import Columns
-from .guards import is_numeric
-from .log import Log
-from .names import FLAGS
-from .record import Origin, counted
+from ...errors import ConfigError
+from ...tree import Path
+from ..growing import Columns
+from ..guards import is_numeric
+from ..names import FLAGS
+from ..raw_steps import RawSteps
+from ..record import Origin, counted
 
 
 class Episodes:
@@ -59,12 +59,12 @@ class Episodes:
         self._names.append(name)
         self._lengths.append(steps)
 
-    def log(self) -> Log:
+    def raw_steps(self) -> RawSteps:
         if not self._lengths:
             raise ConfigError(f"{self.origin.name} has no transitions.")
         self.origin.episode_names, columns = self._names, self._columns
         fields = {"_".join(map(str, path)): values for path, values in columns.under("fields").items()}
-        log = Log(
+        raw = RawSteps(
             origin=self.origin,
             obs=columns.under("obs"),
             next_obs=columns.under("next_obs"),
@@ -77,13 +77,13 @@ class Episodes:
         )
         states = sum(self._lengths) + self._final_rows * len(self._lengths)
         for name in [name for name, values in fields.items() if len(values) != states]:
-            log.notes.append(f"The field {name} is missing from some episodes, and was left out.")
-            del log.fields[name]
+            raw.notes.append(f"The field {name} is missing from some episodes, and was left out.")
+            del raw.fields[name]
         if self._early_flags:
-            log.notes.append(
+            raw.notes.append(
                 f"Ignored flags set before the last step, in {counted(self._early_flags, 'episode')}."
             )
-        return log
+        return raw
 
     def _add_field(self, key: Path, values: np.ndarray, steps: int) -> None:
         fits = is_numeric(values) and values.ndim > 0 and len(values) in (steps, steps + self._final_rows)

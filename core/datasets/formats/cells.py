@@ -27,7 +27,7 @@ class Cells:
     def __init__(self) -> None:
         self._mark: str | None = None
         self._is_sure = False
-        self._wordy: set[int] = set()
+        self._casts: dict[int, list[Any]] = {}
         self.real: set[int] = set()
         """The columns that have a real type, or a number that is written as a real one, such as `1.0`."""
         self.doubt: tuple[int, str] | None = None
@@ -80,17 +80,22 @@ class Cells:
         if marks:
             self.real.add(column)
         plain = pc.replace_substring(cells, ",", ".") if "," in marks else cells
-        values = None
-        if column not in self._wordy:
-            try:
-                values = np.asarray(plain.cast(pa.float64()).to_numpy(zero_copy_only=False))
-            except pa.ArrowInvalid:
-                self._wordy.add(column)  # a cast that fails is slow
+        values = self._cast(plain, column)
         if values is None:
             values = _one_by_one(plain, cells)
         for mark in marks:
             self._check_mark(cells, column, mark, decides)
         return values
+
+    def _cast(self, cells: Any, column: int) -> np.ndarray | None:
+        """Arrow's conversion, if it takes every cell. One that fails is slow, so it is not tried again."""
+        kinds = self._casts.setdefault(column, [pa.float64(), pa.bool_()])
+        while kinds:
+            try:
+                return np.asarray(cells.cast(kinds[0]).cast(pa.float64()).to_numpy(zero_copy_only=False))
+            except pa.ArrowInvalid:
+                kinds.pop(0)
+        return None
 
     def _check_mark(self, cells: Any, column: int, mark: str, decides: bool) -> None:
         if mark == self._mark and (mark == "." or self._is_sure):

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from ..errors import ConfigError, StorageError
-from ..text import read_text
+from ...errors import ConfigError, StorageError
+from ...text import read_text
+from ..guards import reading, require_room
+from ..raw_steps import RawSteps
+from ..record import Origin
 from .cells import BadCell, Cells, is_list
 from .episodic import Episodes
-from .guards import reading, require_room
-from .log import Log
-from .record import Origin
 
 _ROLES = {"obs": "obs", "acts": "action", "rews": "reward"}
 
@@ -26,7 +26,7 @@ def holds_trajectories(schema: Any) -> bool:
     return has_names and all(is_list(schema.field(name).type) for name in ("obs", "acts", "infos"))
 
 
-def read_saved_folder(folder: Path) -> Log:
+def read_saved_folder(folder: Path) -> RawSteps:
     """What `save_to_disk` writes: Arrow streams, which `state.json` lists."""
     with reading(folder, "a Hugging Face dataset"):
         listed = json.loads(read_text(folder / "state.json"))["_data_files"]
@@ -35,7 +35,7 @@ def read_saved_folder(folder: Path) -> Log:
         return _read(folder, (batch for file in files for batch in _stream(file)))
 
 
-def read_parquet_trajectories(source: Path, files: Sequence[Path]) -> Log:
+def read_parquet_trajectories(source: Path, files: Sequence[Path]) -> RawSteps:
     """The form that the same datasets have on the Hugging Face Hub."""
     return _read(source, (batch for file in files for batch in pa.parquet.ParquetFile(file).iter_batches(16)))
 
@@ -45,7 +45,7 @@ def _stream(file: Path) -> Iterator[Any]:
         yield from pa.ipc.open_stream(source)
 
 
-def _read(source: Path, batches: Iterable[Any]) -> Log:
+def _read(source: Path, batches: Iterable[Any]) -> RawSteps:
     origin = Origin(name=str(source), format="imitation trajectories")
     origin.labels = {(role,): key for key, role in _ROLES.items()} | {("terminated",): "terminal"}
     episodes, cells, index = Episodes(origin, final_rows=True), Cells(), 0
@@ -68,4 +68,4 @@ def _read(source: Path, batches: Iterable[Any]) -> Log:
             # `terminal` is true at time limits too, so it is no statement about them.
             episodes.add(index, episode | {("terminated",): is_last & bool(batch["terminal"][row].as_py())})
             index += 1
-    return episodes.log()
+    return episodes.raw_steps()

@@ -12,7 +12,7 @@ from .record import Arrays, Origin, Record, chunks, counted, listed
 
 
 @dataclass(kw_only=True)
-class Log:
+class RawSteps:
     """One row for each step. `obs` and `fields` may have one more for the end of each episode."""
 
     origin: Origin
@@ -79,66 +79,66 @@ class Log:
             self.steps[name] = self.steps[name].reshape(-1)
 
 
-def link(log: Log) -> Record:
+def link(raw: RawSteps) -> Record:
     """Check a log, and pair each of its steps with its successor."""
-    log.require_even()
-    origin, count = log.origin, len(log.steps["action"])
-    last = last_rows(log)
-    idle = _observation_only(log, last)
-    origin.starts = _starts(last) if log.starts is None else log.starts
-    has_finals = _has_final_rows(log)
+    raw.require_even()
+    origin, count = raw.origin, len(raw.steps["action"])
+    last = last_rows(raw)
+    idle = _observation_only(raw, last)
+    origin.starts = _starts(last) if raw.starts is None else raw.starts
+    has_finals = _has_final_rows(raw)
     rows: np.ndarray = np.arange(count, dtype=np.int32 if count < 2**30 else np.int64)
     if has_finals:
         episodes = np.arange(len(origin.starts), dtype=rows.dtype)
         rows += np.repeat(episodes, np.diff(origin.starts, append=count))
         origin.starts, origin.lines = origin.starts + episodes, None
-    _require_valid(log, rows)
-    if log.whole_actions:
-        log.steps["action"] = log.steps["action"].astype(np.int64)
-    terminated, truncated = _endings(log.steps, count)
-    if log.starts is not None:
-        _require_flags_last(log, rows, (terminated | truncated) & ~last, idle)
-    shows_resets = log.starts is not None or log.shows_resets
-    if not (shows_resets or terminated[-1] or truncated[-1]) and log.steps.keys() & set(FLAGS):
-        log.notes.append("The last episode was cut off before its end, and counts as truncated.")
-    if log.next_obs:
-        last |= _unmarked_resets(log, last)
-    next_rows, states = rows + 1, log.obs
-    fields = _usable_fields(log, rows, last, has_finals)
-    if log.next_obs:
+    _require_valid(raw, rows)
+    if raw.whole_actions:
+        raw.steps["action"] = raw.steps["action"].astype(np.int64)
+    terminated, truncated = _endings(raw.steps, count)
+    if raw.starts is not None:
+        _require_flags_last(raw, rows, (terminated | truncated) & ~last, idle)
+    shows_resets = raw.starts is not None or raw.shows_resets
+    if not (shows_resets or terminated[-1] or truncated[-1]) and raw.steps.keys() & set(FLAGS):
+        raw.notes.append("The last episode was cut off before its end, and counts as truncated.")
+    if raw.next_obs:
+        last |= _unmarked_resets(raw, last)
+    next_rows, states = rows + 1, raw.obs
+    fields = _usable_fields(raw, rows, last, has_finals)
+    if raw.next_obs:
         next_rows[last] = count + np.arange(last.sum())
-        states = {path: _with_finals(values, log.next_obs[path][last]) for path, values in states.items()}
+        states = {path: _with_finals(values, raw.next_obs[path][last]) for path, values in states.items()}
     elif not has_finals:
         next_rows[last] = rows[last]
-    parts = {"rows": rows, "next_rows": next_rows, "action": log.steps["action"], "terminated": terminated}
-    parts |= {"reward": log.steps["reward"]} if "reward" in log.steps else {}
+    parts = {"rows": rows, "next_rows": next_rows, "action": raw.steps["action"], "terminated": terminated}
+    parts |= {"reward": raw.steps["reward"]} if "reward" in raw.steps else {}
     if idle is not None:
         last[:-1] |= idle[1:]
         parts, last = {name: values[~idle] for name, values in parts.items()}, last[~idle]
-    knows_limits = "truncated" in log.steps or {"terminated", "done"} <= log.steps.keys()
+    knows_limits = "truncated" in raw.steps or {"terminated", "done"} <= raw.steps.keys()
     return Record(
         origin=origin,
         states=states,
         fields=fields,
         reward=parts.pop("reward", None),
         truncated=last & ~parts["terminated"],
-        notes=tuple(log.notes),
+        notes=tuple(raw.notes),
         knows_limits=knows_limits,
-        knows_resets=knows_limits or has_finals or bool(log.next_obs) or shows_resets,
-        has_successors=bool(log.next_obs),
-        trusts_ends=log.trusts_ends or has_finals,
+        knows_resets=knows_limits or has_finals or bool(raw.next_obs) or shows_resets,
+        has_successors=bool(raw.next_obs),
+        trusts_ends=raw.trusts_ends or has_finals,
         **parts,
     )
 
 
-def last_rows(log: Log) -> np.ndarray:
+def last_rows(raw: RawSteps) -> np.ndarray:
     """Whether each row is the last of its episode."""
-    last = np.zeros(len(log.steps["action"]), bool) if log.ends is None else log.ends.copy()
-    if log.starts is not None:
-        last[log.starts - 1] = True
+    last = np.zeros(len(raw.steps["action"]), bool) if raw.ends is None else raw.ends.copy()
+    if raw.starts is not None:
+        last[raw.starts - 1] = True
     else:
-        for name in log.steps.keys() & set(FLAGS):
-            last |= log.steps[name] == 1
+        for name in raw.steps.keys() & set(FLAGS):
+            last |= raw.steps[name] == 1
     last[-1] = True
     return last
 
@@ -147,22 +147,22 @@ def _starts(last: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.flatnonzero(last[:-1]) + 1])
 
 
-def _observation_only(log: Log, last: np.ndarray) -> np.ndarray | None:
+def _observation_only(raw: RawSteps, last: np.ndarray) -> np.ndarray | None:
     """The rows that hold only an episode's final observation. Their flags move to the step before."""
-    if log.blank is None or not log.blank.any():
+    if raw.blank is None or not raw.blank.any():
         return None
-    rows = np.flatnonzero(log.blank[1:] & ~log.blank[:-1]) + 1
-    if log.starts is not None:
+    rows = np.flatnonzero(raw.blank[1:] & ~raw.blank[:-1]) + 1
+    if raw.starts is not None:
         rows = rows[last[rows] & ~last[rows - 1]]
     else:
         rows = rows[last[rows] | last[rows - 1]]
-        rows = rows if log.ends is None else rows[~log.ends[rows - 1]]
+        rows = rows if raw.ends is None else rows[~raw.ends[rows - 1]]
     last[rows - 1], last[rows] = False, True
-    for name in log.steps.keys() & set(FLAGS):
-        log.steps[name][rows[log.steps[name][rows] == 1] - 1] = 1
-    for values in (*log.steps.values(), *log.next_obs.values(), *log.next_fields.values()):
+    for name in raw.steps.keys() & set(FLAGS):
+        raw.steps[name][rows[raw.steps[name][rows] == 1] - 1] = 1
+    for values in (*raw.steps.values(), *raw.next_obs.values(), *raw.next_fields.values()):
         values[rows] = 0
-    for values in log.fields.values():
+    for values in raw.fields.values():
         if values.dtype.kind == "f":
             values[rows] = np.where(np.isnan(values[rows]), values[rows - 1], values[rows])
     idle = np.zeros_like(last)
@@ -170,11 +170,11 @@ def _observation_only(log: Log, last: np.ndarray) -> np.ndarray | None:
     return idle
 
 
-def _has_final_rows(log: Log) -> bool:
-    origin, steps, (path, values) = log.origin, len(log.steps["action"]), next(iter(log.obs.items()))
+def _has_final_rows(raw: RawSteps) -> bool:
+    origin, steps, (path, values) = raw.origin, len(raw.steps["action"]), next(iter(raw.obs.items()))
     if len(values) == steps:
         return False
-    if len(values) != steps + len(origin.starts) or log.next_obs:
+    if len(values) != steps + len(origin.starts) or raw.next_obs:
         raise ConfigError(
             f"{origin.name}: {origin.label(('obs', *path))} has {counted(len(values), 'row')}, but "
             f"{origin.label(('action',))} has {steps:,}, in {counted(len(origin.starts), 'episode')}. "
@@ -183,8 +183,8 @@ def _has_final_rows(log: Log) -> bool:
     return True
 
 
-def _require_valid(log: Log, rows: np.ndarray) -> None:
-    for key, values in log.named_arrays().items():
+def _require_valid(raw: RawSteps, rows: np.ndarray) -> None:
+    for key, values in raw.named_arrays().items():
         is_flag = key[0] in FLAGS
         if values.dtype.kind == "b" or not (is_flag or values.dtype.kind == "f"):
             continue
@@ -192,7 +192,7 @@ def _require_valid(log: Log, rows: np.ndarray) -> None:
         if (row := first_row(values, is_bad)) is not None:
             need = "true or false" if is_flag else "a finite number"
             found, row = values[row : row + 1], row if key[0] == "obs" else int(rows[row])
-            raise log.origin.fault(row, key, found, is_bad(found), f"and must be {need}.")
+            raise raw.origin.fault(row, key, found, is_bad(found), f"and must be {need}.")
 
 
 def _endings(steps: dict[str, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -203,37 +203,37 @@ def _endings(steps: dict[str, np.ndarray], count: int) -> tuple[np.ndarray, np.n
     return (terminated, truncated | done) if "terminated" in steps else (done & ~truncated, truncated)
 
 
-def _require_flags_last(log: Log, rows: np.ndarray, early: np.ndarray, idle: np.ndarray | None) -> None:
+def _require_flags_last(raw: RawSteps, rows: np.ndarray, early: np.ndarray, idle: np.ndarray | None) -> None:
     if idle is not None:
         early[:-1] &= ~idle[1:]
     if early.any():
         row = int(np.argmax(early))
-        flag = next(name for name in FLAGS if name in log.steps and log.steps[name][row])
+        flag = next(name for name in FLAGS if name in raw.steps and raw.steps[name][row])
         others = (
-            " ".join(f"columns.{role}=null" for role in ("episode", "step") if (role,) in log.origin.labels)
+            " ".join(f"columns.{role}=null" for role in ("episode", "step") if (role,) in raw.origin.labels)
             or "no episodes="
         )
         raise ConfigError(
-            f"{log.origin.place(int(rows[row]))}: {log.origin.label((flag,))} is true, but the episode "
+            f"{raw.origin.place(int(rows[row]))}: {raw.origin.label((flag,))} is true, but the episode "
             f"goes on. Go by the flags alone with {others}, or ignore this one with columns.{flag}=null. "
             "If several environments were logged, name their column with columns.env=."
         )
 
 
-def _unmarked_resets(log: Log, last: np.ndarray) -> np.ndarray:
+def _unmarked_resets(raw: RawSteps, last: np.ndarray) -> np.ndarray:
     jumps = np.zeros_like(last)
-    for path, values in log.obs.items():
+    for path, values in raw.obs.items():
         for part in chunks(values, len(values) - 1):
-            pair = values[1:][part], log.next_obs[path][part]
+            pair = values[1:][part], raw.next_obs[path][part]
             # The two may have been saved in different precisions.
             with np.errstate(over="ignore"):
                 differs = np.not_equal(*(each.astype(np.float32, copy=False) for each in pair))
             jumps[part] |= differs.reshape(len(differs), -1).any(1)
     if (jumps := jumps & ~last).any():
-        log.notes.append(
+        raw.notes.append(
             f"In {counted(jumps.sum(), 'place')}, a step's next observation is not the following row's, "
             "although nothing marks an end there. Each counts as a truncation. The first: "
-            f"{log.origin.place(int(np.argmax(jumps)))}."
+            f"{raw.origin.place(int(np.argmax(jumps)))}."
         )
     return jumps
 
@@ -242,26 +242,28 @@ def _with_finals(values: np.ndarray, finals: np.ndarray) -> np.ndarray:
     return np.concatenate([values, finals], dtype=values.dtype if values.dtype.kind == "f" else None)
 
 
-def _usable_fields(log: Log, rows: np.ndarray, last: np.ndarray, has_finals: bool) -> dict[str, np.ndarray]:
+def _usable_fields(
+    raw: RawSteps, rows: np.ndarray, last: np.ndarray, has_finals: bool
+) -> dict[str, np.ndarray]:
     """Float32, with a row for each state. A final state that has no value keeps the one before it."""
     usable, faulty = {}, []
-    for name, values in log.fields.items():
+    for name, values in raw.fields.items():
         if not is_numeric(values) or values.ndim == 0 or values.size == 0:
             continue
         if len(values) == len(rows) and has_finals:
             values = np.repeat(values, 1 + last, axis=0)
-        elif len(values) == len(rows) and log.next_obs:
-            after = log.next_fields.get(name, values)
+        elif len(values) == len(rows) and raw.next_obs:
+            after = raw.next_fields.get(name, values)
             values = np.concatenate([values, (after if after.shape == values.shape else values)[last]])
         with np.errstate(over="ignore"):
             values = np.ascontiguousarray(values, np.float32)
-        states = len(rows) + int(last.sum()) * (has_finals or bool(log.next_obs))
+        states = len(rows) + int(last.sum()) * (has_finals or bool(raw.next_obs))
         if len(values) == states and first_row(values, not_finite) is None:
-            usable["success" if name == "is_success" and "success" not in log.fields else name] = values
+            usable["success" if name == "is_success" and "success" not in raw.fields else name] = values
         elif not np.isnan(values).all():
             faulty.append(name)
     if faulty:
-        log.notes.append(
+        raw.notes.append(
             f"These fields lack a finite value in some steps, and were left out: {listed(faulty)}."
         )
     return usable

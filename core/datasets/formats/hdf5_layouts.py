@@ -6,20 +6,20 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..errors import ConfigError, StorageError, did_you_mean
-from .arrays import stored_log
+from ...errors import ConfigError, StorageError, did_you_mean
+from ..guards import require_room
+from ..names import ColumnMap
+from ..raw_steps import RawSteps
+from ..record import Origin, listed
+from .arrays import stored_steps
 from .d3rlpy import read_d3rlpy
 from .episodic import Episodes
-from .guards import require_room
 from .hdf5 import Array, File, open_hdf5
-from .log import Log
-from .names import ColumnMap
-from .record import Origin, listed
 
 _ROBOMIMIC = {"obs": "obs", "next_obs": "next_obs", "actions": "action", "rewards": "reward", "dones": "done"}
 
 
-def read_hdf5(path: Path, columns: ColumnMap) -> Log:
+def read_hdf5(path: Path, columns: ColumnMap) -> RawSteps:
     with open_hdf5(path) as file:
         names = file.names(file.root)
         if "episode_0" in names:
@@ -33,10 +33,10 @@ def read_hdf5(path: Path, columns: ColumnMap) -> Log:
             if demos:
                 return _read_robomimic(file, data, sorted(demos, key=lambda name: int(name[5:])), columns)
         arrays = {"/".join(key): array for key, array in file.arrays(file.root, skip=("metadata",)).items()}
-        return stored_log(Origin(name=str(path), format="D4RL HDF5"), arrays, columns)
+        return stored_steps(Origin(name=str(path), format="D4RL HDF5"), arrays, columns)
 
 
-def _read_robomimic(file: File, data: Any, demos: list[str], columns: ColumnMap) -> Log:
+def _read_robomimic(file: File, data: Any, demos: list[str], columns: ColumnMap) -> RawSteps:
     if columns.parts.keys() - {"obs"} or list(columns.parts.get("obs", [()])) != [()]:
         raise ConfigError(
             f"For a robomimic file such as {file.path}, only columns.obs=[KEY,...] can be chosen."
@@ -53,7 +53,7 @@ def _read_robomimic(file: File, data: Any, demos: list[str], columns: ColumnMap)
     episodes = Episodes(origin, final_rows=False)
     for name, demo in zip(demos, stored, strict=True):
         episodes.add(name, {key: array.read() for key, array in demo.items()})
-    return episodes.log()
+    return episodes.raw_steps()
 
 
 def _demonstration(

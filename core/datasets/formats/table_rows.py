@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import ConfigError
+from ...errors import ConfigError
+from ..raw_steps import RawSteps
 from .cells import is_text, text_bytes
-from .log import Log
-from .table_layout import Layout
+from .table_columns import ColumnRoles
 
 _SPREADSHEET_ERROR = r"^#(N/A|[A-Z/0]+[!?])$"
 _NUMERIC = r"(?i)^[\s\[]*([-+−.,]*\d|(true|false|nan)\s*$)"
@@ -20,9 +20,9 @@ _STATISTIC = r"(?i)^\s*(sum|mean|average|avg|median|min|max|std|count|overall|al
 
 
 class RowFilter:
-    def __init__(self, header: Sequence[str], layout: Layout, *, is_text_file: bool) -> None:
+    def __init__(self, header: Sequence[str], roles: ColumnRoles, *, is_text_file: bool) -> None:
         self._header, self._is_text_file = header, is_text_file
-        parts = {key: each for key, each in layout.parts.items() if key[0] not in ("fields", "next_fields")}
+        parts = {key: each for key, each in roles.parts.items() if key[0] not in ("fields", "next_fields")}
         self._first_obs = next(each[0] for key, each in parts.items() if key[0] == "obs")
         self._needed = [self._first_obs, *(index for each in parts.values() for index in each)]
         numeric = (index for key, each in parts.items() if key[0] not in ("episode", "env") for index in each)
@@ -30,8 +30,7 @@ class RowFilter:
 
     def dropped(self, columns: Sequence[Any]) -> np.ndarray:
         dropped = self._blank(columns)
-        # Most tables begin with a column of plain numbers, which one look at its bytes shows.
-        if is_text(columns[0].type) and text_bytes(columns[0]).translate(None, b"0123456789.,+-e "):
+        if _has_words(columns[0]):
             first = columns[0].fill_null("")
             dropped |= self._summaries(first)
             if self._is_text_file:
@@ -40,7 +39,10 @@ class RowFilter:
 
     def _blank(self, columns: Sequence[Any]) -> np.ndarray:
         """Empty rows, and headers that are repeated where files were joined."""
-        blank = np.ones(len(columns[0]), bool)
+        observed = columns[self._first_obs]
+        if not observed.null_count and not _has_words(observed):
+            return np.zeros(len(observed), bool)
+        blank = np.ones(len(observed), bool)
         for index in self._needed:
             cells = columns[index]
             if is_text(cells.type):
@@ -78,13 +80,18 @@ class RowFilter:
         return np.asarray((is_total | (is_summary & is_alone))[codes])
 
 
+def _has_words(cells: Any) -> bool:
+    """One look at a column's bytes shows that it has only numbers, as most do."""
+    return is_text(cells.type) and bool(text_bytes(cells).translate(None, b"0123456789.,+-e"))
+
+
 def _matches(cells: Any, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(cells, pattern))
 
 
-def refuse_summary_row(log: Log, episodes: np.ndarray | None, names: Sequence[str]) -> None:
+def refuse_summary_row(raw: RawSteps, episodes: np.ndarray | None, names: Sequence[str]) -> None:
     """A last row that sums up the others, under a label that we do not know or under none."""
-    columns = [each.reshape(len(each), -1) for each in log.obs.values() if each.ndim < 3]
+    columns = [each.reshape(len(each), -1) for each in raw.obs.values() if each.ndim < 3]
     if not columns or len(columns[0]) < 6:
         return
     is_sum = all(_sums_up(values) for values in columns)
@@ -92,7 +99,7 @@ def refuse_summary_row(log: Log, episodes: np.ndarray | None, names: Sequence[st
     is_odd = is_odd and all(re.search(r"\d", name) for name in names[:-1]) and not re.search(r"\d", names[-1])
     if is_sum or is_odd:
         raise ConfigError(
-            f"{log.origin.line(len(columns[0]) - 1)}, the last, looks like a summary of the others rather "
+            f"{raw.origin.line(len(columns[0]) - 1)}, the last, looks like a summary of the others rather "
             "than a step. Delete it."
         )
 

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from ..errors import StorageError
+from ...errors import StorageError
+from ..guards import reading, require_room
+from ..names import ColumnMap
+from ..raw_steps import RawSteps
+from ..record import Origin
 from .cells import is_list
-from .guards import reading, require_room
 from .imitation import holds_trajectories, read_parquet_trajectories
-from .log import Log
-from .names import ColumnMap
-from .record import Origin
 from .table import Table
-from .table_layout import table_layout
+from .table_columns import assign_columns
 
 _BATCH_BYTES = 2**17
 
@@ -29,7 +29,7 @@ def read_parquet(
     observations: gym.Space[Any] | None,
     actions: gym.Space[Any] | None,
     ignored: Sequence[str] = (),
-) -> Log:
+) -> RawSteps:
     """`files` are the parts of one table, which is named after `source`."""
     size = 0
     for path in files:
@@ -46,9 +46,9 @@ def read_parquet(
         ).schema
     kinds = [getattr(kind, "storage_type", kind) for kind in schema.types]
     nested = [index for index, kind in enumerate(kinds) if is_list(kind)]
-    layout = table_layout(str(source), schema.names, columns, observations, actions, nested)
+    roles = assign_columns(str(source), schema.names, columns, observations, actions, nested)
     table, row = (
-        Table(Origin(name=str(source), format="Parquet"), schema.names, layout, observations, actions),
+        Table(Origin(name=str(source), format="Parquet"), schema.names, roles, observations, actions),
         0,
     )
     for path in files:
@@ -64,7 +64,7 @@ def read_parquet(
                 cells = [column.combine_chunks() for column in _flat(pa.Table.from_batches([chosen])).columns]
                 table.add(cells, np.arange(row, row + len(batch), dtype=np.int32))
                 row += len(batch)
-    return table.log()
+    return table.raw_steps()
 
 
 def _declared_bytes(file: Any) -> int:

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ConfigError, StorageError
-from ..spaces import Leaf, observation_leaves
-from ..text import read_text
-from ..tree import Path as Key
-from ..tree import tree_items
-from ..words import encode_words
+from ...errors import ConfigError, StorageError
+from ...spaces import Leaf, observation_leaves
+from ...text import read_text
+from ...tree import Path as Key
+from ...tree import tree_items
+from ...words import encode_words
+from ..guards import is_numeric, reading, require_room
+from ..raw_steps import RawSteps
+from ..record import Origin
 from .episodic import Episodes
-from .guards import is_numeric, reading, require_room
-from .log import Log
 from .minari_spaces import require_minari, space_from_json
-from .record import Origin
 
 METADATA, HDF5_FILE = "metadata.json", "main_data.hdf5"
 ROLES = {
@@ -38,7 +38,7 @@ def minari_root() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
 
 
-def read_minari(folder: Path, name: str) -> Log:
+def read_minari(folder: Path, name: str) -> RawSteps:
     """`folder` holds metadata.json."""
     minari = require_minari(f"Reading the Minari dataset {name}")
     with reading(folder / METADATA, "Minari's metadata"):
@@ -63,10 +63,10 @@ def read_minari(folder: Path, name: str) -> Log:
                     raise ConfigError(f"{name}, episode {index}: {origin.label(key)} is missing.")
                 arrays[key] = _decoded(arrays[key], leaf)
             episodes.add(index, arrays)
-    log = episodes.log()
-    if len(log.steps["action"]) != steps:
-        log.notes.append(f"Its metadata counts {steps:,} steps, but it holds {len(log.steps['action']):,}.")
-    return log
+    raw = episodes.raw_steps()
+    if len(raw.steps["action"]) != steps:
+        raw.notes.append(f"Its metadata counts {steps:,} steps, but it holds {len(raw.steps['action']):,}.")
+    return raw
 
 
 def _origin(name: str, metadata: Mapping[str, Any]) -> Origin:

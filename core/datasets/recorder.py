@@ -11,7 +11,7 @@ from ..env import Env, Seed
 from ..spaces import observation_leaves
 from ..tree import Path, Tree, tree_items
 from .growing import Columns
-from .log import Log
+from .raw_steps import RawSteps
 from .record import Origin
 
 
@@ -24,7 +24,7 @@ class _Episode:
     terminated: bool = False
 
 
-class Tape:
+class Recorder:
     """A row for each environment at each step. The states that ended episodes are kept apart."""
 
     def __init__(self, env: Env, fields: Sequence[str], limit: int) -> None:
@@ -85,7 +85,7 @@ class Tape:
             yield recorded if unit == "steps" else amount, float(returns[ended].mean()) if ended else None
         self.episodes += started[:kept]
 
-    def log(self, origin: Origin, order: np.ndarray) -> Log:
+    def raw_steps(self, origin: Origin, order: np.ndarray) -> RawSteps:
         """The episodes, in this order."""
         episodes = [self.episodes[index] for index in order]
         lengths = np.array([episode.length for episode in episodes])
@@ -104,7 +104,7 @@ class Tape:
         steps["terminated"], steps["truncated"] = np.zeros((2, ends[-1]), bool)
         steps["terminated"][ends - 1] = [episode.terminated for episode in episodes]
         fields = {str(path[0]): values for path, values in states("fields").items()}
-        return Log(origin=origin, obs=states("obs"), steps=steps, fields=fields, starts=ends - lengths)
+        return RawSteps(origin=origin, obs=states("obs"), steps=steps, fields=fields, starts=ends - lengths)
 
     def _state(self, obs: Tree, fields: Mapping[str, Tensor]) -> dict[Path, Tensor]:
         return dict(tree_items({"obs": obs, "fields": {name: fields[name] for name in self.fields}}))

@@ -10,11 +10,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from ..errors import ConfigError, did_you_mean
-from ..spaces import observation_leaves
-from ..tree import Path
-from .names import ALIASES, ALSO_FIELDS, EARLIER, ColumnMap, as_key, canonical, normal
-from .record import listed
+from ...errors import ConfigError, did_you_mean
+from ...spaces import observation_leaves
+from ...tree import Path
+from ..names import ALIASES, ALSO_FIELDS, EARLIER, ColumnMap, as_key, canonical, normal
+from ..record import listed
 
 _VECTORS = ("next_obs", "obs", "action")
 _NEVER_ACTIONS = re.compile(r"(^|_)(masks?|probs?|probability|log_?p(robs?)?|names?|labels?|values?)(_|\d|$)")
@@ -30,7 +30,7 @@ _NUMBERED = re.compile(r"(.*?)_?(\d+(?:_\d+)*)")
 
 
 @dataclass
-class Layout:
+class ColumnRoles:
     parts: dict[Path, list[int]]
     """The columns, by position, for each of our names: ("obs",), ("reward",), ("fields", "x_velocity")."""
     doubtful: dict[str, list[int]]
@@ -39,14 +39,14 @@ class Layout:
     notes: list[str]
 
 
-def table_layout(
+def assign_columns(
     source: str,
     header: Sequence[str],
     columns: ColumnMap,
     observations: gym.Space[Any] | None,
     actions: gym.Space[Any] | None,
     nested: Iterable[int] = (),
-) -> Layout:
+) -> ColumnRoles:
     """`nested` gives the columns that have an array in each cell."""
     names, mapped, nested = canonical(header), columns.parts, set(nested)
     # A spreadsheet's or a data frame's own row numbers are no part of the data.
@@ -89,7 +89,7 @@ def table_layout(
     if "obs" not in mapped and not has_successors:
         _refuse_earlier_twins(source, header, parts)
     notes = [note for key, each in parts.items() if key[0] not in mapped for note in _gaps(header, each)]
-    return Layout(parts | _fields(_without(free, parts), has_successors), doubtful, columns, notes)
+    return ColumnRoles(parts | _fields(_without(free, parts), has_successors), doubtful, columns, notes)
 
 
 def _group(free: dict[int, str], role: str) -> dict[int, str]:

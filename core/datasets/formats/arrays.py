@@ -8,14 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from ..errors import ConfigError, did_you_mean
-from ..tree import Path, Tree, tree_items
-from .guards import require_room
-from .leaks import refuse_leaks
-from .log import Log
-from .names import ALIASES, ALSO_FIELDS, FLAGS, MARKERS, ColumnMap, canonical, normal
-from .ordering import order_rows
-from .record import Arrays, Origin, listed
+from ...errors import ConfigError, did_you_mean
+from ...tree import Path, Tree, tree_items
+from ..guards import require_room
+from ..leaks import refuse_leaks
+from ..names import ALIASES, ALSO_FIELDS, FLAGS, MARKERS, ColumnMap, canonical, normal
+from ..ordering import order_rows
+from ..raw_steps import RawSteps
+from ..record import Arrays, Origin, listed
 
 _EPISODE_LISTS = re.compile(r"(?:meta_)?(?:episode|ep|traj|trajectory)_(len|end|start)(?:gth)?s?")
 
@@ -32,9 +32,9 @@ class Stored(Protocol):
     def read(self) -> np.ndarray: ...
 
 
-def python_log(
+def python_steps(
     name: str, obs: Tree, next_obs: Tree, steps: Mapping[str, Any], fields: Mapping[str, Any], episodes: Any
-) -> Log:
+) -> RawSteps:
     def copied(values: Any, label: str) -> np.ndarray:
         try:
             return np.array(values.numpy(force=True) if isinstance(values, torch.Tensor) else values)
@@ -47,7 +47,7 @@ def python_log(
         "action": "actions",
         "reward": "rewards",
     }
-    log = Log(
+    raw = RawSteps(
         origin=Origin(name=name, format="arrays", labels={(role,): label for role, label in labels.items()}),
         obs={path: copied(values, labels["obs"]) for path, values in tree_items(obs)},
         next_obs={path: copied(values, labels["next_obs"]) for path, values in tree_items(next_obs)},
@@ -56,14 +56,14 @@ def python_log(
         },
         fields={key: copied(values, key) for key, values in fields.items()},
     )
-    if not log.obs or "action" not in log.steps:
+    if not raw.obs or "action" not in raw.steps:
         raise ConfigError(f"{name}: a dataset needs observations and actions.")
-    log.origin.lines = range(len(np.atleast_1d(log.steps["action"])))
-    order_rows(log, None if episodes is None else copied(episodes, "episodes"))
-    return log
+    raw.origin.lines = range(len(np.atleast_1d(raw.steps["action"])))
+    order_rows(raw, None if episodes is None else copied(episodes, "episodes"))
+    return raw
 
 
-def stored_log(origin: Origin, stored: Mapping[str, Stored], columns: ColumnMap) -> Log:
+def stored_steps(origin: Origin, stored: Mapping[str, Stored], columns: ColumnMap) -> RawSteps:
     """`stored` has keys such as `actions`, `observations/image` and `infos/qpos`."""
     keys = {role: _keys_for(role, origin, stored, columns) for role in ALIASES}
     for role in ("obs", "action"):
@@ -93,7 +93,7 @@ def stored_log(origin: Origin, stored: Mapping[str, Stored], columns: ColumnMap)
     def read(role: str) -> Arrays:
         return {path: _in_turn(stored[key].read(), count) for path, key in keys[role].items()}
 
-    log = Log(
+    raw = RawSteps(
         origin=origin,
         obs=read("obs"),
         next_obs=read("next_obs"),
@@ -101,12 +101,12 @@ def stored_log(origin: Origin, stored: Mapping[str, Stored], columns: ColumnMap)
         fields={normal(key.removeprefix("infos/")): _in_turn(stored[key].read(), count) for key in extra},
     )
     origin.labels |= {("fields", normal(key.removeprefix("infos/"))): key for key in extra}
-    origin.lines = rows = range(len(np.atleast_1d(log.steps["action"])))
+    origin.lines = rows = range(len(np.atleast_1d(raw.steps["action"])))
     if "indices" in stored and "acts" in stored:
-        _split_imitation(log, stored["indices"])
-        return log
+        _split_imitation(raw, stored["indices"])
+        return raw
     if "discrete_action" in stored and stored["discrete_action"].nbytes == 1:  # d3rlpy 1
-        log.whole_actions = bool(stored["discrete_action"].read())
+        raw.whole_actions = bool(stored["discrete_action"].read())
     envs = read("env").get((), np.arange(len(rows)) % (columns.num_envs or count))
     episodes = (
         read("episode").get(())
@@ -114,11 +114,11 @@ def stored_log(origin: Origin, stored: Mapping[str, Stored], columns: ColumnMap)
         else _listed_episodes(stored, len(rows))
     )
     order_rows(
-        log, episodes, read("step").get(()), envs if keys["env"] or columns.num_envs or count > 1 else None
+        raw, episodes, read("step").get(()), envs if keys["env"] or columns.num_envs or count > 1 else None
     )
-    if "obs" not in columns.parts and all(len(values) == len(rows) for values in log.obs.values()):
-        refuse_leaks(log, {key: log.obs[path] for path, key in keys["obs"].items()})
-    return log
+    if "obs" not in columns.parts and all(len(values) == len(rows) for values in raw.obs.values()):
+        refuse_leaks(raw, {key: raw.obs[path] for path, key in keys["obs"].items()})
+    return raw
 
 
 def _keys_for(role: str, origin: Origin, stored: Mapping[str, Stored], columns: ColumnMap) -> dict[Path, str]:
@@ -198,23 +198,23 @@ def _listed_episodes(stored: Mapping[str, Stored], rows: int) -> np.ndarray | No
     return None
 
 
-def _split_imitation(log: Log, indices: Stored) -> None:
+def _split_imitation(raw: RawSteps, indices: Stored) -> None:
     """`imitation` keeps where episodes begin, and one `terminal` for each, time limits included."""
-    origin, count = log.origin, len(np.atleast_1d(log.steps["action"]))
+    origin, count = raw.origin, len(np.atleast_1d(raw.steps["action"]))
     origin.format = "imitation NPZ"
     require_room(origin.name, indices.nbytes)
-    log.starts = np.append(0, indices.read()).astype(np.int64)
-    if (lengths := np.diff(log.starts, append=count)).min() < 1:
+    raw.starts = np.append(0, indices.read()).astype(np.int64)
+    if (lengths := np.diff(raw.starts, append=count)).min() < 1:
         raise ConfigError(f"{origin.name}, episode {np.argmax(lengths < 1)}: indices gives it no steps.")
-    if "terminated" in log.steps:
-        terminal = log.steps["terminated"].reshape(-1)
+    if "terminated" in raw.steps:
+        terminal = raw.steps["terminated"].reshape(-1)
         if len(terminal) != len(lengths):
             raise ConfigError(
                 f"{origin.name}: terminal has {len(terminal):,} entries for {len(lengths):,} episodes."
             )
-        log.steps["terminated"] = np.zeros(count, terminal.dtype)
-        log.steps["terminated"][log.starts + lengths - 1] = terminal
-    if (rows := len(np.atleast_1d(next(iter(log.obs.values()))))) != count + len(lengths):
+        raw.steps["terminated"] = np.zeros(count, terminal.dtype)
+        raw.steps["terminated"][raw.starts + lengths - 1] = terminal
+    if (rows := len(np.atleast_1d(next(iter(raw.obs.values()))))) != count + len(lengths):
         raise ConfigError(
             f"{origin.name}: obs has {rows:,} rows, but {count:,} steps in {len(lengths):,} episodes need "
             f"{count + len(lengths):,}."

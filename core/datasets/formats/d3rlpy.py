@@ -4,19 +4,19 @@ import re
 
 import numpy as np
 
-from ..errors import StorageError
-from ..tree import Path
+from ...errors import StorageError
+from ...tree import Path
+from ..guards import require_room
+from ..raw_steps import RawSteps
+from ..record import Origin
 from .episodic import Episodes
-from .guards import require_room
 from .hdf5 import Array, File
-from .log import Log
-from .record import Origin
 
 _ROLES = {"observations": "obs", "actions": "action", "rewards": "reward", "terminated": "terminated"}
 _NAME = re.compile(rf"({'|'.join(_ROLES)})_(\d+)(?:_(\d+))?")  # a second number counts a tuple's parts
 
 
-def read_d3rlpy(file: File) -> Log:
+def read_d3rlpy(file: File) -> RawSteps:
     origin = Origin(name=str(file.path), format="d3rlpy HDF5")
     origin.labels = {(role,): key for key, role in _ROLES.items()}
     arrays = file.arrays(file.root)
@@ -34,4 +34,4 @@ def read_d3rlpy(file: File) -> Log:
         is_last = np.arange(len(episode["action",])) == len(episode["action",]) - 1
         terminated = is_last & bool(episode["terminated",])
         episodes.add(index, episode | {("terminated",): terminated, ("truncated",): is_last & ~terminated})
-    return episodes.log()
+    return episodes.raw_steps()

@@ -7,20 +7,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..errors import ConfigError, StorageError
-from ..text import read_text
-from .guards import reading
-from .log import Log, last_rows
-from .names import FLAGS, ColumnMap
+from ...errors import ConfigError, StorageError
+from ...text import read_text
+from ..guards import reading
+from ..names import FLAGS, ColumnMap
+from ..raw_steps import RawSteps, last_rows
+from ..record import counted, listed
 from .parquet import read_parquet
-from .record import counted, listed
 
 INFO = "meta/info.json"
 
 
 def read_lerobot(
     folder: Path, columns: ColumnMap, observations: gym.Space[Any] | None, actions: gym.Space[Any] | None
-) -> Log:
+) -> RawSteps:
     with reading(folder / INFO, "LeRobot's metadata"):
         info = json.loads(read_text(folder / INFO))
         features, expected = info.get("features", {}), int(info.get("total_episodes", 0))
@@ -34,20 +34,20 @@ def read_lerobot(
         and not any(name.startswith("observation") for name in features.keys() - cameras)
     ):
         raise ConfigError(f"{folder} observes only through cameras ({listed(cameras)}), which are not read.")
-    log = read_parquet(folder, files, columns, observations, actions, ignored=cameras)
-    log.origin.format, log.trusts_ends = "LeRobot", True
+    raw = read_parquet(folder, files, columns, observations, actions, ignored=cameras)
+    raw.origin.format, raw.trusts_ends = "LeRobot", True
     if cameras:
-        log.notes.append(f"Its cameras are not read, so a policy will act without them: {listed(cameras)}.")
-    if log.starts is not None and len(log.starts) < expected:
-        log.notes.append(
-            f"Its metadata counts {expected:,} episodes, but the folder holds {len(log.starts):,}."
+        raw.notes.append(f"Its cameras are not read, so a policy will act without them: {listed(cameras)}.")
+    if raw.starts is not None and len(raw.starts) < expected:
+        raw.notes.append(
+            f"Its metadata counts {expected:,} episodes, but the folder holds {len(raw.starts):,}."
         )
     # Recordings go on after a task is done, and the flag then stays set.
-    is_early = ~last_rows(log)
-    for name in log.steps.keys() & set(FLAGS):
-        if count := np.count_nonzero(log.steps[name][is_early] == 1):
-            log.notes.append(
-                f"Ignored {log.origin.label((name,))} in {counted(count, 'step')} before an end."
+    is_early = ~last_rows(raw)
+    for name in raw.steps.keys() & set(FLAGS):
+        if count := np.count_nonzero(raw.steps[name][is_early] == 1):
+            raw.notes.append(
+                f"Ignored {raw.origin.label((name,))} in {counted(count, 'step')} before an end."
             )
-            log.steps[name] = np.where(is_early, False, log.steps[name])
-    return log
+            raw.steps[name] = np.where(is_early, False, raw.steps[name])
+    return raw

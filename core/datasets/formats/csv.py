@@ -10,37 +10,41 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from ..csv_text import OPENING_LINES, Header, possible_headers, split_row
-from ..errors import ConfigError, StorageError
-from ..text import decode
-from .guards import reading, require_room
-from .log import Log
-from .names import ColumnMap
-from .record import Origin
+from ...csv_text import OPENING_LINES, Header, possible_headers, split_row
+from ...errors import ConfigError, StorageError
+from ...text import decode
+from ..guards import reading, require_room
+from ..names import ColumnMap
+from ..raw_steps import RawSteps
+from ..record import Origin
 from .table import Table
-from .table_layout import Layout, table_layout
+from .table_columns import ColumnRoles, assign_columns
 
 _OPENING_BYTES = 2**22
 _NAME = re.compile(r"\W*(?!(true|false|yes|no|nan)\W*$)[^\W\d]", re.IGNORECASE)
 _NUMBER = re.compile(r"[\[\s]*[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)($|[\s\]])", re.IGNORECASE)
 
 
-def read_delimited(
+def read_csv(
     path: Path, columns: ColumnMap, observations: gym.Space[Any] | None, actions: gym.Space[Any] | None
-) -> Log:
+) -> RawSteps:
     with reading(path, "a table"):
-        with pa.input_stream(path) as stream:
-            text, encoding = decode(path, stream.read(_OPENING_BYTES), guess=True)
-        opening = text.split("\n", 2 * OPENING_LINES)[: 2 * OPENING_LINES]
-        header, layout = _find_header(path, opening, columns, observations, actions)
+        opening, encoding = _opening(path)
+        header, roles = _find_header(path, opening, columns, observations, actions)
         rows = [line for line in opening[header.line :] if line.strip()] or [opening[header.line - 1]]
         line_bytes = sum(map(len, rows)) // len(rows) + 1
         require_room(path, 8 * len(header.names) * (path.stat().st_size // line_bytes))
         origin = Origin(name=str(path), format="CSV", line_word="line")
-        table = Table(origin, header.names, layout, observations, actions)
+        table = Table(origin, header.names, roles, observations, actions)
         for cells, lines in _batches(path, encoding, header, _width(header, rows), line_bytes):
             table.add(cells, lines)
-    return table.log()
+    return table.raw_steps()
+
+
+def _opening(path: Path) -> tuple[list[str], str]:
+    with pa.input_stream(path) as stream:
+        text, encoding = decode(path, stream.read(_OPENING_BYTES), guess=True)
+    return text.split("\n", 2 * OPENING_LINES)[: 2 * OPENING_LINES], encoding
 
 
 def _find_header(
@@ -49,7 +53,7 @@ def _find_header(
     columns: ColumnMap,
     observations: gym.Space[Any] | None,
     actions: gym.Space[Any] | None,
-) -> tuple[Header, Layout]:
+) -> tuple[Header, ColumnRoles]:
     """The line with the most names that has the columns we need. Titles and notes may stand above it."""
 
     def names(header: Header) -> int:
@@ -63,7 +67,7 @@ def _find_header(
         below = next((line for line in opening[header.line :] if line.strip()), "")
         nested = [index for index, cell in enumerate(split_row(below, header.delimiter)) if "[" in cell]
         try:
-            return header, table_layout(str(path), header.names, columns, observations, actions, nested)
+            return header, assign_columns(str(path), header.names, columns, observations, actions, nested)
         except ConfigError as error:
             errors.append(error)
     if any("\0" in line for line in opening):
@@ -113,7 +117,7 @@ def _batches(
     options = {
         "read_options": pa.csv.ReadOptions(
             use_threads=False,
-            block_size=min(max(2**18, 500 * line_bytes), 2**26),
+            block_size=min(max(2**19, 500 * line_bytes), 2**26),
             skip_rows=header.line,
             column_names=names,
             encoding="utf-16" if encoding == "utf_16" else "utf8",

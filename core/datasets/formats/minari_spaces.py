@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
-from ..errors import missing_extra
-from ..spaces import GridCodes, Words
+from ...errors import missing_extra
+from ...spaces import GridCodes, Words
 
 _MAX_WORDS = 256
 

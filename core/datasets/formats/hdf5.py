@@ -14,8 +14,8 @@ import h5py
 import numpy as np
 from h5py import h5d, h5g, h5l, h5o, h5s
 
-from ..errors import StorageError
-from .guards import reading, require_room
+from ...errors import StorageError
+from ..guards import reading, require_room
 
 
 class Array:
