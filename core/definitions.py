@@ -62,6 +62,12 @@ def first_values(file: str, name: str) -> list[str]:
     ]
 
 
+@functools.lru_cache(256)
+def global_names(code: CodeType) -> set[str]:
+    instructions = (instruction for each in nested_code(code) for instruction in dis.get_instructions(each))
+    return {each.argval for each in instructions if each.opname.endswith(("_GLOBAL", "LOAD_NAME"))}
+
+
 def nested_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -173,6 +179,8 @@ class _Uses(ast.NodeVisitor):
         name = getattr(node.func, "attr", getattr(node.func, "id", ""))
         if isinstance(node.func, ast.Attribute) and name in _MUTATORS:
             self._note_change(self._reference(node.func.value))
+        if isinstance(node.func, ast.Attribute) and name == "get" and node.args:  # it reads only that key
+            node.func = ast.Subscript(node.func.value, node.args[0], ast.Load())
         strings = set(self.definition.strings)
         self.generic_visit(node)
         modes = [

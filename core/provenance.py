@@ -19,7 +19,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -29,10 +29,11 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from torch import nn
 
 from .arguments import RecordsArguments
-from .definitions import Definition, Reference, definition_of, first_values, text_of
-from .user_code import is_users_class, is_users_module
+from .definitions import Definition, Reference, definition_of, first_values, global_names, text_of
+from .user_code import is_ours, is_users_class, is_users_module
 
 _LONGEST_SHOWN = 200  # characters; a longer value is recorded as its digest
+_MOST_KEYS_SHOWN = 32
 _DEEPEST = 40
 _NAMES_AN_OUTPUT = re.compile(
     r"(^|_)(log|logs|logfile|out|output|save|record|video|cache|results?)(_|$)", re.I
@@ -69,6 +70,7 @@ class Provenance:
         self._classes: set[int] = set()
         self._seen: dict[int, Any] = {}
         self._open: list[int] = []
+        self._handles = 0
 
     def describe(self, value: Any, key: str = "") -> Any:
         """`key` is the name that the value was given under."""
@@ -81,7 +83,8 @@ class Provenance:
             described = self._describe(value, key)
         finally:
             self._open.pop()
-        if not isinstance(value, dict) and len(json.dumps(described)) > _LONGEST_SHOWN:
+        is_shown_by_key = isinstance(described, dict) and len(described) <= _MOST_KEYS_SHOWN
+        if not is_shown_by_key and len(json.dumps(described)) > _LONGEST_SHOWN:
             return f"<{type(value).__name__} {digest_of(described)}>"
         return described
 
@@ -166,10 +169,15 @@ class Provenance:
         try:  # what pickle would store, though nothing is pickled
             recipe = value.__reduce_ex__(2)
         except Exception:
+            self._handles += 1
             return self.describe(attributes) if is_users_class(type(value)) else None
         if isinstance(recipe, str):
             return recipe
-        return self.describe([*recipe[1:3], *(list(items) for items in recipe[3:5] if items is not None)])
+        handles = self._handles
+        contents = self.describe([*recipe[1:3], *(list(items) for items in recipe[3:5] if items is not None)])
+        # A library's object with a file or a lock in it, such as a logger, is a connection and not a value.
+        is_value = self._handles == handles or is_users_class(type(value)) or is_ours(type(value).__module__)
+        return contents if is_value or isinstance(value, SimpleNamespace) else None
 
     def _contents_of_reward(self, reward: RecordsArguments) -> Any:
         if is_users_class(type(reward)):
@@ -240,11 +248,11 @@ class Provenance:
             name, is_changed = reference[0], reference in definition.changes
             if name in enclosed:
                 is_state = any(reference[: len(each)] == each for each in definition.changes)
-                if not is_state and name != "__class__":
+                if name != "__class__" and (is_changed or not is_state):
                     uses.append([name, self.describe(self._follow(enclosed, reference, None, is_changed))])
             elif name in imported:
                 uses.append([name, self.describe(self._follow(imported, reference, None, is_changed))])
-            elif name in module and name not in code.co_varnames and not name.startswith("__"):
+            elif name in module and name in global_names(code) and not name.startswith("__"):
                 self._follow(module, reference, module, is_changed)
             elif is_changed and len(reference) > 1:
                 self._note_change_on_class(reference, definition)
@@ -265,20 +273,19 @@ class Provenance:
         """
         name, *steps = reference
         while steps and steps[0] in _members(value := _members(owner)[name]):
-            if isinstance(value, type):
-                self.describe(value)
-                if is_changed:
-                    self._changed.add((id(value), steps[0]))
+            if isinstance(value, type) and not is_users_class(value):
                 return None
+            if hasattr(_members(value)[steps[0]], "__get__") and isinstance(value, type):
+                break  # a method may use all of its class
             if isinstance(value, ModuleType):
                 if not _is_users(vars(value)):
                     return None
                 module = value = vars(value)
             owner, name = value, steps.pop(0)
-        if module is None:
-            return _members(owner)[name]
         if is_changed:
             self._changed.add((id(owner), name))
+        if module is None:
+            return None if is_changed else _members(owner)[name]
         self._add_variable(owner, name, module)
         return None
 

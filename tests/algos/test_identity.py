@@ -22,7 +22,7 @@ SMALL = PPO.Config(rollout_steps=8, epochs=1, hidden=(4,))
 QUIET = {"eval_episodes": 0, "progress": False}
 PROJECT = {
     "task.py": """
-        import argparse
+        import argparse, logging, time
         import gymnasium as gym
         import numpy as np
         import physics
@@ -32,6 +32,10 @@ PROJECT = {
         OPTIONS = {"size": 3, "steps": 1000}
         args = argparse.Namespace(wind=0.5, steps=1000)
         RESETS = []
+        steps, writer = 1000, logging.FileHandler(f"{time.time_ns()}.txt", delay=True)
+
+        class Settings:
+            height, steps = 7, 1000
 
         class Task(Rules, gym.Env):
             observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
@@ -43,6 +47,8 @@ PROJECT = {
                 Task.opened += 1
                 RESETS.append(seed)
                 self.time, self.size, self.wind = 0, OPTIONS["size"], args.wind
+                self.sizes = [steps for steps in (Settings.height, OPTIONS.get("size"))]
+                writer.flush()
                 self.bonus = float(np.loadtxt("bonus.txt"))
                 with open("trace.txt", "a") as file:
                     file.write("reset")
@@ -68,6 +74,7 @@ EDITS = [
     ("task.py", "scale=1", "scale=2"),
     ("task.py", '"size": 3', '"size": 4'),
     ("task.py", "wind=0.5", "wind=0.6"),
+    ("task.py", "steps = 7", "steps = 8"),
     ("task.py", "opened = 0", "opened = 5"),
     ("task.py", "Box(-1, 1", "Box(-2, 1"),
     ("physics.py", "2.0", "3.0"),
