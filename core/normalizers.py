@@ -27,7 +27,7 @@ class NormalizerSpec:
 class Moments(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray
-    count: float
+    samples: float
 
 
 def pooled(copies: Sequence[Moments]) -> Moments:

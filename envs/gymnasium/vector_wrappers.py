@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -43,7 +43,7 @@ class _RemoteMember:
 class VectorWrappers:
     def __init__(self, env: Vector, member: PlainEnv | None) -> None:
         """`member` is one of the plain environments inside, or a copy of one."""
-        self._base: Any = env.unwrapped
+        self._base = cast(Any, env.unwrapped)
         self._around = Normalizers(env)
         inner = Normalizers(member).specs() if member is not None else ()
         if any(isinstance(layer, gym.vector.VectorObservationWrapper) for layer in layers(env)):
@@ -52,7 +52,7 @@ class VectorWrappers:
         self._inner_count = len(inner)
         self._is_metered = member is not None and needs_meter(member)
         self._members: list[_Member] = []
-        if (inner or self._is_metered) and isinstance(self._base, AsyncVectorEnv):
+        if (inner or self._is_metered) and isinstance(env.unwrapped, AsyncVectorEnv):
             self._base.set_attr(
                 _ATTRIBUTE, [_RemoteMember(self._is_metered, row) for row in range(env.num_envs)]
             )

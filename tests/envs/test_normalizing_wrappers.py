@@ -93,7 +93,7 @@ def test_a_resumed_run_goes_on_from_the_statistics(tmp_path):
     with PPO(clipped, CONFIG, run_dir=tmp_path) as agent:
         agent.learn(2048 + 256, eval_episodes=0, progress=False)
         for old, new in zip(before, agent.env.wrapper_moments(), strict=True):
-            assert old.count > 500 and 64 <= new.count - old.count < 80
+            assert old.count > 500 and 64 <= new.samples - old.count < 80
 
 
 def test_statistics_come_back_from_workers():

@@ -93,6 +93,19 @@ def test_a_code_that_appears_only_later_is_refused():
             env.reset()
 
 
+def test_a_run_that_read_a_wrapped_view_as_numbers_resumes_so(tmp_path, monkeypatch):
+    def build():
+        return Altered(gym.make(DOOR_KEY), np.flipud)
+
+    for steps in (64, 128):
+        with monkeypatch.context() as patch:
+            if steps == 64:  # as the first release did
+                patch.setattr("scoutrl.envs.gymnasium.minigrid.grids", lambda *_: {})
+            with PPO(build, TINY, num_envs=1, run_dir=tmp_path) as agent:
+                assert agent.learn(steps, eval_episodes=1, progress=False)["steps"] == steps
+        assert [leaf.kind for leaf in agent.policy.spec.leaves] == ["vector"]
+
+
 class OwnPole(CartPoleEnv):
     pass
 
