@@ -55,7 +55,7 @@ def performance_profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
 
 
 def probability_of_improvement(first: Scores, second: Scores) -> np.ndarray:
-    """The chance that a run of `first` beats one of `second` on a random task. A tie counts half."""
+    """The probability that a run of `first` beats one of `second` on a random task. A tie counts half."""
     signs = (np.sign(a[..., :, None] - b[..., None, :]) for a, b in zip(first, second, strict=True))
     return (1 + np.mean([each.mean((-2, -1)) for each in signs], axis=0)) / 2
 
@@ -65,7 +65,7 @@ def stratified_bootstrap(
 ) -> Estimate:
     """`statistic(*methods)` with its 95% percentile interval, redrawing runs within each task and method.
 
-    There is no interval if a task has a single run, since its spread would count as none.
+    There is no interval if a task has a single run, since its variance would count as none.
     """
     value = np.asarray(statistic(*methods))[()]
     strata = [each for scores in methods for each in scores]

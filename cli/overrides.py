@@ -11,6 +11,7 @@ from hydra.errors import HydraException
 
 # The verbs' own keys that hold a path even when it reads like a number or a list, as in run_dir=2024.10.
 _PATH_KEYS = ("run_dir", "run", "runs", "suite", "data", "out", "video", "dataset", "init_from")
+_NAMES_A_PATH = re.compile(r"[._](path|file|dir|folder|run|dataset)$")  # the same, if it exists
 _LISTS_OF_PATHS = ("run", "runs")
 _TEXT_KEYS = ("task", "feedback", "fitness", "control", "title", "baseline")
 # Their keys are checked by whatever they are passed to.
@@ -59,7 +60,8 @@ def _value(key: str, text: str) -> str:
     is_list = text.startswith("[") and text.endswith("]")
     if is_list and (key in _LISTS_OF_PATHS or key not in _PATH_KEYS):
         return f"[{','.join(_value(key, entry) for entry in _split(text[1:-1]))}]"
-    if key not in _PATH_KEYS and not _is_text(text):
+    is_path = key in _PATH_KEYS or (_NAMES_A_PATH.search(key) and _exists(text))
+    if not is_path and not _is_text(text):
         return text
     text = os.path.expanduser(text)
     is_interpolation = re.search(r"\$\{[^{}]+\}", text) and not _exists(text)

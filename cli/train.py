@@ -90,7 +90,7 @@ def _name(method: Method, settings: Settings, values: Mapping[str, Any]) -> str:
 
 
 def _build(method: Method, settings: Any, values: Mapping[str, Any], run_dir: Path) -> Agent | PolicySearch:
-    options = {key: values[key] for key in _RUN_KEYS} | {"run_dir": run_dir}
+    options: dict[str, Any] = {key: values[key] for key in _RUN_KEYS} | {"run_dir": run_dir}
     if issubclass(method, Search):
         descriptor = build_descriptor(values["descriptor"])
         return PolicySearch(method, values["env"], settings, descriptor=descriptor, **options)

@@ -37,7 +37,7 @@ _OPTUNA_DEFAULTS = {"direction": "maximize", "max_failure_rate": 1.0}
 
 def swept_keys() -> frozenset[str]:
     """The keys that the current job's sweep varies. Outside a sweep there are none."""
-    return frozenset(HydraConfig.get().runtime.get("swept_keys", ()))
+    return frozenset(getattr(HydraConfig.get().runtime, "swept_keys", ()))
 
 
 @contextlib.contextmanager

@@ -78,3 +78,9 @@ def test_a_job_knows_the_keys_that_its_sweep_varies():
     run_verb("eval", lambda _: seen.append(swept_keys()), ["episodes=1"])
     assert seen == [{"episodes", "length", "max_steps"}] * 4 + [set()]
     assert not list(Path("runs").iterdir())  # the command, which may hold a password, is not saved
+
+
+def test_a_folder_named_like_a_number_is_a_path_only_where_the_key_says_so():
+    Path("0.10").mkdir()
+    [config] = configs("env_kwargs.data_dir=0.10", "env_kwargs.weight=0.10")
+    assert config["env_kwargs"] == {"data_dir": "0.10", "weight": 0.1}
