@@ -260,10 +260,16 @@ def matmul(g: Graph, a: Node, b: Node) -> Node:
     return g.cast(total, product.dtype)
 
 
+def extremes(dtype: DType) -> tuple[float, float]:
+    return (
+        (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) if dtype.kind in "iu" else bounds.of_dtype(dtype)
+    )
+
+
 def _neutral(g: Graph, op: str, dtype: DType) -> Node:
     if dtype == BOOL:
         return g.constant(op in ("all", "amin"))
-    low, high = bounds.of_dtype(dtype) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = extremes(dtype)
     return g.constant({"sum": 0, "prod": 1, "amax": low, "amin": high}[op])
 
 

@@ -21,8 +21,11 @@ _SYNONYMS = {
     "shifts": "shift",
 }
 _OF_TORCH_ONLY = {"dim", "keepdim", "unbiased"}
-# These give the same number for a whole number as for the real one that equals it.
-_ALIKE_FOR_WHOLE_NUMBERS = {"abs", "clip", "minimum", "maximum", "sign", "square", "where"}
+# Which results do not depend on the types of the arguments. For other functions, the real ones do not.
+_SAME_FOR = {
+    **dict.fromkeys(("abs", "clip", "minimum", "maximum", "sign", "square", "where"), "if"),
+    "round": "",
+}
 _signature = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
@@ -68,7 +71,7 @@ def call(g: Graph, callee: Value, args: list[Value], named: dict[str, Value]) ->
         return g.with_origin(result, max(result.origin, origin)) if isinstance(result, Node) else result
 
     given = [Items(g, iteration.entries(g, each)) if isinstance(each, Stream) else each for each in given]
-    result = computed(g, compute, *given, same_for="if" if callee.name in _ALIKE_FOR_WHOLE_NUMBERS else "f")
+    result = computed(g, compute, *given, same_for=_SAME_FOR.get(callee.name, "f"))
     return views.copied(g, result, *given)
 
 

@@ -34,8 +34,9 @@ class CompiledProgram:
         self.source, self.term_names = source, tuple(terms)
         self._terms, self._faults = dict(terms), g.faults
         has_failed = functools.reduce(g.either, [fault.mask for fault in g.faults], g.false)
-        table = g.apply("pack", list(terms.values()), (len(terms),), FLOAT32, dtype=FLOAT32)
-        table = g.where(has_failed, g.constant(math.nan), table)
+        table = g.apply("pack", list(terms.values()), (len(terms),), len(terms), FLOAT32, dtype=FLOAT32)
+        if has_failed is not g.false:
+            table = g.where(has_failed, g.constant(math.nan), table)
         row = memory.row([table])
         self.uses_memory = row is not None  # what is written and never read is dead code
         self._plan = Plan([table] if row is None else [table, row])

@@ -9,9 +9,12 @@ import torch
 
 DType: TypeAlias = np.dtype[Any]
 
-NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-TORCH_DTYPES: dict[DType, torch.dtype] = {np.dtype(name): getattr(torch, name) for name in NAMES}
-_FROM_TORCH = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+_IN_TORCH = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+EMULATED: dict[DType, int] = {np.dtype(np.uint16): 2**16 - 1, np.dtype(np.uint32): 2**32 - 1}
+"""Torch has no arithmetic for these. It holds them as int64, of which only these bits are kept."""
+NAMES = (*_IN_TORCH, *(dtype.name for dtype in EMULATED))
+_FROM_TORCH: dict[torch.dtype, DType] = {getattr(torch, name): np.dtype(name) for name in _IN_TORCH}
+TORCH_DTYPES = {ours: theirs for theirs, ours in _FROM_TORCH.items()} | dict.fromkeys(EMULATED, torch.int64)
 BOOL: DType = np.dtype(np.bool_)
 INT: DType = np.dtype(np.int64)
 FLOAT: DType = np.dtype(np.float64)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from . import containers, iteration, library, operators, tables
 from . import python_functions as python
+from .attributes import attribute
 from .calls import call
 from .graph import Graph
 from .limits import MOST_DEPTH, WORK_OF_AN_ERROR, LimitError, ProgramError, too_deep
@@ -18,6 +19,15 @@ from .values import UNBOUND, Entry, Function, Items, Scope, Slice, Stream, Table
 
 Path: TypeAlias = tuple[Node, dict[str, Value]]
 """The environments that got to some place, and their variables there."""
+
+
+def _may_change(node: ast.AST) -> bool:
+    match node:
+        case ast.NamedExpr() | ast.Call(func=ast.Attribute(attr="pop" | "setdefault")):
+            return True
+        case ast.Call(func=ast.Name(id=name)):
+            return name not in python.BUILTINS
+    return False
 
 
 class Expressions(ABC):
@@ -104,7 +114,7 @@ class Expressions(ABC):
             case ast.Name():
                 return self._look_up(node.id)
             case ast.Attribute():
-                return library.attribute(g, self.evaluate(node.value), node.attr)
+                return attribute(g, self.evaluate(node.value), node.attr)
             case ast.Subscript():
                 return self.subscript(self.evaluate(node.value), self.evaluate(node.slice))
             case ast.Slice():
@@ -131,6 +141,7 @@ class Expressions(ABC):
             case ast.Dict():
                 return self._dictionary(node)
             case ast.GeneratorExp():
+                self.scope.is_captured = True
                 return self._generator(node.generators, lambda: self.evaluate(node.elt))
             case ast.ListComp():
                 stream = self._generator(node.generators, lambda: self.evaluate(node.elt))
@@ -224,13 +235,15 @@ class Expressions(ABC):
     def _effects(self, nodes: Sequence[ast.AST]) -> None:
         """Of what is printed, only the parts that may change something are translated."""
         for node in nodes:
-            match node:
-                case ast.NamedExpr() | ast.Call(func=ast.Attribute(attr="pop" | "setdefault")):
-                    self.evaluate(node)
-                case ast.Call(func=ast.Name(id=name)) if name not in python.BUILTINS:
-                    self.evaluate(node)
-                case _:
-                    self._effects(list(ast.iter_child_nodes(node)))
+            is_whole = isinstance(
+                node, ast.IfExp | ast.BoolOp | ast.ListComp | ast.DictComp | ast.GeneratorExp
+            )
+            if isinstance(node, ast.expr) and any(map(_may_change, ast.walk(node) if is_whole else [node])):
+                value = self.evaluate(node)
+                if isinstance(value, Stream):
+                    iteration.entries(self.g, value)
+            else:
+                self._effects(list(ast.iter_child_nodes(node)))
 
     def _set(self, node: ast.Set) -> Items:
         """A tuple of the distinct items. Python orders numbers by their hashes, and texts at random."""

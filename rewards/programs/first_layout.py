@@ -4,6 +4,7 @@ That row is float32. Each key has a tag and then room for each shape that it can
 like an array. It records no types, so a number is taken to be of the widest type that its place can hold.
 """
 
+import logging
 import math
 
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from .dtypes import Type, category
 from .layout import Form, Kind, Layout, Slot
+
+logger = logging.getLogger("scoutrl")
 
 
 def upgraded(old: Tensor, layout: Layout) -> Tensor:
@@ -41,6 +44,7 @@ def upgraded(old: Tensor, layout: Layout) -> Tensor:
         for slot in layout.root.keys.values()
     }
     if sum(1 + sum(map(_size, each)) for each in kinds.values()) != old.shape[1]:
+        logger.warning("The reward program's `memory` has another layout now, so it restarts empty, once.")
         return new
     at = 0
     for rank, (slot, own) in enumerate(kinds.items()):

@@ -13,7 +13,7 @@ from .arrays import array
 from .dtypes import FLOAT, FLOAT32, Origin
 from .graph import VARYING_LENGTH, Graph
 from .node import Node
-from .values import Items, Value
+from .values import Items, Value, held
 
 _SYNONYMS = {
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
@@ -62,7 +62,23 @@ def _reciprocal(g: Graph, x: Value) -> Node:
     return result if node.origin == Origin.TORCH else arrays.converted(g, result, node.dtype)
 
 
-def _where(g: Graph, condition: Value, x: Value, y: Value) -> Node:
+def _places(g: Graph, x: Value) -> Node:
+    """Where the flattened `x` is not 0."""
+    mask = arrays.flatten(g, g.nonzero(array(g, x)))
+    if mask.kept:
+        raise g.error(VARYING_LENGTH)
+    return g.selection(arrays.counting(g, mask.size), mask)
+
+
+def _nonzero(g: Graph, x: Value) -> Items:
+    if len(array(g, x).shape) != 1:
+        raise g.error("only the places in a vector can be listed. Index with the condition, as in x[x > 0].")
+    return Items.of(g, [held(g, _places(g, x))], is_tuple=True)
+
+
+def _where(g: Graph, condition: Value, x: Value = None, y: Value = None) -> Value:
+    if x is None and y is None:
+        return _nonzero(g, condition)
     mask, yes, no = g.nonzero(array(g, condition)), array(g, x), array(g, y)
     result = g.where(mask, yes, no)
     if mask.origin == Origin.TORCH and result.is_real and yes.origin == no.origin == Origin.PYTHON:
@@ -282,6 +298,17 @@ def _as_float(function: Callable[..., Node]) -> Callable[..., Node]:
     return wrapped
 
 
+def _heaviside(g: Graph, x: Value, at_zero: Value) -> Node:
+    node = g.real(array(g, x))
+    return g.where(g.map("eq", node, g.constant(0)), array(g, at_zero), g.map("relu", g.map("sign", node)))
+
+
+def _is_in(g: Graph, x: Value, among: Value) -> Node:
+    node = array(g, x)
+    column = arrays.spread(g, arrays.flatten(g, array(g, among)), 1 + len(node.shape))
+    return arrays.reduce(g, "any", g.map("eq", column, node))
+
+
 def _float_abs(g: Graph, x: Value) -> Node:
     return g.map("abs", g.real(array(g, x)))
 
@@ -289,6 +316,8 @@ def _float_abs(g: Graph, x: Value) -> Node:
 _SHARED: dict[str, Callable[..., Value]] = {
     **_elementwise(_in_numpy),
     **reductions.SHARED,
+    "heaviside": _heaviside,
+    "isin": _is_in,
     **dict.fromkeys(("clip", "clamp"), _clip),
     **dict.fromkeys(("round", "around"), _round),
     **dict.fromkeys(("concatenate", "concat", "cat"), _concatenate),
@@ -298,12 +327,16 @@ _SHARED: dict[str, Callable[..., Value]] = {
     **{"where": _where, "nan_to_num": _nan_to_num, "reciprocal": _reciprocal, "cbrt": _cube_root},
     "fabs": _float_abs,
     "rint": lambda g, x: g.map("round", g.real(array(g, x))),
-    "square": lambda g, x: g.map("mul", array(g, x), array(g, x)),
+    "square": lambda g, x: g.map("pow", array(g, x), g.constant(2)),
     "softplus": lambda g, x: g.map("logaddexp", array(g, x), g.constant(0)),
     "cosine_similarity": _cosine_similarity,
     "isclose": _closeness(1e-5, 1e-8),
 }
-OF_NUMPY = _SHARED | reductions.OF_NUMPY | {"equal": _SHARED["eq"], "select": _select}
+OF_NUMPY = (
+    _SHARED
+    | reductions.OF_NUMPY
+    | {"equal": _SHARED["eq"], "select": _select, "nonzero": _nonzero, "flatnonzero": _places}
+)
 OF_TORCH = {
     **_SHARED,
     **reductions.OF_TORCH,

@@ -1,12 +1,11 @@
 """The same kernels over NumPy arrays, for the CPU: a small operation costs torch more in overhead."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from .dtypes import DType
 from .kernels import ELEMENTWISE, KERNELS
 
 
@@ -14,7 +13,7 @@ def _through_torch(kernel: Callable[..., torch.Tensor]) -> Callable[..., np.ndar
     return lambda values: kernel(torch.from_numpy(values.copy())).numpy()
 
 
-def _batch(parts: tuple[np.ndarray, ...]) -> int:
+def _batch(parts: Sequence[np.ndarray]) -> int:
     for part in parts:
         if part.shape[-1] != 1:
             return int(part.shape[-1])
@@ -28,13 +27,20 @@ def _stack(*parts: np.ndarray) -> np.ndarray:
     return result
 
 
-def _concatenate(parts: tuple[np.ndarray, ...], dtype: DType) -> np.ndarray:
-    """A part that has only the batch axis counts as one row."""
-    lengths = [len(part) if part.ndim > 1 else 1 for part in parts]
-    result, at = np.empty((sum(lengths), *parts[0].shape[1:-1], _batch(parts)), dtype), 0
-    for part, length in zip(parts, lengths, strict=True):
-        result[at : at + length] = part
-        at += length
+def _concatenate(*parts: np.ndarray) -> np.ndarray:
+    result, at = np.empty((sum(map(len, parts)), *parts[0].shape[1:-1], _batch(parts)), parts[0].dtype), 0
+    for part in parts:
+        result[at : at + len(part)] = part
+        at += len(part)
+    return result
+
+
+def _pack(*given: Any) -> np.ndarray:
+    *parts, length, dtype = given
+    result, at = np.empty((length, _batch(parts)), dtype), 0
+    for part in parts:
+        end = at + (len(part) if part.ndim > 1 else 1)
+        result[at:end], at = part, end
     return result
 
 
@@ -85,8 +91,8 @@ HOST_KERNELS: dict[str, Callable[..., Any]] = {
     "reshape": lambda values, shape: values.reshape(*shape, values.shape[-1]),
     "expand": lambda values, shape: np.full((*shape, values.shape[-1]), values),
     "stack": _stack,
-    "concatenate": lambda *parts: _concatenate(parts, parts[0].dtype),
-    "pack": lambda *given: _concatenate(given[:-1], given[-1]),
+    "concatenate": _concatenate,
+    "pack": _pack,
     "take": _take,
     "put": _put,
 }

@@ -48,6 +48,8 @@ class Index:
                 self._note(None)
             elif isinstance(each, Slice):
                 self._slice(each)
+            elif each.kept and not each.is_bool:
+                self._pick_some(each)
             elif each.is_bool:
                 self._filter(each)
             else:
@@ -120,6 +122,13 @@ class Index:
         self._note(0)
         if index.shape:
             self.basic = None
+
+    def _pick_some(self, index: Node) -> None:
+        """An index from np.flatnonzero stands for the condition that it came from."""
+        places = self.g.selection(index, None).value
+        if places is None or not index.kept or places.ravel().tolist() != list(range(self.shape[self._axis])):
+            raise self.g.error(VARYING_LENGTH)
+        self._filter(index.kept)
 
     def _filter(self, mask: Node) -> None:
         g, axes = self.g, len(mask.shape)

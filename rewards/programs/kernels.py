@@ -86,7 +86,9 @@ def _dividing(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor,
     return kernel
 
 
-def _pack(dtype: Any, *parts: Tensor) -> Tensor:
+def _pack(*given: Any) -> Tensor:
+    """Numbers and vectors of any dtypes, one after another. The length and dtype come last."""
+    *parts, _, dtype = given
     rows = [part.to(TORCH_DTYPES[dtype]).reshape(-1, part.shape[-1]) for part in parts]
     return torch.cat(_with_one_batch(*rows))
 
@@ -107,7 +109,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "expand": lambda values, shape: values.expand(*shape, values.shape[-1]),
     "stack": lambda *parts: torch.stack(_with_one_batch(*parts)),
     "concatenate": lambda *parts: torch.cat(_with_one_batch(*parts)),
-    "pack": lambda *given: _pack(given[-1], *given[:-1]),
+    "pack": _pack,
     "take": _take,
     "put": _put,
 }

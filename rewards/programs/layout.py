@@ -13,7 +13,7 @@ SMALL_WHOLE = 2.0**40
 
 
 class Kind(NamedTuple):
-    """`name` is fixed (None or a text), number, scalar, array, list, tuple or dict."""
+    """`name` is fixed (None or a text), number, scalar (large or narrow), array, list, tuple or dict."""
 
     name: str
     shape: Shape = ()
@@ -64,6 +64,7 @@ class Slot:
 Cell: TypeAlias = tuple[Slot | Form, Hashable]
 """Some columns, named by their owner and their role."""
 DICTIONARY = Kind("dict")
+NUMBER = Kind("number")
 
 
 class Layout:

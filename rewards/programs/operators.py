@@ -75,6 +75,8 @@ def in_place(g: Graph, op: ast.operator, left: Value, right: Value) -> Value:
     def change(old: Value, right: Value) -> Value:
         if isinstance(old, Array):
             views.update(g, old, arrays.array(g, binary(g, op, old, right)))
+        elif isinstance(right, Array) and right.contents.origin == Origin.NUMPY:
+            return binary(g, op, old, right)  # NumPy takes over even from a list
         elif isinstance(old, Items) and not old.is_tuple and isinstance(op, ast.Add):
             lists.extend(g, old, right)
         elif isinstance(old, Items) and not old.is_tuple and isinstance(op, ast.Mult):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dtypes import TORCH_DTYPES, DType
+from .dtypes import EMULATED, TORCH_DTYPES, DType
 from .host_kernels import HOST_KERNELS
 from .kernels import KERNELS
 from .limits import MOST_OPERATIONS, LimitError
@@ -60,7 +60,7 @@ class Plan:
         constants = [node for node in self.nodes if node.value is not None]
         self._start: list[Any] = [node.value for node in self.inputs + constants]
         self._by_device: dict[torch.device, tuple[list[_Step], list[Any]]] = {}
-        self._steps: list[tuple[str, _Fetch, int]] = []
+        self._steps: list[tuple[Node, _Fetch, int]] = []
 
         places = {node: at for at, node in enumerate(self.inputs + constants)}
         last_reader = {arg: node for node in computed for arg in node.args}
@@ -79,7 +79,7 @@ class Plan:
                 if reads[1:]
                 else operator.itemgetter(slice(reads[0], reads[0] + 1))
             )
-            self._steps.append((node.op, fetch, places[node]))
+            self._steps.append((node, fetch, places[node]))
         self._outputs = [places[node] for node in outputs]
 
     def __len__(self) -> int:
@@ -101,11 +101,19 @@ class Plan:
         """Constants are copied to a device once, because a CUDA graph cannot hold the copy."""
 
         def placed(constant: np.ndarray) -> Tensor | np.ndarray:
-            return constant if runs_in_numpy(device) else torch.from_numpy(constant.copy()).to(device)
+            if runs_in_numpy(device):
+                return constant
+            return torch.from_numpy(constant.copy()).to(TORCH_DTYPES[constant.dtype]).to(device)
+
+        def kernel(node: Node) -> Callable[..., Any]:
+            if runs_in_numpy(device):
+                return HOST_KERNELS[node.op]
+            if node.dtype in EMULATED:
+                return lambda *args: KERNELS[node.op](*args) & EMULATED[node.dtype]
+            return KERNELS[node.op]
 
         if device not in self._by_device:
-            kernels = HOST_KERNELS if runs_in_numpy(device) else KERNELS
-            steps = [(kernels[op], fetch, place) for op, fetch, place in self._steps]
+            steps = [(kernel(node), fetch, place) for node, fetch, place in self._steps]
             start = [placed(x) if isinstance(x, np.ndarray) else x for x in self._start[len(self.inputs) :]]
             self._by_device[device] = steps, start
         return self._by_device[device]

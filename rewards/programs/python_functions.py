@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 from . import arithmetic, arrays, containers, iteration, lists, operators, tables
@@ -239,6 +240,10 @@ def _dict(g: Graph, other: Value = None, /, **named: Value) -> Table:
     return table
 
 
+def from_keys(g: Graph, keys: Value, value: Value = None) -> Table:
+    return _dict(g, Items(g, [(mask, Items.of(g, [key, value])) for mask, key in iteration.entries(g, keys)]))
+
+
 def _type_names(value: Value) -> set[str]:
     match value:
         case Node(origin=Origin.PYTHON):
@@ -278,6 +283,16 @@ def _matches(g: Graph, items: Items, value: Value) -> list[Entry]:
 
 def _sort(g: Graph, items: Items, *, key: Value = None, reverse: Value = None) -> None:
     replace(g, items, _sorted(g, items, key=key, reverse=reverse).entries)
+
+
+def _remove(g: Graph, items: Items, value: Value) -> None:
+    place = _next(g, Items(g, _matches(g, items, value)))
+
+    def shift(values: list[Value]) -> None:
+        pairs = enumerate(itertools.pairwise(values))
+        values[:] = [merge(g, g.mask(g.map("gt", place, g.constant(at))), *pair) for at, pair in pairs]
+
+    lists.rearrange(g, items, shift)
 
 
 _COMPUTING: dict[str, Callable[..., Value]] = {
@@ -324,6 +339,7 @@ BUILTINS = {
 }
 LIST_METHODS: dict[str, Callable[..., Value]] = {
     "sort": _sort,
+    "remove": _remove,
     "index": lambda g, items, value: _next(g, Items(g, _matches(g, items, value))),
     "count": lambda g, items, value: length(g, Items(g, _matches(g, items, value))),
 }

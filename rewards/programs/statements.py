@@ -27,6 +27,7 @@ class _Call:
     returns: list[tuple[Entry, int]] = field(default_factory=list)
     """Each with its line."""
     loops: list[_Loop] = field(default_factory=list)
+    exits: list[Path] = field(default_factory=list)
 
 
 class Translator(Expressions):
@@ -48,6 +49,7 @@ class Translator(Expressions):
             *zip(given.kwonlyargs, given.kw_defaults, strict=True),
         ]
         defaults = {each.arg: self.evaluate(default) for each, default in with_defaults if default}
+        self.scope.is_captured = True
         return Function(getattr(definition, "name", "lambda"), definition, self.scope, defaults, self._result)
 
     def returns(
@@ -64,6 +66,10 @@ class Translator(Expressions):
             if isinstance(definition, ast.Lambda):
                 return [((g.active, self.evaluate(definition.body)), definition.lineno)]
             self.run(definition.body)
+            if self.scope.is_captured:
+                rest = g.active
+                self._resume(call.exits, None)
+                g.active = rest
             if g.active is g.false:
                 return call.returns
             g.line = definition.end_lineno or definition.lineno
@@ -134,6 +140,7 @@ class Translator(Expressions):
             case ast.Return() if call.function:
                 value = node.value and self.evaluate(node.value)
                 call.returns.append(((g.active, value), node.lineno))
+                call.exits.append((g.active, dict(self.scope.names)))
                 g.active = g.false
             case ast.Break() | ast.Continue() if call.loops:
                 paths = call.loops[-1].breaks if isinstance(node, ast.Break) else call.loops[-1].continues
@@ -278,6 +285,6 @@ class Translator(Expressions):
                     "inf",
                 }
                 self.g.spend(len(names))
-                self.scope.names |= {name: library.attribute(self.g, module, name) for name in names}
+                self.scope.names |= {name: library.member(self.g, module, name) for name in names}
             else:
-                self.scope.names[alias.asname or alias.name] = library.attribute(self.g, module, alias.name)
+                self.scope.names[alias.asname or alias.name] = library.member(self.g, module, alias.name)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from . import arrays, lists, tables
 from .dtypes import FLOAT, INT, Origin
 from .graph import Graph
-from .layout import DICTIONARY, SMALL_WHOLE, Cell, Form, Kind, Slot
+from .layout import DICTIONARY, NUMBER, SMALL_WHOLE, Cell, Form, Kind, Slot
 from .limits import MOST_LIST_LENGTHS, MOST_MEMORY_DEPTH, MOST_MEMORY_VALUES, LimitError
 from .loading import Loaded, pools
 from .merging import gathered, identical, is_plain_number, widest
@@ -19,6 +19,7 @@ _GROWS = (
     f"a list in `memory` changes its length without end, or takes more than {MOST_LIST_LENGTHS} lengths. "
     "Keep a running total, an array of a fixed size, or the latest few items, as in history[-10:]."
 )
+_SHORT_LIST = 4
 _GROWTH_OF_A_COUNTER = 2**8  # in a step: it would take billions of steps to double SMALL_WHOLE
 
 
@@ -64,7 +65,8 @@ class Stored:
                 parts += [_as_columns(g, live[cell], size) for cell, size in sizes.items()]
             else:
                 parts.append(_as_columns(g, g.constant(0.0), sum(sizes.values())))
-        return g.apply("pack", parts, (self.loaded.layout.width,), FLOAT, dtype=FLOAT)
+        width = self.loaded.layout.width
+        return g.apply("pack", parts, (width,), width, FLOAT, dtype=FLOAT)
 
     def _keep(self, slot: Slot, whole: Value) -> None:
         """`whole` is what the slot holds in the running environments."""
@@ -93,6 +95,7 @@ class Stored:
             within(
                 g, _anywhere(g, entries), functools.partial(self._keep, slot.items[at], gathered(g, entries))
             )
+        _share_types(slot.items)
         for form, entries in found.items():
             if isinstance(entries[0][1], Mutable):
                 self._objects[form] = entries
@@ -143,11 +146,7 @@ class Stored:
             node = g.cast(node, node.dtype)  # which refuses a number of more than 64 bits
             is_large = node.dtype == INT and not node.is_within(SMALL_WHOLE + _GROWTH_OF_A_COUNTER)
             is_usual = is_plain_number(value) and not is_large
-            kind = (
-                Kind("number")
-                if is_usual
-                else Kind("scalar" if node is value else "array", node.shape, node.type)
-            )
+            kind = NUMBER if is_usual else Kind("scalar" if node is value else "array", node.shape, node.type)
         elif value is None or isinstance(value, str):
             kind = Kind("fixed", detail=value)
         elif isinstance(value, Items):
@@ -240,6 +239,15 @@ def _items(g: Graph, value: Value) -> list[Value]:
     if lists.doubts(g, value):
         raise g.error(_GROWS)
     return certain(g, value.entries)
+
+
+def _share_types(items: list[Slot]) -> None:
+    """A history shifts its numbers along, and finding their types one place at a time would take too long."""
+    forms = [slot.forms[NUMBER] for slot in items if NUMBER in slot.forms]
+    if len(forms) > _SHORT_LIST:
+        types = dict.fromkeys(kind for form in forms for kind in form.types)
+        for form in forms:
+            form.types += [kind for kind in types if kind not in form.types]
 
 
 def _anywhere(g: Graph, entries: list[Entry]) -> Node:

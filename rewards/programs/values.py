@@ -191,6 +191,8 @@ class Scope:
     parent: "Scope | None" = None
     names: dict[str, Value] = field(default_factory=dict)
     is_comprehension: bool = False
+    is_captured: bool = False
+    """Whether a function or a generator may read it after its own call has returned."""
 
 
 @dataclass(eq=False)

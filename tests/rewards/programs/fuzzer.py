@@ -63,7 +63,7 @@ FUNCTIONS = [f"{module}.{name}" for module, table in library.FUNCTIONS.items() f
 ATTRIBUTES = [
     *library.FUNCTIONS["np"],
     *[name for table in METHODS.values() for name in table] * 8,
-    "to",
+    *("to", "add_", "fill", "view", "size", "float", "remove", "sort", "index", "item", "copy_", "astype"),
     "tolist",
 ]
 

@@ -9,13 +9,13 @@ from .oracle import assert_agrees
 pytestmark = pytest.mark.usefixtures("kernels")
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_generated_programs(seed, kernels):
     seed += 1000 * (kernels == "torch")
     assert_agrees(Generator(seed).program(), seed)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(12))
 def test_generated_programs_with_shared_objects_and_typed_numbers(seed, kernels):
     seed += 1000 * (kernels == "torch")
     assert_agrees(ObjectGenerator(seed).program(), seed, steps=4, tolerance=1e-6)

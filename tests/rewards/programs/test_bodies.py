@@ -6,8 +6,6 @@ import pytest
 
 from .oracle import assert_agrees, function
 
-pytestmark = pytest.mark.usefixtures("kernels")
-
 # A body may return nested lists and arrays. Each number in them becomes a term.
 SPREAD = """
 def reward(s, action, prev, memory):
@@ -27,7 +25,11 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("name", BODIES)
-def test_a_body_gives_what_python_gives(name):
+# Aliases are resolved before any kernel runs, so one set of kernels is enough for them.
+CASES = [(name, "numpy") for name in BODIES] + [(name, "torch") for name in BODIES if "aliases" not in name]
+
+
+@pytest.mark.parametrize(("name", "kernels"), CASES, indirect=["kernels"])
+def test_a_body_gives_what_python_gives(name, kernels):
     source = function(BODIES[name]).replace("def reward", "def body") + SPREAD
     assert_agrees(source, steps=8 if "memory" in BODIES[name] else 1, tolerance=1e-6, may_raise=True)

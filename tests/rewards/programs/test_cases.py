@@ -232,6 +232,25 @@ def test_a_fault_that_depends_on_memory_is_traced():
         program.dry_run(steps(speed=[[9, 9], [9, 9], [9, 3]]))
 
 
+def test_discrete_actions_are_integers():
+    body = "a = np.array([action, 0])\na[1] = 0.5\nreturn ~action + a[1] + 10 * isinstance(action, int)"
+    program = compiled(body, "action", action_shape=(), whole_actions=True)
+    assert program({}, torch.tensor([0, 2])).tolist() == [9, 7]
+
+
+def test_numbers_of_mixed_types_are_computed_once():
+    mixed, real = (
+        compiled(f"r = {zero}\nif s.speed > 0: r += s.effort\nreturn 2 * max(r - 1, {zero})")
+        for zero in ("0", "0.0")
+    )
+    assert mixed.operations == real.operations
+
+
+def test_a_long_history_that_starts_with_integers_is_within_the_limits():
+    body = "memory['h'] = memory.get('h', [0] * 200)[1:] + [s.speed]\nreturn sum(memory['h'])"
+    assert compiled(body, "s, memory").dry_run(steps(speed=[[1], [2]]))["reward"].tolist() == [[1], [3]]
+
+
 def test_constants_are_folded_and_unused_work_is_dropped():
     program = compiled(
         "unused = np.exp(s.effort)\nmemory['unread'] = s.hand\n"
