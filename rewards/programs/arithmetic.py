@@ -66,7 +66,7 @@ def elementwise(g: Graph, op: str, *args: Node) -> Node:
     """A function of NumPy or torch."""
     if op in ON_BITS or op == "bitwise_not":
         args = tuple(arrays.as_whole(g, arg, _NOT_WHOLE) for arg in args)
-    result = g.map(op, *args)
+    result = arrays.within_63_bits(g, g.map(op, *args))
     if op == "pow" and not result.is_real:
         problem = (
             "a whole number of NumPy or torch has no negative power. Write the base as a real number: 2.0."

@@ -46,12 +46,22 @@ def array(g: Graph, value: Value, convert: Callable[[Node], Node] | None = None)
 
 def converted(g: Graph, node: Node, dtype: DType) -> Node:
     """A cast that the program asked for. A real number that has no such whole number is a fault."""
-    if not node.is_real or dtype.kind not in "iu":
+    if node.dtype == dtype:
         return g.cast(node, dtype)
+    if not node.is_real or dtype.kind not in "iu":
+        return within_63_bits(g, g.cast(node, dtype))
     problem = "this number is too large to become a whole number, or is not finite. Limit it with np.clip."
     node = g.cast(node, dtypes.FLOAT)
     fail_unless(g, g.map("lt", g.map("abs", node), g.constant(_LARGEST_TRUNCATED)), problem)
-    return g.cast(g.whole(node, _LARGEST_TRUNCATED), dtype)
+    return within_63_bits(g, g.cast(g.whole(node, _LARGEST_TRUNCATED), dtype))
+
+
+def within_63_bits(g: Graph, node: Node) -> Node:
+    """A GPU holds uint64 as int64, so a value that needs the last bit is a fault on every device."""
+    if node.dtype == dtypes.UNSIGNED and node.bounds[1] >= 2**63:
+        problem = "this uint64 is negative, or needs more than 63 bits. Use .astype(int) first."
+        fail_if(g, g.map("lt", g.cast(node, INT), g.constant(0)), problem)
+    return node
 
 
 def as_whole(g: Graph, node: Node, problem: str) -> Node:
@@ -238,14 +248,16 @@ def reduce(g: Graph, op: str, node: Node) -> Node:
         raise g.error("this array is empty, so it has no largest or smallest value. Check the slice.")
     if op in ("any", "all"):
         node = g.nonzero(node)
-    elif op not in ("amax", "amin") and not node.is_real:
-        node = g.cast(node, INT)
+    elif op not in ("amax", "amin"):
+        node = g.cast(node, dtypes.of_total(node.type))
     if node.kept and not op.startswith("arg"):
         if is_extreme:
             fail_unless(g, reduce(g, "any", node.kept), NO_VALUES)
         mask = spread(g, node.kept, len(node.shape))
         node = g.where(mask, g.selection(node, None), _neutral(g, op, node.dtype))
-    return g.apply(op, [node], node.shape[1:], 0, dtype=INT if op.startswith("arg") else None)
+    return within_63_bits(
+        g, g.apply(op, [node], node.shape[1:], 0, dtype=INT if op.startswith("arg") else None)
+    )
 
 
 def matmul(g: Graph, a: Node, b: Node) -> Node:
@@ -269,7 +281,7 @@ def extremes(dtype: DType) -> tuple[float, float]:
 def _neutral(g: Graph, op: str, dtype: DType) -> Node:
     if dtype == BOOL:
         return g.constant(op in ("all", "amin"))
-    low, high = extremes(dtype)
+    low, high = (0, 2**63 - 1) if dtype == dtypes.UNSIGNED else extremes(dtype)
     return g.constant({"sum": 0, "prod": 1, "amax": low, "amin": high}[op])
 
 

@@ -3,6 +3,8 @@
 import functools
 import inspect
 
+import numpy as np
+
 from . import arrays, iteration, views
 from .dtypes import Origin
 from .graph import Graph
@@ -20,6 +22,8 @@ _SYNONYMS = {
     "correction": "ddof",
     "shifts": "shift",
 }
+# Of NumPy's functions, these return a tensor if they are given one.
+_KEEP_TENSORS = {"clip", "round", *(name for name, each in vars(np).items() if isinstance(each, np.ufunc))}
 _OF_TORCH_ONLY = {"dim", "keepdim", "unbiased"}
 # Which results do not depend on the types of the arguments. For other functions, the real ones do not.
 _SAME_FOR = {
@@ -68,7 +72,10 @@ def call(g: Graph, callee: Value, args: list[Value], named: dict[str, Value]) ->
 
     def compute(*values: Value) -> Value:
         result = run(*_operands(g, values, origin))
-        return g.with_origin(result, max(result.origin, origin)) if isinstance(result, Node) else result
+        if not isinstance(result, Node):
+            return result
+        is_converted = origin == Origin.NUMPY and callee.name not in _KEEP_TENSORS
+        return g.with_origin(result, origin if is_converted else max(result.origin, origin))
 
     given = [Items(g, iteration.entries(g, each)) if isinstance(each, Stream) else each for each in given]
     result = computed(g, compute, *given, same_for=_SAME_FOR.get(callee.name, "f"))

@@ -18,7 +18,19 @@ from .merging import widest
 from .node import Node, Shape
 from .statements import Translator
 from .storing import Stored
-from .values import UNKNOWN_ACTION, Entry, Function, Items, State, Table, Value, describe, held, options
+from .values import (
+    UNKNOWN_ACTION,
+    Entry,
+    Function,
+    Items,
+    State,
+    Stream,
+    Table,
+    Value,
+    describe,
+    held,
+    options,
+)
 
 _ONLY_TERM = "reward"
 _LONGEST_NAME = 80
@@ -100,6 +112,9 @@ class _Translation:
             raise ProgramError(
                 f"there is no function `{name}`. Define `def {name}(s, action, prev, memory):`."
             )
+        for value in self.translator.scope.names.values():
+            if isinstance(value, Stream) and value.used:
+                value.used = g.true  # the first step would use it up
         g.is_in_step, g.line = True, function.definition.lineno
         loaded = Loaded(g, layout)
         try:

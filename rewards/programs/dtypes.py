@@ -10,13 +10,18 @@ import torch
 DType: TypeAlias = np.dtype[Any]
 
 _IN_TORCH = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-EMULATED: dict[DType, int] = {np.dtype(np.uint16): 2**16 - 1, np.dtype(np.uint32): 2**32 - 1}
+EMULATED: dict[DType, int] = {
+    np.dtype("uint16"): 2**16 - 1,
+    np.dtype("uint32"): 2**32 - 1,
+    np.dtype("uint64"): -1,
+}
 """Torch has no arithmetic for these. It holds them as int64, of which only these bits are kept."""
 NAMES = (*_IN_TORCH, *(dtype.name for dtype in EMULATED))
 _FROM_TORCH: dict[torch.dtype, DType] = {getattr(torch, name): np.dtype(name) for name in _IN_TORCH}
 TORCH_DTYPES = {ours: theirs for theirs, ours in _FROM_TORCH.items()} | dict.fromkeys(EMULATED, torch.int64)
 BOOL: DType = np.dtype(np.bool_)
 INT: DType = np.dtype(np.int64)
+UNSIGNED: DType = np.dtype(np.uint64)
 FLOAT: DType = np.dtype(np.float64)
 FLOAT32: DType = np.dtype(np.float32)
 
@@ -70,6 +75,13 @@ def promoted(operands: tuple[tuple[Type, bool], ...]) -> DType:
 def default(dtype: DType, origin: Origin) -> DType:
     """The dtype of an array that is made from Python's numbers of that dtype."""
     return FLOAT32 if origin == Origin.TORCH and dtype.kind == "f" else dtype
+
+
+def of_total(kind: Type) -> DType:
+    """The dtype of a sum or a product."""
+    if kind.dtype.kind == "f":
+        return kind.dtype
+    return UNSIGNED if kind.dtype.kind == "u" and kind.origin == Origin.NUMPY else INT
 
 
 def as_real(dtype: DType, origin: Origin) -> DType:

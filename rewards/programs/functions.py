@@ -105,9 +105,11 @@ def _stack(g: Graph, parts: Value, axis: Value = None) -> Node:
     )
 
 
-def _concatenate(g: Graph, parts: Value, axis: Value = None) -> Node:
+def _concatenate(g: Graph, parts: Value, axis: Value = ...) -> Node:
     nodes = [array(g, part) for part in iteration.elements(g, parts)]
-    if axis is None or not nodes or not all(node.shape for node in nodes):
+    if axis is None:
+        return arrays.concatenate(g, [arrays.flatten(g, node) for node in nodes])
+    if axis is ... or not nodes or not all(node.shape for node in nodes):
         return arrays.concatenate(g, nodes)
     moved = [arrays.move_axis(g, node, arrays.axis_of(g, node.shape, axis), 0) for node in nodes]
     return arrays.move_axis(g, arrays.concatenate(g, moved), 0, arrays.axis_of(g, nodes[0].shape, axis))
@@ -126,8 +128,7 @@ def _vstack(g: Graph, parts: Value) -> Node:
 
 
 def _append(g: Graph, x: Value, values: Value, axis: Value = None) -> Node:
-    parts = [array(g, x), array(g, values)]
-    return _concatenate(g, Items.of(g, [arrays.flatten(g, n) if axis is None else n for n in parts]), axis)
+    return _concatenate(g, Items.of(g, [x, values]), axis)
 
 
 def _roll(g: Graph, x: Value, shift: Value, axis: Value = None) -> Node:
@@ -327,7 +328,7 @@ _SHARED: dict[str, Callable[..., Value]] = {
     **{"where": _where, "nan_to_num": _nan_to_num, "reciprocal": _reciprocal, "cbrt": _cube_root},
     "fabs": _float_abs,
     "rint": lambda g, x: g.map("round", g.real(array(g, x))),
-    "square": lambda g, x: g.map("pow", array(g, x), g.constant(2)),
+    "square": lambda g, x: _in_numpy(g, "pow", array(g, x), g.constant(2)),
     "softplus": lambda g, x: g.map("logaddexp", array(g, x), g.constant(0)),
     "cosine_similarity": _cosine_similarity,
     "isclose": _closeness(1e-5, 1e-8),

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from . import arrays, creation, indexing
+from . import arrays, creation, dtypes, indexing
 from .dtypes import BOOL, INT, Origin
 from .graph import VARYING_LENGTH, Graph
 from .node import Node
@@ -115,10 +115,11 @@ def _average(g: Graph, x: Value, axis: Value = None, weights: Value = None) -> N
 def _cumulative(op: str) -> Callable[..., Node]:
     def function(g: Graph, x: Value, axis: Value = None) -> Node:
         node = arrays.array(g, x)
-        node = node if node.is_real else g.cast(node, INT)
+        node = g.cast(node, dtypes.of_total(node.type))
         if not node.shape or axis is None:
             node = arrays.flatten(g, node)
-        return g.apply(op, [node], node.shape, 0 if axis is None else arrays.axis_of(g, node.shape, axis))
+        at = 0 if axis is None else arrays.axis_of(g, node.shape, axis)
+        return arrays.within_63_bits(g, g.apply(op, [node], node.shape, at))
 
     return function
 
@@ -143,7 +144,7 @@ def _diff(g: Graph, x: Value, *, axis: Value = None) -> Node:
     skipped = [Slice(None, None, None)] * arrays.axis_of(g, node.shape, axis or g.constant(-1))
     ends = (Slice(g.constant(1), None, None), Slice(None, g.constant(-1), None))
     later, earlier = (indexing.read(g, node, Items.of(g, [*skipped, end], True)) for end in ends)
-    return g.map("logical_xor" if node.dtype == BOOL else "sub", later, earlier)
+    return arrays.within_63_bits(g, g.map("logical_xor" if node.dtype == BOOL else "sub", later, earlier))
 
 
 def _shifted(g: Graph, x: Value, axis: Value) -> tuple[Node, Node]:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from . import arrays, lists, tables
-from .dtypes import FLOAT, INT, Origin
+from .dtypes import FLOAT, INT, UNSIGNED, Origin
 from .graph import Graph
 from .layout import DICTIONARY, NUMBER, SMALL_WHOLE, Cell, Form, Kind, Slot
 from .limits import MOST_LIST_LENGTHS, MOST_MEMORY_DEPTH, MOST_MEMORY_VALUES, LimitError
@@ -144,7 +144,9 @@ class Stored:
             if node.kept:
                 raise g.error(_GROWS)
             node = g.cast(node, node.dtype)  # which refuses a number of more than 64 bits
-            is_large = node.dtype == INT and not node.is_within(SMALL_WHOLE + _GROWTH_OF_A_COUNTER)
+            is_large = node.dtype in (INT, UNSIGNED) and not node.is_within(
+                SMALL_WHOLE + _GROWTH_OF_A_COUNTER
+            )
             is_usual = is_plain_number(value) and not is_large
             kind = NUMBER if is_usual else Kind("scalar" if node is value else "array", node.shape, node.type)
         elif value is None or isinstance(value, str):

@@ -35,7 +35,7 @@ def read(g: Graph, owner: Array, key: Value) -> Value:
     """`owner[key]`."""
     index = Index(g, owner.shape, key)
     is_tensor = owner.contents.origin == Origin.TORCH
-    if not index.shape and not is_tensor:
+    if not index.shape and not is_tensor and ... not in (index.basic or ()):
         return index.read(owner.contents)
     if not index.shape or index.basic is not None:
         layout = (

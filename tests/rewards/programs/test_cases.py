@@ -118,7 +118,6 @@ def test_a_term_that_is_missing_on_a_branch_is_zero_there():
         ("g = (x for x in s.hand)\nreturn sum(g) + sum(g)", "Line 3: .*used up"),
         ("x = [1, 2]\nfor y in x: x.pop()\nreturn 1", "Line 3: .*changes its length"),
         ("m = np.ones((2, 3)).T * 2\nm.reshape(-1)[0] = 5\nreturn m.sum()", r"Line 3: .*\.copy\(\)"),
-        ("return np.uint64(s.speed)", "Line 2: `np.uint64` is not allowed"),
     ],
 )
 def test_refusals_give_the_line_and_the_fix(body, message):
@@ -137,6 +136,7 @@ def test_refusals_give_the_line_and_the_fix(body, message):
         ("v = np.zeros(2)\ndef reward(s):\n    v[0] += 1\n    return v[0]", "Line 3: .*`memory`"),
         ("def reward(s, seen={}):\n    seen['a'] = 1\n    return 1", "Line 2: .*`memory`"),
         ("def reward(memory):\n    memory['m'] = dict(memory)\n    return 1", "nested deeper than the limit"),
+        ("pairs = zip([1], [2])\ndef reward(s):\n    return sum(a for a, b in pairs)", r"Line 3: .*list\("),
         ("def reward(memory):\n    memory['n'] += 1\n    return 1", r"Line 2: .*\.get\('n', 0.0\)"),
         ("def reward(s, memory):\n    memory[s.speed] = 1\n    return 1", "Line 2: a key cannot depend"),
         ("def reward(s, memory):\n    memory['a'] = abs\n    return 1", "Line 2: `memory` holds numbers"),
@@ -207,6 +207,10 @@ def test_limits(body):
         ("return int(s.effort) ** 40 % 7", "Line 2: .*more than 64 bits.*s.effort = 4"),
         ("return int(s.effort) << 61 > 0", "Line 2: .*more than 64 bits.*s.effort = 4"),
         ("return int(10**s.effort * 1e16) % 7", "Line 2: .*too large.*s.effort = 4"),
+        (
+            "return np.ones(2, np.uint8).sum() - int(s.effort)",
+            "Line 2: this uint64 is negative.*s.effort = 4",
+        ),
         ("return 1e38 * s.effort", r"Line 2: .*not finite \(inf\) when s.effort = 4, because of .*too large"),
         ("if s.speed < 0: raise ValueError('no')\nreturn 1", "Line 2: this line raises"),
     ],
