@@ -12,7 +12,7 @@ from ...core.graphs import Graphed
 from .base import TaskEnv
 from .faults import BAD_ACTION_MESSAGE, DIVERGED_MESSAGE
 from .noise import Noise, seed_streams
-from .state import State
+from .state import State, history
 from .task import MujocoTask
 from .warp_physics import WarpPhysics
 
@@ -35,8 +35,9 @@ class WarpEnv(TaskEnv):
         resting_rows = torch.tensor(self._resting_rows(), dtype=torch.float32, device=self.device)
         self._describe(resting_rows)
         self._resting = self._view(resting_rows)
-        self._successor = self._view(resting_rows.clone(), self._view(resting_rows.clone()))
-        self.state = self._view(resting_rows.clone(), self._view(resting_rows.clone()))
+        self._successor, self.state = (
+            self._view_history([resting_rows.clone() for _ in range(self._steps_back + 1)]) for _ in range(2)
+        )
         self._streams = torch.tensor(seed_streams(seed, self.num_envs), device=self.device)
 
         def zeros(dtype: torch.dtype, *shape: int) -> Tensor:
@@ -109,13 +110,17 @@ class WarpEnv(TaskEnv):
         return {"running": self._running, **copies}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Tensor:
-        self._restore(state, self._saved())
+        targets = self._saved()
+        self._restore(state, targets)
+        for earlier, rows in zip(history(self.state)[2:], targets.get("earlier", ()), strict=True):
+            earlier.rows.copy_(rows)
         self._faults.zero_()
         self._physics.load()
         return self._obs
 
     def _saved(self) -> dict[str, Tensor]:
-        return {
+        earlier = [state.rows for state in history(self.state)[2:]]
+        return ({"earlier": torch.stack(earlier)} if earlier else {}) | {
             "physics": self._physics.saved,
             "current": self.state.rows,
             "previous": self.state.previous.rows,
@@ -127,7 +132,8 @@ class WarpEnv(TaskEnv):
     def _advance(self) -> None:
         task, successor, result = self.task, self._successor, self._result
         usable = self._actions.isfinite().all(1)
-        successor.previous.rows.copy_(self.state.rows)
+        for target, source in zip(history(successor)[1:], history(self.state), strict=False):
+            target.rows.copy_(source.rows)
         successor.rows.copy_(self._physics.step(torch.where(usable[:, None], self._actions, 0.0)))
         self._faults |= torch.stack([~usable, *self._physics.faults()], dim=1)
 
@@ -151,10 +157,7 @@ class WarpEnv(TaskEnv):
         fresh = self._physics.reset(finished, qpos, qvel)
         self._streams.copy_(torch.where(finished, noise.streams, self._streams))
         self._episode_steps.masked_fill_(finished, 0)
-        for target, source in (
-            (self.state, self._successor),
-            (self.state.previous, self._successor.previous),
-        ):
+        for target, source in zip(history(self.state), history(self._successor), strict=True):
             target.rows.copy_(torch.where(finished[:, None], fresh, source.rows))
         _forget_fields(self.state)
         self._obs.copy_(
@@ -163,8 +166,8 @@ class WarpEnv(TaskEnv):
 
 
 def _forget_fields(state: State) -> None:
-    state.forget_fields()
-    state.previous.forget_fields()
+    for each in history(state):
+        each.forget_fields()
 
 
 def _read(state: State, name: str) -> Tensor:

@@ -67,6 +67,21 @@ def test_matches_mujoco_through_resets_of_single_worlds(task, tolerance):
     assert_same_episodes(ours, theirs, tolerance)
 
 
+class SmoothReach(Reach):
+    def reward(self, s):
+        return 1e-2 * (s.qvel - 2 * s.previous.qvel + s.previous.previous.qvel).sum(1)
+
+
+@needs_warp
+def test_states_before_the_previous_one_match_mujoco_and_are_saved():
+    ours, theirs = (build(maker, SmoothReach, max_episode_steps=15) for maker in (make_warp, make_mujoco))
+    assert_same_episodes(ours, theirs, 1e-4)
+    state = ours.state_dict()
+    ours.reset()
+    ours.load_state_dict(state)
+    assert torch.equal(ours.state.previous.previous.rows, state["earlier"][0])
+
+
 @needs_warp
 def test_resumes_bit_for_bit_on_a_cpu():
     env, resumed = (build(make_warp, "Ant-v5", seed=seed, max_episode_steps=12) for seed in (0, 1))
