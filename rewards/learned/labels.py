@@ -1,6 +1,5 @@
 """A folder of preferences: `labels.csv`, and the clips that it names."""
 
-import csv
 import hashlib
 import logging
 import re
@@ -12,6 +11,7 @@ import filelock
 import numpy as np
 import torch
 
+from ...core.csv_text import possible_headers, split_row
 from ...core.errors import ConfigError, StorageError
 from ...core.files import load_tensors, save_tensors, write_text, writing
 from ...core.text import read_text
@@ -96,7 +96,9 @@ class LabelFolder:
     def read(self) -> tuple[list[Label], int]:
         """The labels that can be used, and the number of rows."""
         table, answers = self._table(), dict[tuple[str, str], dict[float, int]]()
-        rows = [(number, _cells(line, table.delimiter)) for number, line in enumerate(table.lines, 1)]
+        rows = [
+            (number, split_row(line.lower(), table.delimiter)) for number, line in enumerate(table.lines, 1)
+        ]
         rows = [(number, cells) for number, cells in rows[table.first_row :] if any(cells)]
         for number, cells in rows:
             left, right, answer = (
@@ -138,10 +140,9 @@ class LabelFolder:
             )
         text = read_text(self.file, guess=True) if self.file.exists() else ""
         lines = text.rstrip("\n").split("\n") if text.strip() else [",".join(_COLUMNS)]
-        for number, line in enumerate(lines[:20], 1):
-            for delimiter in ",;\t":
-                if set(_COLUMNS) <= set(header := _cells(line, delimiter)):
-                    return _Table(lines, delimiter, header, number, text.endswith("\n"))
+        for number, delimiter, names in possible_headers(lines):
+            if set(_COLUMNS) <= set(header := [name.lower() for name in names]):
+                return _Table(lines, delimiter, header, number, text.endswith("\n"))
         raise StorageError(f"{self.file} needs a header with the columns {', '.join(_COLUMNS)}.")
 
     def _clip(self, name: str) -> dict[str, Any]:
@@ -156,14 +157,3 @@ class LabelFolder:
         if (key := message.partition(" The line may")[0]) not in self._reported and not self._is_quiet:
             self._reported.add(key)
             logger.warning(message)
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    """One line at a time, so that an unclosed quote spoils no other."""
-    try:
-        return [
-            cell.strip().lower()
-            for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        ]
-    except csv.Error:
-        return [line]
