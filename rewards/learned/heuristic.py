@@ -1,7 +1,5 @@
 """A heuristic with learned weights: the reward that BARFI's policy is trained on."""
 
-from typing import TYPE_CHECKING
-
 from torch import Tensor
 
 from ...core.networks import seeded_initialization
@@ -11,9 +9,7 @@ from ...core.transition import Transition
 from ..combine import Combination
 from .base import ModelReward
 from .models import HeuristicWeights
-
-if TYPE_CHECKING:
-    from .saved import SavedModel
+from .saved_model import SavedModel
 
 _HIDDEN = (16,)
 
@@ -23,7 +19,7 @@ class WeighedHeuristic(Combination, ModelReward):
 
     name = "barfi"
 
-    def __init__(self, heuristic: Reward, *, weight: float = 1.0, saved: "SavedModel | None" = None) -> None:
+    def __init__(self, heuristic: Reward, *, weight: float = 1.0, saved: SavedModel | None = None) -> None:
         super().__init__(heuristic, weight=weight)
         self.saved, self.task_weight = saved, 0.0
 
