@@ -1,3 +1,6 @@
+import zipfile
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -219,3 +222,14 @@ def test_a_potential_from_a_run_is_its_value_in_the_rewards_units(algo, config, 
     assert feed(reward, rollout([[[0.0]]])).item() == pytest.approx((0.75 - 1) * 20 / (1 - 0.5), rel=0.15)
     with pytest.raises(ConfigError, match="shape"):
         PPO("CartPole-v1", reward=PotentialShaping(run=tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "value"),
+    [("ppo_mujoco", 11, -0.201716), ("sac", 3, 1.183898), ("sac_discrete", 4, 0.143663)],
+)
+def test_a_run_of_the_first_release_gives_the_potential_that_it_gave(name, size, value, tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures" / "released" / "runs.zip") as archive:
+        archive.extractall(tmp_path, [each for each in archive.namelist() if each.startswith(f"{name}/")])
+    potential = PotentialShaping(run=tmp_path / name).potential
+    assert potential(torch.zeros(1, size), {}).item() == pytest.approx(value, abs=1e-5)
