@@ -208,6 +208,10 @@ def agent_with(teacher, labels, **options):
     return PPO("CartPole-v1", PPO.Config(rollout_steps=4, epochs=1), reward=reward, **task)
 
 
+def gives_rewards(agent):
+    return agent.objective.reward.score(agent.collector.rollout.flatten()).any()
+
+
 @pytest.fixture
 def person(monkeypatch):
     """Gives the answers in this list in turn, and its last one from then on."""
@@ -227,7 +231,7 @@ def test_a_person_is_asked_at_once_and_then_throughout_a_short_run(person, tmp_p
     agent, asked = agent_with("person", tmp_path, queries=10, queries_per_round=2), []
     source = agent.objective.reward.source
     agent.learn(96, log_every=16, progress=False, callback=lambda row: asked.append(source.asked))
-    assert 0 < asked[1] < asked[-1] == 10 and agent.rewards.any()
+    assert 0 < asked[1] < asked[-1] == 10 and gives_rewards(agent)
     assert all(file.read_bytes().startswith(b"GIF") for file in (tmp_path / "clips").glob("*.gif"))
 
 
@@ -235,7 +239,7 @@ def test_a_person_who_cannot_tell_is_asked_again_until_the_queries_are_spent(per
     person += ["skip", "skip", "left"]
     agent = agent_with("person", tmp_path / "a", queries=4, queries_per_round=2)
     agent.learn(8000, log_every=16, progress=False, callback=lambda row: row["steps"] >= 64)
-    assert agent.rewards.any()
+    assert gives_rewards(agent)
     person[:] = ["skip"]
     with pytest.raises(TrainingError, match="None of 4 questions"):
         agent_with("person", tmp_path / "b", queries=4, queries_per_round=2).learn(8000, progress=False)
@@ -268,7 +272,7 @@ def test_questions_are_written_to_a_file_and_their_answers_teach_the_next_run(tm
     table.write_text(answered := table.read_text().replace(",\n", ",right\n"))
     for agent in (agent_with("file", table, queries=2), agent_with("file", table)):
         agent.learn(32, progress=False)
-        assert agent.rewards.any()
+        assert gives_rewards(agent)
     assert table.read_text() == answered
     with pytest.raises(ConfigError, match="clip_steps=3"):
         agent_with("file", table, clip_steps=4)
@@ -277,4 +281,4 @@ def test_questions_are_written_to_a_file_and_their_answers_teach_the_next_run(tm
 def test_stored_labels_still_teach():
     agent = agent_with("file", STORED)
     agent.learn(32, progress=False)
-    assert agent.rewards.any() and len(agent.objective.reward.source.probabilities) == 2
+    assert gives_rewards(agent) and len(agent.objective.reward.source.probabilities) == 2
