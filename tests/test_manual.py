@@ -135,7 +135,7 @@ def small(monkeypatch, tmp_path):
             if isinstance(self, OfflineAgent) and owner is Agent:
                 return learn(self, steps, **options)
             options |= {"eval_episodes": 1} | ({"online_steps": 1} if options.get("online_steps") else {})
-            needs_a_round = owner is Agent and isinstance(self.objective.reward, preferences.Preferences)
+            needs_a_round = owner is Agent and getattr(self.objective.reward, "teacher", "") == "scripted"
             return learn(self, 448 if needs_a_round else 1, **options)
 
         monkeypatch.setattr(owner, "learn", shortened)
@@ -156,6 +156,7 @@ def small(monkeypatch, tmp_path):
             monkeypatch.setattr(specs[f"{body}-v5"], "max_episode_steps", 60)
     monkeypatch.setattr(preferences, "_FIRST_ROUND", 0)
     monkeypatch.setattr(preferences, "_MOST_UPDATES", 1)
+    monkeypatch.setattr(preferences.Preferences, "plan", lambda *_: None)  # a run may end before any label
     narrowed(PPO, rollout_steps=8, epochs=1)
     narrowed(SAC, buffer_size=1000)
     learn = stable_baselines3.PPO.learn
