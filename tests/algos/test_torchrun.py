@@ -63,7 +63,8 @@ def test_two_ranks_solve_cart_pole_with_identical_weights(folder):
         torch.testing.assert_close(first[part], second[part], rtol=0, atol=0)
     assert summary["eval_return"] >= 475 and summary["steps"] == 100_352
     rows = [row for row in read_metrics(run.metrics_file) if "episodes" in row]
-    assert sum(row["episodes"] * row["episode_length"] for row in rows) >= 100_352 - 64 * 500
+    # The episodes of one process could account for half of the steps at most.
+    assert sum(row["episodes"] * row["episode_length"] for row in rows) > 100_352 / 2
     with pytest.raises(ConfigError, match="processes was 2"):
         PPO("CartPole-v1", run_dir=run.path)
 
