@@ -133,8 +133,9 @@ def _gaps(raw: RawSteps, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
     if (repeats := ~changes & (advance == 0)).any():
         raise ConfigError(
             f"{raw.origin.place(int(np.argmax(repeats)) + 1)}: {label} repeats the row before. If several "
-            "environments were logged, name their column with columns.env=. Otherwise remove repeated "
-            "rows and give each episode its own number, or ignore the column with columns.step=null."
+            "environments were logged, name their column with columns.env=, or count them with "
+            "columns.num_envs=. Otherwise remove repeated rows and give each episode its own number, or "
+            "ignore the column with columns.step=null."
         )
     gaps = np.flatnonzero(~changes & (advance != 1)) + 1
     if not len(gaps) or 2 * len(gaps) > (~changes).sum():

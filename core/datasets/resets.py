@@ -16,7 +16,7 @@ from .record import Record, counted
 
 _TRUST = "To go by the file's own marks alone, give columns.trust_ends=true."
 _ENDING_WORDS = re.compile(
-    r"(^|_)(dones?|term|terminal|terminated|termination|trunc|truncated|truncation|timeout|timelimit|reset|"
+    r"(^|_)(dones?|term|terminal|terminated|termination|trunc|truncated|truncation|timeout|time_?limit|reset|"
     r"game_?over|finished|ended|eoe|episode|ep|first|last|is_start|is_end|start$|end$)(_|$)"
 )
 _NEAR = 5  # rows between a misplaced mark and its reset
@@ -39,8 +39,10 @@ def with_true_ends(record: Record, limit: int | None) -> Record:
     record = record if limit is None else with_time_limit(record, limit)
     if not shows_resets:
         _refuse_named_markers(record)
-    if motion.is_smooth:
-        record = _without_reset_successors(record, motion) if record.has_successors else _cut(record, motion)
+    if motion.is_smooth and record.has_successors:
+        record = _without_reset_successors(record, motion)
+    elif motion.is_smooth:
+        record = _cut(record, motion, shows_resets)
     return dataclasses.replace(record, trusts_ends=True)
 
 
@@ -139,7 +141,7 @@ def _without_reset_successors(record: Record, motion: Motion) -> Record:
     )
 
 
-def _cut(record: Record, motion: Motion) -> Record:
+def _cut(record: Record, motion: Motion, shows_resets: bool) -> Record:
     """End the episodes at jumps that are resets beyond doubt, and refuse where they may be."""
     jumps = motion.jumps(record)
     if not len(jumps):
@@ -155,8 +157,10 @@ def _cut(record: Record, motion: Motion) -> Record:
     is_near = np.minimum(ages, starts[nearest] - jumps - 1) <= _NEAR
     period = int(np.gcd.reduce(ages))
     is_periodic = len(jumps) > 1 and 2 < period <= ages.min() <= 2 * period
-    if is_periodic and not record.knows_resets:
-        counted_out = with_time_limit(dataclasses.replace(record, knows_limits=False), period)
+    if is_periodic and not shows_resets:
+        counted_out = with_time_limit(
+            dataclasses.replace(record, knows_limits=False, knows_resets=False), period
+        )
         return _noted(
             counted_out, f"The observations jump every {period:,} steps, which counts as a time limit."
         )
@@ -165,9 +169,9 @@ def _cut(record: Record, motion: Motion) -> Record:
     if not ends_are_resets and len(ends) and (follows_marks or is_regular):
         record.truncated[jumps], record.next_rows[jumps] = True, record.rows[jumps]
         return _noted(record, f"The observations jump {where}, but not at the marks. Each counts as a reset.")
-    if not record.knows_resets and len(jumps) * _LONGEST_EPISODE > len(record.rows):
+    if not shows_resets and len(jumps) * _LONGEST_EPISODE > len(record.rows):
         raise ConfigError(
-            f"{first}: the observation jumps here, and {where} in all. If these are resets, name the column "
+            f"{first}: the observations jump {where}, first here. If these are resets, name the column "
             "that shows them with columns.episode= or columns.done=, or give the time limit as "
             "max_episode_steps=. If the task itself jumps, give columns.trust_ends=true."
         )
@@ -218,7 +222,7 @@ def _refuse_hidden_markers(record: Record, jumps: np.ndarray) -> None:
             ("first",): (now == 0) & (later == 1),
             ("not_done",): (now == 0) & (later == 1),
             ("episode",): now != later,
-            ("step",): later < now,
+            ("step",): later <= now,
         }
         is_flag = np.isin(now, (0, 1)).all()
         for roles, sign in signs.items():

@@ -20,7 +20,7 @@ _VECTORS = ("next_obs", "obs", "action")
 _NEVER_ACTIONS = re.compile(r"(^|_)(masks?|probs?|probability|log_?p(robs?)?|names?|labels?|values?)(_|\d|$)")
 _RECORD_KEEPING = r"time|timestamp|date|id|idx|index|uuid|count|source|valid|reward|returns?|advantages?|done"
 _ABOUT = {
-    "obs": re.compile(rf"({_RECORD_KEEPING}|values?)(_(ms|s|us|ns|estimate|est|pred))?"),
+    "obs": re.compile(rf"({_RECORD_KEEPING}|(action_|q_)?values?)(_(ms|s|us|ns|estimate|est|pred))?"),
     "action": re.compile(
         rf"(.*_)?({_RECORD_KEEPING}|latency|delay|entropy|mean|std|noise|logits?|dist|cost|pad|q|prev)(_.*)?"
     ),

@@ -115,7 +115,16 @@ def test_history_and_cycles_are_no_leaks(load):
 
 
 @pytest.mark.parametrize(
-    "name", ["state_value", "state_timestamp", "state_id", "action_time_ms", "action_entropy", "obs_time"]
+    "name",
+    [
+        "state_value",
+        "state_q_value",
+        "state_timestamp",
+        "state_id",
+        "action_time_ms",
+        "action_entropy",
+        "obs_time",
+    ],
 )
 def test_what_is_logged_about_a_part_is_a_field(load, name):
     dataset = load(MARKED | {"state_0": X, name: NOISE, "action_kind": ["push"] * 48})
@@ -243,8 +252,9 @@ def test_no_transition_crosses_a_reset_whose_flag_is_misplaced(load, flag, offse
 
 def test_unmarked_resets_are_cut_if_regular_and_else_refused(load):
     check(load(BASE))
+    check(load(BASE, max_episode_steps=500))
     uneven = np.delete(np.arange(48), [11, 23, 22, 35, 34, 33, 32])
-    with pytest.raises(ConfigError, match=r"step 10 \(line 12\): the observation jumps.*trust_ends"):
+    with pytest.raises(ConfigError, match=r"step 10 \(line 12\): the observations jump.*trust_ends"):
         load(BASE, uneven)
     assert len(Dataset.from_arrays(X[uneven], STEP[uneven], trust_ends=True).returns) == 1
 
