@@ -155,16 +155,12 @@ def _cut(record: Record, motion: Motion, shows_resets: bool) -> Record:
     nearest = np.searchsorted(starts, jumps, "right")
     ages = jumps + 1 - starts[nearest - 1]
     is_near = np.minimum(ages, starts[nearest] - jumps - 1) <= _NEAR
-    period = int(np.gcd.reduce(ages))
-    is_periodic = len(jumps) > 1 and 2 < period <= ages.min() <= 2 * period
-    if is_periodic and not shows_resets:
-        counted_out = with_time_limit(
-            dataclasses.replace(record, knows_limits=False, knows_resets=False), period
-        )
-        return _noted(
-            counted_out, f"The observations jump every {period:,} steps, which counts as a time limit."
-        )
-    is_regular = len(jumps) > 2 and not (np.diff(jumps) % np.diff(jumps).min()).any()
+    if not shows_resets and (period := _period(record, jumps, ages)):
+        unmarked = dataclasses.replace(record, knows_limits=False, knows_resets=False)
+        note = f"The observations jump every {period:,} steps, which counts as a time limit."
+        return _noted(with_time_limit(unmarked, period), note)
+    gaps = np.diff(jumps)
+    is_regular = 2 < len(jumps) <= len(ends) + 1 and not (gaps % gaps.min()).any()
     follows_marks = is_near.all() and 2 * len(jumps) >= len(ends)
     if not ends_are_resets and len(ends) and (follows_marks or is_regular):
         record.truncated[jumps], record.next_rows[jumps] = True, record.rows[jumps]
@@ -177,6 +173,25 @@ def _cut(record: Record, motion: Motion, shows_resets: bool) -> Record:
         )
     note = f"The observations jump {where}. Is each a part of the task, and no reset? The first: {first}."
     return dataclasses.replace(record, notes=(*record.notes, note))
+
+
+def _period(record: Record, jumps: np.ndarray, ages: np.ndarray) -> int | None:
+    """The time limit that explains the `jumps`, which come after `ages` steps of their episodes."""
+    period = int(np.gcd.reduce(ages))
+    expected = int(((np.diff(record.episode_starts()) - 1) // period).sum())
+    # Some resets land near the last state and are missed, but a few jumps may share a factor by chance.
+    is_periodic = 1 < len(jumps) == expected or len(jumps) >= max(5, expected / 3)
+    # Jumps that come with an action of their own, as when a shop restocks, may well be the task's.
+    actions = record.action.reshape(len(record.action), -1)
+    is_chosen = (actions[jumps].min(0) > actions[_other_steps(record, jumps)].max(0)).any()
+    return period if period > 2 and is_periodic and not is_chosen else None
+
+
+def _other_steps(record: Record, jumps: np.ndarray) -> np.ndarray:
+    """Whether each transition has a successor, and reaches it without a jump."""
+    others: np.ndarray = record.rows != record.next_rows
+    others[jumps] = False
+    return others
 
 
 def _scalar_fields(record: Record) -> dict[str, np.ndarray]:
@@ -213,8 +228,7 @@ def _refuse_named_markers(record: Record) -> None:
 
 def _refuse_hidden_markers(record: Record, jumps: np.ndarray) -> None:
     """A column of any name that does something at every jump, and hardly ever in other steps."""
-    others = record.rows != record.next_rows
-    others[jumps] = False
+    others = _other_steps(record, jumps)
     for name, field in _scalar_fields(record).items() if len(jumps) > 1 else ():
         now, later = field[record.rows], field[record.next_rows]
         signs = {

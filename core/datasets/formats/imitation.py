@@ -47,7 +47,8 @@ def _stream(file: Path) -> Iterator[Any]:
 
 def _read(source: Path, batches: Iterable[Any]) -> RawSteps:
     origin = Origin(name=str(source), format="imitation trajectories")
-    origin.labels = {(role,): key for key, role in _ROLES.items()} | {("terminated",): "terminal"}
+    origin.labels = {(role,): key for key, role in _ROLES.items()}
+    origin.labels["terminated",] = "terminal"
     episodes, cells, index = Episodes(origin, final_rows=True), Cells(), 0
     for batch in batches:
         if not holds_trajectories(batch.schema):

@@ -45,7 +45,7 @@ def read_lerobot(
     # Recordings go on after a task is done, and the flag then stays set.
     is_early = ~last_rows(raw)
     for name in raw.steps.keys() & set(FLAGS):
-        if count := np.count_nonzero(raw.steps[name][is_early] == 1):
+        if count := int((raw.steps[name][is_early] == 1).sum()):
             raw.notes.append(
                 f"Ignored {raw.origin.label((name,))} in {counted(count, 'step')} before an end."
             )

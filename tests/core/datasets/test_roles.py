@@ -253,6 +253,8 @@ def test_no_transition_crosses_a_reset_whose_flag_is_misplaced(load, flag, offse
 def test_unmarked_resets_are_cut_if_regular_and_else_refused(load):
     check(load(BASE))
     check(load(BASE, max_episode_steps=500))
+    with pytest.raises(ConfigError, match="If the task itself jumps"):
+        load(BASE | {"action": LAST})
     uneven = np.delete(np.arange(48), [11, 23, 22, 35, 34, 33, 32])
     with pytest.raises(ConfigError, match=r"step 10 \(line 12\): the observations jump.*trust_ends"):
         load(BASE, uneven)
