@@ -51,4 +51,8 @@ def _final_rows(raw: RawSteps, last: np.ndarray) -> None:
             raw.notes.append(
                 "No first row has a reward but last rows do, so each is taken for the step before."
             )
+        else:
+            raw.notes.append(
+                f"As in RLDS, the rewards in rows with {raw.origin.label(('last',))} are ignored."
+            )
     raw.blank = last if raw.blank is None else raw.blank | last

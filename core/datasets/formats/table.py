@@ -127,7 +127,8 @@ class Table:
             return self._cells.numbers(cells, index, decides=key[0] not in _OPTIONAL)
         encoded = pc.ascii_trim_whitespace(cells.cast(pa.string())).fill_null("").dictionary_encode()
         names = [
-            raw.decode(errors="backslashreplace") for raw in encoded.dictionary.cast(pa.binary()).to_pylist()
+            each.decode(errors="backslashreplace")
+            for each in encoded.dictionary.cast(pa.binary()).to_pylist()
         ]
         if "" in names and key[0] == "episode":
             raise BadCell(int(np.argmax(encoded.indices.to_numpy() == names.index(""))), "is empty.")
