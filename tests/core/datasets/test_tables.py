@@ -364,3 +364,16 @@ def test_steps_alone_show_missing_and_repeated_rows(load):
 def test_flags_that_contradict_the_time_limit_are_doubted(flag, doubt, load):
     text = "obs,action,terminated,truncated\n" + f"1,0,0,0\n2,1,{flag},{flag}\n" * 3
     assert doubt in " ".join(load(text, max_episode_steps=2).warnings)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_and_labels_with_accents_in_any_encoding(load, encoding):
+    text = "Gerät 3, Halle; 2\nepisode;Größe (°C);action\né;1,5;0\né;2,5;1\nè;7,5;1\nè;8,5;0\n"
+    dataset = load(text.encode(encoding), columns={"obs": "Größe"})
+    assert dataset.read(torch.arange(len(dataset))).next_obs.tolist() == [[2.5], [8.5]]
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "cp1251", "shift_jis", "utf-16-be"])
+def test_notes_in_other_code_pages_spoil_nothing(sample, table, load, encoding):
+    text = "\ufeff" * ("utf" in encoding) + "Тест, 1\n" * 40 + as_text(table | {"note": ["Возврат"] * 19})
+    sample.check(load(text.encode(encoding)), successors=False)
