@@ -112,12 +112,8 @@ def design_reward(
             yield (load_policy(job.folder), result) if isinstance(result, int) else result
 
     def film(folder: Path) -> None:
-        options = {
-            "episodes": 1,
-            "env_kwargs": env_kwargs,
-            "max_steps": round(_VIDEO_SECONDS * batch.render_fps),
-        }
-        record_video(load_policy(folder), env=env, path=folder / "video.mp4", **options)
+        policy, steps = load_policy(folder), round(_VIDEO_SECONDS * batch.render_fps)
+        record_video(policy, env, folder / "video.mp4", episodes=1, env_kwargs=env_kwargs, max_steps=steps)
 
     method, form = METHODS[settings.method]
     backend = "auto" if recorded["backend"] == "warp" else recorded["backend"]

@@ -47,13 +47,13 @@ def running_inputs(clips: Clips) -> Tree:
     return tree_map(lambda values: values[clips["running"]], clips["inputs"])
 
 
-def observed_frames(model: RewardModel, clips: Clips) -> list[np.ndarray]:
+def observed_frames(model: RewardModel, clips: Clips) -> list[list[np.ndarray]]:
     """The frames of each clip, from the first image among its observations."""
     leaf = model.preprocessor.images[0]
     images = tree_get(clips["inputs"], leaf.path).cpu()
     planes = images.movedim(-1, 2) if leaf.channels_last else images.unsqueeze(2).flatten(2, -3)
     frames = planes[:, :, [0, 1, 2] if planes.shape[2] == 3 else [-1] * 3].movedim(2, -1).numpy()
-    return [each[:count] for each, count in zip(frames, clips["running"].sum(1).tolist(), strict=True)]
+    return [list(each[:count]) for each, count in zip(frames, clips["running"].sum(1).tolist(), strict=True)]
 
 
 def longest_stagger(max_episode_steps: int | None) -> int:
