@@ -53,7 +53,7 @@ class ThreadedEnv(TaskEnv):
             (delivered[key], host) for key, host in on_host.items() if delivered[key] is not host
         ]
         fields = FieldValues(self.fields, lambda name: self._read(self._successor, name))
-        self._result = Step(**delivered, fields=fields)
+        self._result = Step(**delivered, fields=fields, beneath_wrappers=None)
         self._current_fields = FieldValues(self.fields, lambda name: self._read(self._linked_state(), name))
 
     def reset(self, seed: Seed | None = None) -> Tensor:
