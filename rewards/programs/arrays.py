@@ -27,7 +27,7 @@ def array(g: Graph, value: Value, convert: Callable[[Node], Node] | None = None)
             return value
         if isinstance(value, Choice) and len({(node.shape, node.kept) for _, node in value.options}) == 1:
             *others, (_, node) = value.options
-            return functools.reduce(lambda rest, entry: g.where(*entry, rest), others, node)
+            return functools.reduce(lambda rest, entry: g.where(entry[0], entry[1], rest), others, node)
     if isinstance(node := plain(value), Node):
         return convert(node) if convert else node
     if isinstance(value, Items):

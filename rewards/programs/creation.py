@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from . import arrays, dtypes, iteration, views
-from .dtypes import BOOL, FLOAT, FLOAT32, INT, DType, Origin
+from .dtypes import BOOL, FLOAT, FLOAT32, INT, DType, Origin, Type
 from .graph import Graph
 from .merging import each, gathered
 from .node import Node
-from .values import Array, Builtin, Choice, Items, Stream, Value, options, plain
+from .values import Array, Builtin, Choice, Items, Stream, Value, plain
 
 _NICKNAMES = {"bool_": "bool", "half": "float16", "double": "float64", "short": "int16", "long": "int64"}
 DTYPES: dict[Origin, dict[str, DType]] = {
@@ -40,11 +40,14 @@ def array(origin: Origin, g: Graph, x: Value, dtype: Value = None, *, copy: Valu
     node = arrays.array(g, x, functools.partial(_as_in_torch, g) if origin == Origin.TORCH else None)
     # In np.array([max(x, 0), 0]), it depends on the state whether the numbers are whole.
     forms, rest = [], g.true
-    for lower in (BOOL, INT)[: dtypes.category(node.dtype)]:
-        mask = g.both(rest, _is_at_most(g, x, dtypes.category(lower)))
-        if g.both(g.active, mask) is not g.false:
-            forms.append((mask, _new(origin, g, arrays.array(g, x, functools.partial(g.cast, dtype=lower)))))
-            rest = g.both(rest, g.negate(mask))
+    for narrow in (BOOL, INT, FLOAT32):
+        if narrow != node.dtype and _holds(origin, node.dtype, narrow):
+            mask = g.both(rest, _fits(origin, g, x, narrow))
+            if g.both(g.active, mask) is not g.false:
+                forms.append(
+                    (mask, _new(origin, g, arrays.array(g, x, functools.partial(g.cast, dtype=narrow))))
+                )
+                rest = g.both(rest, g.negate(mask))
     return gathered(g, [*forms, (rest, views.with_layout_of(_new(origin, g, node), [x]))])
 
 
@@ -143,17 +146,24 @@ def _as_in_torch(g: Graph, node: Node) -> Node:
     return g.with_origin(g.cast(node, FLOAT32) if is_python_float else node, Origin.TORCH)
 
 
-def _is_at_most(g: Graph, value: Value, category: int) -> Node:
-    """Where every number in `value` is of that category of dtype, or of a lower one."""
+def _holds(origin: Origin, wide: DType, narrow: DType) -> bool:
+    return dtypes.promoted(((Type(wide, origin), True), (Type(narrow, origin), True))) == wide
+
+
+def _fits(origin: Origin, g: Graph, value: Value, dtype: DType) -> Node:
+    """Where no number in `value` asks for a wider dtype."""
     g.spend()
     if isinstance(value, Choice):
-        masks = [g.both(mask, _is_at_most(g, option, category)) for mask, option in options(g, value)]
+        masks = [g.both(mask, _fits(origin, g, option, dtype)) for mask, option in value.options]
         return functools.reduce(g.either, masks)
     if isinstance(value, Items) and value.entries:
-        masks = [g.either(g.negate(mask), _is_at_most(g, item, category)) for mask, item in value.entries]
+        masks = [g.either(g.negate(mask), _fits(origin, g, item, dtype)) for mask, item in value.entries]
         return functools.reduce(g.both, masks)
-    node = plain(value)
-    return g.constant(isinstance(node, Node) and dtypes.category(node.dtype) <= category)
+    if not isinstance(node := plain(value), Node):
+        return g.false
+    return g.constant(
+        _holds(origin, dtype, (_as_in_torch(g, node) if origin == Origin.TORCH else node).dtype)
+    )
 
 
 def functions(origin: Origin) -> dict[str, Callable[..., Value]]:

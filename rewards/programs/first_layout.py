@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .dtypes import Type, category
-from .layout import Form, Kind, Layout, Slot
+from .layout import Cell, Form, Kind, Layout, Slot
 
 logger = logging.getLogger("scoutrl")
 
@@ -23,7 +23,7 @@ def upgraded(old: Tensor, layout: Layout) -> Tensor:
     def fill(slot: Slot, kind: Kind, values: Tensor, rows: Tensor) -> None:
         forms = [form for form in slot.forms.values() if _old_kind(slot, form) == kind]
         form = max(forms, key=lambda form: (max(map(_width, form.types), default=0), form.is_large))
-        cells = {(slot, "tag"): list(slot.forms).index(form.kind) + 1}
+        cells: dict[Cell, int] = {(slot, "tag"): list(slot.forms).index(form.kind) + 1}
         if len(form.types) > 1:
             cells[form, "type"] = form.types.index(max(form.types, key=_width))
         for cell, number in cells.items():

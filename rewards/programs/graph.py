@@ -231,6 +231,9 @@ class Graph:
 
     def both(self, a: Node, b: Node) -> Node:
         a, b = self.mask(a), self.mask(b)
+        for one, other in ((a, b), (b, a)):
+            if one.op == "logical_or" and other.op == "logical_not" and other.args[0] in one.args:
+                return self.both(one.args[one.args[0] is other.args[0]], other)
         facts = a.facts | b.facts
         if (
             self.false in (a, b)

@@ -17,7 +17,8 @@ from .values import Array, Builtin, Items, Module, Value
 
 _CONSTANTS = {"pi": math.pi, "e": math.e, "tau": math.tau, "inf": math.inf, "nan": math.nan}
 VIEWS: dict[str, Callable[..., Value]] = {
-    **dict.fromkeys(("unsqueeze", "expand_dims"), views.unsqueeze),
+    "unsqueeze": views.unsqueeze,
+    "expand_dims": views.unsqueeze,
     **{"reshape": views.reshape, "ravel": views.ravel, "flatten": views.flatten, "squeeze": views.squeeze},
     **{
         "transpose": views.transpose,
@@ -94,10 +95,12 @@ def _fill_diagonal(g: Graph, x: Value, value: Value) -> None:
 NUMPY = {
     **builtins(functions.OF_NUMPY, Origin.NUMPY),
     **builtins(functions.GIVING_BOOL, Origin.PYTHON),
-    **builtins(VIEWS | creation.functions(Origin.NUMPY)),
+    **builtins(VIEWS),
+    **builtins(creation.functions(Origin.NUMPY)),
     **{name: of_dtype(dtype, Origin.NUMPY) for name, dtype in creation.DTYPES[Origin.NUMPY].items()},
     **{name: _class(name) for name in ("ndarray", "floating", "integer", "number")},
-    **builtins({"copyto": _copy_to, "fill_diagonal": _fill_diagonal}),
+    "copyto": Builtin("copyto", _copy_to),
+    "fill_diagonal": Builtin("fill_diagonal", _fill_diagonal),
     **builtins(dict.fromkeys(("finfo", "iinfo"), functools.partial(_limits, Origin.NUMPY))),
 }
 TORCH = {
@@ -105,7 +108,8 @@ TORCH = {
     **builtins(functions.GIVING_BOOL | {"equal": functions.GIVING_BOOL["array_equal"]}, Origin.PYTHON),
     **builtins({name: on_tensor(function) for name, function in VIEWS.items()}),
     **builtins(dict.fromkeys(("finfo", "iinfo"), functools.partial(_limits, Origin.PYTHON))),
-    **builtins(creation.functions(Origin.TORCH) | {"Tensor": _tensor, "FloatTensor": _tensor}),
+    **builtins(creation.functions(Origin.TORCH)),
+    **builtins(dict.fromkeys(("Tensor", "FloatTensor"), _tensor)),
     **{name: of_dtype(dtype, Origin.TORCH) for name, dtype in creation.DTYPES[Origin.TORCH].items()},
 }
 FUNCTIONS: dict[str, dict[str, Builtin]] = {

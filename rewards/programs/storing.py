@@ -204,7 +204,8 @@ class Stored:
 
     def _keep_places(self, group: list[Form]) -> None:
         """Give each value an address. Of the places in the pool that have one address, one will hold it."""
-        g, starts, parts = self.g, dict[Mutable[Node], int](), []
+        g = self.g
+        parts: list[Node] = []
         size = total = sum(arrays.counting(g, *form.kind.shape).size for form in group)
 
         @functools.cache
@@ -215,8 +216,8 @@ class Stored:
             if array.sources:
                 (mask, yes), (_, no) = array.sources
                 return g.where(mask, addresses(yes), addresses(no))
-            starts[array], total = total, total + array.contents.size
-            return g.map("add", arrays.counting(g, *array.shape), g.constant(starts[array]))
+            start, total = total, total + array.contents.size
+            return g.map("add", arrays.counting(g, *array.shape), g.constant(start))
 
         for form in group:
             part = g.map(
