@@ -2,15 +2,15 @@
 
 import dataclasses
 import inspect
-import math
 from collections.abc import Callable, Mapping
-from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any
 
+import numpy as np
 import torch
 
 from ...core.env import Env, Seed
 from ...core.errors import ConfigError, did_you_mean
+from ...core.settings import Range, checked
 from . import arenas, classic
 from .driver import NativeEnv
 from .grid import catalog
@@ -21,24 +21,15 @@ __all__ = ["make_native", "supports", "task_ids"]
 _BUILDERS: dict[str, Callable[..., Task]] = {**classic.TASKS, **catalog.TASKS, **arenas.TASKS}
 """Each takes the id, then the keyword arguments of the reference that it implements."""
 
-
-def _is_limit(value: Any) -> bool:
-    return value is None or (
-        isinstance(value, Integral) and not isinstance(value, bool) and 0 < int(value) < 2**63
-    )
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and math.isfinite(value)
-
-
-_CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "max_episode_steps": (lambda value: _is_limit(value) or value == -1, "a positive whole number or -1"),
-    "max_steps": (_is_limit, "a positive whole number"),
-    "g": (_is_number, "a finite number"),
-    "goal_velocity": (_is_number, "a finite number"),
-    "sutton_barto_reward": (lambda value: value in (True, False), "true or false"),
+_Limit = Annotated[int, Range(1, 2**63 - 1)]
+_KINDS: dict[str, tuple[Any, tuple[Any, ...]]] = {
+    "max_episode_steps": (_Limit, (None, -1)),
+    "max_steps": (_Limit, (None,)),
+    "g": (float, ()),
+    "goal_velocity": (float, ()),
+    "sutton_barto_reward": (bool, (0, 1)),
 }
+"""Each argument's type, and the other values that the reference takes for it."""
 
 
 def task_ids() -> list[str]:
@@ -47,15 +38,10 @@ def task_ids() -> list[str]:
 
 def supports(env_id: str, env_kwargs: Mapping[str, Any] | None) -> str | None:
     """None if this backend implements `env_id` with these arguments; otherwise the reason why not."""
-    if env_id not in _BUILDERS:
-        return f"there is no native version of {env_id}"
-    accepted = [*list(inspect.signature(_BUILDERS[env_id]).parameters)[1:], "max_episode_steps"]
-    for key, value in (env_kwargs or {}).items():
-        if key not in accepted:
-            return f"the native {env_id} takes {' and '.join(accepted)}, not {key}"
-        is_valid, expected = _CHECKS[key]
-        if not is_valid(value):
-            return f"{key} must be {expected}, got {value!r}"
+    try:
+        _checked_options(env_id, env_kwargs)
+    except ConfigError as error:
+        return str(error).rstrip(".")
     return None
 
 
@@ -65,7 +51,7 @@ def make_native(
     if reason := supports(env_id, env_kwargs):
         hint = "" if env_id in _BUILDERS else did_you_mean(env_id, _BUILDERS)
         raise ConfigError(f"The native backend cannot be used: {reason}.{hint}")
-    options = dict(env_kwargs or {})
+    options = _checked_options(env_id, env_kwargs)
     limit = options.pop("max_episode_steps", None)
     task = _BUILDERS[env_id](env_id, **options)
     if limit is not None:
@@ -75,3 +61,16 @@ def make_native(
             limits.append(task.max_episode_steps)
         task = dataclasses.replace(task, max_episode_steps=min(limits, default=None))
     return NativeEnv(task, num_envs=num_envs, seed=seed, device=device, env_kwargs=env_kwargs)
+
+
+def _checked_options(env_id: str, env_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+    if env_id not in _BUILDERS:
+        raise ConfigError(f"there is no native version of {env_id}")
+    accepted = [*list(inspect.signature(_BUILDERS[env_id]).parameters)[1:], "max_episode_steps"]
+    options = dict(env_kwargs or {})
+    for key, value in options.items():
+        if key not in accepted:
+            raise ConfigError(f"the native {env_id} takes {' and '.join(accepted)}, not {key}")
+        kind, others = _KINDS[key]
+        options[key] = value if np.ndim(value) == 0 and value in others else checked(key, value, kind)
+    return options

@@ -176,9 +176,9 @@ def test_calls_out_of_order_and_bad_arguments():
         ("Acrobot-v1", {}, "no native version"),
         ("CartPole-v1", {"g": 3.0}, "not g"),
         ("Pendulum-v1", {"g": "moon"}, "finite number"),
-        ("Pendulum-v1", {"max_episode_steps": 0}, "positive whole number"),
+        ("Pendulum-v1", {"max_episode_steps": 0}, "at least 1"),
         ("MiniGrid-Empty-5x5-v0", {"agent_view_size": 5}, "not agent_view_size"),
-        ("MiniGrid-Empty-5x5-v0", {"max_steps": 2.5}, "positive whole number"),
+        ("MiniGrid-Empty-5x5-v0", {"max_steps": 2.5}, "whole number"),
     ],
 )
 def test_what_is_not_implemented_has_a_reason(env_id, env_kwargs, reason):
