@@ -1,4 +1,4 @@
-"""A row of float32 values that numba keeps in vector registers, and the matrix product built on it.
+"""A SIMD vector of float32 values that numba keeps in registers, and the matmul built on it.
 
 BLAS cannot be called from a parallel loop without starting threads of its own, and the compiler does not
 keep a block of sums in registers by itself.
@@ -21,15 +21,15 @@ LANES = WIDEST if binding.get_host_cpu_features().get("avx512f") else 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
-class _LanesType(types.Type):
+class _SimdType(types.Type):
     pass
 
 
-_lanes = _LanesType("lanes")
+_simd = _SimdType("simd")
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
+@register_model(_SimdType)
+class _SimdModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _VECTOR)
 
@@ -47,7 +47,7 @@ def load(_: Any, array: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, *call: Any) -> Any:
         return builder.load(builder.bitcast(_address(context, builder, *call), _VECTOR.as_pointer()), align=4)
 
-    return _lanes(array, types.intp, types.intp), generate
+    return _simd(array, types.intp, types.intp), generate
 
 
 @intrinsic
@@ -56,12 +56,12 @@ def store(_: Any, array: Any, row: Any, column: Any, values: Any) -> Any:
         place = builder.bitcast(_address(context, builder, signature, arguments), _VECTOR.as_pointer())
         builder.store(arguments[3], place, align=4)
 
-    return types.void(array, types.intp, types.intp, _lanes), generate
+    return types.void(array, types.intp, types.intp, _simd), generate
 
 
 @intrinsic
 def add(_: Any, first: Any, second: Any) -> Any:
-    return _lanes(_lanes, _lanes), lambda _context, builder, _signature, arguments: builder.fadd(*arguments)
+    return _simd(_simd, _simd), lambda _context, builder, _signature, arguments: builder.fadd(*arguments)
 
 
 @intrinsic
@@ -75,7 +75,7 @@ def _multiply_add(_: Any, array: Any, row: Any, column: Any, values: Any, total:
         product = builder.fmul(repeated, arguments[3], flags=["contract"])
         return builder.fadd(product, arguments[4], flags=["contract"])
 
-    return _lanes(array, types.intp, types.intp, _lanes, _lanes), generate
+    return _simd(array, types.intp, types.intp, _simd, _simd), generate
 
 
 @borrowing()

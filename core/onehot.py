@@ -32,7 +32,7 @@ class OneHotLinear(nn.Module):
             result: Tensor = _SummedRows.apply(self.weight, codes.contiguous(), self.offsets, self.largest)
             return result
         rows = codes.long().clamp(min=0).minimum(self.largest) + self.offsets
-        if len(self.weight) > 32 * len(self.offsets):  # too sparse for a matrix product to pay
+        if len(self.weight) > 32 * len(self.offsets):  # so sparse that a matmul would be slower
             return nn.functional.embedding(rows, self.weight).sum(1)
         return self.weight.new_zeros(codes.shape[0], len(self.weight)).scatter_(1, rows, 1.0) @ self.weight
 
@@ -53,7 +53,7 @@ class _SummedRows(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         partial = gradient.new_zeros(ctx.chunks, *ctx.shape)
-        _spread_gradient(*ctx.inputs, gradient.contiguous().numpy(), partial.numpy())
+        _scatter_gradient(*ctx.inputs, gradient.contiguous().numpy(), partial.numpy())
         return partial.sum(0), None, None, None
 
 
@@ -123,7 +123,7 @@ def _sum_rows_source(
                     )
 
 
-def _spread_gradient_source(
+def _scatter_gradient_source(
     codes: np.ndarray, offsets: np.ndarray, largest: np.ndarray, gradient: np.ndarray, partial: np.ndarray
 ) -> None:
     (batch, width), chunks = gradient.shape, len(partial)
@@ -140,4 +140,4 @@ def _spread_gradient_source(
 
 
 _sum_rows = cpu_kernel(_sum_rows_source, parallel=True)
-_spread_gradient = cpu_kernel(_spread_gradient_source, parallel=True)
+_scatter_gradient = cpu_kernel(_scatter_gradient_source, parallel=True)

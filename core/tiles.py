@@ -41,15 +41,20 @@ class Tile(NamedTuple):
     code_rows: np.ndarray
     code_counts: np.ndarray
     hidden: np.ndarray
-    slopes: np.ndarray
+    gradients: np.ndarray
     outputs: np.ndarray
 
 
 @borrowing()
 def tile_of(tiles: Tile, thread: int) -> Tile:
-    dense, code_rows, code_counts, hidden, slopes, outputs = tiles
+    dense, code_rows, code_counts, hidden, gradients, outputs = tiles
     return Tile(
-        dense[thread], code_rows[thread], code_counts[thread], hidden[thread], slopes[thread], outputs[thread]
+        dense[thread],
+        code_rows[thread],
+        code_counts[thread],
+        hidden[thread],
+        gradients[thread],
+        outputs[thread],
     )
 
 
@@ -108,17 +113,17 @@ def run_all(network: Network, inputs: Inputs, rows: np.ndarray, tiles: Tile, out
 @borrowing()
 def run_backward(network: Network, tile: Tile, of_outputs: np.ndarray, gradient: np.ndarray) -> None:
     """Adds to `gradient`, which is laid out like the weights. The table's codes of 0 are left out."""
-    dense, code_rows, code_counts, hidden, slopes, _ = tile
+    dense, code_rows, code_counts, hidden, gradients, _ = tile
     count, width = len(of_outputs), hidden.shape[2]
     above, start = of_outputs, network.later_start + network.later_layers * (width + 1)
     for layer in range(network.later_layers, -1, -1):
         add_product(gradient[start:], above.T, hidden[layer])
         _add_rows(gradient[start + above.shape[1]], above)
-        slope = slopes[layer, :count]
-        _clear(slope.reshape(-1))
-        add_product(slope, above, network.weights[start:])
-        _through_activation(slope.reshape(-1), hidden[layer].reshape(-1), network.is_tanh)
-        above, start = slope, start - width - 1
+        below = gradients[layer, :count]
+        _clear(below.reshape(-1))
+        add_product(below, above, network.weights[start:])
+        _through_activation(below.reshape(-1), hidden[layer].reshape(-1), network.is_tanh)
+        above, start = below, start - width - 1
     add_product(gradient, dense[:count].T, above)
     _add_rows(gradient[dense.shape[1]], above)
     table = gradient[dense.shape[1] + 1 :]
@@ -140,13 +145,13 @@ def _activate(values: np.ndarray, is_tanh: bool) -> None:
 
 
 @borrowing()
-def _through_activation(slopes: np.ndarray, activated: np.ndarray, is_tanh: bool) -> None:
+def _through_activation(gradients: np.ndarray, activated: np.ndarray, is_tanh: bool) -> None:
     if is_tanh:
-        for i in range(len(slopes)):
-            slopes[i] *= np.float32(1) - activated[i] * activated[i]
+        for i in range(len(gradients)):
+            gradients[i] *= np.float32(1) - activated[i] * activated[i]
     else:
-        for i in range(len(slopes)):
-            slopes[i] = slopes[i] if activated[i] > 0 else np.float32(0)
+        for i in range(len(gradients)):
+            gradients[i] = gradients[i] if activated[i] > 0 else np.float32(0)
 
 
 @borrowing()

@@ -136,9 +136,9 @@ def _add_share(
             if index == _CRITIC:
                 _value_gradients(outputs, loss, part, share, sums[thread])
             elif len(loss.log_std):
-                _gaussian_gradients(outputs, loss, part, share, sums[thread], tile.slopes[0, 0])
+                _gaussian_gradients(outputs, loss, part, share, sums[thread], tile.gradients[0, 0])
             else:
-                _categorical_gradients(outputs, loss, part, share, sums[thread], tile.slopes[0, 0])
+                _categorical_gradients(outputs, loss, part, share, sums[thread], tile.gradients[0, 0])
             run_backward(network, tile, outputs, gradients[thread])
 
 

@@ -22,7 +22,7 @@ from .cuda import compile_for_cuda, device_array, import_cuda, on_current_stream
 from .kernels import Leaves, named, rows, types_of
 from .task import FOLDER, Array, Task
 
-_LANES = 16  # episodes that a CPU thread advances together, so that their tanh is one vectorised loop
+_GROUP_SIZE = 16  # episodes that a CPU thread advances together, so that their tanh is one vectorised loop
 _BLOCK_SIZE = 32
 
 
@@ -102,7 +102,7 @@ class EpisodeKernel:
             return torch.zeros(shape, dtype=dtype, device=self.device)
 
         task, threads = self.task, kernel_threads()
-        groups = threads * math.ceil(count / threads / _LANES) if self.device.type == "cpu" else count
+        groups = threads * math.ceil(count / threads / _GROUP_SIZE) if self.device.type == "cpu" else count
         groups = min(groups, count)
         work = Work(
             zeros(torch.float64, count, genes),
@@ -186,14 +186,14 @@ def _forward(genomes: Array, widths: Array, units: Array) -> None:
     for layer in range(len(widths) - 1):
         inputs, outputs = units[layer % 2], units[1 - layer % 2]
         fan_in, width = widths[layer], widths[layer + 1]
-        for lane in range(len(genomes)):
-            genome = genomes[lane]
+        for member in range(len(genomes)):
+            genome = genomes[member]
             bias = genome[u(start + fan_in * width)]
             for unit in range(width):
                 total = bias
                 for source in range(fan_in):
-                    total += genome[u(start + unit * fan_in + source)] * inputs[u(lane * fan_in + source)]
-                outputs[u(lane * width + unit)] = total
+                    total += genome[u(start + unit * fan_in + source)] * inputs[u(member * fan_in + source)]
+                outputs[u(member * width + unit)] = total
         for unit in range(len(genomes) * width):
             outputs[unit] = half_tanh(outputs[unit])
         start += fan_in * width + 1

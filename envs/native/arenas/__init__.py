@@ -1,4 +1,4 @@
-"""Flat tasks that pay only at the end of an episode, and only inside a goal (Paolo et al., 2021)."""
+"""Flat tasks that reward only the end of an episode, and only inside a goal (Paolo et al., 2021)."""
 
 from collections.abc import Callable
 

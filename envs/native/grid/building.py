@@ -9,14 +9,14 @@ from numba.extending import register_jitable
 
 from ..rng import integer
 from ..task import Array
-from .state import CARRIED, CELLS, DIRECTION, EMPTY, GOAL_AT, GOAL_CELL, WALL_CELL, Layout, X, Y, heading
+from .state import CARRIED, CELLS, DIRECTION, EMPTY, GOAL_AT, GOAL_CELL, WALL_CELL, GridLayout, X, Y, heading
 
 Area: TypeAlias = tuple[int, int, int, int]
 """Left, top, width and height."""
 
 
 @register_jitable
-def clear(state: Array, layout: Layout) -> None:
+def clear(state: Array, layout: GridLayout) -> None:
     """Empty the grid and the agent's hands. The agent waits in the corner, out of everything's way."""
     for index in range(CELLS + layout.width * layout.height):
         state[index] = 0 if index < CELLS else EMPTY
@@ -24,21 +24,21 @@ def clear(state: Array, layout: Layout) -> None:
 
 
 @register_jitable
-def put(state: Array, layout: Layout, x: int, y: int, cell: int) -> int:
+def put(state: Array, layout: GridLayout, x: int, y: int, cell: int) -> int:
     place = y * layout.width + x
     state[CELLS + place] = cell
     return place
 
 
 @register_jitable
-def line(state: Array, layout: Layout, x: int, y: int, direction: int, length: int, cell: int) -> None:
+def line(state: Array, layout: GridLayout, x: int, y: int, direction: int, length: int, cell: int) -> None:
     dx, dy = heading(direction)
     for offset in range(length):
         put(state, layout, x + offset * dx, y + offset * dy, cell)
 
 
 @register_jitable
-def enclose(state: Array, layout: Layout, area: Area) -> None:
+def enclose(state: Array, layout: GridLayout, area: Area) -> None:
     """Build walls on the outermost cells of an area."""
     left, top, width, height = area
     for x in range(left, left + width):
@@ -50,18 +50,18 @@ def enclose(state: Array, layout: Layout, area: Area) -> None:
 
 
 @register_jitable
-def whole(layout: Layout) -> Area:
+def whole(layout: GridLayout) -> Area:
     return 0, 0, layout.width, layout.height
 
 
 @register_jitable
-def walled_field(state: Array, layout: Layout) -> None:
+def walled_field(state: Array, layout: GridLayout) -> None:
     clear(state, layout)
     enclose(state, layout, whole(layout))
 
 
 @register_jitable
-def corner_to_corner(state: Array, layout: Layout) -> None:
+def corner_to_corner(state: Array, layout: GridLayout) -> None:
     """A walled field with the agent at the top left, facing east, and the goal at the bottom right."""
     walled_field(state, layout)
     state[X] = state[Y] = 1
@@ -69,7 +69,7 @@ def corner_to_corner(state: Array, layout: Layout) -> None:
 
 
 @register_jitable
-def scatter(state: Array, layout: Layout, rng: Array, area: Area, cell: int, clearance: int) -> int:
+def scatter(state: Array, layout: GridLayout, rng: Array, area: Area, cell: int, clearance: int) -> int:
     """Put `cell` on a random empty place of an area, at least `clearance` moves from the agent."""
     left, top, width, height = area
     chosen = -1
@@ -87,7 +87,7 @@ def scatter(state: Array, layout: Layout, rng: Array, area: Area, cell: int, cle
 
 
 @register_jitable
-def scatter_agent(state: Array, layout: Layout, rng: Array, area: Area) -> None:
+def scatter_agent(state: Array, layout: GridLayout, rng: Array, area: Area) -> None:
     place = scatter(state, layout, rng, area, EMPTY, 0)
     state[X], state[Y] = place % layout.width, place // layout.width
     state[DIRECTION] = integer(rng, 0, 4)

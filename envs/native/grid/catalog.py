@@ -14,7 +14,7 @@ from ..task import Array, Task
 from . import levels, mission, room_chain, room_levels, rules
 from .fields import grid_fields
 from .picture import render
-from .state import CELLS, VIEW, WALL_CELL, Layout
+from .state import CELLS, VIEW, WALL_CELL, GridLayout
 
 _CARRYING = ("carried_object", "carried_color", "has_key")
 _ONE_LOCK = (*_CARRYING, "key_position", "door_position", "door_is_open", "door_is_locked")
@@ -22,20 +22,22 @@ _MISSION = ("mission_key_color", "mission_room_color", "mission_door_color")
 
 
 class _Level(NamedTuple):
-    generate: Callable[[Array, Layout, Array], None]
-    layout: Layout
+    generate: Callable[[Array, GridLayout, Array], None]
+    layout: GridLayout
     fields: tuple[str, ...] = ()
     goal: str = "The goal square"
     scratch: int = 0
 
 
-def _square(size: int, steps_per_cell: int) -> Layout:
-    return Layout(size, size, steps_per_cell * size**2)
+def _square(size: int, steps_per_cell: int) -> GridLayout:
+    return GridLayout(size, size, steps_per_cell * size**2)
 
 
-def _lattice(columns: int, rows: int, room_size: int, steps_per_cell: int) -> Layout:
+def _lattice(columns: int, rows: int, room_size: int, steps_per_cell: int) -> GridLayout:
     pitch = room_size - 1
-    return Layout(columns * pitch + 1, rows * pitch + 1, steps_per_cell * room_size**2, room_size=room_size)
+    return GridLayout(
+        columns * pitch + 1, rows * pitch + 1, steps_per_cell * room_size**2, room_size=room_size
+    )
 
 
 def _field_levels() -> Iterator[tuple[str, _Level]]:
@@ -45,7 +47,7 @@ def _field_levels() -> Iterator[tuple[str, _Level]]:
         if size <= 6:
             yield f"Empty-Random-{size}x{size}-v0", _Level(levels.empty, layout._replace(random_start=True))
         yield f"DoorKey-{size}x{size}-v0", _Level(levels.door_key, _square(size, 10), _ONE_LOCK)
-    yield "FourRooms-v0", _Level(levels.four_rooms, Layout(19, 19, 100))
+    yield "FourRooms-v0", _Level(levels.four_rooms, GridLayout(19, 19, 100))
     for size in (5, 6, 7):
         yield f"LavaGapS{size}-v0", _Level(levels.lava_gap, _square(size, 4))
     for size, count in ((9, 1), (9, 2), (9, 3), (11, 5)):
@@ -56,12 +58,12 @@ def _field_levels() -> Iterator[tuple[str, _Level]]:
         layout = _square(size, 5)._replace(can_pick_up=False, random_length=bool(suffix))
         yield f"MemoryS{size}{suffix}-v0", _Level(levels.memory, layout, (), "The cell beside the cue's twin")
     for size in (6, 8):
-        layout = Layout(2 * size, size, 20 * size**2)
+        layout = GridLayout(2 * size, size, 20 * size**2)
         fields = ("red_door_position", "red_door_is_open", "blue_door_is_open")
         yield f"RedBlueDoors-{size}x{size}-v0", _Level(levels.red_blue_doors, layout, fields, "The blue door")
     yield (
         "LockedRoom-v0",
-        _Level(levels.locked_room, Layout(19, 19, 190), (*_ONE_LOCK, "open_doors", *_MISSION)),
+        _Level(levels.locked_room, GridLayout(19, 19, 190), (*_ONE_LOCK, "open_doors", *_MISSION)),
     )
 
 
@@ -73,7 +75,7 @@ def _chain_levels() -> Iterator[tuple[str, _Level]]:
         ("N4-S5-v1", 4, 5),
         ("N6-v0", 6, 10),
     ):
-        layout = Layout(25, 25, 20 * rooms, parts=rooms, room_size=largest)
+        layout = GridLayout(25, 25, 20 * rooms, parts=rooms, room_size=largest)
         scratch = rooms * room_chain.SCRATCH_PER_ROOM
         yield f"MultiRoom-{name}", _Level(room_chain.multi_room, layout, ("open_doors",), scratch=scratch)
 

@@ -17,7 +17,7 @@ from .state import (
     KEY_ROOM_COLOR,
     LOCKED,
     SHUT,
-    Layout,
+    GridLayout,
     X,
     Y,
     color_of,
@@ -28,7 +28,7 @@ _COLORS = "0 red, 1 green, 2 blue, 3 purple, 4 yellow, 5 grey"
 _PLACE = "(column, row), counted from the top left (cells)"
 
 
-def grid_fields(layout: Layout, goal: str, names: tuple[str, ...]) -> dict[str, StateField]:
+def grid_fields(layout: GridLayout, goal: str, names: tuple[str, ...]) -> dict[str, StateField]:
     """The fields that every family has, then those in `names`. `goal` says what the agent is after."""
 
     def cells(state: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from .state import (
     TRAP,
     WALL_CELL,
     YELLOW,
-    Layout,
+    GridLayout,
     X,
     Y,
     colored,
@@ -34,14 +34,14 @@ from .state import (
 
 
 @register_jitable
-def empty(state: Array, layout: Layout, rng: Array) -> None:
+def empty(state: Array, layout: GridLayout, rng: Array) -> None:
     corner_to_corner(state, layout)
     if layout.random_start:
         scatter_agent(state, layout, rng, whole(layout))
 
 
 @register_jitable
-def door_key(state: Array, layout: Layout, rng: Array) -> None:
+def door_key(state: Array, layout: GridLayout, rng: Array) -> None:
     corner_to_corner(state, layout)
     wall_x, door_y = integer(rng, 2, layout.width - 2), integer(rng, 1, layout.height - 2)
     line(state, layout, wall_x, 0, SOUTH, layout.height, WALL_CELL)
@@ -52,7 +52,7 @@ def door_key(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def four_rooms(state: Array, layout: Layout, rng: Array) -> None:
+def four_rooms(state: Array, layout: GridLayout, rng: Array) -> None:
     walled_field(state, layout)
     middle = layout.width // 2
     line(state, layout, middle, 0, SOUTH, layout.height, WALL_CELL)
@@ -65,7 +65,7 @@ def four_rooms(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def lava_gap(state: Array, layout: Layout, rng: Array) -> None:
+def lava_gap(state: Array, layout: GridLayout, rng: Array) -> None:
     corner_to_corner(state, layout)
     x = integer(rng, 2, layout.width - 2)
     line(state, layout, x, 1, SOUTH, layout.height - 2, layout.obstacle)
@@ -73,7 +73,7 @@ def lava_gap(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def crossing(state: Array, layout: Layout, rng: Array) -> None:
+def crossing(state: Array, layout: GridLayout, rng: Array) -> None:
     """Rivers along even rows and columns, with gaps that lead only east and south, towards the goal."""
     corner_to_corner(state, layout)
     size = layout.width
@@ -111,7 +111,7 @@ def _next_bank(rivers: int, after: int, size: int) -> int:
 
 
 @register_jitable
-def memory(state: Array, layout: Layout, rng: Array) -> None:
+def memory(state: Array, layout: GridLayout, rng: Array) -> None:
     """A room that shows a cue, and a hallway that ends in a choice between its twin and a decoy."""
     walled_field(state, layout)
     middle = layout.height // 2
@@ -132,7 +132,7 @@ def memory(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def red_blue_doors(state: Array, layout: Layout, rng: Array) -> None:
+def red_blue_doors(state: Array, layout: GridLayout, rng: Array) -> None:
     walled_field(state, layout)
     size = layout.height
     left = size // 2
@@ -144,7 +144,7 @@ def red_blue_doors(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def locked_room(state: Array, layout: Layout, rng: Array) -> None:
+def locked_room(state: Array, layout: GridLayout, rng: Array) -> None:
     """Three rooms on each side of a hallway. One is locked and holds the goal; another holds its key."""
     walled_field(state, layout)
     width, height = layout.width // 2 - 1, layout.height // 3 + 1

@@ -6,7 +6,7 @@ from ....core.words import encode_words
 from ...missions import mission_length
 from ..task import Array
 from . import rules
-from .state import CELLS, DOOR_AT, KEY_ROOM_COLOR, Layout, color_of
+from .state import CELLS, DOOR_AT, KEY_ROOM_COLOR, GridLayout, color_of
 
 LENGTH = mission_length("LockedRoom", babyai=False)
 _TEXT = "get the KEY key from the ROOM room, unlock the DOOR door and go to the goal"
@@ -16,7 +16,7 @@ _COLOR_WORDS = tuple(encode_words("red green blue purple yellow grey", 6).tolist
 
 
 @register_jitable
-def observe_locked_room(state: Array, layout: Layout, obs: tuple[Array, ...]) -> None:
+def observe_locked_room(state: Array, layout: GridLayout, obs: tuple[Array, ...]) -> None:
     direction, image, mission = obs
     rules.observe(state, layout, (direction, image))
     for index in range(LENGTH):

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..task import Array
-from .state import CELLS, DIRECTION, Layout, X, Y, color_of, door_state_of, kind_of
+from .state import CELLS, DIRECTION, GridLayout, X, Y, color_of, door_state_of, kind_of
 
 
 @functools.cache
@@ -15,11 +15,11 @@ def _reference(env_id: str) -> Any:
     return gym.make(f"minigrid:{env_id}", render_mode="rgb_array").unwrapped
 
 
-def render(env_id: str, layout: Layout, state: Array) -> Array:
+def render(env_id: str, layout: GridLayout, state: Array) -> Array:
     reference = _reference(env_id)
     cells = state[CELLS : CELLS + layout.width * layout.height].reshape(layout.height, layout.width).T
     codes = np.stack([kind_of(cells), color_of(cells), door_state_of(cells)], axis=-1)
     reference.grid, _ = reference.grid.decode(codes)
     reference.agent_pos, reference.agent_dir = (int(state[X]), int(state[Y])), int(state[DIRECTION])
-    picture: Array = reference.render()
-    return picture
+    image: Array = reference.render()
+    return image

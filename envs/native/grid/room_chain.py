@@ -5,7 +5,7 @@ from numba.extending import register_jitable
 from ..rng import integer, member
 from ..task import Array
 from .building import Area, clear, enclose, put, scatter, scatter_agent
-from .state import ALL_COLORS, CELLS, CLOSED, DOOR, EAST, GOAL_AT, GOAL_CELL, SOUTH, WEST, Layout, colored
+from .state import ALL_COLORS, CELLS, CLOSED, DOOR, EAST, GOAL_AT, GOAL_CELL, SOUTH, WEST, GridLayout, colored
 
 SCRATCH_PER_ROOM = 6
 """Its area, then the x and y of the door that leads into it."""
@@ -16,7 +16,7 @@ _TRIES_PER_CHAIN = 1000
 
 
 @register_jitable
-def multi_room(state: Array, layout: Layout, rng: Array) -> None:
+def multi_room(state: Array, layout: GridLayout, rng: Array) -> None:
     chain = state[CELLS + layout.width * layout.height :]
     rooms = _plan(chain, layout, rng)
     clear(state, layout)
@@ -33,7 +33,7 @@ def multi_room(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def _plan(chain: Array, layout: Layout, rng: Array) -> int:
+def _plan(chain: Array, layout: GridLayout, rng: Array) -> int:
     """Start chains afresh until one reaches its full length, and return that length."""
     for _ in range(_TRIES_PER_CHAIN):
         left, top = integer(rng, 0, layout.width - 2), integer(rng, 0, layout.height - 2)
@@ -54,7 +54,7 @@ def _plan(chain: Array, layout: Layout, rng: Array) -> int:
 
 
 @register_jitable
-def _extend(chain: Array, layout: Layout, rng: Array, room: int, side: int) -> bool:
+def _extend(chain: Array, layout: GridLayout, rng: Array, room: int, side: int) -> bool:
     """Try once to attach a room to one side of the last."""
     left, top, width, height = _area(chain, room - 1)
     new_width, new_height = _side_length(layout, rng), _side_length(layout, rng)
@@ -76,7 +76,7 @@ def _extend(chain: Array, layout: Layout, rng: Array, room: int, side: int) -> b
 
 
 @register_jitable
-def _claim(chain: Array, layout: Layout, room: int, area: Area) -> bool:
+def _claim(chain: Array, layout: GridLayout, room: int, area: Area) -> bool:
     """Record a room if it fits. The margins are uneven because the reference's are."""
     left, top, width, height = area
     if left < 0 or top < 0 or left + width > layout.width or top + height >= layout.height:
@@ -97,5 +97,5 @@ def _area(chain: Array, room: int) -> Area:
 
 
 @register_jitable
-def _side_length(layout: Layout, rng: Array) -> int:
+def _side_length(layout: GridLayout, rng: Array) -> int:
     return integer(rng, _SMALLEST, layout.room_size + 1)

@@ -28,7 +28,7 @@ from .state import (
     TARGET,
     WALL,
     WEST,
-    Layout,
+    GridLayout,
     X,
     Y,
     colored,
@@ -41,7 +41,7 @@ _SOUTH_WALLS = 16
 
 
 @register_jitable
-def unlock(state: Array, layout: Layout, rng: Array) -> None:
+def unlock(state: Array, layout: GridLayout, rng: Array) -> None:
     _build_rooms(state, layout)
     _lock_first_room(state, layout, rng, integer(rng, 0, 6), 0)
     state[GOAL_AT] = state[DOOR_AT]
@@ -50,7 +50,7 @@ def unlock(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def unlock_pickup(state: Array, layout: Layout, rng: Array) -> None:
+def unlock_pickup(state: Array, layout: GridLayout, rng: Array) -> None:
     _build_rooms(state, layout)
     state[GOAL_AT] = _furnish(state, layout, rng, 1, 0, colored(BOX, integer(rng, 0, 6)) | TARGET)
     _lock_first_room(state, layout, rng, integer(rng, 0, 6), integer(rng, 0, 6))
@@ -58,7 +58,7 @@ def unlock_pickup(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def key_corridor(state: Array, layout: Layout, rng: Array) -> None:
+def key_corridor(state: Array, layout: GridLayout, rng: Array) -> None:
     _build_rooms(state, layout)
     pitch = layout.room_size - 1
     rows = layout.height // pitch
@@ -73,7 +73,7 @@ def key_corridor(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def obstructed_rooms(state: Array, layout: Layout, rng: Array) -> None:
+def obstructed_rooms(state: Array, layout: GridLayout, rng: Array) -> None:
     """The two-room ObstructedMaze."""
     _build_rooms(state, layout)
     _lock_first_room(state, layout, rng, integer(rng, 0, 6), GREEN)
@@ -82,7 +82,7 @@ def obstructed_rooms(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def obstructed_maze(state: Array, layout: Layout, rng: Array) -> None:
+def obstructed_maze(state: Array, layout: GridLayout, rng: Array) -> None:
     """Nine rooms: closed doors lead from the middle to the sides, and locked ones on to the corners."""
     _build_rooms(state, layout)
     palette, unused = 0, ALL_COLORS  # the six colours in random order, three bits each
@@ -106,13 +106,13 @@ def obstructed_maze(state: Array, layout: Layout, rng: Array) -> None:
 
 
 @register_jitable
-def _room(layout: Layout, column: int, row: int) -> Area:
+def _room(layout: GridLayout, column: int, row: int) -> Area:
     size = layout.room_size
     return column * (size - 1), row * (size - 1), size, size
 
 
 @register_jitable
-def _build_rooms(state: Array, layout: Layout) -> None:
+def _build_rooms(state: Array, layout: GridLayout) -> None:
     clear(state, layout)
     pitch = layout.room_size - 1
     columns, rows = layout.width // pitch, layout.height // pitch
@@ -125,12 +125,14 @@ def _build_rooms(state: Array, layout: Layout) -> None:
 
 
 @register_jitable
-def _furnish(state: Array, layout: Layout, rng: Array, column: int, row: int, cell: int) -> int:
+def _furnish(state: Array, layout: GridLayout, rng: Array, column: int, row: int, cell: int) -> int:
     return scatter(state, layout, rng, _room(layout, column, row), cell, 2)
 
 
 @register_jitable
-def _add_door(state: Array, layout: Layout, rng: Array, column: int, row: int, side: int, door: int) -> int:
+def _add_door(
+    state: Array, layout: GridLayout, rng: Array, column: int, row: int, side: int, door: int
+) -> int:
     pitch = layout.room_size - 1
     along, across = integer(rng, 1, pitch), pitch if side <= SOUTH else 0
     x, y = (along, across) if side & 1 else (across, along)
@@ -141,7 +143,14 @@ def _add_door(state: Array, layout: Layout, rng: Array, column: int, row: int, s
 
 @register_jitable
 def _add_locked_door(
-    state: Array, layout: Layout, rng: Array, column: int, row: int, side: int, color: int, ball_color: int
+    state: Array,
+    layout: GridLayout,
+    rng: Array,
+    column: int,
+    row: int,
+    side: int,
+    color: int,
+    ball_color: int,
 ) -> int:
     place = _add_door(state, layout, rng, column, row, side, colored(DOOR, color) | LOCKED)
     if layout.blocked_doors:
@@ -151,19 +160,19 @@ def _add_locked_door(
 
 
 @register_jitable
-def _add_key(state: Array, layout: Layout, rng: Array, column: int, row: int, color: int) -> None:
+def _add_key(state: Array, layout: GridLayout, rng: Array, column: int, row: int, color: int) -> None:
     boxed = colored(BOX, GREY) | HOLDS_KEY | color << CONTENT_SHIFT
     _furnish(state, layout, rng, column, row, boxed if layout.boxed_keys else colored(KEY, color))
 
 
 @register_jitable
-def _lock_first_room(state: Array, layout: Layout, rng: Array, color: int, ball_color: int) -> None:
+def _lock_first_room(state: Array, layout: GridLayout, rng: Array, color: int, ball_color: int) -> None:
     state[DOOR_AT] = _add_locked_door(state, layout, rng, 0, 0, EAST, color, ball_color)
     _add_key(state, layout, rng, 0, 0, color)
 
 
 @register_jitable
-def _start_in(state: Array, layout: Layout, rng: Array, column: int, row: int) -> None:
+def _start_in(state: Array, layout: GridLayout, rng: Array, column: int, row: int) -> None:
     """Choose evenly among the poses in a room that face neither an object nor a door."""
     left, top, size, _ = _room(layout, column, row)
     chosen = -1
@@ -184,7 +193,7 @@ def _start_in(state: Array, layout: Layout, rng: Array, column: int, row: int) -
 
 
 @register_jitable
-def _connect_to_corridor(state: Array, layout: Layout, rng: Array, rows: int, locked_row: int) -> None:
+def _connect_to_corridor(state: Array, layout: GridLayout, rng: Array, rows: int, locked_row: int) -> None:
     """Put closed doors in random walls, except the locked room's, until every room can be reached."""
     locked = 3 * locked_row + 2
     passages, solid = 1 << locked - 1, 0

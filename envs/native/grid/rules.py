@@ -23,7 +23,7 @@ from .state import (
     VIEW,
     WALL,
     WALL_CELL,
-    Layout,
+    GridLayout,
     X,
     Y,
     color_of,
@@ -37,7 +37,7 @@ LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
 
 
 @register_jitable
-def step(state: Array, action: int, step_count: int, layout: Layout, rng: Array) -> tuple[float, bool]:
+def step(state: Array, action: int, step_count: int, layout: GridLayout, rng: Array) -> tuple[float, bool]:
     dx, dy = heading(state[DIRECTION])
     ahead = CELLS + (state[Y] + dy) * layout.width + state[X] + dx  # walls keep this inside the grid
     cell = state[ahead]
@@ -72,7 +72,7 @@ def step(state: Array, action: int, step_count: int, layout: Layout, rng: Array)
 
 
 @register_jitable
-def observe(state: Array, layout: Layout, obs: tuple[Array, ...]) -> None:
+def observe(state: Array, layout: GridLayout, obs: tuple[Array, ...]) -> None:
     """Sweep the view away from the agent, holding each row's visibility in seven bits."""
     direction, image = obs
     direction[0] = state[DIRECTION]
@@ -100,7 +100,7 @@ def observe(state: Array, layout: Layout, obs: tuple[Array, ...]) -> None:
 
 
 @register_jitable
-def _cell(state: Array, layout: Layout, x: int, y: int) -> int:
+def _cell(state: Array, layout: GridLayout, x: int, y: int) -> int:
     # Unsigned numbers need one comparison for both edges, and no check for a negative index.
     inside = (np.uint64(x) < np.uint64(layout.width)) & (np.uint64(y) < np.uint64(layout.height))
     return state[np.uint64(CELLS + y * layout.width + x)] if inside else WALL_CELL

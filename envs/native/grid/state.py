@@ -29,7 +29,7 @@ EAST, SOUTH, WEST, NORTH = range(4)
 VIEW = 7
 
 
-class Layout(NamedTuple):
+class GridLayout(NamedTuple):
     """The parameters of every family. They share one type so that the rules compile once."""
 
     width: int
