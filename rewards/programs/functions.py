@@ -333,7 +333,7 @@ _SHARED: dict[str, Callable[..., Value]] = {
     "cosine_similarity": _cosine_similarity,
     "isclose": _closeness(1e-5, 1e-8),
 }
-OF_NUMPY = (
+OF_NUMPY: dict[str, Callable[..., Value]] = (
     _SHARED
     | reductions.OF_NUMPY
     | {"equal": _SHARED["eq"], "select": _select, "nonzero": _nonzero, "flatnonzero": _places}
@@ -343,7 +343,7 @@ OF_TORCH = {
     **reductions.OF_TORCH,
     "normalize": _normalize,
     "masked_fill": lambda g, x, mask, value: _where(
-        g, mask, arrays.converted(g, array(g, value), x.dtype), x
+        g, mask, arrays.converted(g, array(g, value), array(g, x).dtype), x
     ),
 }
 GIVING_BOOL: dict[str, Callable[..., Value]] = {"array_equal": _array_equal, "allclose": _all_close}
