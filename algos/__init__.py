@@ -5,6 +5,7 @@ from ..rewards.design.settings import DesignSettings
 from .agent import Agent
 from .barfi import BARFI
 from .design import Design, design_reward
+from .dqn import DQN
 from .evaluation import Evaluation, evaluate
 from .export import export_policy
 from .loading import load_policy
@@ -12,10 +13,11 @@ from .offline import BC, CQL, IQL, RLPD, TD3BC, CalQL, ReBRAC
 from .ppo import PPO
 from .qd import CMAMAE, CMAME, SERENE, STAX, TAXONS, MapElites, NoveltySearch, PolicySearch, load_archive
 from .sac import SAC
+from .td3 import TD3
 from .video import record_video
 
 ALGORITHMS: dict[str, type[Agent]] = {
-    agent.name: agent for agent in (PPO, SAC, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD, BARFI)
+    agent.name: agent for agent in (PPO, SAC, TD3, DQN, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD, BARFI)
 }
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "CMAMAE",
     "CMAME",
     "CQL",
+    "DQN",
     "IQL",
     "PPO",
     "RLPD",
@@ -31,6 +34,7 @@ __all__ = [
     "SERENE",
     "STAX",
     "TAXONS",
+    "TD3",
     "TD3BC",
     "Agent",
     "CalQL",

@@ -42,7 +42,7 @@ class _Log:
 def shared_config(keys: Mapping[str, Any]) -> Settings:
     """The `algo.` keys. Any key that Stable-Baselines3 has no counterpart of is refused."""
     if (algo := keys.get("algo", "ppo")) not in peers.SETTINGS:
-        raise ConfigError(f"library: sb3 has the algorithms ppo and sac, not {algo}.")
+        raise ConfigError(f"library: sb3 has the algorithms {', '.join(peers.SETTINGS)}, not {algo}.")
     own = {key.removeprefix("algo."): value for key, value in keys.items() if key not in _KEYS}
     for key in own.keys() - peers.SETTINGS[algo]:
         raise ConfigError(f"{key} has no counterpart in library: sb3.")

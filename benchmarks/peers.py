@@ -12,6 +12,7 @@ import stable_baselines3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
@@ -22,8 +23,13 @@ _CODES_PER_CELL = 20
 _SHARED = "lr gamma hidden normalize_obs"
 _OF_PPO = """final_lr_fraction rollout_steps minibatch_size epochs gae_lambda clip entropy_weight value_weight
     max_grad_norm activation initial_log_std encoder normalize_reward"""
-_OF_SAC = "tau batch_size buffer_size warmup_steps updates_per_step n_step critics preset"
-SETTINGS = {"ppo": f"{_SHARED} {_OF_PPO}".split(), "sac": f"{_SHARED} {_OF_SAC}".split()}
+_OF_REPLAY = "tau batch_size buffer_size warmup_steps updates_per_step n_step"
+SETTINGS = {
+    "ppo": f"{_SHARED} {_OF_PPO}".split(),
+    "sac": f"{_SHARED} {_OF_REPLAY} critics preset".split(),
+    "td3": f"{_SHARED} {_OF_REPLAY} actor_every target_noise target_noise_clip exploration_noise".split(),
+    "dqn": f"{_SHARED} {_OF_REPLAY} final_epsilon exploration_fraction max_grad_norm".split(),
+}
 """Those of ours that are passed on."""
 
 
@@ -69,23 +75,53 @@ class Report(BaseCallback):
 
 
 def sac(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
-    updates = settings["updates_per_step"] * env.num_envs
-    return importlib.import_module("sbx" if library == "sbx" else "stable_baselines3").SAC(
-        "MlpPolicy",
-        env,
-        learning_rate=settings["lr"],
-        gamma=settings["gamma"],
-        tau=settings["tau"],
-        batch_size=settings["batch_size"],
-        buffer_size=settings["buffer_size"],
-        learning_starts=settings["warmup_steps"],
-        train_freq=max(1, round(1 / updates)),
-        gradient_steps=max(1, round(updates)),
-        n_steps=settings["n_step"],
-        policy_kwargs={"net_arch": list(settings["hidden"]), "n_critics": settings["critics"]},
-        seed=seed,
-        device="cpu",
+    arguments = _replay_arguments(env, settings, seed)
+    arguments["policy_kwargs"]["n_critics"] = settings["critics"]
+    return importlib.import_module("sbx" if library == "sbx" else "stable_baselines3").SAC(**arguments)
+
+
+def td3(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
+    zeros = np.zeros(env.action_space.shape or ())
+    return stable_baselines3.TD3(
+        action_noise=NormalActionNoise(zeros, zeros + settings["exploration_noise"]),
+        policy_delay=settings["actor_every"],
+        target_policy_noise=settings["target_noise"],
+        target_noise_clip=settings["target_noise_clip"],
+        **_replay_arguments(env, settings, seed),
     )
+
+
+def dqn(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
+    """Its targets move by the count of steps, so each move stands for the updates that fall between two."""
+    arguments = _replay_arguments(env, settings, seed)
+    arguments["tau"] = 1 - (1 - settings["tau"]) ** arguments["gradient_steps"]
+    return stable_baselines3.DQN(
+        target_update_interval=arguments["train_freq"] * env.num_envs,
+        exploration_final_eps=settings["final_epsilon"],
+        exploration_fraction=settings["exploration_fraction"],
+        max_grad_norm=settings["max_grad_norm"],
+        **arguments,
+    )
+
+
+def _replay_arguments(env: VecEnv, settings: dict[str, Any], seed: int) -> dict[str, Any]:
+    updates = settings["updates_per_step"] * env.num_envs
+    return {
+        "policy": "MlpPolicy",
+        "env": env,
+        "learning_rate": settings["lr"],
+        "gamma": settings["gamma"],
+        "tau": settings["tau"],
+        "batch_size": settings["batch_size"],
+        "buffer_size": settings["buffer_size"],
+        "learning_starts": settings["warmup_steps"],
+        "train_freq": max(1, round(1 / updates)),
+        "gradient_steps": max(1, round(updates)),
+        "n_steps": settings["n_step"],
+        "policy_kwargs": {"net_arch": list(settings["hidden"])},
+        "seed": seed,
+        "device": "cpu",
+    }
 
 
 def ppo(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
@@ -120,7 +156,7 @@ def ppo(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
     )
 
 
-LEARNERS = {"ppo": ppo, "sac": sac}
+LEARNERS = {"ppo": ppo, "sac": sac, "td3": td3, "dqn": dqn}
 
 
 def vector_env(env_id: str, num_envs: int, settings: dict[str, Any], seed: int) -> VecEnv:
@@ -132,7 +168,9 @@ def vector_env(env_id: str, num_envs: int, settings: dict[str, Any], seed: int) 
         seed,
     )
     normalize_obs = settings["normalize_obs"] and not is_grid
-    if (normalize_reward := settings.get("normalize_reward", False)) or normalize_obs:
+    # VecNormalize scales rewards as our PPO does. Its off-policy learners are made for raw ones.
+    normalize_reward = settings.get("normalize_reward", False) and "buffer_size" not in settings
+    if normalize_reward or normalize_obs:
         return VecNormalize(
             env, norm_obs=normalize_obs, norm_reward=normalize_reward, gamma=settings["gamma"]
         )

@@ -15,7 +15,7 @@ from omegaconf import DictConfig
 
 from ..algos import BARFI, Agent, DesignSettings, design_reward
 from ..algos.design import Design
-from ..algos.offline.with_dataset import WithDataset
+from ..algos.offline import WithDataset
 from ..core.errors import ConfigError, TrainingError
 from ..core.settings import Threads, checked
 from ..rewards.design.directory import DesignDirectory

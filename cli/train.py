@@ -11,8 +11,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ..algos import STAX, TAXONS, Agent, PolicySearch
+from ..algos.offline import WithDataset
 from ..algos.offline.agent import OfflineAgent
-from ..algos.offline.with_dataset import WithDataset
 from ..algos.qd import Search
 from ..core.errors import ConfigError
 from ..core.networks import seeded_initialization

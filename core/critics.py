@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .actions import ActionSpec
 from .features import Features, Preprocessor
+from .mlp import Layer, ReluMLP
 from .networks import ACTIVATIONS, Activation
 from .onehot import OneHotLinear
 
@@ -44,21 +45,45 @@ class CriticEnsemble(nn.Module):
         normalized = hidden if layer_norm else ()
         self.gains = nn.ParameterList(torch.ones(members, 1, width) for width in normalized)
         self.shifts = nn.ParameterList(torch.zeros(members, 1, width) for width in normalized)
+        is_plain = activation == "relu" and not layer_norm and not self.tables
+        self._mlp = ReluMLP(list(map(Layer, self.weights, self.biases))) if is_plain else None
 
     def forward(self, features: Features, action: Tensor | None = None) -> Tensor:
-        """Shape (members, batch) for a continuous `action`; without one, (members, choices, batch)."""
+        """The values of `action`, shape (members, batch); or of every choice, (members, choices, batch)."""
+        return self._values(features, action)
+
+    def frozen(self, features: Features, action: Tensor | None = None, members: int | None = None) -> Tensor:
+        """As calling it, but faster for an actor's loss, which needs no gradients of the critics' weights.
+
+        `members` asks for only the first few.
+        """
+        values = self._values(features, action, frozen=True, members=members)
+        return values[:members] if members else values
+
+    def _values(self, features: Features, action: Tensor | None, **options: Any) -> Tensor:
+        is_continuous = action is not None and action.is_floating_point()
+        inputs = [part for part in (features.dense, action if is_continuous else None) if part is not None]
+        values = self._mlp(inputs, **options) if self._mlp else self._unfused(inputs, features.codes)
+        if action is None:
+            return values
+        if not is_continuous:
+            values = values.gather(1, action.T.expand(len(values), 1, -1))
+        return values.squeeze(1)
+
+    def _unfused(self, inputs: list[Tensor], codes: Sequence[Tensor]) -> Tensor:
+        """Shape (members, outputs, batch)."""
         (first, first_bias), *later = zip(self.weights, self.biases, strict=True)
         output: Tensor = first_bias
-        if dense := [part for part in (features.dense, action) if part is not None]:
-            output = torch.baddbmm(output, torch.cat(dense, 1).expand(self.members, -1, -1), first)
-        for table, codes in zip(self.tables, features.codes, strict=True):
-            output = output + table(codes).unflatten(1, (self.members, -1)).transpose(0, 1).contiguous()
+        if inputs:
+            output = torch.baddbmm(output, torch.cat(inputs, 1).expand(self.members, -1, -1), first)
+        for table, each in zip(self.tables, codes, strict=True):
+            output = output + table(each).unflatten(1, (self.members, -1)).transpose(0, 1).contiguous()
         for depth, (weight, bias) in enumerate(later):
             if self.layer_norm:
                 output = nn.functional.layer_norm(output, output.shape[-1:])
                 output = torch.addcmul(self.shifts[depth], self.gains[depth], output)
             output = self.activation(output)
-            if action is not None and depth == len(later) - 1:
+            if depth == len(later) - 1 and weight.shape[-1] == 1:
                 values: Tensor = _OneColumn.apply(output, weight, bias)
                 return values
             output = torch.baddbmm(bias, output, weight)
@@ -66,18 +91,18 @@ class CriticEnsemble(nn.Module):
 
 
 class _OneColumn(torch.autograd.Function):
-    """A layer with one output, shape (members, batch). BLAS is five times faster at a row than a column."""
+    """One output, of shape (members, 1, batch). BLAS is five times faster at a row than a column."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         row = weight.view(len(weight), 1, -1)
         ctx.save_for_backward(inputs, weight)
-        return torch.baddbmm(bias, row, inputs.mT).squeeze(1)
+        return torch.baddbmm(bias, row, inputs.mT)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         inputs, weight = ctx.saved_tensors
-        row = gradient.contiguous().unsqueeze(1)
+        row = gradient.contiguous()
         return row.mT * weight.mT, torch.bmm(row, inputs).view_as(weight), row.sum(2, keepdim=True)
 
 

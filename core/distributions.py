@@ -1,7 +1,8 @@
 """Action distributions, and the last layers that produce them.
 
 Actions have shape (batch, size); log-probabilities and entropies have shape (batch,). Unlike torch's own
-distributions these take a generator and never read a value back from the device.
+distributions these take a generator and never read a value back from the device. A head is its linear
+`layer` followed by `distribution`.
 """
 
 import math
@@ -88,7 +89,7 @@ class Categorical:
 
 
 class GaussianHead(nn.Module):
-    """A mean for each state, and one learned spread for all states."""
+    """A mean for each state, and one learned standard deviation for all states."""
 
     def __init__(self, width: int, size: int, initial_log_std: float = 0.0, tanh_mean: bool = False) -> None:
         super().__init__()
@@ -96,21 +97,34 @@ class GaussianHead(nn.Module):
         self.mean = orthogonal_linear(width, size, gain=0.01)
         self.log_std = nn.Parameter(torch.full((size,), initial_log_std))
 
+    @property
+    def layer(self) -> nn.Linear:
+        return self.mean
+
     def forward(self, hidden: Tensor) -> Gaussian:
-        mean = self.mean(hidden)
+        return self.distribution(self.mean(hidden))
+
+    def distribution(self, mean: Tensor, mask: None = None) -> Gaussian:
         return Gaussian(mean.tanh() if self.tanh_mean else mean, self.log_std)
 
 
 class SquashedGaussianHead(nn.Module):
-    """A mean and a spread for each state."""
+    """A mean and a standard deviation for each state."""
 
     def __init__(self, width: int, size: int, mean_limit: float | None = None) -> None:
         super().__init__()
         self.mean_limit = mean_limit
         self.moments = orthogonal_linear(width, 2 * size, gain=0.01)
 
+    @property
+    def layer(self) -> nn.Linear:
+        return self.moments
+
     def forward(self, hidden: Tensor) -> SquashedGaussian:
-        mean, log_std = self.moments(hidden).chunk(2, 1)
+        return self.distribution(self.moments(hidden))
+
+    def distribution(self, moments: Tensor, mask: None = None) -> SquashedGaussian:
+        mean, log_std = moments.chunk(2, 1)
         if self.mean_limit is not None:
             mean = mean.clamp(-self.mean_limit, self.mean_limit)
         return SquashedGaussian(mean, nn.functional.hardtanh(log_std, *LOG_STD_RANGE))
@@ -130,9 +144,19 @@ class CategoricalHead(nn.Module):
         self.register_buffer("padding", unused.flatten() * _IMPOSSIBLE, persistent=False)
         self.register_buffer("mask_columns", (~unused).flatten().cumsum(0) - 1, persistent=False)
 
+    @property
+    def layer(self) -> nn.Linear:
+        return self.logits
+
     def forward(self, hidden: Tensor, mask: Tensor | None = None) -> Categorical:
         """`mask`, bool of shape (batch, sum of sizes), marks the legal choices."""
         logits = torch.addmm((self.logits.bias + self.padding).unsqueeze(1), self.logits.weight, hidden.T)
+        return self._masked(logits, mask)
+
+    def distribution(self, logits: Tensor, mask: Tensor | None = None) -> Categorical:
+        return self._masked((logits + self.padding).T, mask)
+
+    def _masked(self, logits: Tensor, mask: Tensor | None) -> Categorical:
         if mask is not None:
             logits = logits.masked_fill(~mask.T[self.mask_columns], _IMPOSSIBLE)
-        return Categorical(logits.view(self.parts, self.choices, -1))
+        return Categorical(logits.reshape(self.parts, self.choices, -1))

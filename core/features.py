@@ -104,6 +104,7 @@ class Preprocessor(nn.Module):
                 else _output_size(custom, self.custom_leaves)
             )
         )
+        self._has_only_vectors = not others
         self.code_sizes = [leaf.sizes for leaf in self.large]
 
     def update(self, obs: Tree) -> None:
@@ -124,6 +125,8 @@ class Preprocessor(nn.Module):
         if self.vectors:
             vector = self._vector(obs)
             dense.append(vector.float() if self.normalizer is None else self.normalizer(vector))
+            if self._has_only_vectors:  # this runs three times for each of SAC's updates
+                return Features(dense[0], ())
         dense += [_rows(obs, leaf).float() for leaf in self.binaries]
         dense += [encode(_rows(obs, leaf)) for leaf, encode in zip(self.small, self.one_hots, strict=True)]
         codes = [shift(_rows(obs, leaf)) for leaf, shift in zip(self.large, self.from_zero, strict=True)]

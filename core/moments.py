@@ -117,24 +117,30 @@ class Normalizer(nn.Module):
 
 
 class RewardScale(nn.Module):
-    """Divides rewards by the typical size of those seen so far, Σr² / Σ|r|.
+    """Divides rewards by `size`, and adds `shift`. While it `adapts`, the size is that of all seen so far.
 
-    Unlike a root mean square it ignores zeros, so a reward of 1 stays 1 however rare it is.
+    Their size is Σr² / Σ|r|. Unlike a root mean square it ignores zeros, so a rare reward of 1 stays 1.
     """
 
     sums: Tensor
     size: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, *, adapts: bool) -> None:
         super().__init__()
+        self.adapts, self.shift = adapts, 0.0
         self.register_buffer("sums", torch.zeros(2, dtype=torch.float64))
         self.register_buffer("size", torch.ones(()))
 
     def update(self, rewards: Tensor) -> None:
-        sizes = rewards.double().abs()
-        self.sums += torch.stack([sizes.square().sum(), sizes.sum()])
-        squares, total = self.sums
-        self.size.copy_(torch.where(total > 0, squares / total, 1))
+        if self.adapts:
+            rewards = rewards.double()
+            squares, total = self.sums.add_(torch.stack([rewards.dot(rewards), rewards.abs().sum()]))
+            self.size.copy_((squares / total).nan_to_num(nan=1.0))
+
+    def fix(self, size: float, shift: float) -> None:
+        self.adapts, self.shift = False, shift
+        self.size.fill_(size)
 
     def forward(self, rewards: Tensor) -> Tensor:
-        return rewards / self.size
+        scaled = rewards / self.size
+        return scaled + self.shift if self.shift else scaled

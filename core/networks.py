@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from .env import Seed
 from .features import Features, Preprocessor
 from .memory import require_memory, training_bytes
+from .mlp import Layer, ReluMLP
 from .onehot import OneHotLinear
 from .recurrent import Memory, MemoryKind
 from .seeding import integer_seed
@@ -81,6 +82,29 @@ class Torso(nn.Module):
         for layer in self.layers:
             hidden = self.activation(layer(hidden))
         return hidden
+
+
+class FusedTorso:
+    """`last(torso(features))`, as one autograd node while that is a plain ReLU network."""
+
+    def __init__(self, torso: Torso, last: nn.Linear) -> None:
+        self.torso, self.last = torso, last
+        first, later = torso.input, [*torso.layers, last]
+        linear = [layer for layer in later if type(layer) is nn.Linear]
+        self._modules = [torso, first, *later]
+        self._mlp: ReluMLP | None = None
+        if torso.activation is torch.relu_ and first.weight is not None and linear == later:
+            transposed = [Layer(layer.weight, layer.bias, is_transposed=True) for layer in linear]
+            self._mlp = ReluMLP([Layer(first.weight, first.bias), *transposed])
+
+    def __call__(self, features: Features) -> Tensor:
+        is_hooked = any(
+            each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in self._modules
+        )
+        if self._mlp is None or features.dense is None or features.codes or is_hooked:
+            outputs: Tensor = self.last(self.torso(features))
+            return outputs
+        return self._mlp([features.dense]).T
 
 
 class ValueNetwork(nn.Module):

@@ -101,14 +101,14 @@ def _fused_source(
     step_size, floor = f(lr * correction / (1 - first ** count[()])), f(eps * correction)
     for block in prange((len(parameters) + _BLOCK - 1) // _BLOCK):
         part = slice(block * _BLOCK, (block + 1) * _BLOCK)
-        weights, slopes, means, squares = (
+        weights, gradients, means, squares = (
             parameters[part],
             gradient[part],
             momentum[part],
             second_moment[part],
         )
         for i in range(len(weights)):
-            value = slopes[i] * f(shrink)
+            value = gradients[i] * f(shrink)
             mean = means[i] + f(1 - first) * (value - means[i])
             square = squares[i] + f(1 - second) * (value * value - squares[i])
             # A dead unit's moments would decay into subnormal numbers, which some CPUs are very slow at.

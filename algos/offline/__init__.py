@@ -1,5 +1,6 @@
 """Learning from logged experience, with or without an environment."""
 
+from .agent import OfflineAgent
 from .bc import BC
 from .cal_ql import CalQL
 from .cql import CQL
@@ -8,4 +9,7 @@ from .rebrac import ReBRAC
 from .rlpd import RLPD
 from .td3_bc import TD3BC
 
-__all__ = ["BC", "CQL", "IQL", "RLPD", "TD3BC", "CalQL", "ReBRAC"]
+WithDataset = OfflineAgent | RLPD
+"""The agents whose first argument is a dataset."""
+
+__all__ = ["BC", "CQL", "IQL", "RLPD", "TD3BC", "CalQL", "OfflineAgent", "ReBRAC", "WithDataset"]

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from ...core.returns import discounted_sums
-from .agent import Batch
-from .cql import CQL
+from ..off_policy import Batch
+from .agent import OfflineAgent
+from .cql import Conservative, CQLConfig
 
 
 def returns_to_go(rewards: Tensor, terminated: Tensor, truncated: Tensor, gamma: float) -> Tensor:
@@ -18,24 +19,23 @@ def returns_to_go(rewards: Tensor, terminated: Tensor, truncated: Tensor, gamma:
     return discounted_sums(terms, decay, terms.new_zeros(1), reverse=True)[:, 0].float()
 
 
-class CalQL(CQL):
+class CalQL(Conservative, OfflineAgent):
     """Calibrated Q-learning (Nakamoto et al., 2023): CQL made for fine-tuning online. Box actions only."""
 
     name = "cal_ql"
-    takes_discrete_actions = False
+    Config = CQLConfig
+    config: CQLConfig
 
     def build(self) -> None:
+        self.require_actions(discrete=False, instead="bc, iql or cql")
         super().build()
-        self._floors = self._lower_bounds()
+        rewards, dataset = self.reward_scale(self.logged.rewards).cpu(), self.dataset
+        returns = returns_to_go(rewards, dataset.terminated.cpu(), dataset.truncated.cpu(), self.config.gamma)
+        self._floors = returns.to(self.device), returns.min().item()
 
-    def calibrated(self, values: Tensor, batch: Batch) -> Tensor:
+    def calibrated(self, q: Tensor, batch: Batch) -> Tensor:
         # A newly played step has no return yet, so it gets the lowest that the dataset has.
         returns, lowest = self._floors
         played = len(batch.reward) - len(batch.index)
         floor = torch.nn.functional.pad(returns.index_select(0, batch.index), (0, played), value=lowest)
-        return torch.maximum(values, floor)
-
-    def _lower_bounds(self) -> tuple[Tensor, float]:
-        rewards, dataset = self.transform_rewards(self.experience.rewards).cpu(), self.dataset
-        returns = returns_to_go(rewards, dataset.terminated.cpu(), dataset.truncated.cpu(), self.config.gamma)
-        return returns.to(self.device), returns.min().item()
+        return torch.maximum(q, floor)

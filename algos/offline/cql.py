@@ -2,22 +2,24 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...core.distributions import SquashedGaussian
 from ...core.features import Features
 from ...core.optim import Adam
 from ...core.settings import Count, Fraction, NonNegative, Positive
-from ..sac import critic_loss
-from .actor_critic import ActorCritic, FineTuningConfig
-from .agent import Batch
+from ..off_policy import Algorithm, Batch
+from ..off_policy.networks import Actor, make_critics
+from ..off_policy.targets import Target, action_and_entropy, expectation, td_losses
+from ..off_policy.temperature import Temperature, TemperatureSettings
+from .agent import OfflineAgent
+from .settings import FineTuningConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class CQLConfig(FineTuningConfig):
+class CQLConfig(TemperatureSettings, FineTuningConfig):
     conservative_weight: NonNegative = 1.0
     """The weight of the penalty on values outside the data. 0 is SAC on a fixed buffer."""
     proposals: Count = 10
@@ -26,12 +28,7 @@ class CQLConfig(FineTuningConfig):
     """For continuous actions: back up the best of the next state's proposals, which helps sparse rewards."""
     actor_lr_fraction: Positive = 1 / 3
     """The learning rate of the actor and the temperature, as a share of `lr`."""
-    initial_temperature: Positive = 1.0
-    """The first weight of entropy. It is then tuned to hold the policy at its target entropy."""
-    target_entropy: float = -1.0
-    """For continuous actions: the target for each dimension, with actions scaled to [-1, 1]."""
     target_entropy_share: Fraction = 0.2
-    """For discrete actions: the target, as a share of a uniform policy's entropy."""
 
 
 def conservative_penalty(proposed: Tensor, log_density: Tensor | float, taken: Tensor) -> Tensor:
@@ -42,60 +39,53 @@ def conservative_penalty(proposed: Tensor, log_density: Tensor | float, taken: T
     return ((proposed - log_density).logsumexp(1) - taken).mean()
 
 
-class CQL(ActorCritic):
-    """Conservative Q-learning (Kumar et al., 2020), offline and then online. Box or Discrete actions."""
-
-    name = "cql"
-    Config: ClassVar[type[CQLConfig]] = CQLConfig
-    config: CQLConfig
-    can_go_online = True
+class Conservative(Algorithm):
+    """The networks, losses and update of `CQL` and `CalQL`."""
 
     def build_networks(self) -> None:
-        config, action = self.config, self.checked_actions()
+        config = self.config
+        action = self.require_actions(instead="bc or iql")
         self.policy = self.make_policy(squashed=True)
-        self.build_critics(actions_each=1 + 3 * config.proposals * action.continuous)
-        self.log_temperature = nn.Parameter(
-            torch.tensor(math.log(config.initial_temperature), device=self.device)
+        self.actor = Actor(self.policy)
+        self.critics = make_critics(
+            self.policy, config, actions_each=1 + 3 * config.proposals * action.continuous
         )
-        trained = [*self.actor().parameters(), self.log_temperature]
+        self.temperature = Temperature(config, action).to(self.device)
+        encoders = self.policy.preprocessor.parameters()
+        self.critic_optimizer = Adam([*self.critics.parameters(), *encoders], config.lr)
+        trained = [*self.actor.parameters(), *self.temperature.parameters()]
         self.actor_optimizer = Adam(trained, config.actor_lr_fraction * config.lr)
+        self.target_critics = Target(self.critics, self.critic_optimizer)
 
-    def calibrated(self, values: Tensor, batch: Batch) -> Tensor:
+    def calibrated(self, q: Tensor, batch: Batch) -> Tensor:
         """The values of the policy's proposals, as the penalty takes them."""
-        return values
+        return q
 
     def critic_losses(self, batch: Batch) -> dict[str, Tensor]:
         is_continuous = self.policy.spec.action.continuous
-        values, next_value, penalty = self._continuous(batch) if is_continuous else self._discrete(batch)
-        targets = torch.addcmul(batch.reward, batch.discount, next_value)
-        loss, _ = critic_loss(values, targets, None)
-        return {"critic_loss": loss, "conservative_penalty": penalty, "target_value": targets.mean()}
+        q, next_q, penalty = self._continuous(batch) if is_continuous else self._discrete(batch)
+        target_q = batch.reward + batch.discount * next_q
+        return td_losses(q, target_q) | {"conservative_penalty": penalty}
 
     def actor_losses(self, batch: Batch) -> dict[str, Tensor]:
-        features, temperature = batch.detached, self.log_temperature.detach().exp()
-        distribution, _ = self.policy.distribution(features, batch.mask)
-        if self.policy.spec.action.continuous:
-            action, log_prob = distribution.sample_with_log_prob(batch.generator)
-            value, entropy = self.critics(features, action).min(0).values, -log_prob
-        else:
-            with torch.no_grad():
-                values = self.critics(features).amin(0)
-            value, entropy = (distribution.log_probs[0].exp() * values).sum(0), distribution.entropy()
-        loss = -torch.addcmul(value, temperature, entropy).mean()
-        return {"actor_loss": loss, "entropy": entropy.detach().mean(), "temperature": temperature}
+        policy = self.actor(batch.detached, batch.mask)
+        action, entropies = action_and_entropy(policy, batch.generator)
+        q = self.critics.frozen(batch.detached, action).min(0).values
+        entropy = entropies.mean()
+        actor_loss = -(expectation(policy, q).mean() + self.temperature() * entropy)
+        return {"actor_loss": actor_loss, **self.temperature.losses(entropy, batch.mask)}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return self.critic_losses(batch) | self.actor_losses(batch)
 
-    def update(self, batch: Batch, with_actor: bool) -> dict[str, Tensor]:
-        critic = self.critic_losses(batch)
-        penalty = self.config.conservative_weight * critic["conservative_penalty"]
-        self.critic_optimizer.minimize(critic["critic_loss"] + penalty)
-        actor = self.actor_losses(batch)
-        excess_entropy = actor["entropy"] - self._target_entropy(batch.mask)
-        self.actor_optimizer.minimize(actor["actor_loss"] + self.log_temperature * excess_entropy)
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        losses = self.losses(batch)
+        # The actor goes first, because its gradient passes through the critics as they are now.
+        self.actor_optimizer.minimize(losses["actor_loss"] + losses["temperature_loss"])
+        penalty = self.config.conservative_weight * losses["conservative_penalty"]
+        self.critic_optimizer.minimize(losses["critic_loss"] + penalty)
         self.target_critics.follow(self.config.tau)
-        return critic | actor
+        return losses
 
     def _continuous(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The values of the data's actions, the value of the next states, and the penalty."""
@@ -106,40 +96,37 @@ class CQL(ActorCritic):
             ahead, next_log_prob = self._propose(batch.next_features, batch.generator)
             log_density = torch.cat([torch.full_like(log_prob, -size * math.log(2)), log_prob, next_log_prob])
             tried = count if self.config.best_of_proposals else 1
-            next_values = self.target_critics(_repeated(batch.next_features, tried), ahead[: tried * rows])
-            next_value = next_values.amin(0).view(tried, rows).amax(0)
+            next_q = self.target_critics(_repeated(batch.next_features, tried), ahead[: tried * rows])
+            next_q = next_q.amin(0).view(tried, rows).amax(0)
         # The next state's proposals are valued in this state too.
         actions = torch.cat([batch.action, uniform, here, ahead])
-        values = self.critics(_repeated(batch.features, 1 + 3 * count), actions).view(2, -1, rows)
-        taken, of_uniform, of_policy = values.split([1, count, 2 * count], 1)
+        q = self.critics(_repeated(batch.features, 1 + 3 * count), actions).view(2, -1, rows)
+        taken, of_uniform, of_policy = q.split([1, count, 2 * count], 1)
         proposed = torch.cat([of_uniform, self.calibrated(of_policy, batch)], 1)
-        return (
-            taken[:, 0],
-            next_value,
-            conservative_penalty(proposed, log_density.view(-1, rows), taken[:, 0]),
-        )
+        return taken[:, 0], next_q, conservative_penalty(proposed, log_density.view(-1, rows), taken[:, 0])
 
     def _discrete(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """As `_continuous`, with exact sums over the legal actions."""
         with torch.no_grad():
-            chances = self.policy.distribution(batch.next_features, batch.next_mask)[0].log_probs[0].exp()
-            next_value = (chances * self.target_critics(batch.next_features).amin(0)).sum(0)
-        values = self.critics(batch.features)
-        taken = values.gather(1, batch.action.T.expand(2, 1, -1)).squeeze(1)
-        legal = values if batch.mask is None else values.masked_fill(~batch.mask.T, -math.inf)
-        return taken, next_value, conservative_penalty(legal, 0.0, taken)
+            next_policy = self.actor(batch.next_features, batch.next_mask)
+            next_q = expectation(next_policy, self.target_critics(batch.next_features).amin(0))
+        q = self.critics(batch.features)
+        taken = q.gather(1, batch.action.T.expand(2, 1, -1)).squeeze(1)
+        legal = q if batch.mask is None else q.masked_fill(~batch.mask.T, -math.inf)
+        return taken, next_q, conservative_penalty(legal, 0.0, taken)
 
     def _propose(self, features: Features, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        once, count = self.policy.distribution(features)[0], self.config.proposals
+        once, count = self.actor(features), self.config.proposals
         many = SquashedGaussian(once.mean.repeat(count, 1), once.log_std.repeat(count, 1))
         return many.sample_with_log_prob(generator)
 
-    def _target_entropy(self, mask: Tensor | None) -> Tensor | float:
-        config, action = self.config, self.policy.spec.action
-        if action.continuous:
-            return config.target_entropy * action.size
-        most = math.log(action.sizes[0]) if mask is None else mask.sum(1).log().mean()
-        return config.target_entropy_share * most
+
+class CQL(Conservative, OfflineAgent):
+    """Conservative Q-learning (Kumar et al., 2020), offline and then online. Box or Discrete actions."""
+
+    name = "cql"
+    Config = CQLConfig
+    config: CQLConfig
 
 
 def _repeated(features: Features, count: int) -> Features:

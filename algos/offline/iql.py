@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from ...core.distributions import GaussianHead
-from ...core.networks import ValueNetwork
+from ...core.features import Features
+from ...core.networks import FusedTorso, ValueNetwork
 from ...core.optim import Adam
-from ...core.settings import NonNegative, Positive, PositiveFraction, Range, Settings
-from ..presets import Preset
-from ..sac import critic_loss
-from .actor_critic import ActorCritic, FineTuningConfig, action_values
-from .agent import Batch
-from .presets import offline_preset
-from .shortcuts import IQLShortcut, shortcut_applies
+from ...core.settings import NonNegative, Positive, PositiveFraction, Range
+from ..off_policy import Batch
+from ..off_policy.networks import Actor, make_critics
+from ..off_policy.targets import Target, td_losses
+from .agent import OfflineAgent
+from .settings import FineTuningConfig
 
 _LOWEST_LOG_STD = -5.0  # an action that the data never varies would drive the likelihood to infinity
 
@@ -42,58 +42,56 @@ def weighted_imitation_loss(log_prob: Tensor, advantage: Tensor, beta: float, ma
     return -((beta * advantage.detach()).exp().clamp(max=max_weight) * log_prob).mean()
 
 
-class IQL(ActorCritic):
+class IQL(OfflineAgent):
     """Implicit Q-learning (Kostrikov et al., 2021), offline and then online. Box or Discrete actions."""
 
     name = "iql"
     Config = IQLConfig
     config: IQLConfig
-    can_go_online = True
-    needs_bounds = False
-
-    @classmethod
-    def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
-        return offline_preset("iql", cls.Config, env_name)
 
     def build_networks(self) -> None:
         config = self.config
-        self.policy = self.make_policy(tanh_mean=self.checked_actions().bounded)
-        self.value = ValueNetwork(self.policy.preprocessor, config.hidden, config.activation, "none")
-        self.build_critics(self.value.to(self.device).parameters())
-        self.actor_optimizer = Adam(self.actor().parameters(), config.lr)
-        # A subclass may have changed the losses, which the shortcut would not notice.
-        is_usual = type(self) is IQL and shortcut_applies(self)
-        self._stepper: IQL | IQLShortcut = IQLShortcut(self) if is_usual else self
+        action = self.require_actions(unbounded=True, instead="bc")
+        self.policy = self.make_policy(tanh_mean=action.bounded)
+        preprocessor = self.policy.preprocessor
+        self.actor = Actor(self.policy)
+        self.value = ValueNetwork(preprocessor, config.hidden, config.activation, "none").to(self.device)
+        self._value = FusedTorso(self.value.torso, self.value.value)
+        self.critics = make_critics(self.policy, config)
+        trained = [*self.critics.parameters(), *self.value.parameters(), *preprocessor.parameters()]
+        self.critic_optimizer = Adam(trained, config.lr)
+        self.actor_optimizer = Adam(self.actor.parameters(), config.lr)
+        self.target_critics = Target(self.critics, self.critic_optimizer)
 
     def schedule(self, progress: float) -> None:
         floor = self.config.final_lr_fraction
         share = floor + (1 - floor) * (1 + math.cos(math.pi * progress)) / 2
         self.actor_optimizer.lr.fill_(share * self.config.lr)
 
+    def v(self, features: Features) -> Tensor:
+        """The value of each state, shape (batch,)."""
+        return self._value(features).squeeze(1)
+
+    def target_q(self, batch: Batch) -> Tensor:
+        return batch.reward + batch.discount * self.v(batch.next_features)
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         config, features = self.config, batch.detached
         with torch.no_grad():
-            targets = torch.addcmul(batch.reward, batch.discount, self.value(batch.next_features)[0])
-            target_q = action_values(self.target_critics, features, batch.action).amin(0)
-        advantage = target_q - self.value(features)[0]
-        values = action_values(self.critics, batch.features, batch.action)
-        log_prob = self.policy.distribution(features, batch.mask)[0].log_prob(batch.action)
+            target_q = self.target_q(batch)
+            logged_q = self.target_critics(features, batch.action).amin(0)
+        advantage = logged_q - self.v(features)
+        log_prob = self.actor(features, batch.mask).log_prob(batch.action)
         return {
             "value_loss": expectile_loss(advantage, config.expectile),
-            "critic_loss": critic_loss(values, targets, None)[0],
             "actor_loss": weighted_imitation_loss(log_prob, advantage, config.beta, config.max_weight),
-            "target_value": targets.mean(),
+            **td_losses(self.critics(batch.features, batch.action), target_q),
         }
 
-    def descend(self, batch: Batch) -> dict[str, Tensor]:
-        # No network is in two of the losses, so one pass serves all three.
+    def update(self, batch: Batch) -> dict[str, Tensor]:
         losses = self.losses(batch)
-        self.critic_optimizer.minimize(losses["value_loss"] + losses["critic_loss"])
         self.actor_optimizer.minimize(losses["actor_loss"])
-        return losses
-
-    def update(self, batch: Batch, with_actor: bool) -> dict[str, Tensor]:
-        losses = self._stepper.descend(batch)
+        self.critic_optimizer.minimize(losses["value_loss"] + losses["critic_loss"])
         if isinstance(self.policy.head, GaussianHead):
             self.policy.head.log_std.detach().clamp_(min=_LOWEST_LOG_STD)
         self.target_critics.follow(self.config.tau)

@@ -7,9 +7,12 @@ from ...core.replay import Replay
 
 
 class Phases:
-    """Replay is only made at the hand-over, since a run that stays offline should not need its memory."""
+    """Replay is only made at the hand-over, since a run that stays offline should not need its memory.
 
-    def __init__(self, make_replay: Callable[[], Replay]) -> None:
+    `make_replay` is told the number of updates made offline.
+    """
+
+    def __init__(self, make_replay: Callable[[int], Replay]) -> None:
         self._make_replay = make_replay
         self.handover: int | None = None
         """The number of updates after which the run went online."""
@@ -19,7 +22,7 @@ class Phases:
 
     def hand_over(self, steps: int, returns: Mapping[str, float]) -> None:
         if self.replay is None:
-            self.replay = self._make_replay()
+            self.replay = self._make_replay(steps)
         self.handover, self.returns = steps, dict(returns)
 
     def state_dict(self) -> dict[str, Any]:

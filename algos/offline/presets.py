@@ -1,8 +1,9 @@
 """Tuned settings for learning from datasets. Other tasks get each algorithm's defaults."""
 
-import dataclasses
+from collections.abc import Iterable
 
 from ...core.settings import Settings
+from ..off_policy.agent import narrowed
 from ..presets import Preset, find_preset
 
 _GENERAL = Preset(8, 100_000)
@@ -44,12 +45,11 @@ _LIGHT_RLPD = Preset(10, 10_000).but(
 _RLPD = {r"PointMaze_.*|Pendulum-v\d": _LIGHT_RLPD}
 
 
-def offline_preset(algorithm: str, config: type[Settings], env_name: str) -> Preset:
-    """Algorithms share their presets, and each takes the settings that it has."""
-    preset = find_preset(_OWN.get(algorithm, {}), env_name) or find_preset(_SHARED, env_name) or _GENERAL
-    names = {field.name for field in dataclasses.fields(config)}
-    settings = {key: value for key, value in preset.settings.items() if key in names}
-    return dataclasses.replace(preset, settings=settings)
+def offline_preset(algorithms: Iterable[str], config: type[Settings], env_name: str) -> Preset:
+    """`algorithms` names a class and then its ancestors. The first that has presets of its own decides."""
+    own = next((_OWN[name] for name in algorithms if name in _OWN), {})
+    preset = find_preset(own, env_name) or find_preset(_SHARED, env_name) or _GENERAL
+    return narrowed(preset, config)
 
 
 def rlpd_preset(env_name: str) -> Preset:

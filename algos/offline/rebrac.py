@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ...core.settings import NonNegative, Positive, Widths
-from .agent import Batch
-from .td3_bc import TD3BC, TD3Config, relative_value
+from ..off_policy import Batch
+from ..td3 import TD3Settings, TwinDelayed
+from .agent import OfflineAgent
+from .settings import ActorCriticConfig
+from .td3_bc import relative_value
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReBRACConfig(TD3Config):
+class ReBRACConfig(TD3Settings, ActorCriticConfig):
     actor_penalty: NonNegative = 0.05
     """The paper's β₁: the weight of the squared distance between the actor's action and the data's."""
     critic_penalty: NonNegative = 0.01
@@ -20,21 +23,22 @@ class ReBRACConfig(TD3Config):
     layer_norm: bool = True
 
 
-class ReBRAC(TD3BC):
+class ReBRAC(TwinDelayed, OfflineAgent):
     """ReBRAC (Tarasov et al., 2023): TD3+BC with penalties on both actor and critics. Box actions only."""
 
     name = "rebrac"
     Config = ReBRACConfig
     config: ReBRACConfig
 
-    def next_value(self, batch: Batch, next_action: Tensor) -> Tensor:
-        logged, exists = self.experience.next_actions(batch.index)
-        distance = (next_action - logged).square().sum(1) * exists
-        return super().next_value(batch, next_action) - self.config.critic_penalty * distance
+    def target_q(self, batch: Batch) -> Tensor:
+        next_action = self.target_action(batch)
+        logged_action, is_logged = self.logged.next_actions(batch.index)
+        distance = (next_action - logged_action).square().sum(1) * is_logged
+        next_q: Tensor = self.target_critics(batch.next_features, next_action).amin(0)
+        return batch.reward + batch.discount * (next_q - self.config.critic_penalty * distance)
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        features = batch.detached
-        action = self.policy.distribution(features)[0].mode()
-        distance: Tensor = (action - batch.action).square().sum(1).mean()
-        values = self.critics(features, action).min(0).values
-        return self.config.actor_penalty * distance - relative_value(values)
+        action: Tensor = self.actor(batch.detached).mode()
+        distance = (action - batch.action).square().sum(1).mean()
+        q = self.critics.frozen(batch.detached, action).min(0).values
+        return self.config.actor_penalty * distance - relative_value(q)

@@ -1,31 +1,29 @@
 """RLPD: SAC from scratch, with half of each batch from a dataset."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
 from ...core.datasets import Dataset
 from ...core.env import Env
 from ...core.errors import ConfigError
-from ...core.features import Features
 from ...core.files import PathLike
-from ...core.replay import Sample
+from ...core.reward import RewardContext
 from ...core.settings import Count, Fraction, Positive, Settings
+from ..evaluation import Evaluation
+from ..off_policy import OffPolicyAgent
+from ..off_policy.sources import Mixture, ReplaySource, Source
 from ..presets import Preset
-from ..sac import SAC, SACConfig
+from ..sac import SACConfig, SoftActorCritic
+from ..training.learner import Plan, RunOptions
+from .data import RewardSettings, TrainingData
 from .presets import rlpd_preset
-from .with_dataset import RewardSettings, WithDataset
 
 
 @dataclass(frozen=True, kw_only=True)
 class RLPDConfig(RewardSettings, SACConfig):
     offline_share: Fraction = 0.5
     """The share of each batch that comes from the dataset."""
-    entropy_backup: bool = True
-    """Whether targets include the entropy bonus. It would drown a sparse reward."""
     critics: Count = 10
     layer_norm: bool = True
     updates_per_step: Positive = 20.0
@@ -33,7 +31,7 @@ class RLPDConfig(RewardSettings, SACConfig):
     target_entropy: float = -0.5
 
 
-class RLPD(WithDataset, SAC):
+class RLPD(SoftActorCritic, OffPolicyAgent):
     """SAC with prior data (Ball et al., 2023). It is online from the start, so `steps` are the env's.
 
     Args:
@@ -44,6 +42,7 @@ class RLPD(WithDataset, SAC):
     name = "rlpd"
     Config = RLPDConfig
     config: RLPDConfig
+    takes_dataset = True
 
     def __init__(
         self,
@@ -57,30 +56,43 @@ class RLPD(WithDataset, SAC):
     ) -> None:
         if env is None:
             raise ConfigError("rlpd learns online, so it needs env=. Without one, use iql or cql.")
-        self.use_dataset(dataset, columns, max_episode_steps)
+        self.data = TrainingData(dataset, columns, max_episode_steps)
         super().__init__(env, config, **options)
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
         return rlpd_preset(env_name)
 
-    def build(self) -> None:
+    @property
+    def dataset(self) -> Dataset:
+        return self.data.dataset
+
+    def build_source(self, played: ReplaySource) -> Source:
         config = self.config
         for key, only in {"priority_exponent": 0, "n_step": 1, "preset": "paper"}.items():
             if getattr(config, key) != only:
                 raise ConfigError(f"algo.{key} is a setting of sac that rlpd does not have. Leave it out.")
-        super().build()
-        self.prepare_experience()
-        self.require_same_rewards_online()
+        self.logged = self.data.make_source(self, self.objective)
+        self.data.require_same_rewards_online(self.objective)
+        self.reward_scale.update(self.logged.rewards)
+        self.reward_scale.fix(self.reward_scale.size.item() / config.reward_scale, config.reward_shift)
+        return Mixture(self.logged, played, config.offline_share)
 
-    def step_critics(
-        self, batch: Sample, features: Features, next_features: Features, temperature: Tensor
-    ) -> tuple[dict[str, Tensor], Tensor]:
-        return super().step_critics(batch, features, next_features, temperature * self.config.entropy_backup)
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | self.data.settings()
 
-    def _make_reward_scale(self) -> None:
-        """The dataset's rewards set the scale, once."""
+    def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
+        return super().evaluation_metrics(evaluation) | self.data.score(evaluation)
 
-    def _sample(self, count: int) -> Sample:
-        sample = self.mixed_sample(self.replay, count)
-        return dataclasses.replace(sample, reward=self.transform_rewards(sample.reward))
+    def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
+        return super().run_summary(evaluation) | self.data.summary(evaluation)
+
+    def _plan(self, budget: int, options: RunOptions) -> Plan:
+        plan = super()._plan(budget, options)
+        return plan._replace(config=plan.config | self.data.names())
+
+    def _load_inputs(self) -> None:
+        self.data.load_for(self.env)
+
+    def _reward_context(self) -> RewardContext:
+        return self.data.reward_context(super()._reward_context())

@@ -6,13 +6,26 @@ defaults:
 methods:
   ppo: {algo: ppo}
   sac: {algo: sac}
+  td3: {algo: td3}
+  dqn: {algo: dqn}
+  sb3 td3: {algo: td3, library: sb3, slower: 2}
+  sb3 dqn: {algo: dqn, library: sb3, slower: 2}
 
 tasks:
   CartPole:
     env: CartPole-v1
     range: [22, 500]
-    methods: {ppo: {seeds: [0, 1, 2], minutes: 0.2}, sac: {minutes: 1}}
-  Pendulum: {env: Pendulum-v1, seeds: [0, 1, 2], minutes: 1.5, methods: [sac], quick: {seeds: [0], steps: 6000, minutes: 0.5}}
+    methods:
+      ppo: {seeds: [0, 1, 2], minutes: 0.2}
+      sac: {minutes: 1}
+      dqn: {seeds: [0, 1, 2], steps: 1e5, minutes: 1.5, quick: false}
+      sb3 dqn: {steps: 1e5, minutes: 1.5, quick: false}
+  Pendulum:
+    env: Pendulum-v1
+    seeds: [0, 1, 2]
+    minutes: 1.5
+    methods: {sac: {}, td3: {}, sb3 td3: {seeds: [0], quick: false}}
+    quick: {seeds: [0], steps: 6000, minutes: 0.5}
   PointMaze:
     env: PointMaze_UMaze-v3
     needs: [gymnasium_robotics]

@@ -78,7 +78,7 @@ def test_sacs_targets_and_entropy_leave_illegal_actions_out():
     assert rows[-1]["entropy"] == pytest.approx(math.log(2), abs=1e-3)
 
     agent = agent_for(SAC, functools.partial(Unending, "discrete", "masked"), lr=1e-9, tau=1e-9)
-    agent.target_critics.biases[-1][..., 1] = 1e6
+    agent.target_critics.network.biases[-1][..., 1] = 1e6
     agent.learn(200, callback=rows.append, progress=False)
     assert abs(rows[-1]["target_value"]) < 1e3
 

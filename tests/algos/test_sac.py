@@ -12,7 +12,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from toy_envs import BitFlip, Constant, Counter, Match
 
 from scoutrl.algos import SAC, evaluate, load_policy
-from scoutrl.algos.sac import critic_loss
+from scoutrl.algos.off_policy.targets import td_losses
 from scoutrl.core import ConfigError
 from scoutrl.core.distributions import SquashedGaussian
 from scoutrl.envs import make
@@ -30,10 +30,10 @@ def first_value(agent):
 
 def test_critic_loss_by_hand():
     values, targets = torch.tensor([[1.0, 5.0], [2.0, 3.0]]), torch.tensor([2.0, 3.0])
-    assert critic_loss(values, targets, None)[0] == (1 + 4) / 4
-    assert critic_loss(values, targets, torch.tensor([1.0, 0.5]))[0] == (1 + 2) / 4
+    assert td_losses(values, targets)["critic_loss"] == (1 + 4) / 4
+    assert td_losses(values, targets, torch.tensor([1.0, 0.5]))["critic_loss"] == (1 + 2) / 4
     with pytest.raises(ValueError, match="shape"):
-        critic_loss(values, targets.unsqueeze(1), None)
+        td_losses(values, targets.unsqueeze(1))
 
 
 def test_squashed_log_probability_equals_torchs_and_stays_finite_at_the_bounds():

@@ -10,7 +10,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from scoutrl.algos import BC, CQL, IQL, PPO, RLPD, SAC, TD3BC, CalQL, ReBRAC, load_policy
+from scoutrl.algos import BC, CQL, IQL, PPO, RLPD, SAC, TD3, TD3BC, CalQL, ReBRAC, load_policy
 from scoutrl.core.datasets import Dataset
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "v2" / "policy"
@@ -81,15 +81,17 @@ def trained(algo, units, bound=1):
     small |= {"initial_temperature": 0.1, "rollout_steps": 16, "epochs": 4, "initial_log_std": -1}
     config = algo.Config(**{key: value for key, value in small.items() if key in known})
     env = functools.partial(Follow, units, bound)
-    if algo in (PPO, SAC):
+    if algo in (PPO, SAC, TD3):
         agent = algo(env, config, num_envs=8)
     else:
         agent = algo(logged(units, bound), config, env=env, num_envs=8)
-    agent.learn({PPO: 2000, SAC: 600, RLPD: 600}.get(algo, 100), progress=False)
+    agent.learn({PPO: 2000, SAC: 600, TD3: 600, RLPD: 600}.get(algo, 100), progress=False)
     return units.answers(agent.policy)
 
 
-@pytest.mark.parametrize(("seed", "algo"), enumerate([PPO, SAC, RLPD, BC, IQL, TD3BC, ReBRAC, CQL, CalQL]))
+@pytest.mark.parametrize(
+    ("seed", "algo"), list(enumerate([PPO, SAC, RLPD, BC, IQL, TD3BC, ReBRAC, CQL, CalQL, TD3]))
+)
 def test_a_rescaled_and_shifted_task_trains_like_the_original(algo, seed):
     original = trained(algo, Units())
     np.testing.assert_allclose(original, PLACES / 2, atol=0.25)

@@ -88,6 +88,6 @@ def test_statistics_of_format_1_go_on_with_their_own_rule():
 
 @pytest.mark.parametrize(("rewards", "size"), [([0, 0], 1), ([0, 0, 0, 5e-6], 5e-6), ([-3, 1], 2.5)])
 def test_the_size_of_rewards_ignores_zeros(rewards, size):
-    scale = RewardScale()
+    scale = RewardScale(adapts=True)
     scale.update(torch.tensor(rewards))
     assert scale(torch.tensor(size)).item() == pytest.approx(1)

@@ -8,7 +8,6 @@ from toy_envs import Constant, Film, Forbidden, Match
 
 from scoutrl.algos import BC, CQL, IQL, RLPD, TD3BC, CalQL, ReBRAC, evaluate, export_policy, load_policy
 from scoutrl.core import ConfigError
-from scoutrl.core.datasets import Dataset
 from scoutrl.envs import make
 
 QUICK = {"hidden": (32,), "batch_size": 64, "lr": 1e-2}
@@ -85,17 +84,11 @@ def test_masks_are_kept_to_offline_and_online(algo, toys, tiny):
     assert agent.policy.spec.masked
 
 
-def test_a_logged_action_that_its_mask_forbids_is_refused(tiny):
-    masks = {"action_mask": [[1, 1], [1, 0], [1, 1]]}
-    with pytest.raises(ConfigError, match=r"step 1.*forbids"):
-        tiny(BC, Dataset.from_arrays([[0.0], [1.0], [2.0]], [0, 1], [0, 0], [0, 1], fields=masks))
-
-
 def test_frames_are_stacked_as_a_collector_stacks_them(toys, tiny):
     agent = tiny(IQL, toys.logged(Film(4), lambda *_: 0, 3), {"frame_stack": 3}, env=make(lambda: Film(4)))
     collector = agent.make_collector(12)
-    collector.collect(agent._act)
-    read = agent.experience.read(torch.arange(12))
+    collector.collect(lambda obs: (torch.zeros(1, dtype=torch.int64), None))
+    read = agent.logged.read(torch.arange(12))
     assert read.obs.equal(collector.rollout.obs[:, 0]) and read.next_obs.equal(
         collector.rollout.next_obs[:, 0]
     )
@@ -118,7 +111,7 @@ def test_other_spaces_train_save_and_act(algo, observations, actions, toys, tiny
     data = toys.logged(env, lambda *_: env.action_space.sample(), 10)
     agent = tiny(algo, data, env=functools.partial(Match, observations, actions), num_envs=2)
     before = [each.clone() for each in agent.policy.preprocessor.parameters()]
-    agent.learn(3, **({"online_steps": 2} if getattr(algo, "can_go_online", False) else {}), **SILENT)
+    agent.learn(3, **({"online_steps": 2} if algo in (IQL, CQL, CalQL) else {}), **SILENT)
     assert not any(map(torch.equal, before, agent.policy.preprocessor.parameters()))
     agent.policy.save(tmp_path / "policy.pt")
     obs, _ = env.reset(seed=0)

@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
 from scoutrl.algos import BC, CQL, IQL, TD3BC, CalQL, ReBRAC
+from scoutrl.algos.off_policy.batch import make_batch
 from scoutrl.algos.offline.cal_ql import returns_to_go
 from scoutrl.algos.offline.cql import conservative_penalty
 from scoutrl.algos.offline.iql import expectile_loss, weighted_imitation_loss
@@ -16,12 +18,13 @@ RAW = {"gamma": 0.5, "normalize_reward": False, "holdout": 0.0}
 
 def two_steps(actions):
     """Rewards 1 and 2, and then a termination."""
-    return Dataset.from_arrays([[0.0], [1.0], [2.0]], actions, [1.0, 2.0], [0, 1])
+    bounds = (-1, 1) if isinstance(np.ravel(actions)[0], float) else None
+    return Dataset.from_arrays([[0.0], [1.0], [2.0]], actions, [1.0, 2.0], [0, 1], action_space=bounds)
 
 
 def losses(agent):
-    batch = agent._batch(agent.experience.sample(torch.arange(2)), agent.generator, 0.0)
-    return {name: value.item() for name, value in agent.losses(batch).items()}
+    batch = make_batch(agent.logged.at(torch.arange(2)), agent.policy, agent.reward_scale, agent.generator)
+    return {name: value.tolist() for name, value in agent.losses(batch).items()}
 
 
 @torch.no_grad()

@@ -38,16 +38,14 @@ def test_episodic_memory_sees_each_episode_in_order_however_the_data_is_divided(
     agent = tiny(IQL, data, env=make(Counter, lanes), reward=EpisodicCount(1.0))
     episodes = np.split(places, np.cumsum(LENGTHS)[:-1])
     visits = [list(each[: t + 1]).count(each[t]) for each in episodes for t in range(len(each))]
-    np.testing.assert_allclose(agent.experience.rewards, np.float32(visits) ** -0.5, rtol=1e-6)
+    np.testing.assert_allclose(agent.logged.rewards, np.float32(visits) ** -0.5, rtol=1e-6)
     assert not agent.objective.reward.history.any()
 
 
 def test_global_counts_are_of_the_whole_dataset(tiny):
     data, places = walks()
     agent = tiny(IQL, data, env=make(Counter, 4), reward=GlobalCount(1.0))
-    np.testing.assert_allclose(
-        agent.experience.rewards, (places == places[:, None]).sum(1) ** -0.5, rtol=1e-6
-    )
+    np.testing.assert_allclose(agent.logged.rewards, (places == places[:, None]).sum(1) ** -0.5, rtol=1e-6)
 
 
 def test_data_without_rewards_becomes_usable_and_stays_as_it_was(tiny):
@@ -64,7 +62,7 @@ def test_data_without_rewards_becomes_usable_and_stays_as_it_was(tiny):
 def test_learned_bonuses_train_on_the_dataset(pendulum, tiny):
     reward = Sum(RND(hidden=(8,), batch_size=64), E3B(hidden=(8,), features=4, batch_size=64))
     agent = tiny(CalQL, pendulum, reward=reward, task_weight=0)
-    assert reward.parts[0].optimizer.count > 0 and (agent.experience.rewards > 0).all()
+    assert reward.parts[0].optimizer.count > 0 and (agent.logged.rewards > 0).all()
 
 
 def test_logged_and_played_steps_get_the_same_reward_transform(toys, tiny):
@@ -74,22 +72,23 @@ def test_logged_and_played_steps_get_the_same_reward_transform(toys, tiny):
     size = (3 + 2 * data.action.double()).square().mean().sqrt().item()
 
     agent, batches = tiny(IQL, data, settings, **options), []
-    agent.update = lambda batch, with_actor: batches.append(batch) or {}
+    agent.update = lambda batch: batches.append(batch) or {}
     agent.learn(1, online_steps=1, progress=False)
     assert [len(batch.index) for batch in batches[:2]] == [64, 32]
     for batch in batches:
         torch.testing.assert_close(batch.reward, 10 * (3 + 2.0 * batch.action[:, 0]) / size - 1)
 
-    agent = tiny(RLPD, data, settings | {"normalize_reward": True}, **options | {"reward": PaysForOne(2.0)})
-    agent.learn(1, progress=False)
-    sample = agent._sample(64)
-    torch.testing.assert_close(sample.reward, 10 * (3 + 2.0 * sample.action) / size - 1)
+    agent, batches = tiny(RLPD, data, settings, **options | {"reward": PaysForOne(2.0)}), []
+    agent.update = lambda batch: batches.append(batch) or {}
+    agent.learn(30, progress=False)
+    size = size**2 / (3 + 2 * data.action.double()).mean().item()
+    torch.testing.assert_close(batches[-1].reward, 10 * (3 + 2.0 * batches[-1].action[:, 0]) / size - 1)
 
 
 def test_a_field_must_be_in_the_dataset_and_for_going_online_in_the_environment_too(toys, tiny):
     data, places = walks()
     agent = tiny(IQL, data, {"gamma": 1.0}, env=Counter, reward=PotentialShaping("height"))
-    assert agent.experience.rewards[0] == places[0] - data.read(torch.tensor([0])).obs.item()
+    assert agent.logged.rewards[0] == places[0] - data.read(torch.tensor([0])).obs.item()
     with pytest.raises(ConfigError, match=r"'height'.*cannot score newly played"):
         agent.learn(1, online_steps=1)
     bare = Dataset.from_arrays(np.zeros((3, 3)), [[0.1], [0.2]], [0, 0], [0, 1], name="bare")

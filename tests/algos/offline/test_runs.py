@@ -52,13 +52,13 @@ def test_an_interrupted_run_ends_bit_for_bit_like_a_whole_one(
 
 def test_without_an_env_held_out_episodes_are_measured_and_never_trained_on(pendulum, tiny, tmp_path):
     agent = tiny(CQL, pendulum, run_dir=tmp_path)
-    summary, experience = agent.learn(60, progress=False), agent.experience
+    summary, experience = agent.learn(60, progress=False), agent.logged
     assert (summary["env"], summary["eval_return"], summary["steps"]) == (None, None, 60)
     assert summary == {key: json.loads((tmp_path / "summary.json").read_text())[key] for key in summary}
     last = read_metrics(tmp_path / "metrics.jsonl")[-1]
     assert all(summary[key] == last[key] for key in ("held_out/critic_loss", "held_out/action_error"))
     assert sorted((experience.held_out // 50).unique(return_counts=True)[1].tolist()) == [10, 50]
-    drawn = experience.draw(20_000, torch.Generator().manual_seed(0)).unique()
+    drawn = experience.draw(20_000).unique()
     assert len(drawn) == 540 and not torch.isin(drawn, experience.held_out).any()
 
     unmeasured = tiny(CQL, pendulum)
@@ -67,20 +67,20 @@ def test_without_an_env_held_out_episodes_are_measured_and_never_trained_on(pend
 
 
 def test_the_hand_over_keeps_what_was_learned_and_measures_both_ways_of_acting(pendulum, tiny, tmp_path):
-    options = {"env": "Pendulum-v1", "env_kwargs": {"max_episode_steps": 50}, "run_dir": tmp_path}
+    options = {"env": "Pendulum-v1", "run_dir": tmp_path}
     offline = tiny(IQL, pendulum, **options)
     before = offline.learn(30, eval_episodes=2, progress=False)
     assert before["normalized_score"] == pytest.approx((before["eval_return"] + 1200) / 10)
     assert "held_out/critic_loss" not in before and offline.phases.replay is None
 
     agent = IQL(pendulum, **options)
-    agent._act = lambda obs, act=agent._act: acted.append(obs) or act(obs)
+    agent.explore = lambda *inputs, explore=agent.explore: acted.append(inputs) or explore(*inputs)
     acted = []
     after = agent.learn(online_steps=48, eval_episodes=2, progress=False)
     assert (after["offline_steps"], after["online_steps"], after["steps"]) == (30, 48, 78)
     assert after["handover_greedy_return"] == before["eval_return"] != after["handover_sampled_return"]
     assert len(acted) == 6 and len(agent.phases.replay) == 48  # no random warm-up
-    assert agent.critic_optimizer.count == 78 and agent.reward_factor == offline.reward_factor
+    assert agent.critic_optimizer.count == 78 and agent.reward_scale.size == offline.reward_scale.size
     assert_identical(*(each.policy.preprocessor.normalizer.moments.state_dict() for each in (agent, offline)))
     with pytest.raises(ConfigError, match="went online after 30 updates"):
         agent.learn(31)
@@ -104,8 +104,8 @@ def test_a_dataset_may_move_but_not_change(pendulum, tiny, tmp_path):
 
 def test_known_tasks_have_reference_returns(tiny):
     data = Dataset.from_arrays(np.zeros((3, 11)), np.full((2, 3), 0.5), [0, 1], [0, 1])
-    assert tiny(BC, data, env="Hopper-v5").reference_returns == pytest.approx((-20.27, 3234.3), abs=0.01)
-    assert tiny(BC, data, env="Hopper-v5", env_kwargs={"healthy_reward": 0}).reference_returns is None
+    assert tiny(BC, data, env="Hopper-v5").data.reference_returns == pytest.approx((-20.27, 3234.3), abs=0.01)
+    assert tiny(BC, data, env="Hopper-v5", env_kwargs={"healthy_reward": 0}).data.reference_returns is None
 
 
 def one_step(action, space=None):

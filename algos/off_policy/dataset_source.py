@@ -1,6 +1,7 @@
-"""A dataset as a learner reads it: on its device, with its frames, masks and rewards."""
+"""A dataset as a source of batches: on its device, with its frames, masks and rewards."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -20,19 +21,24 @@ _VALUES_AT_ONCE = 2**21
 _MOST_ROWS_AT_ONCE = 8192
 
 
-class Experience:
+class DatasetSource:
     """It is built anew from the dataset when a run resumes, so no checkpoint holds it."""
 
-    def __init__(self, dataset: Dataset, policy: Policy, objective: Objective, gamma: float) -> None:
+    capturable = True
+
+    def __init__(
+        self, dataset: Dataset, policy: Policy, objective: Objective, gamma: float, generator: torch.Generator
+    ) -> None:
+        self.generator = generator
         self.policy, self.objective, self.device = policy, objective, policy.device
         if policy.spec.masked and ACTION_MASK in dataset.fields:
-            _require_legal_actions(dataset, policy)
+            _require_masks_of_all_choices(dataset, sum(policy.spec.action.sizes))
         self.dataset = dataset.to(self.device)
         policy.to_env.fit(self.dataset.action)
         self.ended = self.dataset.terminated | self.dataset.truncated
         self.discounts = gamma * ~self.dataset.terminated
         self.rewards = objective.task_weight * self.dataset.reward
-        """What the objective pays for each transition. Relabelling replaces it, and fills `notes`."""
+        """The objective's reward for each transition. Relabelling replaces it, and fills `notes`."""
         self.notes: Tree = None
         self.held_out = self.rows(0, 0)
         self._trained_on: Tensor | None = None
@@ -62,10 +68,10 @@ class Experience:
         self._trained_on = order[: len(self) - count].to(self.device)
         self.held_out = order[len(self) - count :][torch.randperm(count, generator=generator)].to(self.device)
 
-    def draw(self, count: int, generator: torch.Generator) -> Tensor:
+    def draw(self, count: int) -> Tensor:
         """Transitions to train on, uniformly and with replacement."""
         size = len(self) - len(self.held_out)
-        drawn = torch.randint(size, (count,), generator=generator, device=self.device)
+        drawn = torch.randint(size, (count,), generator=self.generator, device=self.device)
         return drawn if self._trained_on is None else self._trained_on.index_select(0, drawn)
 
     def read(self, index: Tensor, fields: Sequence[str] = ()) -> Transition:
@@ -86,7 +92,10 @@ class Experience:
     def for_reward(self, index: Tensor) -> Transition:
         return dataclasses.replace(self.read(index, self.reward_fields), note=take(self.notes, index))
 
-    def sample(self, index: Tensor, *, rescored: bool = False) -> Sample:
+    def sample(self, size: int) -> Sample:
+        return self.at(self.draw(size))
+
+    def at(self, index: Tensor, *, rescored: bool = False) -> Sample:
         """`rescored` asks the reward again, which keeps up with one that goes on learning online."""
         if rescored and self.objective.reward is not None:
             reward = self.objective.total(self.for_reward(index))
@@ -115,17 +124,10 @@ class Experience:
         return self.policy.to_env.invert(action), ~self.ended.index_select(0, index)
 
 
-def _require_legal_actions(dataset: Dataset, policy: Policy) -> None:
-    spec, record = policy.spec.action, dataset.record
-    masks = record.fields[ACTION_MASK].reshape(len(record.fields[ACTION_MASK]), -1)
-    if masks.shape[1] != sum(spec.sizes):
+def _require_masks_of_all_choices(dataset: Dataset, choices: int) -> None:
+    entries = math.prod(dataset.fields[ACTION_MASK].shape)
+    if entries != choices:
         raise ConfigError(
-            f"{dataset.name}: {ACTION_MASK} has {masks.shape[1]} entries, but there are "
-            f"{sum(spec.sizes)} choices in {dataset.action_space}."
+            f"{dataset.name}: {ACTION_MASK} has {entries} entries, but there are {choices} choices in "
+            f"{dataset.action_space}."
         )
-    first_columns = torch.tensor((0, *spec.sizes[:-1])).cumsum(0) - torch.tensor(spec.starts)
-    columns = record.action.reshape(len(dataset), -1) + first_columns.numpy()
-    is_illegal = (masks[record.rows[:, None], columns] <= 0).any(1)
-    if is_illegal.any():
-        place = record.origin.place(int(record.rows[is_illegal.argmax()]))
-        raise ConfigError(f"{place}: the action is one that {ACTION_MASK} forbids.")

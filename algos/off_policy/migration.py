@@ -1,0 +1,26 @@
+"""Checkpoints of the first release, whose off-policy parts had other names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+
+def upgraded(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    parts = dict(state["parts"])
+    if "reward_scale" in parts:
+        return state
+    size = 1 / parts.get("reward_factor", torch.ones(()))
+    parts["reward_scale"] = {"size": size, "sums": torch.zeros(2)}
+    # An actor is the policy's torso and head, in that order.
+    parts["actor"] = {
+        key.replace(name, str(place), 1): values
+        for place, name in enumerate(("torso", "head"))
+        for key, values in parts["policy"].items()
+        if key.startswith(name)
+    }
+    if "log_temperature" in parts:
+        parts["temperature"] = {"log_value": parts["log_temperature"]}
+    if "target_weights" in parts:
+        parts["target_critics"] = {f"network.{key}": each for key, each in parts["target_critics"].items()}
+    return {**state, "parts": parts}

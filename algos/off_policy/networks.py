@@ -1,0 +1,47 @@
+"""The actor and the critics of a policy."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from ...core.critics import CriticEnsemble
+from ...core.features import Features
+from ...core.memory import require_memory
+from ...core.networks import FusedTorso
+from ...core.policy import Policy
+
+
+class Actor(nn.Sequential):
+    """A policy without its encoders, sharing its weights: from features to a distribution of actions."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(policy.torso, policy.head)
+        head: Any = policy.head
+        self._outputs, self._distribution = FusedTorso(policy.torso, head.layer), head.distribution
+
+    def forward(self, features: Features, mask: Tensor | None = None) -> Any:
+        return self._distribution(self._outputs(features), mask)
+
+
+class QNetwork(Actor):
+    """A discrete policy whose logits are action values: from features to shape (choices, batch)."""
+
+    def forward(self, features: Features, mask: Tensor | None = None) -> Any:
+        """Illegal actions have a value of minus infinity."""
+        q = self._outputs(features).T
+        return q if mask is None else q.masked_fill(~mask.T, float("-inf"))
+
+
+def make_critics(policy: Policy, config: Any, members: int = 2, actions_each: int = 1) -> CriticEnsemble:
+    """Critics of the shape that `config` describes. An update values `actions_each` actions in each state."""
+    activations = 4 * config.batch_size * (members * actions_each + 2) * sum(config.hidden)
+    require_memory(activations, policy.device, "An update", "algo.batch_size")
+    critics = CriticEnsemble(
+        policy.preprocessor,
+        policy.spec.action,
+        config.hidden,
+        config.activation,
+        members=members,
+        layer_norm=config.layer_norm,
+    )
+    return critics.to(policy.device)

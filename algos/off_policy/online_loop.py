@@ -1,0 +1,86 @@
+"""What every learner with a replay does in an iteration: step, store, learn, and again."""
+
+import torch
+from torch import Tensor
+
+from ...core.errors import TrainingError
+from ...core.recording import random_actions
+from ...core.replay import Replay
+from ...core.reward import sum_of_terms
+from ...core.rollout import Collector
+from ...core.tree import Tree, tree_map
+from ..iteration_metrics import require_finite
+from .updater import WORK_PER_ITERATION, MakeGraph, Metrics, Updater
+
+
+class OnlineLoop:
+    """Actions are uniformly random for `warmup_steps`, and then the algorithm's own.
+
+    With `fixed_statistics`, observations keep the mean and the scale that a dataset gave them.
+    """
+
+    def __init__(
+        self,
+        collector: Collector,
+        replay: Replay,
+        updater: Updater,
+        graphed: MakeGraph,
+        *,
+        warmup_steps: int = 0,
+        fixed_statistics: bool = False,
+    ) -> None:
+        self.collector, self.replay, self.updater = collector, replay, updater
+        self.warmup_steps, self.fixed_statistics = warmup_steps, fixed_statistics
+        self._env, self._policy = collector.env, updater.algorithm.policy
+        self._collect = graphed(lambda: collector.collect(self._act), collector.capturable)
+        work_per_round = self._env.num_envs * max(updater.schedule.updates_per_step, 1)
+        self.steps_per_iteration = self._env.num_envs * max(1, int(WORK_PER_ITERATION / work_per_round))
+
+    def iterate(self, start: int) -> Metrics:
+        """`start` counts the steps so far."""
+        collector, objective, num_envs = self.collector, self.collector.objective, self._env.num_envs
+        metrics: Metrics = {}
+        terms: list[dict[str, Tensor]] = []
+        seen: list[Tree] = []
+        for steps in range(start, start + self.steps_per_iteration, num_envs):
+            try:
+                self._collect() if steps >= self.warmup_steps else collector.collect(self._act_randomly)
+                collector.check()
+            except TrainingError:
+                # A NaN in the losses reaches the environment, as an action, before the iteration ends.
+                require_finite(_reward_means(terms) | metrics)
+                raise
+            step = collector.rollout.flatten()
+            objective.absorb(collector.rollout)
+            with torch.no_grad():
+                terms.append(objective.terms(step))
+            self.updater.reward_scale.update(sum_of_terms(terms[-1]))
+            self.replay.add(collector.rollout)
+            metrics |= objective.update(collector.rollout)
+            seen.append(tree_map(torch.clone, step.obs))
+            if steps == 0:  # no update may see raw observations
+                self._update_statistics(seen)
+            if objective.is_ready:  # a learned reward may still be waiting for its first labels
+                metrics |= self.updater.run(steps, steps + num_envs)
+        self._update_statistics(seen)
+        return metrics | _reward_means(terms)
+
+    def _update_statistics(self, seen: list[Tree]) -> None:
+        """This empties `seen`. Doing it at every step would slow small networks by a tenth."""
+        preprocessor = self._policy.preprocessor
+        if seen and preprocessor.normalizer is not None:
+            obs = tree_map(lambda *parts: torch.cat(parts), *seen)
+            preprocessor.admit(obs) if self.fixed_statistics else preprocessor.update(obs)
+        seen.clear()
+
+    def _act(self, obs: Tree) -> tuple[Tensor, None]:
+        features, mask = self._policy.preprocessor(obs), self._env.current_action_mask()
+        return self._policy.to_env(self.updater.algorithm.explore(features, mask)), None
+
+    def _act_randomly(self, obs: Tree) -> tuple[Tensor, None]:
+        return random_actions(self._policy.to_env, self._env, self.updater.algorithm.generator), None
+
+
+def _reward_means(terms: list[dict[str, Tensor]]) -> Metrics:
+    names = terms[0] if terms else ()
+    return {f"reward/{name}": torch.cat([each[name] for each in terms]).mean() for name in names}

@@ -1,0 +1,83 @@
+"""When updates happen, and the path of each from a source to the algorithm."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from ...core.graphs import Graphed
+from ...core.moments import RewardScale
+from .algorithm import Algorithm
+from .batch import make_batch
+from .sources import ReplaySource, Source
+from .targets import TD_ERRORS
+
+Metrics: TypeAlias = dict[str, Tensor | float]
+MakeGraph: TypeAlias = Callable[[Callable[[], Any], bool], Graphed[Any]]
+"""`Agent.graphed`."""
+
+WORK_PER_ITERATION = 50
+"""Steps or updates between chances to log, save and stop."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Updates begin after `first_step` steps, and are numbered on from `earlier_updates`."""
+
+    updates_per_step: float = 1.0
+    first_step: int = 0
+    earlier_updates: int = 0
+
+    def updates_by(self, steps: int) -> int:
+        due = max(steps - self.first_step, 0) * self.updates_per_step
+        return self.earlier_updates + math.floor(due + 1e-9)
+
+
+class Updater:
+    """Draws batches from `source`, and has `algorithm` learn from them."""
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        source: Source,
+        schedule: Schedule,
+        reward_scale: RewardScale,
+        graphed: MakeGraph,
+    ) -> None:
+        self.algorithm, self.source = algorithm, source
+        self.schedule, self.reward_scale = schedule, reward_scale
+        self._actor_every = getattr(algorithm.config, "actor_every", 1)
+        self._graphs = {
+            with_actor: graphed(functools.partial(self._update, with_actor), source.capturable)
+            for with_actor in (False, True)
+        }
+
+    def run(self, start: int, stop: int) -> Metrics:
+        """Make the updates that fall due between two counts of steps, and return the latest metrics."""
+        metrics: Metrics = {}
+        due = range(self.schedule.updates_by(start), self.schedule.updates_by(stop))
+        for update in due:
+            metrics |= self._graphs[update % self._actor_every == 0]()
+        return metrics | {"updates": due.stop}
+
+    def _update(self, with_actor: bool) -> dict[str, Tensor]:
+        algorithm, source = self.algorithm, self.source
+        with torch.no_grad():
+            sample = source.sample(algorithm.config.batch_size)
+        batch = make_batch(
+            sample,
+            algorithm.policy,
+            self.reward_scale,
+            algorithm.generator,
+            random_shift=algorithm.config.random_shift,
+            with_actor=with_actor,
+            with_next=algorithm.uses_rewards,
+        )
+        metrics = algorithm.update(batch)
+        if batch.weight is not None and isinstance(source, ReplaySource):
+            source.update_priorities(batch.index, metrics[TD_ERRORS])
+        return {name: value.detach() for name, value in metrics.items() if name != TD_ERRORS}
