@@ -8,7 +8,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from ..algos import load_policy
-from ..benchmarks.plots import plot_overoptimisation
+from ..benchmarks.plots.training import plot_overoptimisation
 from ..core.errors import ConfigError
 from ..core.files import write_text
 from ..core.metrics import read_metrics

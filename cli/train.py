@@ -136,12 +136,12 @@ def _search(run: PolicySearch, values: Mapping[str, Any], run_dir: Path, plot: b
     with run:
         summary = run.learn(values["evaluations"], **{key: values[key] for key in _LEARN_KEYS})
     if plot:
-        from ..benchmarks import search_plots
+        from ..benchmarks.plots import search
 
-        search_plots.plot_search_curves(run_dir)
-        search_plots.plot_archive_map(run_dir)
+        search.plot_search_curves(run_dir)
+        search.plot_archive_map(run_dir)
         if isinstance(run.search, STAX | TAXONS):
-            search_plots.plot_reconstructions(run.search, run_dir)
+            search.plot_reconstructions(run.search, run_dir)
     score: float = summary["qd_score"]
     print(
         f"{run_dir}: {summary['evaluations']:,} evaluations, coverage {summary['coverage']:.3f}, "
@@ -158,8 +158,8 @@ def _learn(agent: Agent, values: Mapping[str, Any], run_dir: Path, plot: bool) -
     if not join_team().leads:
         return None
     if plot:
-        from ..benchmarks.offline_plots import plot_offline_curve
-        from ..benchmarks.plots import plot_learning_curve, plot_visits
+        from ..benchmarks.plots.offline import plot_offline_curve
+        from ..benchmarks.plots.training import plot_learning_curve, plot_visits
 
         (plot_offline_curve if is_offline else plot_learning_curve)(run_dir)
         if isinstance(visits, Visits) and visits.map:

@@ -2,7 +2,7 @@
 
 import time
 
-from scoutrl.benchmarks.stopping import is_alive
+from scoutrl.benchmarks.harness.stopping import is_alive
 
 
 def assert_all_end(processes, seconds=45):

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
-from ..plots import text_legend
+from ..plots.training import text_legend
 from ..statistics import Estimate
 from .analysis import Analysis
 

@@ -11,7 +11,7 @@ import matplotlib
 from ...core.errors import ConfigError
 from ...core.files import PathLike, write_text, writing
 from ...core.settings import Count, Whole, checked
-from ..plots import save_figure
+from ..plots.training import save_figure
 from .analysis import Analysis, analyse
 from .figures import FIGURES, SETTINGS, draw_figures
 from .finding import first_folder

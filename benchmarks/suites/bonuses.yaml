@@ -9,7 +9,7 @@ tasks:
 
 measurements:
   states random: &states
-    function: scoutrl.benchmarks.reward_free:distinct_states
+    function: scoutrl.benchmarks.measurements.reward_free:distinct_states
     bonus: random
     alone: false
     minutes: 0.7
@@ -20,4 +20,4 @@ measurements:
   states noveld: {<<: *states, bonus: noveld}
   states e3b: {<<: *states, bonus: e3b}
   states e3b_rnd: {<<: *states, bonus: e3b_rnd}
-  cost: {function: "scoutrl.benchmarks.bonus_speed:bonus_speeds", minutes: 1.5, quick: false}
+  cost: {function: "scoutrl.benchmarks.measurements.bonus_speed:bonus_speeds", minutes: 1.5, quick: false}

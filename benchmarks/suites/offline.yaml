@@ -92,4 +92,4 @@ tasks:
     quick: false
 
 measurements:
-  loading: {function: "scoutrl.benchmarks.dataset_loading:loading_costs", minutes: 1.5, quick: false}
+  loading: {function: "scoutrl.benchmarks.measurements.dataset_loading:loading_costs", minutes: 1.5, quick: false}

@@ -1,10 +1,10 @@
 description: What the example reward programs teach, and what a program costs.
 
-_lesson: &lesson {function: "scoutrl.benchmarks.program_lessons:lesson", alone: false, quick: false}
+_training: &training {function: "scoutrl.benchmarks.measurements.program_training:train_and_judge", alone: false, quick: false}
 _handle: &handle
-  {<<: *lesson, program: move_handle, steps: 150000, judge: ever, fields: [success], needs: [envpool], minutes: 2}
+  {<<: *training, program: move_handle, steps: 150000, judge: ever, fields: [success], needs: [envpool], minutes: 2}
 _crafter: &crafter
-  <<: *lesson
+  <<: *training
   env: Crafter-v0
   env_kwargs: {observation: symbolic}
   steps: 150000
@@ -12,11 +12,11 @@ _crafter: &crafter
   fields: [achievement_collect_wood, achievement_place_table]
   needs: [crafter]
   minutes: 6
-_delayed: &delayed {<<: *lesson, env: HalfCheetah-v5, steps: 300000, judge: return, delayed: true, minutes: 1}
+_delayed: &delayed {<<: *training, env: HalfCheetah-v5, steps: 300000, judge: return, delayed: true, minutes: 1}
 
 measurements:
   cheetah backwards:
-    <<: *lesson
+    <<: *training
     env: HalfCheetah-v5
     program: cheetah_backwards
     steps: 400000
@@ -25,7 +25,7 @@ measurements:
     minutes: 0.7
     quick: {}
   hopper flip:
-    <<: *lesson
+    <<: *training
     env: Hopper-v5
     env_kwargs: {terminate_when_unhealthy: false}
     training_limit: 200
@@ -35,7 +35,7 @@ measurements:
     fields: [torso_angle, foot_touches_ground, body_touches_ground]
     minutes: 3
   ant lies down:
-    <<: *lesson
+    <<: *training
     env: Ant-v5
     env_kwargs: {terminate_when_unhealthy: false}
     training_limit: 100
@@ -50,7 +50,7 @@ measurements:
   handle HandlePress 150k: {<<: *handle, env: MetaWorld/HandlePress-v3}
   handle WindowClose: {<<: *handle, env: MetaWorld/WindowClose-v3}
   key corridor:
-    <<: *lesson
+    <<: *training
     env: MiniGrid-KeyCorridorS3R3-v0
     program: key_corridor
     steps: 1000000
@@ -61,5 +61,5 @@ measurements:
   crafter own reward: *crafter
   delayed with lare: {<<: *delayed, program: cheetah_factors}
   delayed alone: *delayed
-  cost beside Python: {function: "scoutrl.benchmarks.program_speed:beside_python", minutes: 0.2}
-  cost within PPO: {function: "scoutrl.benchmarks.program_speed:within_ppo", minutes: 0.4}
+  cost beside Python: {function: "scoutrl.benchmarks.measurements.program_speed:beside_python", minutes: 0.2}
+  cost within PPO: {function: "scoutrl.benchmarks.measurements.program_speed:within_ppo", minutes: 0.4}

@@ -34,10 +34,10 @@ tasks:
     quick: false
   RedundantArm from pixels: {<<: *pixels, env: RedundantArm-v0}
 
-_score: &score {function: "scoutrl.benchmarks.qd_speed:sphere_score", alone: false, minutes: 1.4, quick: false}
-_sphere: &sphere {function: "scoutrl.benchmarks.qd_speed:sphere_speed", needs: [ribs], minutes: 0.3}
-_fused: &fused {function: "scoutrl.benchmarks.qd_speed:fused_speed", minutes: 0.2, quick: false}
-_growth: &growth {function: "scoutrl.benchmarks.qd_speed:novelty_growth", minutes: 0.7, quick: false}
+_score: &score {function: "scoutrl.benchmarks.measurements.qd_speed:sphere_score", alone: false, minutes: 1.4, quick: false}
+_sphere: &sphere {function: "scoutrl.benchmarks.measurements.qd_speed:sphere_speed", needs: [ribs], minutes: 0.3}
+_fused: &fused {function: "scoutrl.benchmarks.measurements.qd_speed:fused_speed", minutes: 0.2, quick: false}
+_growth: &growth {function: "scoutrl.benchmarks.measurements.qd_speed:novelty_growth", minutes: 0.7, quick: false}
 
 measurements:
   score sphere map_elites: {<<: *score, method: map_elites}

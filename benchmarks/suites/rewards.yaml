@@ -102,7 +102,7 @@ tasks:
       its bonus alone: {reward: explors, reward.limit: 0}
       unshaped: {algo: ppo}
 
-_random: &random {function: "scoutrl.benchmarks.reward_free:random_play", alone: false, minutes: 0.2}
+_random: &random {function: "scoutrl.benchmarks.measurements.reward_free:random_play", alone: false, minutes: 0.2}
 
 measurements:
   random Pendulum: {<<: *random, env: Pendulum-v1}

@@ -1,6 +1,6 @@
 description: Speed and memory beside other libraries. Leave the machine alone while it runs.
 
-_compare: &compare {function: "scoutrl.benchmarks.speed:compare", seconds: 8, minutes: 1, quick: false}
+_compare: &compare {function: "scoutrl.benchmarks.measurements.speed:compare", seconds: 8, minutes: 1, quick: false}
 # Stable-Baselines3's defaults, which the matched workloads give to every library.
 _matched: &matched
   lr: 3e-4
@@ -39,7 +39,7 @@ _step: &step {<<: *compare, kind: step, seconds: 3, minutes: 0.4}
 _gpu: &gpu {device: cuda, needs: [gpu], quick: {}}
 
 measurements:
-  arithmetic: {function: "scoutrl.benchmarks.speed:arithmetic_ceiling", minutes: 0.1}
+  arithmetic: {function: "scoutrl.benchmarks.measurements.speed:arithmetic_ceiling", minutes: 0.1}
   ppo DoorKey: {<<: *ppo, peers: [sb3, sb3+envpool, sbx], quick: {peers: [sb3, sb3+envpool]}}
   ppo CartPole: {<<: *ppo, env: CartPole-v1, peers: [sb3, sb3+envpool, sbx]}
   ppo Hopper:
@@ -72,9 +72,9 @@ measurements:
     patience: 3
     minutes: 8
   start CartPole: {<<: *ppo, kind: start, env: CartPole-v1, steps: 1, peers: [sb3], minutes: 0.6}
-  replay: {function: "scoutrl.benchmarks.replay_speed:measure_replay", minutes: 0.5, quick: false}
+  replay: {function: "scoutrl.benchmarks.measurements.replay_speed:measure_replay", minutes: 0.5, quick: false}
   scaling ppo:
-    function: scoutrl.benchmarks.speed:scaling
+    function: scoutrl.benchmarks.measurements.speed:scaling
     env: MiniGrid-DoorKey-8x8-v0
     num_envs: 256
     settings: *matched
@@ -84,7 +84,7 @@ measurements:
     quick: false
   # The buffer is filled by random play, and the 2,000 steps after that are timed.
   scaling sac:
-    function: scoutrl.benchmarks.speed:scaling
+    function: scoutrl.benchmarks.measurements.speed:scaling
     env: Pendulum-v1
     algo: sac
     num_envs: 100

@@ -12,7 +12,7 @@ from typing import Any
 import joblib
 from joblib.externals.loky import ProcessPoolExecutor
 
-from ...benchmarks.stopping import SECONDS_TO_SAVE, is_alive, kill_tree
+from ...benchmarks.harness.stopping import SECONDS_TO_SAVE, is_alive, kill_tree
 from .launcher import Launcher
 from .task import POLL_SECONDS, Task, Unfinished
 

@@ -17,7 +17,7 @@ import joblib
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
-from ...benchmarks.stopping import SECONDS_TO_SAVE
+from ...benchmarks.harness.stopping import SECONDS_TO_SAVE
 from ...core.errors import ConfigError, ScoutError, missing_extra
 from ...core.signals import DeferredStop
 from .joblib_launcher import JoblibLauncher

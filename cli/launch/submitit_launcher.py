@@ -13,7 +13,7 @@ import joblib
 import submitit
 from submitit.core.utils import UncompletedJobError
 
-from ...benchmarks.stopping import kill_tree
+from ...benchmarks.harness.stopping import kill_tree
 from .launcher import Launcher
 from .task import Failure, Task, Unfinished
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ...benchmarks.stopping import is_alive, request_stop
+from ...benchmarks.harness.stopping import is_alive, request_stop
 from ...core.errors import ScoutError
 from ...core.signals import STOP_SIGNALS
 from ..process import prepare_process

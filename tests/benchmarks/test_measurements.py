@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from scoutrl.benchmarks import (
+from scoutrl.benchmarks.measurements import (
     bonus_speed,
     dataset_loading,
-    program_lessons,
     program_speed,
+    program_training,
     qd_speed,
     replay_speed,
     reward_free,
@@ -83,7 +83,7 @@ def test_reward_programs(monkeypatch):
     monkeypatch.setattr(program_speed, "_ROUNDS", 1)
     monkeypatch.setattr(program_speed, "ENVS", 4)
     assert_measured([program_speed.beside_python()], "lead")
-    assert_measured([program_lessons.lesson("CartPole-v1", 1, "return", delayed=True)], "return")
+    assert_measured([program_training.train_and_judge("CartPole-v1", 1, "return", delayed=True)], "return")
 
 
 def test_population_methods(monkeypatch):

@@ -1,7 +1,7 @@
 from matplotlib.image import imread
 
 from scoutrl.algos import PPO
-from scoutrl.benchmarks.plots import plot_learning_curve
+from scoutrl.benchmarks.plots.training import plot_learning_curve
 
 
 def test_a_curve_shows_training_and_evaluation(tmp_path):

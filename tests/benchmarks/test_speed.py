@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from scoutrl.benchmarks.peers import Report, vector_env
-from scoutrl.benchmarks.speed import lead
-from scoutrl.benchmarks.workload import Meter, Trial, Workload
+from scoutrl.benchmarks.measurements.speed import lead
+from scoutrl.benchmarks.measurements.workload import Meter, Trial, Workload
+from scoutrl.benchmarks.peers.sb3 import Report, vector_env
 from scoutrl.core.episodes import EpisodeTotals
 
 DOORKEY = "MiniGrid-DoorKey-8x8-v0"
@@ -58,7 +58,7 @@ def test_the_lead_over_a_peer_that_was_stopped_is_only_a_bound():
 
 def test_the_peer_on_envpool_restarts_episodes_within_the_step():
     pytest.importorskip("envpool")
-    from scoutrl.benchmarks.pool_peer import PoolVecEnv
+    from scoutrl.benchmarks.peers.envpool_env import PoolVecEnv
 
     env, endings = PoolVecEnv("CartPole-v1", 3, seed=0), 0
     for _ in range(25):

@@ -8,10 +8,10 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from scoutrl import benchmarks
-from scoutrl.benchmarks.jobs import overrides
-from scoutrl.benchmarks.suite import built_in_suites, read_suite
-from scoutrl.benchmarks.suite_folder import SuiteFolder
-from scoutrl.benchmarks.suite_tables import cost
+from scoutrl.benchmarks.harness.jobs import overrides
+from scoutrl.benchmarks.harness.suite import built_in_suites, read_suite
+from scoutrl.benchmarks.harness.suite_folder import SuiteFolder
+from scoutrl.benchmarks.harness.suite_tables import cost
 from scoutrl.core.errors import ConfigError
 
 SUITE = """\

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import TrainingError
+from ...core.errors import TrainingError
 from .workload import Meter, Trial, Workload
 
 

@@ -11,9 +11,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from ..core.files import save_tensors
-from ..core.replay import Replay
-from ..core.transition import Transition
+from ...core.files import save_tensors
+from ...core.replay import Replay
+from ...core.transition import Transition
 
 _CAPACITY = 1_000_000
 _BATCH = 256

@@ -6,9 +6,9 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..json_files import Row, is_number
+from ..labels import caveats, scored_by
 from .jobs import Job
-from .json_files import Row, is_number
-from .labels import caveats, scored_by
 from .suite_folder import Record
 
 _NAMED = 3

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..algos import PPO
-from ..core.recording import Episodes, record_episodes
-from ..core.reward import Reward
-from ..core.seeding import branch
-from ..envs import make
-from ..rewards import DelayedReturn, LaRe, Program
-from .json_files import Row
+from ...algos import PPO
+from ...core.recording import Episodes, record_episodes
+from ...core.reward import Reward
+from ...core.seeding import branch
+from ...envs import make
+from ...rewards import DelayedReturn, LaRe, Program
+from ..json_files import Row
 
 _EPISODES = 100
 
@@ -70,7 +70,7 @@ _JUDGES: dict[str, Callable[[Episodes], dict[str, Tensor]]] = {
 }
 
 
-def lesson(
+def train_and_judge(
     env: str,
     steps: int,
     judge: str,
@@ -84,7 +84,7 @@ def lesson(
     """Train PPO on an example program, and judge 100 episodes by `fields`.
 
     Args:
-        delayed: The task pays only at an episode's end, and the program gives LaRe its factors.
+        delayed: The task's reward comes only at an episode's end, and the program gives LaRe its factors.
         training_limit: A shorter time limit, for training only: a stunt is practised once an episode.
     """
     reward: Reward | None = DelayedReturn() if delayed else None

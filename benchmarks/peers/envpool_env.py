@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from .machine import cores
+from ..machine import cores
 
 
 class PoolVecEnv(VecEnv):

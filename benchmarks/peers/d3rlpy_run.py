@@ -3,7 +3,7 @@
 d3rlpy pins another Gymnasium, so this file imports nothing of Scout RL and runs in an environment of its own:
 
     python -m venv peer && peer/bin/pip install torch==2.13.0 d3rlpy==2.8.1 pyyaml "gymnasium[mujoco]"
-    peer/bin/python -P benchmarks/offline_peer.py runs/NAME/config.yaml
+    peer/bin/python -P benchmarks/peers/d3rlpy_run.py runs/NAME/config.yaml
 
 It prints one line of JSON.
 """

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .machine import cores
+from ..machine import cores
 from .workload import Meter, Trial
 
 _ACTION_BATCHES = 101  # drawn beforehand, so that no library's time includes making random numbers
@@ -22,7 +22,7 @@ def _random_actions(space: Any, num_envs: int) -> np.ndarray:
 def step_scoutrl(trial: Trial, meter: Meter) -> None:
     import torch
 
-    from ..envs import make
+    from ...envs import make
 
     env = make(trial.workload.env, trial.workload.num_envs or 1)
     actions = itertools.cycle(torch.from_numpy(_random_actions(env.action_space, env.num_envs)))
@@ -78,7 +78,7 @@ def train_scoutrl(trial: Trial, meter: Meter) -> None:
     if trial.workload.peer_on_our_envs:
         train_peer(trial, meter)
         return
-    from ..algos import ALGORITHMS
+    from ...algos import ALGORITHMS
 
     work, algorithm = trial.workload, ALGORITHMS[trial.workload.algo]
     config = algorithm.Config(**work.settings)
@@ -96,19 +96,19 @@ def train_peer(trial: Trial, meter: Meter) -> None:
     import stable_baselines3
     from stable_baselines3.common.vec_env import VecMonitor
 
-    from .peers import LEARNERS, Report, ppo, vector_env
+    from ..peers.sb3 import LEARNERS, Report, ppo, vector_env
 
     work = trial.workload
     if work.peer_defaults:
         algorithm = getattr(stable_baselines3, work.algo.upper())
         model = algorithm("MlpPolicy", work.env, seed=trial.seed, device="cpu")
     elif trial.library == "scoutrl":
-        from ..envs import make, to_sb3
+        from ...envs import make, to_sb3
 
         ours = to_sb3(make(work.env, work.num_envs or 1, seed=trial.seed), flatten=True)
         model = ppo("sb3", ours, work.settings, trial.seed)
     elif trial.library == "sb3+envpool":
-        from .pool_peer import PoolVecEnv
+        from ..peers.envpool_env import PoolVecEnv
 
         model = ppo(
             "sb3", VecMonitor(PoolVecEnv(work.env, work.num_envs or 1, trial.seed)), work.settings, trial.seed

@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from ..core.errors import ConfigError
-from ..core.files import PathLike, atomic_write
-from ..core.metrics import read_metrics
-from ..core.run_directory import RunDirectory
-from ..rewards import Visits
-from .json_files import Row
-from .training_returns import with_unbiased_returns
+from ...core.errors import ConfigError
+from ...core.files import PathLike, atomic_write
+from ...core.metrics import read_metrics
+from ...core.run_directory import RunDirectory
+from ...rewards import Visits
+from ..json_files import Row
+from ..training_returns import with_unbiased_returns
 
 _STRETCHES = 40  # of training, each averaged into one point
 

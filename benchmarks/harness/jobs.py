@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from .labels import Label
+from ..labels import Label
 
 _PLAIN = re.compile(r"(?!(true|false|null|nan|inf)$)[a-z_][\w./:+-]*", re.ASCII | re.IGNORECASE)
 

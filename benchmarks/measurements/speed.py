@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from ..algos import ALGORITHMS, evaluate, load_policy
-from ..core.errors import TrainingError, missing_extra
-from ..core.settings import plain
-from ..envs import task_id
-from .json_files import Row
+from ...algos import ALGORITHMS, evaluate, load_policy
+from ...core.errors import TrainingError, missing_extra
+from ...core.settings import plain
+from ...envs import task_id
+from ..json_files import Row
 from .trial import run_process, run_trial
 from .workload import Trial, Workload
 

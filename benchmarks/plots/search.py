@@ -6,12 +6,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Polygon
 from matplotlib.ticker import EngFormatter
 
-from ..algos.qd import STAX, TAXONS, PolicyArchive, load_archive
-from ..core.files import PathLike
-from ..core.metrics import read_metrics
-from ..core.run_directory import RunDirectory
-from ..envs.arenas import ARENAS, Arena
-from .plots import run_title, save_figure
+from ...algos.qd import STAX, TAXONS, PolicyArchive, load_archive
+from ...core.files import PathLike
+from ...core.metrics import read_metrics
+from ...core.run_directory import RunDirectory
+from ...envs.arenas import ARENAS, Arena
+from .training import run_title, save_figure
 
 _EXAMPLES = 8
 

@@ -9,13 +9,13 @@ import threading
 import time
 from typing import Any
 
-from ..core.errors import ScoutError
+from ...core.errors import ScoutError
 from .stopping import SECONDS_TO_SAVE, kill_tree, request_stop
 
 
 def measure(keys: dict[str, Any], folder: str) -> None:
     """Call one of a suite's measurements, and write down the rows."""
-    from ..core.run_directory import RunDirectory
+    from ...core.run_directory import RunDirectory
 
     module, name = keys.pop("function").split(":")
     result = getattr(importlib.import_module(module), name)(**keys)
@@ -23,8 +23,8 @@ def measure(keys: dict[str, Any], folder: str) -> None:
 
 
 def train_peer(keys: dict[str, Any], folder: str) -> None:
-    from ..core.run_directory import RunDirectory
-    from .peer_run import run_sb3
+    from ...core.run_directory import RunDirectory
+    from ..peers.sb3_run import run_sb3
 
     with (run := RunDirectory(folder)).locked():
         run_sb3(keys, run)

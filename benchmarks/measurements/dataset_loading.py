@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import psutil
 
-from ..core.datasets import Dataset, load_dataset
-from ..core.datasets.minari_writer import write_minari
+from ...core.datasets import Dataset, load_dataset
+from ...core.datasets.minari_writer import write_minari
 from .trial import peak_megabytes, run_process
 
 Arrays: TypeAlias = dict[str, np.ndarray]

@@ -8,10 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ..algos.qd import SEARCHES, NoveltySearch, Population
-from ..algos.qd.presets import search_preset
+from ...algos.qd import SEARCHES, NoveltySearch, Population
+from ...algos.qd.presets import search_preset
+from ..json_files import Row
 from . import sphere
-from .json_files import Row
 
 _TIMED_GENERATIONS = 500
 _FUSED_EPISODES, _LOOP_SECONDS = 2000, 1.0

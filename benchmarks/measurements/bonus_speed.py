@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
-from ..algos import PPO
-from ..rewards import E3B, ICM, RIDE, RND, Count, NovelD, Reward
-from . import peers
+from ...algos import PPO
+from ...rewards import E3B, ICM, RIDE, RND, Count, NovelD, Reward
+from ..peers import sb3
 
 TASK = "MiniGrid-KeyCorridorS3R3-v0"
 # RLeXplore has no NovelD, so its RND, which does less, stands in.
@@ -60,10 +60,10 @@ class _WithRLeXplore(BaseCallback):
 def _peer_seconds(name: str, agent: PPO) -> tuple[float, float]:
     """For one iteration: in all, and in the bonus. It gets the raw codes, which are its cheapest input."""
     settings = agent.config.to_dict() | {"encoder": "flat"}
-    env = peers.vector_env(TASK, agent.env.num_envs, settings, seed=0)
+    env = sb3.vector_env(TASK, agent.env.num_envs, settings, seed=0)
     make_bonus = getattr(importlib.import_module("rllte.xplore.reward"), name)
     model, callback = (
-        peers.ppo("sb3", env, settings, 0),
+        sb3.ppo("sb3", env, settings, 0),
         _WithRLeXplore(make_bonus(env, obs_norm_type="none")),
     )
     model.learn(0)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from ..algos import PPO
-from ..core.recording import record_episodes
-from ..envs import make
-from ..rewards import E3B, ICM, RIDE, RND, BonusProduct, Count, NovelD, Reward, Visits
-from .json_files import Row
+from ...algos import PPO
+from ...core.recording import record_episodes
+from ...envs import make
+from ...rewards import E3B, ICM, RIDE, RND, BonusProduct, Count, NovelD, Reward, Visits
+from ..json_files import Row
 
 _TASK, _STEPS, _RESOLUTION = "MountainCar-v0", 102_400, 0.02
 _EPISODE_STEPS, _EPISODES = 200, 100

@@ -7,8 +7,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, SafeConstructor, ScalarNode, SequenceNode, YAMLError
 
-from ..core.errors import ConfigError
-from ..core.text import read_text
+from ...core.errors import ConfigError
+from ...core.text import read_text
 
 _MOST_BYTES, _MOST_VALUES = 2**20, 200_000
 _TAG = "tag:yaml.org,2002:"

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from ..core.errors import StorageError
-from ..core.files import require_version, write_text, writing
-from ..core.provenance import digest_of
+from ...core.errors import StorageError
+from ...core.files import require_version, write_text, writing
+from ...core.provenance import digest_of
+from ..json_files import read_json_object
 from .job_reads import as_lines, digest_now, file_digests, read_notes
 from .jobs import Job
-from .json_files import read_json_object
 
 FORMAT_VERSION = 1
 Record = dict[str, Any]

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..algos import PPO
-from ..rewards.programs import Program, compile_reward
+from ...algos import PPO
+from ...rewards.programs import Program, compile_reward
 
 ENVS = 1024
 TASK = "Hopper-v5"

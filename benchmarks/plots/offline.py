@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ..core.files import PathLike
-from ..core.run_directory import RunDirectory
-from .plots import Series, curve_axes, logged_rows, save_curves
+from ...core.files import PathLike
+from ...core.run_directory import RunDirectory
+from .training import Series, curve_axes, logged_rows, save_curves
 
 _RETURNS = {"episode_return": ("training episodes", "-"), "eval_return": ("evaluation", "o")}
 _LOSSES = {"actor_loss": ("training", "-"), "held_out/actor_loss": ("held out", "-")}

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from ..core.errors import ConfigError, did_you_mean
-from ..core.settings import Positive, Range, Whole, checked
+from ...core.errors import ConfigError, did_you_mean
+from ...core.settings import Positive, Range, Whole, checked
+from ..labels import Label
 from .jobs import Job
-from .labels import Label
 from .suite_yaml import load_yaml
 
-BUILT_IN = Path(__file__).with_name("suites")
+BUILT_IN = Path(__file__).parents[1] / "suites"
 _SECTIONS = ("description", "defaults", "inputs", "methods", "tasks", "measurements")
 _MOST_JOBS = 10_000
 Entry = dict[str, Any]

@@ -13,15 +13,15 @@ from typing import Any, TypeAlias
 
 import filelock
 
-from ..core.errors import TrainingError
-from ..core.files import writing
-from ..core.run_directory import RunDirectory
-from ..core.signals import DeferredStop
+from ...core.errors import TrainingError
+from ...core.files import writing
+from ...core.run_directory import RunDirectory
+from ...core.signals import DeferredStop
+from ..labels import write_label
+from ..machine import describe_machine
 from . import job_main
 from .job_reads import ReadRecorder
 from .jobs import Job, overrides
-from .labels import write_label
-from .machine import describe_machine
 from .suite_folder import SuiteFolder
 
 Verbs: TypeAlias = Mapping[str, Callable[[Sequence[str]], None]]

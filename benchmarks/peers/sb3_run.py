@@ -8,16 +8,16 @@ import numpy as np
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import sync_envs_normalization, unwrap_vec_normalize
 
-from ..algos import ALGORITHMS
-from ..algos.evaluation import Evaluation
-from ..algos.training.evaluations import evaluation_summary
-from ..core.errors import ConfigError
-from ..core.metrics import MetricsLog
-from ..core.run_directory import RunDirectory
-from ..core.seeding import branch, integer_seed
-from ..core.settings import Count, Settings, Whole, checked, plain
-from ..envs import task_id
-from . import peers
+from ...algos import ALGORITHMS
+from ...algos.evaluation import Evaluation
+from ...algos.training.evaluations import evaluation_summary
+from ...core.errors import ConfigError
+from ...core.metrics import MetricsLog
+from ...core.run_directory import RunDirectory
+from ...core.seeding import branch, integer_seed
+from ...core.settings import Count, Settings, Whole, checked, plain
+from ...envs import task_id
+from . import sb3
 
 _KEYS = ("env", "algo", "seed", "steps", "num_envs", "eval_episodes")
 _ROWS, _EPISODES_AT_ONCE = 500, 10
@@ -41,10 +41,10 @@ class _Log:
 
 def shared_config(keys: Mapping[str, Any]) -> Settings:
     """The `algo.` keys. Any key that Stable-Baselines3 has no counterpart of is refused."""
-    if (algo := keys.get("algo", "ppo")) not in peers.SETTINGS:
-        raise ConfigError(f"library: sb3 has the algorithms {', '.join(peers.SETTINGS)}, not {algo}.")
+    if (algo := keys.get("algo", "ppo")) not in sb3.SETTINGS:
+        raise ConfigError(f"library: sb3 has the algorithms {', '.join(sb3.SETTINGS)}, not {algo}.")
     own = {key.removeprefix("algo."): value for key, value in keys.items() if key not in _KEYS}
-    for key in own.keys() - peers.SETTINGS[algo]:
+    for key in own.keys() - sb3.SETTINGS[algo]:
         raise ConfigError(f"{key} has no counterpart in library: sb3.")
     return ALGORITHMS[algo].Config(**own)
 
@@ -60,11 +60,9 @@ def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
     settings = plain(config.over(preset.settings_for(num_envs)).to_dict())
     # Its environments take consecutive seeds, so neighbouring runs would share nearly all of them.
     own_seed = integer_seed(seed) % 2**31
-    model = peers.LEARNERS[algo](
-        "sb3", peers.vector_env(name, num_envs, settings, own_seed), settings, own_seed
-    )
+    model = sb3.LEARNERS[algo]("sb3", sb3.vector_env(name, num_envs, settings, own_seed), settings, own_seed)
     startup, log = time.perf_counter() - started, _Log(directory, steps)
-    model.learn(steps, callback=peers.Report(log.update))
+    model.learn(steps, callback=sb3.Report(log.update))
     log.file.close()
     greedy = not name.startswith("MiniGrid")
     summary = {"algo": algo, "env": name, "backend": "gymnasium", "device": "cpu", "seed": seed}
@@ -76,7 +74,7 @@ def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
 
 def _evaluate(model: Any, name: str, settings: dict[str, Any], episodes: int, greedy: bool) -> Evaluation:
     seed = integer_seed(branch(model.seed, "evaluation")) % 2**31
-    env = peers.vector_env(name, min(episodes, _EPISODES_AT_ONCE), settings, seed)
+    env = sb3.vector_env(name, min(episodes, _EPISODES_AT_ONCE), settings, seed)
     if normalizer := unwrap_vec_normalize(env):
         sync_envs_normalization(model.get_env(), env)
         normalizer.training = False

@@ -1,0 +1,1 @@
+"""The functions that the built-in suites measure with."""

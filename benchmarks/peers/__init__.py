@@ -1,0 +1,1 @@
+"""Other libraries, given the same work as Scout RL."""
