@@ -77,7 +77,7 @@ def _dispatch(verb: str, arguments: list[str]) -> None:
         print(_verb_help(verb))
     else:
         prepare_process()
-        importlib.import_module(f".{verb}", __package__).main(arguments)
+        importlib.import_module(f".verbs.{verb}", __package__).main(arguments)
 
 
 def _help() -> str:

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scoutrl.algos import DesignSettings
-from scoutrl.cli.list import override_text
 from scoutrl.cli.registry import METHODS, locate, reward_configs
+from scoutrl.cli.verbs.list import override_text
 
 _TABLE = re.compile(r"(<!-- settings (\w+): ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _OF_MANY_REWARDS = {

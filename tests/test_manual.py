@@ -167,7 +167,7 @@ def small(monkeypatch, tmp_path):
         monkeypatch.setattr(drawn, "render", lambda *_: np.zeros((16, 16, 3), np.uint8))
     monkeypatch.setattr(MujocoTask, "max_episode_steps", 60)
     model = Scripted(*[program("-s.x_velocity")] * 50)
-    monkeypatch.setattr("scoutrl.cli.design.build_model", lambda node: model)
+    monkeypatch.setattr("scoutrl.cli.verbs.design.build_model", lambda node: model)
     for name in ("LocalModel", "OpenAIModel"):
         monkeypatch.setattr(f"scoutrl.rewards.llm.{name}", lambda *_, **__: model)
     monkeypatch.chdir(tmp_path)

@@ -53,7 +53,7 @@ def test_a_suite_survives_a_failure_reports_it_and_resumes(tmp_path, monkeypatch
     assert all(text in page for text in ("theirs", "CartPool", "&lt;b&gt;tiny"))
 
     Path("tiny.yaml").write_text(SUITE.replace("  broken: {env: CartPool-v1}\n", ""))
-    monkeypatch.setattr("scoutrl.cli.bench.write_report", lambda *_, **__: "")
+    monkeypatch.setattr("scoutrl.cli.verbs.bench.write_report", lambda *_, **__: "")
     main(command)
     assert "Nothing is left to run" in capsys.readouterr().out
     assert json.loads((folder / "results.json").read_text())["runs"] == results["runs"]
@@ -85,7 +85,7 @@ def test_a_stored_suite_counts_as_done(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(
         shutil.copytree(Path(__file__).parents[1] / "fixtures" / "v1" / "bench", tmp_path / "bench")
     )
-    monkeypatch.setattr("scoutrl.cli.bench.write_report", lambda *_, **__: "")
+    monkeypatch.setattr("scoutrl.cli.verbs.bench.write_report", lambda *_, **__: "")
     stored = Path("runs/results.json").read_text()
     main(["bench", "suite=suite.yaml", "run_dir=runs"])
     assert "Nothing is left to run" in capsys.readouterr().out
@@ -132,7 +132,7 @@ def test_a_job_is_stale_once_code_or_files_that_it_read_have_changed(tmp_path, m
     assert "Nothing is left to run" in bench("allow_code_change=true") and total("out") == 20
     assert "helper.py changed" in bench() and total("out") == 300
     assert len(list(Path("out/.replaced").glob("*/summary.json"))) == 1
-    monkeypatch.setattr("scoutrl.cli.bench.run_job", lambda *_: None)
+    monkeypatch.setattr("scoutrl.cli.verbs.bench.run_job", lambda *_: None)
     assert "0 of 1 jobs are done" in bench("fresh=true") and total("out.old-1") == 300
 
 

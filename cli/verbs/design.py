@@ -13,16 +13,16 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from ..algos import BARFI, Agent, DesignSettings, design_reward
-from ..algos.design import Design
-from ..algos.offline import WithDataset
-from ..core.errors import ConfigError, TrainingError
-from ..core.settings import Threads, checked
-from ..rewards.design.directory import DesignDirectory
-from .hydra_app import resolved, run_verb
-from .launch import Failure, launch, runs_elsewhere, swept_keys
-from .naming import open_named_run, run_name
-from .registry import build_algorithm, build_model, register_algorithms
+from ...algos import BARFI, Agent, DesignSettings, design_reward
+from ...algos.design import Design
+from ...algos.offline import WithDataset
+from ...core.errors import ConfigError, TrainingError
+from ...core.settings import Threads, checked
+from ...rewards.design.directory import DesignDirectory
+from ..hydra_app import resolved, run_verb
+from ..launch import Failure, launch, runs_elsewhere, swept_keys
+from ..naming import open_named_run, run_name
+from ..registry import build_algorithm, build_model, register_algorithms
 
 _PASSED_ON = ("steps", "task_weight", "seed", "env_kwargs", "num_envs", "backend", "workers", "device")
 _SWITCHES = ("video", "progress", "fresh", "allow_code_change")

@@ -8,20 +8,20 @@ from typing import Any, Literal
 
 from omegaconf import DictConfig
 
-from ..benchmarks.harness.job_process import run_job
-from ..benchmarks.harness.jobs import Job
-from ..benchmarks.harness.suite import Suite, built_in_suites, checked_seeds, read_suite
-from ..benchmarks.harness.suite_folder import Record, SuiteFolder, write_results
-from ..benchmarks.harness.suite_tables import by_reason, cost, tables
-from ..benchmarks.labels import write_label
-from ..benchmarks.report import write_report
-from ..core.errors import ConfigError, TrainingError, did_you_mean
-from ..core.files import move_aside
-from ..core.settings import checked
+from ...benchmarks.harness.job_process import run_job
+from ...benchmarks.harness.jobs import Job
+from ...benchmarks.harness.suite import Suite, built_in_suites, checked_seeds, read_suite
+from ...benchmarks.harness.suite_folder import Record, SuiteFolder, write_results
+from ...benchmarks.harness.suite_tables import by_reason, cost, tables
+from ...benchmarks.labels import write_label
+from ...benchmarks.report import write_report
+from ...core.errors import ConfigError, TrainingError, did_you_mean
+from ...core.files import move_aside
+from ...core.settings import checked
+from ..hydra_app import defaults_of, resolved, run_verb
+from ..launch import Failure, attempt, launch
+from ..registry import METHODS, choose
 from . import collect, train
-from .hydra_app import defaults_of, resolved, run_verb
-from .launch import Failure, attempt, launch
-from .registry import METHODS, choose
 
 logger = logging.getLogger("scoutrl")
 _SUITES_OWN_KEYS = ("seeds", "library", "minutes", "metric", "range", "methods", "needs", "slower", "quick")
@@ -149,7 +149,7 @@ def _check_keys(suite: Suite) -> None:
     for name, job in jobs.items():
         try:
             if job.kind == "sb3":
-                from ..benchmarks.peers.sb3_run import shared_config
+                from ...benchmarks.peers.sb3_run import shared_config
 
                 shared_config(job.keys)
             for key in job.keys if job.kind in known else ():

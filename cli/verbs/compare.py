@@ -7,18 +7,18 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from ..algos import load_policy
-from ..benchmarks.plots.training import plot_overoptimisation
-from ..core.errors import ConfigError
-from ..core.files import write_text
-from ..core.metrics import read_metrics
-from ..core.reward import Reward
-from ..core.run_directory import RunDirectory
-from ..rewards import Program, load_reward
-from ..rewards.analysis import Comparison, compare_rewards
+from ...algos import load_policy
+from ...benchmarks.plots.training import plot_overoptimisation
+from ...core.errors import ConfigError
+from ...core.files import write_text
+from ...core.metrics import read_metrics
+from ...core.reward import Reward
+from ...core.run_directory import RunDirectory
+from ...rewards import Program, load_reward
+from ...rewards.analysis import Comparison, compare_rewards
+from ..hydra_app import resolved, run_verb
+from ..registry import build_reward, reward_configs
 from .eval import task_of
-from .hydra_app import resolved, run_verb
-from .registry import build_reward, reward_configs
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -6,14 +6,14 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from ..algos import load_policy
-from ..algos.collect import RANDOM, collect
-from ..core.errors import ConfigError
-from ..core.run_directory import RunDirectory
-from ..envs import env_name
-from ..envs.factory import keyword_arguments
-from .hydra_app import resolved, run_verb
-from .registry import build_encoder
+from ...algos import load_policy
+from ...algos.collect import RANDOM, collect
+from ...core.errors import ConfigError
+from ...core.run_directory import RunDirectory
+from ...envs import env_name
+from ...envs.factory import keyword_arguments
+from ..hydra_app import resolved, run_verb
+from ..registry import build_encoder
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from omegaconf import DictConfig
 
-from ..core.errors import ConfigError
-from ..core.settings import Positive, checked
-from ..envs.check import check
-from .hydra_app import resolved, run_verb
+from ...core.errors import ConfigError
+from ...core.settings import Positive, checked
+from ...envs.check import check
+from ..hydra_app import resolved, run_verb
 
 
 def main(arguments: Sequence[str]) -> None:

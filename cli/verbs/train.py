@@ -10,20 +10,20 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from ..algos import STAX, TAXONS, Agent, PolicySearch
-from ..algos.offline import WithDataset
-from ..algos.offline.agent import OfflineAgent
-from ..algos.qd import Search
-from ..core.errors import ConfigError
-from ..core.networks import seeded_initialization
-from ..core.seeding import GlobalGenerators, branch
-from ..core.settings import Settings, Threads, Whole, checked
-from ..core.team import join_team
-from ..rewards import Visits
-from .hydra_app import resolved, run_verb
-from .launch import swept_keys
-from .naming import open_named_run, run_name
-from .registry import (
+from ...algos import STAX, TAXONS, Agent, PolicySearch
+from ...algos.offline import WithDataset
+from ...algos.offline.agent import OfflineAgent
+from ...algos.qd import Search
+from ...core.errors import ConfigError
+from ...core.networks import seeded_initialization
+from ...core.seeding import GlobalGenerators, branch
+from ...core.settings import Settings, Threads, Whole, checked
+from ...core.team import join_team
+from ...rewards import Visits
+from ..hydra_app import resolved, run_verb
+from ..launch import swept_keys
+from ..naming import open_named_run, run_name
+from ..registry import (
     METHODS,
     Method,
     build_algorithm,
@@ -136,7 +136,7 @@ def _search(run: PolicySearch, values: Mapping[str, Any], run_dir: Path, plot: b
     with run:
         summary = run.learn(values["evaluations"], **{key: values[key] for key in _LEARN_KEYS})
     if plot:
-        from ..benchmarks.plots import search
+        from ...benchmarks.plots import search
 
         search.plot_search_curves(run_dir)
         search.plot_archive_map(run_dir)
@@ -158,8 +158,8 @@ def _learn(agent: Agent, values: Mapping[str, Any], run_dir: Path, plot: bool) -
     if not join_team().leads:
         return None
     if plot:
-        from ..benchmarks.plots.offline import plot_offline_curve
-        from ..benchmarks.plots.training import plot_learning_curve, plot_visits
+        from ...benchmarks.plots.offline import plot_offline_curve
+        from ...benchmarks.plots.training import plot_learning_curve, plot_visits
 
         (plot_offline_curve if is_offline else plot_learning_curve)(run_dir)
         if isinstance(visits, Visits) and visits.map:

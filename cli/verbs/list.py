@@ -5,12 +5,12 @@ import json
 import textwrap
 from collections.abc import Sequence
 
-from ..algos.offline.agent import OfflineAgent
-from ..algos.qd import Search
-from ..algos.qd.presets import search_preset
-from ..core.errors import ConfigError, did_you_mean
-from ..envs import list_environments, make, task_id
-from .registry import METHODS, choose, locate, reward_configs
+from ...algos.offline.agent import OfflineAgent
+from ...algos.qd import Search
+from ...algos.qd.presets import search_preset
+from ...core.errors import ConfigError, did_you_mean
+from ...envs import list_environments, make, task_id
+from ..registry import METHODS, choose, locate, reward_configs
 
 _TOPICS = ("envs", "algos", "rewards")
 _KEYS = ("env", "algo", "reward")

@@ -5,10 +5,10 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from ..core.datasets import load_dataset
-from ..core.errors import ConfigError
-from ..envs import make_reference
-from .hydra_app import resolved, run_verb
+from ...core.datasets import load_dataset
+from ...core.errors import ConfigError
+from ...envs import make_reference
+from ..hydra_app import resolved, run_verb
 
 
 def main(arguments: Sequence[str]) -> None:

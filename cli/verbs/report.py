@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from omegaconf import DictConfig
 
-from ..benchmarks.report import write_report
-from .hydra_app import resolved, run_verb
+from ...benchmarks.report import write_report
+from ..hydra_app import resolved, run_verb
 
 
 def main(arguments: Sequence[str]) -> None:

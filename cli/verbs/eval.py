@@ -6,12 +6,12 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from ..algos import evaluate, load_policy, record_video
-from ..core.errors import ConfigError
-from ..core.run_directory import RunDirectory
-from ..envs import env_name
-from .hydra_app import resolved, run_verb
-from .registry import build_encoder
+from ...algos import evaluate, load_policy, record_video
+from ...core.errors import ConfigError
+from ...core.run_directory import RunDirectory
+from ...envs import env_name
+from ..hydra_app import resolved, run_verb
+from ..registry import build_encoder
 
 
 def main(arguments: Sequence[str]) -> None:

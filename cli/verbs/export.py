@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from omegaconf import DictConfig
 
-from ..algos import export_policy, load_policy
-from ..algos.export import SUFFIXES
-from ..algos.export_graph import input_ports, output_ports
-from ..core.errors import ConfigError
-from ..core.run_directory import RunDirectory
-from ..core.settings import checked
-from .hydra_app import resolved, run_verb
-from .registry import build_encoder
+from ...algos import export_policy, load_policy
+from ...algos.export import SUFFIXES
+from ...algos.export_graph import input_ports, output_ports
+from ...core.errors import ConfigError
+from ...core.run_directory import RunDirectory
+from ...core.settings import checked
+from ..hydra_app import resolved, run_verb
+from ..registry import build_encoder
 
 
 def main(arguments: Sequence[str]) -> None:
