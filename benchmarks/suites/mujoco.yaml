@@ -22,7 +22,8 @@ tasks:
     range: [-280, 12135]
     minutes: 15
     seeds: [0, 1]
-    methods: [sac, sb3 sac]
+    algo.normalize_obs: false  # the paper's settings
+    methods: {sac: {algo.normalize_reward: false}, sb3 sac: {}}
     quick: false
   DoorClose: &meta_world
     env: MetaWorld/DoorClose-v3

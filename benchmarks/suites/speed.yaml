@@ -33,6 +33,7 @@ _matched_sac: &matched_sac
   critics: 2
   hidden: [256, 256]
   normalize_obs: false
+  normalize_reward: false
 _ppo: &ppo {<<: *compare, kind: train, env: MiniGrid-DoorKey-8x8-v0, num_envs: 256, settings: *matched}
 _sac: &sac {<<: *compare, kind: train, env: Hopper-v5, algo: sac, num_envs: 1, settings: *matched_sac}
 _step: &step {<<: *compare, kind: step, seconds: 3, minutes: 0.4}
