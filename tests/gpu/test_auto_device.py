@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 import torch
 
-from scoutrl.algos import PPO, SAC, evaluate, qd
+from scoutrl.algos import IQL, PPO, SAC, evaluate, qd
 from scoutrl.core import ConfigError
+from scoutrl.core.datasets import Dataset
 from scoutrl.envs import make
 from scoutrl.envs.device_choice import choose_device
 
@@ -48,6 +49,10 @@ def observing(space):
     return Still
 
 
+def data():
+    return Dataset.from_arrays(np.eye(4, dtype=np.float32), np.arange(4) % 2, np.ones(4), np.ones(4, bool))
+
+
 def sac(env, **settings):
     return SAC(env, SAC.Config(buffer_size=100, **settings))
 
@@ -67,6 +72,7 @@ CHOICES = {
     "sac, small": (lambda: sac("Pendulum-v1"), "cpu: each step is stored from the host"),
     "sac, the paper's": (lambda: sac("Hopper-v5"), LARGE),
     "sac, fast": (lambda: sac("Hopper-v5", preset="fast"), ON_THE_HOST),
+    "offline": (lambda: IQL(data()), "cuda: learning from a dataset"),
     "qd, native": (lambda: qd.PolicySearch(qd.MapElites, "CartPole-v1"), "cuda: the task's kernel"),
     "qd, MuJoCo": (lambda: qd.PolicySearch(qd.MapElites, "Swimmer-v5"), ON_THE_HOST),
     "make, native": (lambda: make("CartPole-v1", device="auto"), "cuda: the task's kernel"),
