@@ -103,13 +103,13 @@ class _OneNode(torch.autograd.Function):
         widths = [each.shape[1] for each in tensors[trained + unneeded :]]
         of_inputs = gradient.new_zeros(*ctx.hidden.shape[1:3], sum(widths)) if widths else gradient
         gradient = gradient.contiguous()
-        addresses = ctx.joined.data_ptr(), gradient.data_ptr(), of_inputs.data_ptr()
         mlp_kernel.backward(
             table,
             targets,
-            addresses[0],
+            ctx.joined.data_ptr(),
             ctx.hidden,
-            *addresses[1:],
+            gradient.data_ptr(),
+            of_inputs.data_ptr(),
             sum(widths),
             _threads(torch.get_num_threads()),
         )
@@ -146,11 +146,9 @@ def _with_kernel(
     rows = joined.shape[0]
     outputs = joined.new_empty((*members, int(table[-1, mlp_kernel.OUTPUTS]), rows))
     addresses = joined.data_ptr(), outputs.data_ptr()
-    return (
-        outputs,
-        joined,
-        mlp_kernel.forward(table, *addresses, members.numel(), rows, _threads(torch.get_num_threads())),
-    )
+    forward: Any = mlp_kernel.forward
+    hidden = forward(table, *addresses, members.numel(), rows, _threads(torch.get_num_threads()))
+    return outputs, joined, hidden
 
 
 def _with_torch(inputs: Sequence[Tensor], layers: Sequence[Layer]) -> Tensor:

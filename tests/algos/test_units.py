@@ -98,9 +98,10 @@ def test_a_rescaled_and_shifted_task_trains_like_the_original(algo, seed):
     np.testing.assert_allclose(trained(algo, Units(seed)), original, atol=0.1)
 
 
-def test_float64_observations_keep_the_digits_below_a_huge_offset():
-    original = trained(PPO, Units())
-    np.testing.assert_allclose(trained(PPO, Units(0, np.float64, offset=1e10)), original, atol=0.05)
+@pytest.mark.parametrize("algo", [PPO, IQL])
+def test_float64_observations_keep_the_digits_below_a_huge_offset(algo):
+    original = trained(algo, Units())
+    np.testing.assert_allclose(trained(algo, Units(0, np.float64, offset=1e10)), original, atol=0.05)
 
 
 @pytest.mark.parametrize("algo", [BC, IQL])
