@@ -1,12 +1,15 @@
 """The task's own rewards and endings, measured beneath the wrappers that change them for the learner."""
 
+import ast
 import functools
+from types import FunctionType
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
+from ...core.definitions import definition_of
 from ...core.normalizers import OF_REWARDS, layers
 
 _STATISTICS = ("RecordEpisodeStatistics", "Monitor")
@@ -20,7 +23,40 @@ def _is_named(layer: Any, names: tuple[str, ...]) -> bool:
 
 def _is_reward_wrapper(layer: Any) -> bool:
     kinds = (gym.RewardWrapper, gym.vector.VectorRewardWrapper, *OF_REWARDS)
-    return isinstance(layer, kinds) or _is_named(layer, _BONUSES)
+    return isinstance(layer, kinds) or _is_named(layer, _BONUSES) or _only_maps_reward(type(layer))
+
+
+@functools.cache
+def _only_maps_reward(kind: Any) -> bool:
+    """Whether a plain wrapper is a `RewardWrapper` written out: it maps the reward beneath it alone."""
+    step = kind.step
+    if not isinstance(step, FunctionType) or step.__module__.startswith("gymnasium."):
+        return False
+    match definition_of(step).node:
+        case ast.FunctionDef(body=[*body, ast.Return(ast.Tuple([_, returned, _, *_]))]):
+            pass
+        case _:
+            return False
+    reward, changes = "", []
+    for statement in body:
+        match statement:
+            case ast.Assign([ast.Tuple([_, ast.Name(name), *_])], ast.Call(ast.Attribute(_, "step"))):
+                reward = name
+            case _ if reward in _names(statement, ast.Store):
+                changes.append(statement)
+    read = set().union(*(_names(each, ast.Load) for each in (returned, *changes)))
+    stored = set().union(*(_names(each, ast.Store) for each in body))
+    # A method of the wrapper, like its environment, leads to the task's state.
+    methods = {name for name in dir(kind) if callable(getattr(kind, name, None))}
+    others = {*step.__code__.co_varnames[1:], *stored, *methods, "env", "unwrapped"} - {reward}
+    is_changed = bool(changes) or not isinstance(returned, ast.Name)
+    return is_changed and reward in read and not read & others
+
+
+def _names(node: ast.AST, context: type) -> set[str]:
+    """The variables and attributes that are read, or those that are assigned."""
+    found = [each for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), context)]
+    return {getattr(each, "id", getattr(each, "attr", "")) for each in found} - {""}
 
 
 def task_layer(env: Any) -> int:

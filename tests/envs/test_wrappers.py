@@ -180,6 +180,24 @@ class OwnTask(gym.Wrapper):
         return obs, 3.0, *rest
 
 
+class Scaled(gym.Wrapper):
+    factor = 0.1
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        info["unscaled"] = reward
+        reward *= self.factor
+        return obs, float(np.clip(reward, -1, 1)), terminated, truncated, info
+
+
+class PaysAtTheEnd(gym.Wrapper):
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if terminated:
+            reward += 5
+        return obs, reward, terminated, truncated, info
+
+
 def halved(env):
     return wrappers.TransformReward(env, lambda reward: reward / 2)
 
@@ -195,6 +213,8 @@ RETURNS = {
     "halved, lives": (lambda: Lives(halved(Game())), 60),
     "shaped outside the record": (lambda: OwnTask(Recorded(Game())), 60),
     "a wrapper defines the task": (lambda: halved(OwnTask(Game())), 90),
+    "scaled by a plain wrapper": (lambda: Scaled(Game()), 60),
+    "a plain wrapper looks at more": (lambda: Scaled(PaysAtTheEnd(Game())), 65),
     "the record defines the task": (lambda: Recorded(halved(Game())), 30),
 }
 
