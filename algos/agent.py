@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import inspect
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -117,7 +116,7 @@ class Agent(RecordsArguments, ABC):
             env=environment_parts(env, env_kwargs),
             reward=reward,
             encoder=encoder,
-            algo=algorithm_parts(type(self), config, self.passed_arguments(), _AGENT_ARGUMENTS),
+            algo=algorithm_parts(type(self), config, self.passed_arguments()),
         )
         resuming = {"fresh": fresh, "allow_code_change": allow_code_change}
         self._run = run = Run(run_dir, self.name, self.Config, identity, team, seed=seed, **resuming)
@@ -135,7 +134,9 @@ class Agent(RecordsArguments, ABC):
         self._preset_steps = preset.steps
 
         with self._closing_on_error(), run.generators.active(self.device):
-            self.config = config.over(run.stored_settings() or preset.settings_for(env.num_envs * team.size))
+            self.config = config.over(
+                run.stored_settings(config) or preset.settings_for(env.num_envs * team.size)
+            )
             require_training_memory(env, self.config)
             env.allow_graphs(self.config.cuda_graphs)
             self._load_inputs()
@@ -150,6 +151,7 @@ class Agent(RecordsArguments, ABC):
                 self.build()
             if not (team.leads or self._owns_env):  # it may have been built with the same seed as the others
                 self.restart_episodes(team.own_seed(self.seed))
+        self._until_constructed(run.generators.active(self.device))  # a subclass may go on building
 
     def _constructed(self, seconds: float) -> None:
         """The checkpoint is loaded last, or a subclass's constructor would overwrite what it restores."""
@@ -410,9 +412,6 @@ class Agent(RecordsArguments, ABC):
             space = spaces.Dict([(key, space[key]) for key in space if key not in self.config.ignore_obs])
         context = RewardContext.of(self.env, getattr(self.config, "gamma", 1.0), branch(self.seed, "reward"))
         return dataclasses.replace(context, observation_space=space)
-
-
-_AGENT_ARGUMENTS = (*inspect.signature(Agent.__init__).parameters, "dataset", "columns", "max_episode_steps")
 
 
 def _plain_attributes(encoder: nn.Module) -> dict[str, Any]:

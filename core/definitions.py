@@ -12,23 +12,26 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
+from .named_files import text_pattern
+
 Reference: TypeAlias = tuple[Any, ...]
 """A name, then the attributes and constant keys that follow it: `args.maze["size"]` has three entries."""
 
 _MUTATORS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "pop", "popleft"}
 _MUTATORS |= {"remove", "discard", "clear", "put", "write", "fill", "sort", "reverse"}
-_WRITERS = ("save", "to_", "write", "dump", "FileHandler", "SummaryWriter", "unlink", "remove", "touch")
 
 
 @dataclass
 class Definition:
     text: str
+    node: ast.AST | None = None
+    """None where there is no source."""
     reads: set[Reference] = field(default_factory=set)
     changes: set[Reference] = field(default_factory=set)
     """What it assigns to or mutates. That is running state, whose value says nothing about the code."""
     imports: list[ast.Import | ast.ImportFrom] = field(default_factory=list)
     strings: set[str] = field(default_factory=set)
-    """Its string constants, which may name a file that it reads or an environment that it makes."""
+    """Its string constants, which may name a file or an environment that it makes."""
 
 
 def definition_of(function: FunctionType) -> Definition:
@@ -46,12 +49,12 @@ def text_of(node: ast.AST) -> str:
     return ast.unparse(_WithoutRemarks().visit(copy.deepcopy(node)))
 
 
-def first_values(file: str, name: str) -> list[str]:
-    """The statements that assign to `name` at the top of a file or of one of its classes."""
+def first_values(file: str, name: str) -> list[Definition]:
+    """What is assigned to `name` at the top of a file or of one of its classes."""
     tree = _parsed("".join(linecache.getlines(file)))[0]
     bodies = [tree.body, *(node.body for node in ast.walk(tree) if isinstance(node, ast.ClassDef))]
     return [
-        ast.unparse(statement.value)
+        _from_source(statement.value)
         for body in bodies
         for statement in body
         if isinstance(statement, ast.Assign | ast.AnnAssign)
@@ -107,7 +110,7 @@ def _holds(node: ast.expr, places: list[tuple[int, int]]) -> bool:
 
 
 def _from_source(node: ast.AST) -> Definition:
-    definition = Definition(text_of(node))
+    definition = Definition(text_of(node), node)
     _Uses(definition).visit(_WithoutRemarks().visit(copy.deepcopy(node)))
     return definition
 
@@ -175,21 +178,21 @@ class _Uses(ast.NodeVisitor):
         if isinstance(node.value, str):
             self.definition.strings.add(node.value)
 
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> None:
+        self.definition.strings.add(text_pattern(node))
+        for value in node.values:
+            if not isinstance(value, ast.Constant):
+                self.visit(value)
+
     def visit_Call(self, node: ast.Call) -> None:
         name = getattr(node.func, "attr", getattr(node.func, "id", ""))
         if isinstance(node.func, ast.Attribute) and name in _MUTATORS:
             self._note_change(self._reference(node.func.value))
         if isinstance(node.func, ast.Attribute) and name == "get" and node.args:  # it reads only that key
             node.func = ast.Subscript(node.func.value, node.args[0], ast.Load())
-        strings = set(self.definition.strings)
+        if name == "getenv" and node.args:
+            node.func = ast.Subscript(ast.Name("environ"), node.args[0], ast.Load())
         self.generic_visit(node)
-        modes = [
-            ast.unparse(each).strip("'") for each in (*node.args, *(word.value for word in node.keywords))
-        ]
-        if name.startswith(_WRITERS) or (
-            name == "open" and {"w", "a", "x", "wb", "ab", "w+", "a+"} & {*modes}
-        ):
-            self.definition.strings = strings  # a file that the run writes is no input of it
 
     def _note_change(self, reference: Reference) -> None:
         self.definition.changes.add(reference)

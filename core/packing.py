@@ -8,10 +8,11 @@ import io
 import logging
 import random
 import threading
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from types import ModuleType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -49,8 +50,16 @@ def is_as_built(packed: Any) -> bool:
     return type(packed) is tuple and packed[:1] == _AS_BUILT
 
 
-def loads_itself(value: object) -> bool:
+def loads_itself(value: object) -> TypeGuard[Any]:
     return hasattr(type(value), "load_state_dict") and not isinstance(value, Env)
+
+
+def checksum(value: Any) -> int | None:
+    """Of a plain array or tensor, to tell whether training has changed it. None for any other value."""
+    if type(value) is Tensor and not value.requires_grad and value.layout is torch.strided:
+        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    is_plain = type(value) is np.ndarray and not value.dtype.hasobject
+    return zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data) if is_plain else None
 
 
 def members(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -79,7 +88,7 @@ class Packer:
         # Emitters hold many thousands of small arrays, and torch.save takes 50 µs for each tensor.
         self.arrays = bytearray()
         self.constants: list[str] = []
-        """The paths of the numbers and strings that still are as they were built."""
+        """The paths of the numbers, strings and arrays that still are as they were built."""
         self.paths: dict[int, tuple[str | None, object]] = {}
 
     def pack(self, value: Any, path: str) -> Any:
@@ -92,6 +101,8 @@ class Packer:
             return _AS_BUILT if first is None else ("alias", first)
         if not isinstance(value, tuple | frozenset | bytes | np.generic | enum.Enum):
             self.paths[id(value)] = path, value
+        if (first := self.built.get(f"{path} checksum")) is not None and first == checksum(value):
+            self.constants.append(path)
         packed = self._pack(value, path)
         if packed is _AS_BUILT:
             self.paths[id(value)] = None, value
@@ -159,6 +170,9 @@ class Packer:
                     dict(zip(names, self._entries(value, path), strict=True)),
                 )
             case _ if _is_stateless(value):
+                first = self.built.get(path)
+                if callable(first) and getattr(first, "__code__", None) != getattr(value, "__code__", None):
+                    raise Unsavable(path, "is a function that was exchanged for another during training")
                 return _AS_BUILT
         raise Unsavable(path, f"is a {type(value).__name__}, which cannot be stored without pickle")
 
@@ -190,7 +204,7 @@ class Unpacker:
 
     def unpack(self, packed: Any, path: str, into: Any = None) -> Any:
         if path in self.kept and path in self.built:
-            return self.built[path]
+            return self.restored.setdefault(path, self.built[path])
         if type(packed) is tuple and packed[:1] == ("in place",):
             packed, into = packed[1], self.built.get(path)
         self.restored[path] = value = self._unpack(packed, path, into)
@@ -339,9 +353,10 @@ def _name_of(cls: type) -> str:
 
 def _class_named(name: str, base: type) -> Any:
     """The latest class of this name among those that are loaded. Nothing is imported."""
-    found, waiting = {}, [base]
+    found: dict[int, type] = {}
+    waiting = [base]
     while waiting:
-        subclasses = [cls for cls in type.__subclasses__(waiting.pop(0)) if id(cls) not in found]
+        subclasses: list[type] = [cls for cls in type.__subclasses__(waiting.pop(0)) if id(cls) not in found]
         found |= {id(cls): cls for cls in subclasses}
         waiting += subclasses
     return [cls for cls in found.values() if _name_of(cls) == name and _can_be_made(cls)][-1]

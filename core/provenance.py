@@ -17,7 +17,7 @@ import random
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -30,14 +30,16 @@ from torch import nn
 
 from .arguments import RecordsArguments
 from .definitions import Definition, Reference, definition_of, first_values, global_names, text_of
+from .named_files import NamedFiles
 from .user_code import is_ours, is_users_class, is_users_module
 
 _LONGEST_SHOWN = 200  # characters; a longer value is recorded as its digest
 _MOST_KEYS_SHOWN = 32
 _DEEPEST = 40
-_NAMES_AN_OUTPUT = re.compile(
-    r"(^|_)(log|logs|logfile|out|output|save|record|video|cache|results?)(_|$)", re.I
+_OF_THE_MACHINE = re.compile(
+    r"(SLURM_(?!ARRAY)|CUDA_|SDL_).*|.*(_KEY|_TOKEN|_GL|TMPDIR|DISPLAY|HOME|HOSTNAME)"
 )
+"""Environment variables that say where a run is, and not what it does."""
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
 
@@ -61,10 +63,16 @@ def digest_of(value: Any) -> str:
 class Provenance:
     """Describes values in YAML's types, and on the way gathers the code and the files that they reach."""
 
-    def __init__(self) -> None:
+    def __init__(self, trained: Iterable[Any] = ()) -> None:
+        """`trained` holds the networks whose weights come from the checkpoint."""
+        self._trained: set[int] = set()
+        self._note_trained(list(trained))
+        self._files = NamedFiles()
+        self._project = ""
+        """The project of the variable being described. Paths are taken from there, so that it may move."""
         self._entries: dict[str, list[Any]] = defaultdict(list)
-        self._variables: dict[tuple[int, Any], tuple[str, str, Any]] = {}
-        """The file's label and path and the value of each global or class attribute, by owner and name."""
+        self._variables: dict[tuple[int, Any], tuple[Mapping[str, Any], Any]] = {}
+        """The module and the value of each global or class attribute, by owner and name."""
         self._changed: set[tuple[int, Any]] = set()
         self._changed_on_classes: set[Any] = set()
         self._classes: set[int] = set()
@@ -92,26 +100,48 @@ class Provenance:
         described: dict[tuple[int, Any], Any] = {}
         while waiting := [key for key in self._variables if key not in described]:
             # Functions and classes first, since their code tells which of the others are running state.
-            key = min(waiting, key=lambda key: not callable(self._variables[key][2]))
-            is_skipped = self._is_state(key) and not callable(self._variables[key][2])
-            described[key] = None if is_skipped else self.describe(self._variables[key][2], str(key[1]))
+            key = min(waiting, key=lambda key: not callable(self._variables[key][1]))
+            described[key] = self._describe_variable(key)
         entries = defaultdict(list, {file: list(found) for file, found in self._entries.items()})
-        for key, (file, path, _) in self._variables.items():
-            value = first_values(path, key[1]) if self._is_state(key) else described[key]
-            entries[file].append([str(key[1]), value])
+        for key, (module, _) in self._variables.items():
+            value = [each.text for each in self._first_values(key)] if self._is_state(key) else described[key]
+            entries[_label(module)].append([str(key[1]), value])
+        for file, digests in self._files.digests().items():
+            entries[file] += digests
         return {file: digest_of(sorted(map(digest_of, found))) for file, found in sorted(entries.items())}
+
+    def _describe_variable(self, key: tuple[int, Any]) -> Any:
+        module, value = self._variables[key]
+        self._project = (module.get("__file__") or "").removesuffix(os.path.normpath(_label(module)))
+        if callable(value) or not self._is_state(key):
+            return self.describe(value, str(key[1]))
+        if is_users_class(type(value)):  # its attributes move on, but its code and its arguments count
+            self._code(type(value))
+            for definition in self._first_values(key):
+                for reference in definition.reads:
+                    if reference[0] in module and not reference[0].startswith("__"):
+                        self._follow(module, reference, module, False)
+        return None
+
+    def _first_values(self, key: tuple[int, Any]) -> list[Definition]:
+        return first_values(self._variables[key][0].get("__file__") or "", key[1])
+
+    def _note_trained(self, values: Any) -> None:
+        networks = [each for each in _leaves(values) if isinstance(each, nn.Module)]
+        self._trained |= {id(part) for network in networks for part in network.modules()}
 
     def _is_state(self, key: tuple[int, Any]) -> bool:
         return key in self._changed or (key[0] in self._classes and key[1] in self._changed_on_classes)
 
     def _describe(self, value: Any, key: str) -> Any:
+        if isinstance(value, enum.Enum | Mapping | Sequence):  # the user's may have methods
+            self._code(type(value))
         match value:
             case enum.Enum():
                 return [value.name, self.describe(value.value)]
             case str() | os.PathLike():
-                if not _NAMES_AN_OUTPUT.search(key):
-                    self._add_named(str(value))
-                return str(value)
+                self._add_named(str(value), key)
+                return f"{value}{os.sep}".removeprefix(self._project) if self._project else str(value)
             case bytes() | bytearray():
                 return f"<bytes {hashlib.sha256(value).hexdigest()[:16]}>"
             case np.generic():
@@ -135,7 +165,7 @@ class Provenance:
             case property():
                 return [self.describe(each) for each in (value.fget, value.fset)]
             case EnvSpec():
-                creator = value.entry_point
+                creator: Any = value.entry_point
                 with contextlib.suppress(Exception):  # `make` explains an entry point that cannot be loaded
                     creator = load_env_creator(creator) if isinstance(creator, str) else creator
                 return self.describe(
@@ -181,22 +211,35 @@ class Provenance:
 
     def _contents_of_reward(self, reward: RecordsArguments) -> Any:
         if is_users_class(type(reward)):
-            return self.describe(reward.passed_arguments())
+            methods = [
+                each for cls in type(reward).__mro__ if is_users_class(cls) for each in vars(cls).items()
+            ]
+            if any(name in ("update", "fit", "absorb") for name, _ in methods):
+                self._note_trained([reward, reward.passed_arguments()])
+            # One that an earlier agent has used also holds what `bind` gave it.
+            binds = [each for name, each in methods if name == "bind" and getattr(reward, "is_bound", False)]
+            bound = {each[-1] for bind in binds for each in definition_of(bind).changes}
+            return self.describe(reward.passed_arguments(bound))
         # Ours record their own settings, and know which of their files may move or grow.
         parts = [each for each in _leaves(reward.passed_arguments()) if callable(each)]
         return self.describe([*parts, reward.identifying_values()])
 
     def _contents_of_network(self, network: nn.Module) -> Any:
-        """Without the values of its tensors, which start at random and come from the checkpoint."""
+        """Trained weights start at random and come from the checkpoint, so only their shapes count."""
+        is_trained = id(network) in self._trained
         tensors = [*network.named_parameters(recurse=False), *network.named_buffers(recurse=False)]
         shapes = [
-            [name, None if nn.parameter.is_lazy(each) else list(each.shape), each.requires_grad]
+            [name, list(each.shape) if is_trained else each, each.requires_grad]
             for name, each in tensors
+            if not nn.parameter.is_lazy(each)
         ]
         own: Any = network.extra_repr()
         if is_users_class(type(network)):
             own = {name: each for name, each in vars(network).items() if name not in _MODULE_INTERNALS}
-            own = {name: each.shape if torch.is_tensor(each) else each for name, each in own.items()}
+            own = {
+                name: each.shape if is_trained and torch.is_tensor(each) else each
+                for name, each in own.items()
+            }
         return self.describe([shapes, own, dict(network.named_children())])
 
     def _array(self, values: np.ndarray | torch.Tensor) -> Any:
@@ -226,11 +269,12 @@ class Provenance:
             return
         module = getattr(sys.modules.get(cls.__module__), "__dict__", {"__name__": cls.__module__})
         self._classes.add(id(cls))
+        self._files.homes.add(_folder(module))
         self._entries[_label(module)].append([cls.__name__, self.describe(cls.__bases__)])
         for name, value in vars(cls).items():
             is_generated = name.startswith(("__", "_abc_")) and not isinstance(value, FunctionType)
             if not is_generated and not name.startswith("__annotate"):
-                self._variables[id(cls), name] = _label(module), module.get("__file__") or "", value
+                self._variables[id(cls), name] = module, value
 
     def _add_function(self, function: FunctionType) -> None:
         module, code = function.__globals__, function.__code__
@@ -246,10 +290,15 @@ class Provenance:
         imported, uses = _imported(definition, module), []
         for reference in sorted(definition.reads, key=repr):
             name, is_changed = reference[0], reference in definition.changes
-            if name in enclosed:
+            if "environ" in reference[:2] and isinstance(reference[-1], str) and not is_changed:
+                if not _OF_THE_MACHINE.fullmatch(variable := reference[-1]):
+                    uses.append([variable, self.describe(os.environ.get(variable), variable)])
+            elif name in enclosed:
                 is_state = any(reference[: len(each)] == each for each in definition.changes)
                 if name != "__class__" and (is_changed or not is_state):
-                    uses.append([name, self.describe(self._follow(enclosed, reference, None, is_changed))])
+                    uses.append(
+                        [name, self.describe(self._follow(enclosed, reference, None, is_changed), name)]
+                    )
             elif name in imported:
                 uses.append([name, self.describe(self._follow(imported, reference, None, is_changed))])
             elif name in module and name in global_names(code) and not name.startswith("__"):
@@ -257,8 +306,13 @@ class Provenance:
             elif is_changed and len(reference) > 1:
                 self._note_change_on_class(reference, definition)
         for text in sorted(definition.strings):
-            self._add_named(text, Path(module.get("__file__") or ".").parent)
-        defaults = self.describe([function.__defaults__, function.__kwdefaults__])
+            self._add_named(text)
+        self._files.homes.add(_folder(module))
+        if definition.node:
+            self._files.add_function(definition.node)
+        names = reversed(code.co_varnames[: code.co_argcount])
+        positional = dict(zip(names, reversed(function.__defaults__ or ()), strict=False))
+        defaults = self.describe([positional, function.__kwdefaults__])
         self._entries[_label(module)].append([definition.text, uses, defaults])
 
     def _note_change_on_class(self, reference: Reference, definition: Definition) -> None:
@@ -290,12 +344,10 @@ class Provenance:
         return None
 
     def _add_variable(self, owner: Any, name: Any, module: Mapping[str, Any]) -> None:
-        self._variables[id(owner), name] = _label(module), module.get("__file__") or "", _members(owner)[name]
+        self._variables[id(owner), name] = module, _members(owner)[name]
 
-    def _add_named(self, text: str, beside: Path = Path()) -> None:
+    def _add_named(self, text: str, key: str = "") -> None:
         """Take in the environment or the file that a string names, if it names one."""
-        if len(text) > 4096 or "\0" in text:
-            return
         module_name, _, name = text.rpartition(":")
         if spec := gym.registry.get(name):
             if id(spec) not in self._seen:
@@ -306,19 +358,8 @@ class Provenance:
         ):
             if _is_users(vars(module)):
                 self._follow(vars(module), tuple(name.split(".")), vars(module), False)
-        elif os.path.splitext(text)[1] not in ("", ".log", ".py"):
-            files = [each for each in (os.path.expanduser(text), beside / text) if os.path.isfile(each)]
-            if files:
-                self._add_file(Path(files[0]))
-
-    def _add_file(self, file: Path) -> None:
-        with contextlib.suppress(OSError), file.open("rb") as contents:
-            digest = hashlib.file_digest(contents, "sha256").hexdigest()
-            if digest not in self._entries[file.name]:
-                self._entries[file.name].append(digest)
-                if file.suffix == ".xml":  # a MuJoCo model includes others
-                    for included in re.findall(rb"""\bfile\s*=\s*["']([^"']+)""", file.read_bytes()):
-                        self._add_file(file.parent / os.fsdecode(included))
+        else:
+            self._files.add_text(text, key)
 
 
 def _members(owner: Any) -> Mapping[Any, Any]:
@@ -339,6 +380,10 @@ def _is_users(module: Mapping[str, Any]) -> bool:
         if file is None and name != "__main__" and "__path__" not in module
         else (is_users_module(name, file))
     )
+
+
+def _folder(module: Mapping[str, Any]) -> Path:
+    return Path(module.get("__file__") or ".").parent
 
 
 def _label(module: Mapping[str, Any]) -> str:

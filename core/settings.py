@@ -156,3 +156,10 @@ def plain(value: Any) -> Any:
         return plain(value.settings())
     named = value if hasattr(value, "__qualname__") else type(value)
     return f"<{named.__qualname__}>"
+
+
+def is_recorded_by_name(recorded: Any) -> bool:
+    """Whether a result of `plain` holds only the name of some code or object."""
+    if isinstance(recorded, dict | list):
+        return any(map(is_recorded_by_name, recorded.values() if isinstance(recorded, dict) else recorded))
+    return isinstance(recorded, str) and recorded.startswith("<") and recorded.endswith(">")

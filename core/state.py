@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from .definitions import nested_code
 from .errors import ConfigError
-from .packing import SCALARS, Packer, Unpacker, Unsavable, is_as_built, loads_itself, members
+from .packing import SCALARS, Packer, Unpacker, Unsavable, checksum, is_as_built, loads_itself, members
 from .user_code import is_users_class
 
 _BUILT = "_as_built"
@@ -51,11 +51,20 @@ def mark_as_built(owner: object) -> None:
             for key, entry in members(value):
                 note(entry, f"{path}[{key!r}]", (*within, id(value)))
 
-    for path, value in _parts(owner):
-        note(value, path, (id(value),))
     for prefix, holder in _holders(owner):
         for name, value in _values(holder).items():
             note(value, prefix + name, (id(owner),))
+    # A buffer is part of its network, and may have been drawn at random.
+    buffers = {
+        id(each) for _, holder in _holders(owner) for each in vars(holder).get("_buffers", {}).values()
+    }
+    built |= {
+        f"{path} checksum": checksum(value)
+        for path, value in built.items()
+        if isinstance(value, Tensor | np.ndarray) and id(value) not in buffers
+    }
+    for path, value in _parts(owner):
+        note(value, path, (id(value),))
     vars(owner)[_BUILT] = built
 
 
@@ -104,7 +113,7 @@ def load_state(
 ) -> bool:
     """Restore in place. False if the generators were saved on another kind of device, and so left alone.
 
-    With `new_constants`, numbers and strings that training never changed keep the values of the present code.
+    With `new_constants`, numbers, strings and arrays that training never changed keep their present values.
     """
     values, arrays = state.get("values", {}), state.get("arrays", torch.zeros(0)).numpy()
     kept = set(state.get("constants", ()) if new_constants else ())
@@ -165,7 +174,8 @@ def _holders(owner: object) -> Iterator[tuple[str, object]]:
 
 def _values(holder: object) -> dict[str, Any]:
     """The attributes of `holder` that no `state_dict` covers, and that its own classes do not rebuild."""
-    cls, attributes = type(holder), dict(vars(holder))
+    cls: type = type(holder)
+    attributes = dict(vars(holder))
     names = {name for name in attributes if name[0] != "_"} if isinstance(holder, Stateful) else set()
     if is_users_class(cls):
         names |= attributes.keys() - (_assigned(cls, by_user=False) - _assigned(cls, by_user=True))

@@ -87,7 +87,7 @@ class PolicySearch:
         identity = identify(
             env=environment_parts(env, env_kwargs),
             descriptor=descriptor,
-            algo=algorithm_parts(method, config, {}, ()),
+            algo=algorithm_parts(method, config, {}),
         )
         resuming = {"fresh": fresh, "allow_code_change": allow_code_change}
         self._run = run = Run(run_dir, method.name, method.Config, identity, team, seed=seed, **resuming)
@@ -102,7 +102,7 @@ class PolicySearch:
         settings = dict(preset.settings)
         if config.fields not in ((), settings.get("fields")):  # the preset's map is for its fields
             settings = {key: settings[key] for key in settings.keys() - {"ranges", "map_cells", "cells"}}
-        self.config = config.over(run.stored_settings() or settings)
+        self.config = config.over(run.stored_settings(config) or settings)
         with run.generators.active():
             self.population = Population(
                 env,

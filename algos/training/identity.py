@@ -1,15 +1,15 @@
 """What identifies a run besides its settings: the arguments as they were passed, and the user's code."""
 
 import inspect
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from ...core.env import Env
 from ...core.errors import OtherRunError
 from ...core.provenance import Provenance, digest_of
 from ...core.run_directory import RunDirectory, differences
-from ...core.settings import Settings
-from ...core.user_code import is_users_class
+from ...core.settings import Settings, is_recorded_by_name, plain
+from ...core.user_code import is_ours, is_users_class
 from ...envs import registry
 from ...envs.sources import resolve
 
@@ -21,7 +21,7 @@ def identify(**parts: Any) -> Identity:
     identity = {}
     for name, part in parts.items():
         if part is not None:
-            provenance = Provenance()
+            provenance = Provenance(trained=[part] if name in ("encoder", "algo") else [])
             identity[name] = {"value": provenance.describe(part), "files": provenance.file_digests()}
     return identity
 
@@ -39,19 +39,19 @@ def environment_parts(env: Any, env_kwargs: Any) -> dict[str, Any] | None:
     return {"source": target.creator or registration, "kwargs": env_kwargs or {}}
 
 
-def algorithm_parts(
-    cls: type, config: Settings, arguments: Mapping[str, Any], usual: Collection[str]
-) -> dict[str, Any] | None:
-    """A user's algorithm, with those of its arguments that are not the `usual` ones. None for one of ours."""
+def algorithm_parts(cls: type, config: Settings, arguments: Mapping[str, Any]) -> dict[str, Any] | None:
+    """A user's algorithm, with the arguments that it adds to those of ours. None for one of ours."""
     if not is_users_class(cls):
         return None
+    ours = [base for base in cls.__mro__ if is_ours(base.__module__)]
+    usual = {name for base in ours for name in inspect.signature(base).parameters}
     own = {name: value for name, value in arguments.items() if name not in usual}
     # *args begins with the environment and the settings, which are compared on their own.
     for parameter in inspect.signature(cls).parameters.values():
         if parameter.kind is parameter.VAR_POSITIONAL:
             own.pop(parameter.name, None)
-    functions = {name: value for name, value in config.explicit().items() if callable(value)}
-    return {"class": cls, **own, **functions}
+    objects = {name: value for name, value in config.explicit().items() if is_recorded_by_name(plain(value))}
+    return {"class": cls, **own, **objects}
 
 
 def require_same_identity(directory: RunDirectory, stored: Identity, wanted: Identity) -> None:
@@ -64,7 +64,9 @@ def require_same_identity(directory: RunDirectory, stored: Identity, wanted: Ide
 
 
 def identity_changes(stored: Identity, wanted: Identity) -> Iterator[str]:
-    """A part that only one of them has is left to the comparison of settings."""
+    """Any other part that only one of them has is left to the comparison of settings."""
+    if stored and ("algo" in stored) != ("algo" in wanted):
+        yield "the algorithm is another class of the same name"
     for part in [part for part in wanted if part in stored]:
         yield from file_changes(stored[part]["files"], wanted[part]["files"])
         yield from differences(stored[part]["value"], wanted[part]["value"], part)

@@ -14,7 +14,7 @@ from ...core.files import PathLike
 from ...core.provenance import digest_of
 from ...core.run_directory import RunDirectory
 from ...core.seeding import GlobalGenerators, branch
-from ...core.settings import Settings, Whole, checked, plain
+from ...core.settings import Settings, Whole, checked, is_recorded_by_name, plain
 from ...core.team import Team
 from ..evaluation import Evaluation
 from .identity import Identity, identity_changes, require_same_identity
@@ -70,14 +70,20 @@ class Run:
         """How many of the next iterations count as start-up."""
         self._checkpoint_stamp: tuple[int, int] | None = None
 
-    def stored_settings(self) -> dict[str, Any] | None:
+    def stored_settings(self, config: Settings) -> dict[str, Any] | None:
         """The algorithm's settings in the run that is being resumed. A newer preset must not replace them."""
         if not (self.directory and self.stored):
             return None
-        known = [field.name for field in dataclasses.fields(self._config_type)]
-        chosen = {**self._config_type.when_absent, **self.stored["algo"]}
+        stored, defaults = {**self._config_type.when_absent, **self.stored["algo"]}, self._defaults()
+        # A default is kept as it is, since the record of a path or an array has lost its type.
+        chosen = {
+            key: default if stored[key] == plain(default) else stored[key]
+            for key, default in defaults.items()
+            if key in stored and not is_recorded_by_name(stored[key])
+        }
+        given = {key: value for key, value in config.explicit().items() if key not in chosen}
         try:
-            return self._config_type(**{key: chosen[key] for key in known if key in chosen}).to_dict()
+            return self._config_type(**chosen, **given).to_dict()
         except ConfigError as error:
             raise StorageError(f"{self.directory.config_file} is damaged: {error}") from error
 
@@ -154,8 +160,8 @@ class Run:
             self.directory.write_summary(self.summary)
 
     def is_published(self, learner: Learner, eval_episodes: int) -> bool:
-        folder = self.directory and self.directory.path
-        has_files = folder is None or all((folder / name).exists() for name in learner.result_files())
+        directory = self.directory
+        has_files = not directory or all((directory.path / name).exists() for name in learner.result_files())
         is_evaluated = eval_episodes in (0, self.summary.get("eval_episodes"))
         return has_files and is_evaluated and self.summary.get("steps") == self.counters.steps
 
@@ -186,6 +192,14 @@ class Run:
         self.summary = {} if has_new_code else directory.read_summary()
         self._checkpoint_stamp, self.failure = stamp, None
 
+    def _defaults(self) -> dict[str, Any]:
+        """None for a setting that has no default."""
+        defaults = {}
+        for field in dataclasses.fields(self._config_type):
+            default = field.default_factory() if callable(field.default_factory) else field.default
+            defaults[field.name] = None if default is dataclasses.MISSING else default
+        return defaults
+
     def _read_stored(self) -> dict[str, Any]:
         if not self.directory or not (stored := self.directory.resumable_config()):
             return {}
@@ -200,7 +214,7 @@ class Run:
             stored = stored | {
                 key: wanted[key] for key in wanted if key.startswith(("env", "backend", "num_envs"))
             }
-        defaults = plain(self._config_type().to_dict() | dict(self._config_type.when_absent))
+        defaults = plain(self._defaults() | dict(self._config_type.when_absent))
         try:
             directory.require_same_run(stored, wanted, defaults, allow_code_change=self._allows_code_change)
         except OtherRunError as error:

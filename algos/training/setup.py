@@ -44,7 +44,7 @@ def set_up(
 
     backend, num_envs = run.stored_batch(env_name(env), options.backend, options.num_envs)
     task, chosen_backend = task_id(env, options.env_kwargs), backend_for(env, backend, options.env_kwargs)
-    config_on_cpu = config.over(run.stored_settings() or find_preset(task, False, config).settings)
+    config_on_cpu = config.over(run.stored_settings(config) or find_preset(task, False, config).settings)
     device = agent_device(
         options.device,
         config_on_cpu,

@@ -1,10 +1,13 @@
 """A run notices every edit that decides its result, and no other."""
 
+import dataclasses
+import enum
 import functools
 import importlib
 import json
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -139,6 +142,60 @@ def test_remarks_layout_budgets_and_running_state_do_not_count(edit, project):
     assert train(project(*edit), 48) == 32
 
 
+SNIPPETS = {
+    "a converted table": ("def f(): return read('data/a.csv').to_numpy()", "data/a.csv"),
+    "a joined path": ("def f(): return Path(__file__).parent / 'data' / 'a.csv'", "data/a.csv"),
+    "a numbered file": ("def f(name): return open(f'data/{name}.csv')", "data/a.csv"),
+    "a pattern in a folder": ("def f(folder='data'): return Path(folder).glob('*.csv')", "data/a.csv"),
+    "a file beside a class": ("class f: xml_file = 'data/a.csv'", "data/a.csv"),
+    "an absolute path": ("A = Path(__file__).parent / 'data/a.csv'\ndef f(): return A", "data/a.csv"),
+    "an object that is updated": (
+        "class P:\n def update(self): return 111\nA = P()\ndef f(): A.update()",
+        "code.py",
+    ),
+    "its arguments": ("class P(dict): pass\nG = 111\nA = P(g=G)\ndef f(): A.update()", "code.py"),
+    "an enum's method": (
+        "import enum\nclass E(enum.Enum):\n A = 1\n def pay(self): return 111\ndef f(a=E.A): a.pay()",
+        "code.py",
+    ),
+    "a network's weights": (
+        "import torch\nA = torch.nn.Linear(1, 1, False)\nA.weight.data.fill_(111)\ndef f(x): return A(x)",
+        "code.py",
+    ),
+    "an environment variable": (
+        "import os\nos.environ['LEVEL'] = '111'\ndef f(): return os.getenv('LEVEL')",
+        "code.py",
+    ),
+    "a global output": ("A = 'data/a.csv'\ndef f(): open(A, 'a')", None),
+    "a local output": ("def f(x):\n a = Path('data') / 'a.csv'\n x.to_csv(a)", None),
+    "an output kept in an attribute": (
+        "class f:\n def __init__(self, to='data/a.csv'): self.a = Path(to)\n def g(self): self.a.open('w')",
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SNIPPETS)
+def test_what_code_reads_counts_wherever_the_project_is_and_what_it_writes_does_not(
+    name, tmp_path, monkeypatch
+):
+    code, counted = SNIPPETS[name]
+    monkeypatch.setenv("LEVEL", "")
+
+    def digests(folder, *edited):
+        (tmp_path / folder / "data").mkdir(parents=True)
+        for file, text in {"code.py": f"from pathlib import Path\n{code}", "data/a.csv": "111"}.items():
+            (tmp_path / folder / file).write_text(text.replace("111", "222") if file in edited else text)
+        spec = importlib.util.spec_from_file_location("snippet", tmp_path / folder / "code.py")
+        monkeypatch.setitem(sys.modules, "snippet", module := importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(module)
+        return code_digests(module.f)
+
+    first = digests("first")
+    assert digests("moved") == first
+    assert (digests("edited", counted or "data/a.csv") != first) == bool(counted)
+
+
 def test_one_key_goes_on_and_another_starts_again(project, tmp_path):
     train(project())
     assert train(project(*EDITS[0]), 32, allow_code_change=True) == 16
@@ -202,6 +259,20 @@ class Weighted(PPO):
         super().__init__(*arguments, **options)
 
 
+class Guided(PPO):
+    def __init__(self, *arguments, dataset, **options):
+        super().__init__(*arguments, **options)
+
+
+class Learns(Near):
+    def update(self, rollout):
+        return {}
+
+
+def pretrained(value):
+    return torch.nn.Linear(1, 1, bias=False).apply(lambda layer: layer.weight.data.fill_(value))
+
+
 class Encoder(torch.nn.Module):
     def __init__(self, value):
         super().__init__()
@@ -232,6 +303,10 @@ ARGUMENTS = {
     "partial": lambda value: {"env": functools.partial(Tabled, {value})},
     "table": lambda value: {"env": Tabled, "env_kwargs": {"table": frame(value)}},
     "generator": lambda value: {"env": Tabled, "env_kwargs": {"table": np.random.default_rng(value)}},
+    "dynamics model": lambda value: {"env": Tabled, "env_kwargs": {"table": pretrained(value)}},
+    "reward model": lambda value: {"reward": Near(pretrained(value))},
+    "untrained model": lambda value: {"reward": Sum(Learns(torch.nn.Linear(1, value)))},
+    "own dataset": lambda value: {"algorithm": functools.partial(Guided, dataset=[value])},
     "encoder": lambda value: {"encoder": Encoder(value)},
     "algorithm": lambda value: {"algorithm": functools.partial(Weighted, beta=value)},
 }
@@ -243,6 +318,45 @@ def test_arguments_count_as_they_were_passed(name, tmp_path):
     assert train(run_dir=tmp_path, **ARGUMENTS[name](1)) == 16
     with pytest.raises(ConfigError, match="was trained with other"):
         train(run_dir=tmp_path, **ARGUMENTS[name](2))
+
+
+Mode = enum.Enum("Mode", "EARLY LATE")
+
+
+class Configured(PPO):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Config(PPO.Config):
+        mode: Mode
+        layer: type = torch.nn.Tanh
+        folder: Path = Path("notes")
+
+
+def test_a_users_config_may_hold_objects_and_lack_defaults(tmp_path):
+    def agent(mode):
+        return Configured(
+            "CartPole-v1", Configured.Config(**SMALL.explicit(), mode=mode), num_envs=2, run_dir=tmp_path
+        )
+
+    (first := agent(Mode.EARLY)).learn(16, **QUIET)
+    assert (agent(Mode.EARLY).steps, agent(Mode.EARLY).config) == (16, first.config)
+    with pytest.raises(ConfigError, match=r"algo\.mode was"):
+        agent(Mode.LATE)
+
+
+def test_a_class_with_the_name_of_ours_does_not_take_its_run(tmp_path):
+    train(run_dir=tmp_path)
+    with pytest.raises(ConfigError, match="another class of the same name"):
+        train(run_dir=tmp_path, algorithm=type("PPO", (PPO,), {"__module__": __name__}))
+
+
+class Discounted(Near):
+    def bind(self, context):
+        self.gamma = context.gamma
+
+
+def test_a_reward_that_was_bound_before_resumes_its_run(tmp_path):
+    reward = Discounted(0)
+    assert [train(run_dir=tmp_path, reward=reward) for _ in range(2)] == [0, 16]
 
 
 def test_an_argument_is_recorded_and_named(tmp_path):

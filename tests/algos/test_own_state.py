@@ -157,9 +157,7 @@ class StatefulAlgorithm(Keeps, PPO):
     def __init__(self, *arguments, kinds, **options):
         super().__init__(*arguments, **options)
         self.kinds = kinds
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
-            self.start(kinds)
+        self.start(kinds)
         self.previous = copy.deepcopy(self.critic)
 
     def iterate(self, progress):
@@ -266,16 +264,45 @@ def test_going_on_with_changed_code_keeps_the_state_and_takes_the_new_constants(
         class Scaled(Reward):
             def bind(self, context):
                 self.scale, self.rounds = scale, 0
+                self.goal, self.sums = torch.full((2,), scale), np.zeros(1)
 
             def score(self, batch):
                 return batch.reward
 
             def update(self, rollout):
                 self.rounds += 1
+                self.sums += 1
                 return {}
 
         return PPO("CartPole-v1", CONFIGS[PPO], reward=Scaled(), num_envs=2, run_dir=tmp_path, **options)
 
     agent(1).learn(24, **QUIET)
     reward = agent(2, allow_code_change=True).objective.reward
-    assert (reward.scale, reward.rounds) == (2, 3)
+    assert (reward.scale, reward.goal[0], reward.rounds, reward.sums[0]) == (2, 2, 3, 3)
+
+
+class Counts:
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.rounds, self.phase = 0, self.early
+
+    def early(self): ...
+
+    def late(self): ...
+
+    def iterate(self, progress):
+        self.rounds += 1
+        self.phase = self.early if self.rounds < 3 else self.late
+        return super().iterate(progress)
+
+
+class CountingPPO(Counts, PPO):
+    pass
+
+
+def test_a_mixins_state_is_restored_and_an_exchanged_function_is_refused(tmp_path):
+    CountingPPO("CartPole-v1", CONFIGS[PPO], num_envs=2, run_dir=tmp_path).learn(16, **QUIET)
+    agent = CountingPPO("CartPole-v1", CONFIGS[PPO], num_envs=2, run_dir=tmp_path)
+    assert agent.rounds == 2
+    with pytest.raises(ConfigError, match="phase, which is a function that was exchanged"):
+        agent.learn(24, **QUIET)
