@@ -106,7 +106,9 @@ def _endings(node: ast.AST | None) -> set[str]:
             return {text_pattern(node)}
         case ast.BinOp():
             return _endings(node.right)
-        case ast.BoolOp([*_, first, second]) | ast.IfExp(_, first, second):
+        case ast.BoolOp():
+            return _endings(node.values[0]) | _endings(node.values[-1])
+        case ast.IfExp(_, first, second):
             return _endings(first) | _endings(second)
         case ast.Call() if _name_of(node) in _PATH_BUILDERS:
             return _endings([None, *_operands(node)][-1])

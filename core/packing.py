@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from types import ModuleType, SimpleNamespace
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -50,7 +50,7 @@ def is_as_built(packed: Any) -> bool:
     return type(packed) is tuple and packed[:1] == _AS_BUILT
 
 
-def loads_itself(value: object) -> TypeGuard[Any]:
+def loads_itself(value: object) -> bool:
     return hasattr(type(value), "load_state_dict") and not isinstance(value, Env)
 
 
@@ -146,7 +146,7 @@ class Packer:
             case _ if loads_itself(value):
                 if type(self.built.get(path)) is not type(value):
                     raise Unsavable(path, f"is a {type(value).__name__} that was made only during training")
-                return "state dict", self._pack(value.state_dict(), f"{path}.state_dict()")
+                return "state dict", self._pack(cast(Any, value).state_dict(), f"{path}.state_dict()")
             case list() if type(value) is list:
                 return self._entries(value, path)
             case dict() if type(value) is dict and all(type(key) in SCALARS for key in value):
@@ -356,7 +356,8 @@ def _class_named(name: str, base: type) -> Any:
     found: dict[int, type] = {}
     waiting = [base]
     while waiting:
-        subclasses: list[type] = [cls for cls in type.__subclasses__(waiting.pop(0)) if id(cls) not in found]
+        subclasses: list[type] = type.__subclasses__(waiting.pop(0))
+        subclasses = [cls for cls in subclasses if id(cls) not in found]
         found |= {id(cls): cls for cls in subclasses}
         waiting += subclasses
     return [cls for cls in found.values() if _name_of(cls) == name and _can_be_made(cls)][-1]

@@ -233,14 +233,18 @@ class Provenance:
             for name, each in tensors
             if not nn.parameter.is_lazy(each)
         ]
-        own: Any = network.extra_repr()
+        own = {name: each for name, each in vars(network).items() if name not in _MODULE_INTERNALS}
         if is_users_class(type(network)):
-            own = {name: each for name, each in vars(network).items() if name not in _MODULE_INTERNALS}
             own = {
                 name: each.shape if is_trained and torch.is_tensor(each) else each
                 for name, each in own.items()
             }
-        return self.describe([shapes, own, dict(network.named_children())])
+        else:
+            own = {
+                name: each for name, each in own.items() if name[0] != "_" and isinstance(each, int | float)
+            }
+            own["repr"] = network.extra_repr()
+        return self.describe({**own, **dict(network.named_children()), "own tensors": shapes})
 
     def _array(self, values: np.ndarray | torch.Tensor) -> Any:
         if isinstance(values, torch.Tensor):

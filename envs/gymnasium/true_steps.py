@@ -23,7 +23,8 @@ def _is_named(layer: Any, names: tuple[str, ...]) -> bool:
 
 def _is_reward_wrapper(layer: Any) -> bool:
     kinds = (gym.RewardWrapper, gym.vector.VectorRewardWrapper, *OF_REWARDS)
-    return isinstance(layer, kinds) or _is_named(layer, _BONUSES) or _only_maps_reward(type(layer))
+    cls: type = type(layer)
+    return isinstance(layer, kinds) or _is_named(layer, _BONUSES) or _only_maps_reward(cls)
 
 
 @functools.cache
