@@ -22,7 +22,7 @@ from .agent import Agent
 from .presets import Preset
 
 _FIRST_DISCOUNT_LOGIT = 4.6
-_SMALLEST_SPREAD, _RIDGE = 0.1, 1e-3
+_SMALLEST_STD, _RIDGE = 0.1, 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,18 +72,14 @@ def implicit_objective(
     """Its gradient, in what else `inner` depends on, is that of `outer` at the `theta` best for `inner`."""
 
     def flat_gradient(value: Tensor, **options: Any) -> Tensor:
-        return torch.cat(
-            [
-                each.reshape(-1)
-                for each in torch.autograd.grad(value, theta, materialize_grads=True, **options)
-            ]
-        )
+        gradients = torch.autograd.grad(value, theta, materialize_grads=True, **options)
+        return torch.cat([each.reshape(-1) for each in gradients])
 
-    slope = flat_gradient(inner, create_graph=True)
+    gradient = flat_gradient(inner, create_graph=True)
     direction = neumann_series(
-        lambda each: flat_gradient(slope @ each, retain_graph=True), flat_gradient(outer), step, terms
+        lambda each: flat_gradient(gradient @ each, retain_graph=True), flat_gradient(outer), step, terms
     )
-    return slope @ direction
+    return gradient @ direction
 
 
 def advantages(rewards: Tensor, ended: Tensor, gamma: Tensor | float, features: Tensor) -> Tensor:
@@ -97,13 +93,13 @@ def advantages(rewards: Tensor, ended: Tensor, gamma: Tensor | float, features: 
     stacked = torch.stack(returns[::-1])
     centred = (stacked - stacked.mean(1, keepdim=True)).flatten()
     # Returns are cut off at the rollout's end, so the same state stands for less and less.
-    spread = stacked.detach().std(1)[:, None, None]
-    basis = ((features - features.mean(1, keepdim=True)) * spread).flatten(0, 1)
+    std = stacked.detach().std(1)[:, None, None]
+    basis = ((features - features.mean(1, keepdim=True)) * std).flatten(0, 1)
     gram = basis.T @ basis
     gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-8)
     centred = centred - basis @ torch.linalg.solve(gram, basis.T @ centred)
-    # Where all do equally well, what little spread is left is noise, and must not be scaled up.
-    floor = _SMALLEST_SPREAD**2 * stacked.detach().square().mean()
+    # Where all do equally well, what little variance is left is noise, and must not be scaled up.
+    floor = _SMALLEST_STD**2 * stacked.detach().square().mean()
     return centred / (centred.square().mean() + floor + 1e-8).sqrt()
 
 

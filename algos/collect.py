@@ -156,14 +156,14 @@ def _mixture(policies: Any, noise: Any, shares: Any, budget: int, unit: str) -> 
 
 
 class _Actor:
-    """One part of a mixture: a policy with its memory and its noise, or chance alone."""
+    """One part of a mixture: a policy with its memory and its noise, or random actions."""
 
     def __init__(self, part: _Part, env: Env, greedy: bool | None, seed: Seed) -> None:
         self.part, self.env, self.greedy = part, env, greedy
         self.scaler = ActionScaler(ActionSpec.of(env.action_space))
         if not self.scaler.spec.continuous:
             checked("noise, the probability of a random action,", part.noise, Fraction)
-        self.chance = make_generator(branch(seed, "noise"))
+        self.noise_generator = make_generator(branch(seed, "noise"))
         if part.policy is not None:
             part.policy.check_spaces(env.observation_space, env.action_space, env.name)
             part.policy.is_greedy(greedy)
@@ -187,14 +187,14 @@ class _Actor:
             return action
         if self.scaler.spec.continuous:
             action = self.scaler.invert(action)
-            return self.scaler(action + noise * torch.randn(action.shape, generator=self.chance))
-        replaced = torch.rand(len(action), *[1] * (action.ndim - 1), generator=self.chance) < noise
+            return self.scaler(action + noise * torch.randn(action.shape, generator=self.noise_generator))
+        replaced = torch.rand(len(action), *[1] * (action.ndim - 1), generator=self.noise_generator) < noise
         return torch.where(replaced, self._random(mask), action)
 
     def _random(self, mask: Tensor | None) -> Tensor:
         if mask is None:
-            return self.scaler(self.scaler.uniform(self.env.num_envs, self.chance))
-        scores = (1 + torch.rand(mask.shape, generator=self.chance)) * mask.cpu()
+            return self.scaler(self.scaler.uniform(self.env.num_envs, self.noise_generator))
+        scores = (1 + torch.rand(mask.shape, generator=self.noise_generator)) * mask.cpu()
         return self.scaler(
             torch.stack([part.argmax(1) for part in scores.split(self.scaler.spec.sizes, 1)], 1)
         )

@@ -1,4 +1,4 @@
-"""Writing pictures as a video."""
+"""Writing images as a video."""
 
 import contextlib
 import itertools
@@ -24,7 +24,7 @@ _ENCODINGS = {
 
 
 def write_video(file: Path, frames: Iterable[np.ndarray], fps: float) -> None:
-    """An .mp4 or .gif file, from uint8 pictures of shape (height, width, 3)."""
+    """An .mp4 or .gif file, from uint8 images of shape (height, width, 3)."""
     import imageio_ffmpeg
 
     suffix, frames = file.suffix.lower(), iter(frames)

@@ -19,7 +19,7 @@ _OF_MANY_REWARDS = {
     "hidden": "The widths of the networks' layers.",
     "lr": "Adam's learning rate.",
     "batch_size": "Steps for each update of the networks.",
-    "normalize": "Divide by the running `mean` size, the `std`, the spread of the `return`, or `none`.",
+    "normalize": "Divide by the running `mean` size, the `std`, the `std` of the `return`, or `none`.",
 }
 
 

@@ -1,4 +1,4 @@
-"""Descriptors that are learned from pictures: an autoencoder's codes, and its errors as surprise."""
+"""Descriptors that are learned from images: an autoencoder's codes, and its errors as surprise."""
 
 import itertools
 from collections.abc import Sequence
@@ -25,17 +25,17 @@ _PATIENCE = 4  # epochs in a row without a better validation error
 @dataclass(frozen=True, kw_only=True)
 class FrameSettings(SearchSettings):
     frames: Annotated[int, Range(1, 100)] = 1
-    """Pictures of each episode, spread evenly up to its end."""
+    """Images of each episode, spread evenly up to its end."""
     frame_size: Annotated[int, Range(8, 512)] = 64
     """Their height and width in pixels."""
     channels: Widths = (32, 64, 32, 16)
-    """The autoencoder's convolutions, each of which halves the picture; the decoder mirrors them."""
+    """The autoencoder's convolutions, each of which halves the image; the decoder mirrors them."""
     code_size: Count = 10
-    """The numbers that describe each picture."""
+    """The numbers that describe each image."""
     lr: Positive = 1e-3
     """The autoencoder's learning rate."""
     frame_megabytes: Positive = 512
-    """The most memory that kept pictures may take. Beyond it, archives forget entries at random."""
+    """The most memory that kept images may take. Beyond it, archives forget entries at random."""
 
     def checked_frames(self, frames: ArrayLike, count: int) -> Array:
         array = np.array(frames.numpy(force=True) if isinstance(frames, Tensor) else frames)
@@ -45,12 +45,12 @@ class FrameSettings(SearchSettings):
             (count, *shape[2:]) if self.frames == 1 else (),
         ):
             raise ConfigError(
-                f"This search reads uint8 pictures of shape {shape}, got {array.dtype} {array.shape}."
+                f"This search reads uint8 images of shape {shape}, got {array.dtype} {array.shape}."
             )
         return array.reshape(shape)
 
     def spare_room(self, in_use: int) -> int:
-        """How many more solutions than `in_use` can keep their pictures."""
+        """How many more solutions than `in_use` can keep their images."""
         each = self.frames * self.frame_size**2 * 3 / 2**20
         if (spare := int(self.frame_megabytes / each) - in_use) < in_use:
             raise ConfigError(
@@ -60,11 +60,11 @@ class FrameSettings(SearchSettings):
 
 
 class Autoencoder(nn.Module):
-    """It models a picture's difference from the mean one, or its first epochs would all go on the scenery."""
+    """It models an image's difference from the mean one, or its first epochs would all go on the scenery."""
 
     background: Tensor
     spread: Tensor
-    """Of that difference; 0 until the first training, which sets both."""
+    """The standard deviation of that difference; 0 until the first training, which sets both."""
 
     def __init__(self, config: FrameSettings, seed: int, device: torch.device) -> None:
         super().__init__()
@@ -96,10 +96,10 @@ class Autoencoder(nn.Module):
 
     def forward(self, frames: Array) -> tuple[Tensor, Tensor, Tensor]:
         """Codes, reconstructions and each one's mean squared error, for uint8 (count, height, width, 3)."""
-        pictures = torch.from_numpy(frames).to(self.device).permute(0, 3, 1, 2) / 255
-        codes = self.encoder((pictures - self.background) / torch.where(self.spread > 0, self.spread, 1))
+        images = torch.from_numpy(frames).to(self.device).permute(0, 3, 1, 2) / 255
+        codes = self.encoder((images - self.background) / torch.where(self.spread > 0, self.spread, 1))
         copies = self.background + self.decoder(codes)
-        return codes, copies, (copies - pictures).square().mean((1, 2, 3))
+        return codes, copies, (copies - images).square().mean((1, 2, 3))
 
     @torch.no_grad()
     def describe(self, table: Table) -> Table:
@@ -145,7 +145,7 @@ class Autoencoder(nn.Module):
         return epochs
 
     def _set_background(self, frames: Array) -> None:
-        """A batch at a time: as floats, the pictures would take several times their memory."""
+        """A batch at a time: as floats, the images would take several times their memory."""
         mean = frames.mean(0)
         squares = sum(
             np.square(frames[start : start + _BATCH] - mean).sum() for start in range(0, len(frames), _BATCH)

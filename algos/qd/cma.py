@@ -77,8 +77,8 @@ class Strategies(Stateful):
         self.factor = factor.contiguous().numpy()
         # The factor's diagonal lies between the square roots of the smallest and the largest eigenvalue.
         diagonal = self.factor.diagonal(axis1=1, axis2=2)
-        spread = self.step_size * diagonal.max(1)
-        is_sound = (diagonal.max(1) < 1e7 * diagonal.min(1)) & (spread > 1e-11) & (spread < 1e100)
+        std = self.step_size * diagonal.max(1)
+        is_sound = (diagonal.max(1) < 1e7 * diagonal.min(1)) & (std > 1e-11) & (std < 1e100)
         degenerate: Array = (failed.numpy() > 0) | ~is_sound
         return degenerate
 
@@ -90,7 +90,7 @@ class CMASettings(CellSettings):
     batch_size: Annotated[int, Range(2, 1_000_000)] = 36
     """Solutions from each emitter in each generation."""
     step_size: Positive = 0.5
-    """The spread that an emitter starts with."""
+    """The standard deviation that an emitter starts with."""
 
 
 class CMASearch(CellSearch):

@@ -78,7 +78,7 @@ class Network:
                 f"torso.layers.{depth}.bias": layer[1][0, 0],
             }
         sizes = self.spec.action.sizes
-        # A continuous head has further rows for the spread, and a discrete one pads each part to the longest.
+        # A continuous head has more rows for the log std, and a discrete one pads each part to the longest.
         head, rows = "head.moments", np.arange(self.widths[-1])
         if sizes:
             head, rows = "head.logits", np.flatnonzero(np.arange(max(sizes)) < np.array(sizes)[:, None])

@@ -20,8 +20,8 @@ def crowding_distance(objectives: Array) -> Array:
     distance = np.zeros(len(objectives))
     for values in objectives.T:
         order = np.argsort(values, kind="stable")
-        if spread := np.ptp(values):
-            distance[order[1:-1]] += (values[order[2:]] - values[order[:-2]]) / spread
+        if extent := np.ptp(values):
+            distance[order[1:-1]] += (values[order[2:]] - values[order[:-2]]) / extent
             distance[order[[0, -1]]] = np.inf
     return distance
 

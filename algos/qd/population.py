@@ -22,7 +22,7 @@ from ...envs.factory import backend_for
 from ...envs.native.driver import NativeEnv
 from .descriptors import Descriptor, sample_times
 from .genome import RAW, Network, network_spec, observed_ranges
-from .players import FusedPlayer, Recording, StepPlayer
+from .rollouts import FusedRollout, Recording, SteppedRollout
 from .search import Array, checked_ranges, finite
 
 _RECORDED_BYTES = 2**27  # paths are turned into descriptors a batch at a time, within this much memory
@@ -38,7 +38,7 @@ class Outcome:
     descriptors: tuple[Array, ...]
     """One array of shape (genomes, size) for each descriptor that was asked for."""
     frames: Array | None
-    """The pictures of each genome's first episode."""
+    """The images of each genome's first episode."""
     steps: int
     """Environment steps, in all."""
 
@@ -101,10 +101,10 @@ class Population:
             require_memory(
                 8 * 100 * self.network.size, torch.device("cpu"), "A hundred policies", "algo.hidden"
             )
-            self._player: FusedPlayer | StepPlayer = (
-                FusedPlayer(native, self.network)
+            self._rollout: FusedRollout | SteppedRollout = (
+                FusedRollout(native, self.network)
                 if native
-                else StepPlayer(one, self.network, self._batch_for)
+                else SteppedRollout(one, self.network, self._batch_for)
             )
         except BaseException:
             self.close()
@@ -132,23 +132,23 @@ class Population:
         frame_size: int = 64,
         seed: Seed = 0,
     ) -> Outcome:
-        """Play each row of `genomes`. `frames` pictures are spread evenly up to the end of the episode."""
+        """Play each row of `genomes`. `frames` images are spread evenly up to the end of the episode."""
         genomes = finite("genomes", genomes, (None, self.genome_size))
         episodes = checked("episodes", episodes, Count)
         names = list(dict.fromkeys(name for each in descriptors for name in each.fields))
         frame_times = sample_times(frames, self.horizon)
         wanted = [sample_times(each.samples, self.horizon) for each in descriptors]
         times = np.unique(np.concatenate([[self.horizon], frame_times, *wanted]))
-        each_bytes = len(times) * (16 * sum(map(self.field_size, names)) + self._player.bytes_per_time + 1)
+        each_bytes = len(times) * (16 * sum(map(self.field_size, names)) + self._rollout.bytes_per_time + 1)
         at_once = max(1, min(self.num_envs, _RECORDED_BYTES // each_bytes))
 
-        columns, pictures, steps = [], [], 0
+        columns, images, steps = [], [], 0
         for episode in range(episodes):
             shown = frame_times[: 0 if episode else None]
             recording = Recording(fields=names, times=times, frame_times=shown, frame_size=frame_size)
             for start in range(0, len(genomes), at_once):
                 part = genomes[start : start + at_once]
-                played = self._player.play(part, recording, branch(seed, f"{episode} {start}"))
+                played = self._rollout.play(part, recording, branch(seed, f"{episode} {start}"))
                 if not np.isfinite(played.returns).all():
                     raise TrainingError(f"{self.env.name} returned a non-finite reward.")
                 described = [
@@ -156,7 +156,7 @@ class Population:
                     for each, own in zip(descriptors, wanted, strict=True)
                 ]
                 columns.append([played.returns, *described])
-                pictures += [] if played.frames is None else [played.frames]
+                images += [] if played.frames is None else [played.frames]
                 steps += int(played.lengths.sum())
         returns, *means = (
             np.concatenate(parts).reshape(episodes, len(genomes), *parts[0].shape[1:]).mean(0)
@@ -165,7 +165,7 @@ class Population:
         return Outcome(
             returns=returns,
             descriptors=tuple(means),
-            frames=np.concatenate(pictures) if frames else None,
+            frames=np.concatenate(images) if frames else None,
             steps=steps,
         )
 

@@ -25,7 +25,7 @@ class SearchSettings(Settings):
     """The settings of every search. Those from `hidden` on describe a task, for `PolicySearch`."""
 
     initial_std: NonNegative = 1.0
-    """The spread around zero of the first solutions."""
+    """The standard deviation of the first solutions, around zero."""
     gene_limit: NonNegative = 5.0
     """Every gene is clipped to plus or minus this; 0 leaves them free."""
     fitness_floor: float = 0.0

@@ -16,11 +16,11 @@ from .serene import SERENE, SereneConfig
 @dataclass(frozen=True, kw_only=True)
 class StaxConfig(SereneConfig, FrameSettings):
     epochs: Whole = 100
-    """The most passes over the kept pictures in each training; 0 keeps the random weights."""
+    """The most passes over the kept images in each training; 0 keeps the random weights."""
 
 
 class STAX(SERENE):
-    """STAX (Paolo et al., 2024): SERENE from pictures alone, selecting by both novelty and surprise."""
+    """STAX (Paolo et al., 2024): SERENE from images alone, selecting by both novelty and surprise."""
 
     name = "stax"
     Config = StaxConfig

@@ -1,4 +1,4 @@
-"""TAXONS: novelty search in the codes of an autoencoder that learns from the last picture of each episode."""
+"""TAXONS: novelty search in the codes of an autoencoder that learns from the last image of each episode."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from .novelty import NoveltyArchive, Table, joined, novelty, take
 from .novelty_search import NoveltySettings
 from .search import Array, Search
 
-_POLICY_MUTATION_CHANCE = 0.9
+_POLICY_MUTATION_PROBABILITY = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,11 +22,11 @@ class TaxonsConfig(NoveltySettings, FrameSettings):
     train_every: Count = 30
     """Generations between trainings of the autoencoder."""
     epochs: Whole = 5
-    """Passes over the new and the archived pictures in each training; 0 keeps the random weights."""
+    """Passes over the new and the archived images in each training; 0 keeps the random weights."""
 
 
 class TAXONS(Search):
-    """TAXONS (Paolo et al., 2020): novelty and surprise, both from an autoencoder of pictures."""
+    """TAXONS (Paolo et al., 2020): novelty and surprise, both from an autoencoder of images."""
 
     name = "taxons"
     Config = TaxonsConfig
@@ -43,7 +43,7 @@ class TAXONS(Search):
         self.archive = NoveltyArchive()
         self.parents: Table = {}
         self.unseen: list[Table] = []
-        """The pictures since the last training."""
+        """The images since the last training."""
         self.generation = 0
 
     def checked_descriptors(self, descriptors: ArrayLike, count: int) -> Array:
@@ -53,7 +53,7 @@ class TAXONS(Search):
         if not self.parents:
             return self.first_solutions(self.config.population)
         solutions = self.parents["solutions"]
-        mutates = self.random.random((len(solutions), 1)) < _POLICY_MUTATION_CHANCE
+        mutates = self.random.random((len(solutions), 1)) < _POLICY_MUTATION_PROBABILITY
         mutates = mutates & (self.random.random(solutions.shape) < self.config.gene_mutation_chance)
         return self.mutated(solutions, mutates * self.config.mutation_std)
 

@@ -59,17 +59,17 @@ def plot_archive_map(run_dir: PathLike) -> None:
 
 
 def plot_reconstructions(search: STAX | TAXONS, run_dir: PathLike) -> None:
-    """Draw last pictures of the population, above the autoencoder's copies, into reconstructions.png."""
+    """Draw last images of the population, above the autoencoder's copies, into reconstructions.png."""
     frames = search.parents["frames"][:, -1]
     frames = frames[:: -(-len(frames) // _EXAMPLES)]
     figure = Figure(figsize=(1.2 * len(frames) + 0.4, 2.6), dpi=130, layout="constrained")
     rows = {"seen": frames, "reconstructed": search.autoencoder.reconstruct(frames)}
-    for line, (label, pictures) in zip(
+    for line, (label, images) in zip(
         figure.subplots(2, len(frames), squeeze=False), rows.items(), strict=True
     ):
         line[0].set_ylabel(label)
-        for axes, picture in zip(line, pictures, strict=True):
-            axes.imshow(picture, interpolation="nearest")
+        for axes, image in zip(line, images, strict=True):
+            axes.imshow(image, interpolation="nearest")
             axes.set(xticks=[], yticks=[])
     save_figure(figure, RunDirectory(run_dir).path / "reconstructions.png")
 

@@ -1,6 +1,6 @@
 """One episode of Crafter. The player and the creatures are the package's; the loop around them is ours.
 
-The package's own loop draws a picture at every step, with the game's random numbers, and removes creatures
+The package's own loop draws an image at every step, with the game's random numbers, and removes creatures
 in the order of their memory addresses, so that a seed does not decide an episode.
 """
 
@@ -35,9 +35,9 @@ class _Habitat(NamedTuple):
     block: int
     least_room: int
     spawn_distance: int
-    spawn_chance: float
+    spawn_probability: float
     despawn_distance: int
-    despawn_chance: float
+    despawn_probability: float
 
 
 _HABITATS = (
@@ -124,9 +124,9 @@ class Game:
             for habitat, (fewest, most) in zip(_HABITATS, bounds, strict=True):
                 count = kinds.count(habitat.kind)
                 if count < fewest and room[habitat.block][column][row] >= habitat.least_room:
-                    if world.random.random_sample() < habitat.spawn_chance:
+                    if world.random.random_sample() < habitat.spawn_probability:
                         self._spawn(habitat, chunk)
-                elif count > most and world.random.random_sample() < habitat.despawn_chance:
+                elif count > most and world.random.random_sample() < habitat.despawn_probability:
                     self._despawn(habitat, residents)
 
     def _spawn(self, habitat: _Habitat, chunk: tuple[int, int, int, int]) -> None:

@@ -1,4 +1,4 @@
-"""What the player sees: a grid of codes, and Crafter's picture of it."""
+"""What the player sees: a grid of codes, and Crafter's image of it."""
 
 import functools
 import types
@@ -37,7 +37,7 @@ def local_view(game: Game) -> np.ndarray:
 
 
 class Painter:
-    """Draws Crafter's square picture, pixel for pixel, from tiles that are composed once."""
+    """Draws Crafter's square image, pixel for pixel, from tiles that are composed once."""
 
     def __init__(self, size: int) -> None:
         self._size, self._unit = size, size // COLUMNS
@@ -50,17 +50,17 @@ class Painter:
         self._lighting._vignette = functools.cache(self._lighting._vignette)
 
     def __call__(self, game: Game) -> np.ndarray:
-        view, unit = local_view(game).T, self._unit  # the package's pictures are indexed by x, then y
+        view, unit = local_view(game).T, self._unit  # the package's images are indexed by x, then y
         scene = _tiles(unit)[view[0], view[1]].swapaxes(1, 2).reshape(COLUMNS * unit, ROWS * unit, 3)
         scene = self._lighting._light(scene, game.world.daylight)
         if game.player.sleeping:
             scene = self._lighting._sleep(scene)
-        picture = np.zeros((self._size, self._size, 3), np.uint8)
+        image = np.zeros((self._size, self._size, 3), np.uint8)
         border = (self._size - COLUMNS * unit) // 2
-        inside = picture[border : border + COLUMNS * unit, border : border + COLUMNS * unit].swapaxes(0, 1)
+        inside = image[border : border + COLUMNS * unit, border : border + COLUMNS * unit].swapaxes(0, 1)
         inside[:, : ROWS * unit] = scene
         inside[:, ROWS * unit :] = _inventory(tuple(game.player.inventory.values()), unit)
-        return picture
+        return image
 
 
 @functools.cache
@@ -83,5 +83,5 @@ def _tiles(unit: int) -> np.ndarray:
 @functools.lru_cache(256)
 def _inventory(amounts: tuple[int, ...], unit: int) -> np.ndarray:
     draw = engine.ItemView(_textures(), (COLUMNS, _INVENTORY_ROWS))
-    picture: np.ndarray = draw(dict(zip(constants.items, amounts, strict=True)), (unit, unit))
-    return picture
+    image: np.ndarray = draw(dict(zip(constants.items, amounts, strict=True)), (unit, unit))
+    return image

@@ -1,4 +1,4 @@
-"""Pictures of an environment that was not built for rendering, with or without a display."""
+"""Images of an environment that was not built for rendering, with or without a display."""
 
 import ctypes.util
 import os
@@ -36,12 +36,12 @@ def render_frame(name: str, env: PlainEnv) -> np.ndarray:
         for painter, mode in modes:
             painter.render_mode = mode
     if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (3, 4):
-        raise ConfigError(f"{name} cannot draw pictures: in the rgb_array mode, its render returns no image.")
+        raise ConfigError(f"{name} cannot draw images: in the rgb_array mode, its render returns no image.")
     return np.array(frame[..., :3], np.uint8, order="C")
 
 
 def _follow_the_robot(world: Any) -> None:
-    """Gymnasium's default MuJoCo camera stays at the start, and a good policy soon leaves its picture."""
+    """Gymnasium's default MuJoCo camera stays at the start, and a good policy soon leaves its image."""
     renderer, chosen = getattr(world, "mujoco_renderer", None), world.spec.kwargs if world.spec else {}
     if getattr(renderer, "camera_id", None) == -1 and not any("camera" in key for key in chosen):
         names = [world.model.camera(index).name for index in range(world.model.ncam)]

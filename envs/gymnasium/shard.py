@@ -183,7 +183,7 @@ class Shard:
         except ConfigError:
             raise
         except Exception as error:
-            raise ConfigError(f"{self._name} cannot draw pictures here: {describe_fault(error)}") from error
+            raise ConfigError(f"{self._name} cannot draw images here: {describe_fault(error)}") from error
 
     def close(self) -> None:
         holders.discard(self)

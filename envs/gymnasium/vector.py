@@ -123,7 +123,7 @@ class VectorHost:
         if isinstance(base, SyncVectorEnv):
             return render_frame(self._name, base.envs[row])
         if self._env.render_mode != "rgb_array" or not (frames := self._env.render()):
-            raise ConfigError(f"{self._name} cannot draw pictures: build it with render_mode='rgb_array'.")
+            raise ConfigError(f"{self._name} cannot draw images: build it with render_mode='rgb_array'.")
         return np.array(frames[row], np.uint8)
 
     def _describe(self) -> Description:

@@ -122,7 +122,7 @@ class SB3VecEnv(VecEnv):
 def _plain_leaf(space: spaces.Space[Any]) -> spaces.Space[Any]:
     """Gymnasium's own classes, so that a saved agent loads without this package."""
     if isinstance(space, GridCodes):
-        # SB3 takes any three axes of bytes from 0 to 255 for a picture, so give the codes their true range.
+        # SB3 takes any three axes of bytes from 0 to 255 for an image, so give the codes their true range.
         highest = np.resize(np.subtract(space.sizes, 1), space.shape).astype(space.dtype)
         return spaces.Box(np.zeros_like(highest), highest, dtype=highest.dtype.type)
     if isinstance(space, spaces.Box):

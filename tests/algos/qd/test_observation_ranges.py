@@ -6,8 +6,8 @@ import pytest
 
 from scoutrl.algos import STAX, MapElites, PolicySearch, load_archive
 from scoutrl.algos.qd import Population
-from scoutrl.algos.qd.players import StepPlayer
 from scoutrl.algos.qd.presets import search_preset
+from scoutrl.algos.qd.rollouts import SteppedRollout
 from scoutrl.core import ConfigError
 
 SCALES, OFFSETS = np.array([1e-6, 1e5]), np.array([1e-4, -1e7])
@@ -58,7 +58,7 @@ def test_the_fused_kernel_scales_observations_as_stepping_does():
     population = Population("CartPole-v1", obs_ranges=None, env_kwargs={"max_episode_steps": 40})
     genomes = np.random.default_rng(0).normal(size=(20, population.genome_size))
     fused = population.evaluate(genomes).returns
-    population._player = StepPlayer(population.env, population.network, population._batch_for)
+    population._rollout = SteppedRollout(population.env, population.network, population._batch_for)
     assert (fused == population.evaluate(genomes).returns).all() and np.ptp(fused) > 10
 
 

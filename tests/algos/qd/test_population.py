@@ -11,7 +11,7 @@ from toy_envs import Match
 from scoutrl.algos import load_policy
 from scoutrl.algos.qd import Descriptor, NoveltySearch, Population
 from scoutrl.algos.qd.descriptors import Episodes, named_descriptor, sample_times
-from scoutrl.algos.qd.players import StepPlayer
+from scoutrl.algos.qd.rollouts import SteppedRollout
 from scoutrl.core import ConfigError, TrainingError
 from scoutrl.envs.native import episodes, kernels
 
@@ -50,7 +50,7 @@ def test_the_fused_kernel_equals_stepping(env_id, field, torch_threads):
     torch_threads(2)
     fused = population.evaluate(genomes, path, episodes=2, seed=5)
     torch_threads(1)
-    population._player = StepPlayer(population.env, population.network, population._batch_for)
+    population._rollout = SteppedRollout(population.env, population.network, population._batch_for)
     stepped = population.evaluate(genomes, path, episodes=2, seed=5)
     assert fused.steps == stepped.steps and (fused.returns == stepped.returns).all()
     np.testing.assert_allclose(fused.descriptors[0], stepped.descriptors[0], atol=1e-6)
@@ -73,11 +73,11 @@ def test_a_saved_policy_repeats_its_chaotic_episode_in_gymnasium(tmp_path):
 def test_the_policy_acts_as_the_batch_does(observations, actions):
     source = functools.partial(Match, observations, actions)
     population = Population(lambda: gym.wrappers.TimeLimit(source(), 3))
-    genomes, network, player = genomes_for(population, 1), population.network, population._player
+    genomes, network, rollout = genomes_for(population, 1), population.network, population._rollout
     for seed in range(5):
         obs = population.env.reset(seed)
         layers = list(network.layers(torch.from_numpy(genomes)))
-        expected = player.to_env(network.actions(layers, player.preprocessor(obs).dense, None))
+        expected = rollout.to_env(network.actions(layers, rollout.preprocessor(obs).dense, None))
         policy = population.policy(genomes[0])
         torch.testing.assert_close(policy.act_batch(obs, policy.initial_state(1))[0], expected)
 
@@ -158,7 +158,7 @@ def test_the_fused_kernel_compiles_to_ptx(env_id, monkeypatch):
     pytest.importorskip("numba_cuda")
     cuda, device = kernels.import_cuda(), types.SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
-    kernel = Population(env_id)._player.kernel
+    kernel = Population(env_id)._rollout.kernel
     arguments = kernel.arguments(*kernel.buffers(2, 3, 1), torch.Tensor.numpy)
     source = episodes.cuda_kernel(*kernel.functions())
     ptx, _ = cuda.compile_ptx(source, tuple(map(numba.typeof, arguments)), cc=(9, 0))

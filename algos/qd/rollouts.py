@@ -24,11 +24,11 @@ class Recording:
     fields: Sequence[str]
     times: Array
     frame_times: Array
-    """Empty for no pictures; otherwise among `times`."""
+    """Empty for no images; otherwise among `times`."""
     frame_size: int
 
 
-class FusedPlayer:
+class FusedRollout:
     def __init__(self, env: NativeEnv, network: Network) -> None:
         self.task = env.task
         self.kernel = EpisodeKernel(env.task, network.widths, env.device, network.shift_and_scale)
@@ -65,7 +65,7 @@ class FusedPlayer:
         return np.stack([_resized(self.task.render(state), size) for state in states])
 
 
-class StepPlayer:
+class SteppedRollout:
     """`env_for(count)` gives a batch of at least that many environments."""
 
     def __init__(self, env: Env, network: Network, env_for: Callable[[int], Env]) -> None:
@@ -74,7 +74,7 @@ class StepPlayer:
         self.to_env = ActionScaler(network.spec.action).to(env.device)
 
     def play(self, genomes: Array, recording: Recording, seed: Seed) -> Episodes:
-        # An environment resets as it ends, so the last picture is the one before the last action.
+        # An environment resets as it ends, so the last image is the one before the last action.
         latest = np.full((len(genomes), 1), recording.times[-1] - 1)
         episodes = self._play(genomes, recording, seed, np.minimum(recording.frame_times, latest))
         ends = episodes.lengths[:, None] - 1
@@ -125,8 +125,8 @@ class StepPlayer:
         )
 
 
-def _resized(picture: Array, size: int) -> Array:
-    pixels = torch.from_numpy(np.ascontiguousarray(picture)).permute(2, 0, 1)[None].float()
+def _resized(image: Array, size: int) -> Array:
+    pixels = torch.from_numpy(np.ascontiguousarray(image)).permute(2, 0, 1)[None].float()
     return (
         torch.nn.functional.interpolate(pixels, size, mode="area")[0].round().byte().permute(1, 2, 0).numpy()
     )
