@@ -46,21 +46,6 @@ class _OnDynamics(LearnedBonus):
     network: Dynamics
     wants_unit_length = False
 
-    def __init__(
-        self,
-        weight: float | None = None,
-        *,
-        fields: Sequence[str] = (),
-        hidden: Sequence[int] = (64,),
-        features: int = 32,
-        lr: float = 1e-3,
-        batch_size: int = 512,
-        normalize: Normalization = "mean",
-    ) -> None:
-        super().__init__(
-            weight, normalize, fields=fields, hidden=hidden, features=features, lr=lr, batch_size=batch_size
-        )
-
     def build(self, context: RewardContext) -> Dynamics:
         action = ActionSpec.of(context.action_space)
         if max(action.sizes, default=1) == 1 and action.low == action.high:

@@ -39,14 +39,14 @@ class LearnedBonus(Bonus):
 
     def __init__(
         self,
-        weight: float | None,
-        normalize: Normalization,
+        weight: float | None = None,
         *,
-        fields: Sequence[str],
-        hidden: Sequence[int],
-        features: int,
-        lr: float,
-        batch_size: int,
+        fields: Sequence[str] = (),
+        hidden: Sequence[int] = (64,),
+        features: int = 32,
+        lr: float = 1e-3,
+        batch_size: int = 512,
+        normalize: Normalization = "mean",
     ) -> None:
         super().__init__(weight, normalize)
         self.names = field_names(fields)

@@ -12,7 +12,6 @@ from ...core.spaces import Leaf
 from ...core.transition import Transition
 from ...core.tree import Tree
 from ..common.embedding import Embedding
-from ..scaling import Normalization
 from .learned import LearnedBonus
 
 _CLIP = 5.0
@@ -61,21 +60,6 @@ class RND(LearnedBonus):
     name = "rnd"
     preprocessor_of = "target.preprocessor"
     network: Distillation
-
-    def __init__(
-        self,
-        weight: float | None = None,
-        *,
-        fields: Sequence[str] = (),
-        hidden: Sequence[int] = (64,),
-        features: int = 32,
-        lr: float = 1e-3,
-        batch_size: int = 512,
-        normalize: Normalization = "mean",
-    ) -> None:
-        super().__init__(
-            weight, normalize, fields=fields, hidden=hidden, features=features, lr=lr, batch_size=batch_size
-        )
 
     def build(self, context: RewardContext) -> nn.Module:
         return Distillation(self.view.leaves, self.hidden, self.features)
