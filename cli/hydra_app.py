@@ -28,6 +28,21 @@ from .overrides import decode_text, prepare_override, split_flags
 from .process import exit_on_mistake, prepare_process
 
 
+def verb_main(verb: str) -> Callable[[Callable[[dict[str, Any]], Any]], Callable[[Sequence[str]], None]]:
+    """Turn a function of a verb's config, as plain values, into one of the command's arguments."""
+
+    def decorate(job: Callable[[dict[str, Any]], Any]) -> Callable[[Sequence[str]], None]:
+        with_config = functools.wraps(job)(lambda config: job(resolved(config, verb)))
+
+        @functools.wraps(job)  # so that it is pickled by its name, for a suite's jobs
+        def main(arguments: Sequence[str]) -> None:
+            run_verb(verb, with_config, arguments)
+
+        return main
+
+    return decorate
+
+
 def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
     """Hand `arguments` to Hydra, which calls `job` once, or once for each run of a sweep."""
     prepare_process()

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from omegaconf import DictConfig
-
 from ...benchmarks.harness.job_process import run_job
 from ...benchmarks.harness.jobs import Job
 from ...benchmarks.harness.suite import Suite, built_in_suites, checked_seeds, read_suite
@@ -18,7 +16,7 @@ from ...benchmarks.report import write_report
 from ...core.errors import ConfigError, TrainingError, did_you_mean
 from ...core.files import move_aside
 from ...core.settings import checked
-from ..hydra_app import defaults_of, resolved, run_verb
+from ..hydra_app import defaults_of, verb_main
 from ..launch import Failure, attempt, launch
 from ..registry import METHODS, choose
 from . import collect, train
@@ -27,12 +25,8 @@ logger = logging.getLogger("scoutrl")
 _SUITES_OWN_KEYS = ("seeds", "library", "minutes", "metric", "range", "methods", "needs", "slower", "quick")
 
 
-def main(arguments: Sequence[str]) -> None:
-    run_verb("bench", bench, arguments)
-
-
-def bench(config: DictConfig) -> None:
-    values = resolved(config, "bench")
+@verb_main("bench")
+def main(values: dict[str, Any]) -> None:
     if values["suite"] is None:
         raise ConfigError(f"Say which suite: a YAML file, or one of {', '.join(built_in_suites())}.")
     size = checked("size", values["size"], Literal["quick", "full"])

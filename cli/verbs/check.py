@@ -1,22 +1,16 @@
 """`scoutrl check`."""
 
 import sys
-from collections.abc import Sequence
-
-from omegaconf import DictConfig
+from typing import Any
 
 from ...core.errors import ConfigError
 from ...core.settings import Positive, checked
 from ...envs.check import check
-from ..hydra_app import resolved, run_verb
+from ..hydra_app import verb_main
 
 
-def main(arguments: Sequence[str]) -> None:
-    run_verb("check", check_environment, arguments)
-
-
-def check_environment(config: DictConfig) -> None:
-    values = resolved(config, "check")
+@verb_main("check")
+def main(values: dict[str, Any]) -> None:
     if values["env"] is None:
         raise ConfigError("Say which environment to check, such as env=CartPole-v1 or env=my_module:MyEnv.")
     limits = {key: checked(key, values[key], Positive) for key in ("seconds", "timeout")}

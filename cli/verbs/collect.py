@@ -4,24 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
-
 from ...algos import load_policy
 from ...algos.collect import RANDOM, collect
 from ...core.errors import ConfigError
 from ...core.run_directory import RunDirectory
-from ...envs import env_name
 from ...envs.factory import keyword_arguments
-from ..hydra_app import resolved, run_verb
+from ..hydra_app import verb_main
 from ..registry import build_encoder
+from .eval import stored_task
 
 
-def main(arguments: Sequence[str]) -> None:
-    run_verb("collect", collect_dataset, arguments)
-
-
-def collect_dataset(config: DictConfig) -> None:
-    values = resolved(config, "collect")
+@verb_main("collect")
+def main(values: dict[str, Any]) -> None:
     runs, out, encoder = values.pop("run"), values.pop("out"), build_encoder(values.pop("encoder"))
     if runs in (None, []):
         raise ConfigError("Say which policy acts, such as run=runs/hopper, run=agent.zip or run=random.")
@@ -44,11 +38,8 @@ def _environment(runs: Sequence[str], env: Any, env_kwargs: dict[str, Any]) -> t
             load_policy(path)  # which explains that better than a missing environment would
         run = RunDirectory(path if path.is_dir() else path.parent)
         stored = run.read_config() if run.config_file.exists() and run.checkpoint_file.exists() else {}
-        if stored.get("env") and (env is None or env_name(env) == stored["env"]):
-            name, module = str(stored["env"]), stored.get("env_module")
-            bound = (stored.get("env_arguments") or {}).get("keywords", {})
-            source = f"{module}:{name}" if module and ":" not in name else name
-            return env or source, bound | stored["env_kwargs"] | env_kwargs
+        if task := stored_task(stored, env, env_kwargs):
+            return task
     if env is None:
         raise ConfigError("Say which environment to play in, such as env=Hopper-v5.")
     return env, env_kwargs

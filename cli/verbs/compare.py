@@ -1,11 +1,9 @@
 """`scoutrl compare`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-from omegaconf import DictConfig
 
 from ...algos import load_policy
 from ...benchmarks.plots.training import plot_overoptimisation
@@ -16,17 +14,13 @@ from ...core.reward import Reward
 from ...core.run_directory import RunDirectory
 from ...rewards import Program, load_reward
 from ...rewards.analysis import Comparison, compare_rewards
-from ..hydra_app import resolved, run_verb
+from ..hydra_app import verb_main
 from ..registry import build_reward, reward_configs
 from .eval import task_of
 
 
-def main(arguments: Sequence[str]) -> None:
-    run_verb("compare", compare, arguments)
-
-
-def compare(config: DictConfig) -> None:
-    values = resolved(config, "compare")
+@verb_main("compare")
+def main(values: dict[str, Any]) -> None:
     entries = values["rewards"] if isinstance(values["rewards"], list) else [values["rewards"]]
     run = None if values["run"] is None else Path(str(values["run"])).expanduser()
     if run is None and not (entries and values["env"]):
@@ -38,11 +32,9 @@ def compare(config: DictConfig) -> None:
     out = Path(str(values["out"])).expanduser() if values["out"] else run if run and run.is_dir() else None
     if entries:
         policy = None if run is None else load_policy(run)
-        env, env_kwargs = (
-            task_of(run, values["env"], values["env_kwargs"])
-            if run
-            else (values["env"], values["env_kwargs"])
-        )
+        env, env_kwargs = values["env"], values["env_kwargs"]
+        if run:
+            env, env_kwargs = task_of(run, env, env_kwargs)
         rewards = {
             each if isinstance(each, str) else f"reward {index}": _reward(each)
             for index, each in enumerate(entries, 1)

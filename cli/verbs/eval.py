@@ -1,25 +1,19 @@
 """`scoutrl eval`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-from omegaconf import DictConfig
 
 from ...algos import evaluate, load_policy, record_video
 from ...core.errors import ConfigError
 from ...core.run_directory import RunDirectory
 from ...envs import env_name
-from ..hydra_app import resolved, run_verb
+from ..hydra_app import verb_main
 from ..registry import build_encoder
 
 
-def main(arguments: Sequence[str]) -> None:
-    run_verb("eval", evaluate_run, arguments)
-
-
-def evaluate_run(config: DictConfig) -> float:
-    values = resolved(config, "eval")
+@verb_main("eval")
+def main(values: dict[str, Any]) -> float:
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to evaluate, such as run=runs/hopper.")
     path = Path(str(values["run"])).expanduser()
@@ -43,10 +37,7 @@ def task_of(path: Path, env: Any, env_kwargs: Any) -> tuple[Any, dict[str, Any]]
     if not isinstance(env_kwargs, dict):
         raise ConfigError(f"env_kwargs must map argument names to values, got {env_kwargs!r}.")
     if run.config_file.exists() and (env is None or run.checkpoint_file.exists()):
-        stored = run.read_config()
-        if env is None or env_name(env) == stored["env"]:
-            bound = (stored.get("env_arguments") or {}).get("keywords", {})
-            env, env_kwargs = env or _source(stored) or None, bound | stored["env_kwargs"] | env_kwargs
+        env, env_kwargs = stored_task(run.read_config(), env, env_kwargs) or (env, env_kwargs)
     if env is None:
         raise ConfigError(
             f"{path} does not say which environment it was trained in. Add env=... to the command."
@@ -54,7 +45,13 @@ def task_of(path: Path, env: Any, env_kwargs: Any) -> tuple[Any, dict[str, Any]]
     return env, env_kwargs
 
 
-def _source(stored: Mapping[str, Any]) -> str:
-    """The run's environment as it was first named: an id that a module registers needs that module."""
+def stored_task(
+    stored: Mapping[str, Any], env: Any, env_kwargs: dict[str, Any]
+) -> tuple[Any, dict[str, Any]] | None:
+    """`env` and its arguments, filled in from a run's config; None if the run had another environment."""
+    if not stored.get("env") or (env is not None and env_name(env) != stored["env"]):
+        return None
     name, module = str(stored["env"]), stored.get("env_module")
-    return f"{module}:{name}" if module and ":" not in name else name
+    source = f"{module}:{name}" if module and ":" not in name else name  # that module registers the id
+    bound = (stored.get("env_arguments") or {}).get("keywords", {})
+    return env or source, bound | stored["env_kwargs"] | env_kwargs

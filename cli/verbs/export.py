@@ -1,11 +1,8 @@
 """`scoutrl export`."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
-
-from omegaconf import DictConfig
 
 from ...algos import export_policy, load_policy
 from ...algos.export import SUFFIXES
@@ -13,16 +10,12 @@ from ...algos.export_graph import input_ports, output_ports
 from ...core.errors import ConfigError
 from ...core.run_directory import RunDirectory
 from ...core.settings import checked
-from ..hydra_app import resolved, run_verb
+from ..hydra_app import verb_main
 from ..registry import build_encoder
 
 
-def main(arguments: Sequence[str]) -> None:
-    run_verb("export", export_run, arguments)
-
-
-def export_run(config: DictConfig) -> None:
-    values = resolved(config, "export")
+@verb_main("export")
+def main(values: dict[str, Any]) -> None:
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to export, such as run=runs/hopper.")
     path = Path(str(values["run"])).expanduser()

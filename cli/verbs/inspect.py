@@ -1,22 +1,15 @@
 """`scoutrl inspect`."""
 
-from collections.abc import Sequence
 from typing import Any
-
-from omegaconf import DictConfig
 
 from ...core.datasets import load_dataset
 from ...core.errors import ConfigError
 from ...envs import make_reference
-from ..hydra_app import resolved, run_verb
+from ..hydra_app import verb_main
 
 
-def main(arguments: Sequence[str]) -> None:
-    run_verb("inspect", inspect_dataset, arguments)
-
-
-def inspect_dataset(config: DictConfig) -> None:
-    values = resolved(config, "inspect")
+@verb_main("inspect")
+def main(values: dict[str, Any]) -> None:
     if values["dataset"] is None:
         raise ConfigError("Say which dataset to inspect, such as dataset=logs.csv.")
     task: dict[str, Any] = {}

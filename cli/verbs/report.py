@@ -1,19 +1,13 @@
 """`scoutrl report`."""
 
-from collections.abc import Sequence
-
-from omegaconf import DictConfig
+from typing import Any
 
 from ...benchmarks.report import write_report
-from ..hydra_app import resolved, run_verb
+from ..hydra_app import verb_main
 
 
-def main(arguments: Sequence[str]) -> None:
-    run_verb("report", report, arguments)
-
-
-def report(config: DictConfig) -> None:
-    values = resolved(config, "report")
+@verb_main("report")
+def main(values: dict[str, Any]) -> None:
     runs = values["runs"] if isinstance(values["runs"], list) else [values["runs"]]
     out, title, metric, baseline = (
         None if values[key] in (None, "") else str(values[key])
