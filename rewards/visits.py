@@ -83,9 +83,8 @@ class Visits(Reward):
             held = " and ".join(f"{name} holds {size}" for name, size in sizes.items())
             raise ConfigError(f"A map of visits needs two different numbers, but {held}.")
         self.view = StateView(self.names, context)
-        self.keys = StateKeys(
-            self.view, self.resolution, seed=0
-        )  # the same in all runs, so that they compare
+        # The seed is the same in all runs, so that they compare.
+        self.keys = StateKeys(self.view, self.resolution, seed=0)
         self.table = CountTable(self.capacity, context.device, "Visits(capacity=)")
         self.histogram = _Histogram()
 

@@ -40,10 +40,8 @@ class FrameSettings(SearchSettings):
     def checked_frames(self, frames: ArrayLike, count: int) -> Array:
         array = np.array(frames.numpy(force=True) if isinstance(frames, Tensor) else frames)
         shape = (count, self.frames, self.frame_size, self.frame_size, 3)
-        if array.dtype != np.uint8 or array.shape not in (
-            shape,
-            (count, *shape[2:]) if self.frames == 1 else (),
-        ):
+        shapes = [shape, (count, *shape[2:])] if self.frames == 1 else [shape]
+        if array.dtype != np.uint8 or array.shape not in shapes:
             raise ConfigError(
                 f"This search reads uint8 images of shape {shape}, got {array.dtype} {array.shape}."
             )

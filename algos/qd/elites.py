@@ -82,11 +82,9 @@ class EliteArchive(Stateful):
         floor: float = 0.0,
         learning_rate: float | None = None,
     ) -> None:
-        self._layout, self._floor, self._learning_rate = (
-            layout,
-            floor,
-            1.0 if learning_rate is None else learning_rate,
-        )
+        self._layout = layout
+        self._floor = floor
+        self._learning_rate = 1.0 if learning_rate is None else learning_rate
         width = solution_size + len(layout.ranges) + 5
         require_memory(
             8 * layout.count * width,

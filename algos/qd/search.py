@@ -65,11 +65,8 @@ def checked_ranges(name: str, ranges: Any) -> Ranges:
         pairs = np.array(ranges, float, ndmin=2)
     except (TypeError, ValueError):
         pairs = np.empty((0, 0))
-    if (
-        pairs.ndim != 2
-        or pairs.shape[1] != 2
-        or not (np.isfinite(pairs).all() and (np.diff(pairs) > 0).all())
-    ):
+    are_pairs = pairs.ndim == 2 and pairs.shape[1] == 2
+    if not (are_pairs and np.isfinite(pairs).all() and (np.diff(pairs) > 0).all()):
         raise ConfigError(
             f"{name} must be pairs of a lower and a higher number, like [[-1,1],[0,5]]; got {ranges!r}."
         )
@@ -153,10 +150,8 @@ class Search(Stateful, ABC):
         if self.asked is None:
             raise TrainingError("tell() needs an ask() before it, and takes each batch's results only once.")
         count = len(self.asked)
-        fitness, descriptors = (
-            finite("fitness", fitness, (count,)),
-            self.checked_descriptors(descriptors, count),
-        )
+        fitness = finite("fitness", fitness, (count,))
+        descriptors = self.checked_descriptors(descriptors, count)
         solutions, self.asked = self.asked, None
         self.descriptor_size = descriptors.shape[1]
         self.evaluations += count
@@ -189,11 +184,8 @@ def finite(name: str, values: ArrayLike, shape: tuple[int | None, ...]) -> Array
         array = np.array(values.numpy(force=True) if isinstance(values, torch.Tensor) else values, np.float64)
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{name} must be an array of numbers: {error}") from error
-    if (
-        not array.size
-        or array.ndim != len(shape)
-        or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True))
-    ):
+    fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+    if not array.size or not fits:
         wanted = str(shape).replace("None", "size")
         raise ConfigError(f"{name} must have shape {wanted}, got {array.shape}.")
     if not np.isfinite(array).all():

@@ -57,10 +57,8 @@ class STAX(SERENE):
     def end_exploration(self) -> None:
         """Train after chunks 1, 3, 6, 10 and so on, then describe again all that is still compared."""
         kept = np.sort(np.argsort(-np.array(self.improvements), kind="stable")[: self._most_emitters])
-        self.emitters, self.improvements = (
-            [self.emitters[i] for i in kept],
-            [self.improvements[i] for i in kept],
-        )
+        self.emitters = [self.emitters[i] for i in kept]
+        self.improvements = [self.improvements[i] for i in kept]
         self.chunks += 1
         if not self.config.epochs or 2 * self.chunks < (self.trainings + 1) * (self.trainings + 2):
             return

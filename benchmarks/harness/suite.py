@@ -83,11 +83,9 @@ def _runs(document: Entry, quick: bool) -> Iterator[Job]:
 def _seeds_of(task: str, method: str, keys: Entry) -> Iterator[Job]:
     for key in {"seed", "run_dir"} & keys.keys():
         raise ConfigError(f"A suite sets each run's {key} itself. List the seeds as `seeds: [0, 1, 2]`.")
-    seeds, ends, metric = (
-        checked_seeds(keys.pop("seeds", [0])),
-        keys.pop("range", None),
-        keys.pop("metric", None),
-    )
+    seeds = checked_seeds(keys.pop("seeds", [0]))
+    ends = keys.pop("range", None)
+    metric = keys.pop("metric", None)
     ends = ends if ends is None else checked("range", ends, tuple[float, ...])
     if ends is not None and not len(ends) == len(set(ends)) == 2:
         raise ConfigError("range must be two different numbers, [low, high].")
@@ -96,11 +94,9 @@ def _seeds_of(task: str, method: str, keys: Entry) -> Iterator[Job]:
     if not (keys.get("env") or keys.get("dataset")):
         raise ConfigError("It has no `env`.")
     is_peer = checked("library", keys.pop("library", "scoutrl"), Literal["scoutrl", "sb3"]) == "sb3"
-    label, costs, name = (
-        Label(task, method, metric, ends),
-        _costs(keys),
-        f"{_file_name(task)}/{_file_name(method)}/",
-    )
+    label = Label(task, method, metric, ends)
+    costs = _costs(keys)
+    name = f"{_file_name(task)}/{_file_name(method)}/"
     job = Job(name=name, kind="sb3" if is_peer else "train", keys=keys, label=label, **costs)
     return map(job.with_seed, seeds)
 

@@ -62,10 +62,8 @@ def _peer_seconds(name: str, agent: PPO) -> tuple[float, float]:
     settings = agent.config.to_dict() | {"encoder": "flat"}
     env = sb3.vector_env(TASK, agent.env.num_envs, settings, seed=0)
     make_bonus = getattr(importlib.import_module("rllte.xplore.reward"), name)
-    model, callback = (
-        sb3.ppo("sb3", env, settings, 0),
-        _WithRLeXplore(make_bonus(env, obs_norm_type="none")),
-    )
+    model = sb3.ppo("sb3", env, settings, 0)
+    callback = _WithRLeXplore(make_bonus(env, obs_norm_type="none"))
     model.learn(0)
     started = time.perf_counter()
     model.learn(agent.steps_per_iteration, callback=callback, reset_num_timesteps=False)

@@ -112,10 +112,8 @@ def _outside(space: Any, array: np.ndarray) -> str | None:
     elif isinstance(space, spaces.MultiBinary):
         low, high = np.zeros(space.shape, int), np.ones(space.shape, int)
     else:
-        low, high = (
-            space.start,
-            space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1,
-        )
+        low = space.start
+        high = space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
     outside = (array < low) | (array > high)
     if not outside.any():
         return None

@@ -41,7 +41,7 @@ def render_frame(name: str, env: PlainEnv) -> np.ndarray:
 
 
 def _follow_the_robot(world: Any) -> None:
-    """Gymnasium's default MuJoCo camera stays at the start, and a good policy soon leaves its image."""
+    """Gymnasium's default MuJoCo camera stays at the start, and a good policy soon leaves its view."""
     renderer, chosen = getattr(world, "mujoco_renderer", None), world.spec.kwargs if world.spec else {}
     if getattr(renderer, "camera_id", None) == -1 and not any("camera" in key for key in chosen):
         names = [world.model.camera(index).name for index in range(world.model.ncam)]

@@ -128,14 +128,10 @@ class Ledger:
         try:
             saved = json.loads(read_text(file))
             require_version(file, saved["format_version"], FORMAT_VERSION)
-            groups = [[_candidate(**each) for each in saved[key]] for key in ("candidates", "controls")]
-            return cls(
-                dict(saved["settings"]),
-                groups[0],
-                groups[1],
-                list(saved["feedback"]),
-                dict(saved.get("identity", {})),
-            )
+            candidates = [_candidate(**each) for each in saved["candidates"]]
+            controls = [_candidate(**each) for each in saved["controls"]]
+            identity = dict(saved.get("identity", {}))
+            return cls(dict(saved["settings"]), candidates, controls, list(saved["feedback"]), identity)
         except (ValueError, KeyError, TypeError) as error:
             raise StorageError(f"{file} is damaged. Restore it, or choose another run_dir.") from error
 

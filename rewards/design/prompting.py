@@ -126,9 +126,8 @@ def describe_failures(episodes: Episodes, fitness: Tensor, names: Sequence[str])
 
 def _changing(episodes: Episodes, names: Sequence[str], columns: slice) -> list[str]:
     before, after = episodes.steps.fields, episodes.steps.next_fields
-    return [name for name in names if not torch.equal(before[name][:, columns], after[name][:, columns])][
-        :_MOST_LINES
-    ]
+    changing = [name for name in names if not torch.equal(before[name][:, columns], after[name][:, columns])]
+    return changing[:_MOST_LINES]
 
 
 def _numbers(values: Tensor) -> str:

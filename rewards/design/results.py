@@ -7,8 +7,8 @@ from typing import Any
 
 from ...core.errors import TrainingError
 from ...core.files import write_text
+from ...core.pages import render
 from .candidates import Candidate, ranked
-from .report import report
 from .session import DesignSession
 
 logger = logging.getLogger("scoutrl")
@@ -20,7 +20,16 @@ def write_report(session: DesignSession) -> Candidate | None:
     if order := ranked(ledger.candidates):
         # A person who gives feedback and no fitness is the only true measure that there is.
         best = ledger.latest if ledger.feedback and not session.settings.fitness else order[0]
-    write_text(session.directory.report_file, report(session, best))
+    unranked = [each for each in ledger.candidates if not each.is_ranked]
+    page = render(
+        Path(__file__).with_name("report.html"),
+        title=f"Reward design: {session.task}",
+        session=session,
+        best=best,
+        candidates=order + unranked + ledger.controls,
+        has_video=best is not None and (session.directory.path / "video.mp4").exists(),
+    )
+    write_text(session.directory.report_file, page)
     return best
 
 

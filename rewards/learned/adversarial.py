@@ -141,9 +141,8 @@ class GAIL(_Adversarial):
     def _loss_of_endings(self, given: Tensor, own: Tensor) -> Tensor:
         """Each termination counts as one more example: of the absorbing state."""
         logit = self.model.absorbing_logit()
-        return given.float().mean() * nn.functional.softplus(
-            -logit
-        ) + own.float().mean() * nn.functional.softplus(logit)
+        of_given, of_own = nn.functional.softplus(-logit), nn.functional.softplus(logit)
+        return given.float().mean() * of_given + own.float().mean() * of_own
 
 
 class SuccessClassifier(_Adversarial):
@@ -184,21 +183,15 @@ class SuccessClassifier(_Adversarial):
             dataset = self._load(self._source, context)
             index = dataset.episode_starts[1:] - 1
             if "success" in dataset.fields:
-                index = (
-                    dataset.read(torch.arange(len(dataset)), ["success"])
-                    .next_fields["success"]
-                    .nonzero()[:, 0]
-                )
+                steps = dataset.read(torch.arange(len(dataset)), ["success"])
+                index = steps.next_fields["success"].nonzero()[:, 0]
             states = self.model.inputs(dataset.read(index, self.fields))
         elif self.fields:
             raise ConfigError("Bare observations hold no fields. Leave reward.fields out, or give a dataset.")
         else:
             leaves = observation_leaves(context.observation_space)
-            states = {
-                "after": {
-                    OBSERVATION: observation_tensors(self._source, leaves, context.device, batched=True)
-                }
-            }
+            observations = observation_tensors(self._source, leaves, context.device, batched=True)
+            states = {"after": {OBSERVATION: observations}}
         count = len(next(tree_items(states))[1])
         if not count or not all(values.isfinite().all() for _, values in tree_items(states)):
             raise ConfigError("reward.dataset must hold at least one success, and only finite numbers.")

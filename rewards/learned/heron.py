@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,11 +58,8 @@ class Heron(LearnedReward):
     ) -> None:
         super().__init__(weight, fields, hidden, lr)
         factors = [factors] if isinstance(factors, str) else factors
-        if (
-            not isinstance(factors, Sequence)
-            or not factors
-            or not all(isinstance(each, str) for each in factors)
-        ):
+        are_texts = isinstance(factors, Sequence) and all(isinstance(each, str) for each in factors)
+        if not are_texts or not factors:
             raise ConfigError(f"reward.factors must list fields or expressions, got {factors!r}.")
         self.factors = tuple(factors)
         self.margin: float = checked("reward.margin", margin, NonNegative)
@@ -71,22 +69,15 @@ class Heron(LearnedReward):
 
     def bind(self, context: RewardContext) -> None:
         self._programs, space = [], context.action_space
+        actions: dict[str, Any] = {"action_shape": space.shape, "whole_actions": has_whole_actions(space)}
         for text in self.factors:
             expression = re.sub(r"^(-?)([A-Za-z_]\w*)$", r"\1s.\2", text)  # a bare field
             try:
-                self._programs.append(
-                    compile_expression(
-                        expression,
-                        context.fields,
-                        action_shape=space.shape,
-                        whole_actions=has_whole_actions(space),
-                    )
-                )
+                self._programs.append(compile_expression(expression, context.fields, **actions))
             except ProgramError as error:
                 raise ConfigError(f"reward.factors has {text!r}: {error}") from error
-        self.fields = tuple(
-            dict.fromkeys([*self.fields, *(name for each in self._programs for name in each.fields)])
-        )
+        read = [name for program in self._programs for name in program.fields]
+        self.fields = tuple(dict.fromkeys([*self.fields, *read]))
         super().bind(context)
         self.history = History(_HISTORY_ROWS)
 

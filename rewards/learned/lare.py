@@ -1,5 +1,6 @@
 """Learning from one return at the end of each episode: LaRe (Qu et al., 2025), and its control."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -131,14 +132,11 @@ class LaRe(Program):
         self.normalizer, self.mean_rewards = Normalizer(widths[0]), RunningMoments()
         self.episodes = _EpisodeSamples(context.num_envs, widths[0])
         with seeded_initialization(branch(context.seed, "networks")):
-            layers = [
-                each
-                for pair in zip(widths, self.hidden, strict=False)
-                for each in (orthogonal_linear(*pair), nn.ReLU())
-            ]
-            self.decoder = nn.Sequential(*layers, orthogonal_linear(widths[-1], 1, gain=0.01)).to(
-                context.device
-            )
+            self.decoder = nn.Sequential()
+            for inputs, outputs in itertools.pairwise(widths):
+                self.decoder.extend([orthogonal_linear(inputs, outputs), nn.ReLU()])
+            self.decoder.append(orthogonal_linear(widths[-1], 1, gain=0.01))
+        self.decoder.to(context.device)
         self.optimizer = Adam(self.decoder.parameters(), self.lr, max_grad_norm=10.0)
         self.generator = make_generator(branch(context.seed, "samples"), context.device)
 

@@ -105,11 +105,8 @@ class _Handler(BaseHTTPRequestHandler):
         """What is asked for; None without the secret. The port may differ, as it does through a tunnel."""
         is_local = (self.headers["Host"] or "").partition(":")[0] in (_LOOPBACK, "localhost")
         secret, slash, name = self.path[1:].partition("/")
-        return (
-            name
-            if is_local and slash and hmac.compare_digest(secret.encode(), self.page.secret.encode())
-            else None
-        )
+        has_secret = slash and hmac.compare_digest(secret.encode(), self.page.secret.encode())
+        return name if is_local and has_secret else None
 
     def _send_question(self, status: HTTPStatus) -> None:
         self._send(status, json.dumps(self.page.question()).encode(), "application/json")

@@ -301,16 +301,14 @@ class Preferences(LearnedReward):
         if self.source.pairs is None:
             return {}
         count, accuracy = len(self.source.probabilities), 0.5
-        sample = running_inputs(
-            self._labelled(torch.randperm(count, generator=self.generator)[:_PAIRS_FOR_STATISTICS])[0]
-        )
+        rows = torch.randperm(count, generator=self.generator)[:_PAIRS_FOR_STATISTICS]
+        sample = running_inputs(self._labelled(rows)[0])
         self.model.preprocessor.update(sample)
         for _ in range(_MOST_UPDATES):
             losses, hits = [], []
             for member in range(self.members):
-                pairs, probabilities = self._labelled(
-                    torch.randint(count, (_BATCH_PAIRS,), generator=self.generator)
-                )
+                rows = torch.randint(count, (_BATCH_PAIRS,), generator=self.generator)
+                pairs, probabilities = self._labelled(rows)
                 first, second = self._returns(pairs, member).T
                 losses.append(preference_loss(first, second, probabilities))
                 hits.append(((first - second) * (probabilities - 0.5) > 0)[probabilities != 0.5])
@@ -328,7 +326,5 @@ class Preferences(LearnedReward):
         }
 
     def _labelled(self, rows: Tensor) -> Any:
-        return tree_map(
-            lambda values: values[rows].to(self._context.device),
-            (self.source.pairs, self.source.probabilities),
-        )
+        labelled = self.source.pairs, self.source.probabilities
+        return tree_map(lambda values: values[rows].to(self._context.device), labelled)

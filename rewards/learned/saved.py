@@ -37,8 +37,6 @@ def load_reward(path: PathLike, *, weight: float = 1.0, heuristic: Reward | None
         )
     if saved.model_class is not HeuristicWeights and heuristic is not None:
         raise ConfigError(f"heuristic= is only for a run of BARFI, which {path} is not.")
-    return (
-        SavedReward(saved, weight)
-        if heuristic is None
-        else WeighedHeuristic(heuristic, weight=weight, saved=saved)
-    )
+    if heuristic is None:
+        return SavedReward(saved, weight)
+    return WeighedHeuristic(heuristic, weight=weight, saved=saved)

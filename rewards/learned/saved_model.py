@@ -25,11 +25,10 @@ class SavedModel:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser()
         try:
-            state = (
-                _from_run(self.path)
-                if self.path.is_dir()
-                else load_tensors(self.path, "reward", FORMAT_VERSION)["state"]
-            )
+            if self.path.is_dir():
+                state = _from_run(self.path)
+            else:
+                state = load_tensors(self.path, "reward", FORMAT_VERSION)["state"]
             self.model_class = MODELS[state[_DESCRIPTION]["reward_model"]]
             self.fields = stored_fields(state[_DESCRIPTION]["arguments"]["fields"])
         except (KeyError, TypeError) as error:
@@ -65,13 +64,8 @@ def _from_run(folder: Path) -> dict[str, Any]:
         for key, value in state.items() if isinstance(state, Mapping) else ():
             if isinstance(value, dict) and "reward_model" in value:
                 prefix = key.removesuffix(_DESCRIPTION)
-                found.append(
-                    {
-                        name.removeprefix(prefix): each
-                        for name, each in state.items()
-                        if name.startswith(prefix)
-                    }
-                )
+                names = [name for name in state if name.startswith(prefix)]
+                found.append({name.removeprefix(prefix): state[name] for name in names})
     if len(found) != 1:
         advice = " Save the one that you want with its `save` method." if found else ""
         raise ConfigError(f"The run in {folder} has {len(found) or 'no'} learned rewards.{advice}")

@@ -48,22 +48,17 @@ class ScriptedTeacher(Teacher):
         pairs = select(clips, chosen)
         first, second = pairs.pop("reward").sum(2).cpu().T
         probabilities = (1 + (first - second).sign()) / 2
-        probabilities = torch.where(
-            torch.rand(len(probabilities), generator=self.generator) < self.noise,
-            1 - probabilities,
-            probabilities,
-        )
+        errs = torch.rand(len(probabilities), generator=self.generator) < self.noise
+        probabilities = torch.where(errs, 1 - probabilities, probabilities)
         pairs = tree_map(Tensor.cpu, pairs)
         if self.pairs is not None:
             pairs, probabilities = tree_map(
                 lambda *each: torch.cat(each), (self.pairs, self.probabilities), (pairs, probabilities)
             )
-        self.pairs, self.probabilities, self.asked, self._has_news = (
-            pairs,
-            probabilities,
-            len(probabilities),
-            True,
-        )
+        self.pairs = pairs
+        self.probabilities = probabilities
+        self.asked = len(probabilities)
+        self._has_news = True
 
     def has_news(self) -> bool:
         news, self._has_news = self._has_news, False
