@@ -8,7 +8,7 @@ from torch import nn
 from toy_envs import Match
 
 from scoutrl.algos import PPO, SAC, evaluate, load_policy
-from scoutrl.core import ConfigError, StorageError
+from scoutrl.core import ConfigError
 
 SETTINGS = {
     PPO: {"rollout_steps": 8, "epochs": 4, "lr": 1e-2, "hidden": (16,)},
@@ -72,7 +72,7 @@ def test_a_run_with_an_encoder_resumes_bit_for_bit_whatever_its_new_weights(algo
         learn("cut", None)
     with pytest.raises(ConfigError, match=r"out_features was \d+, not 7"):
         learn("cut", nn.Linear(4, 7))
-    with pytest.raises(StorageError, match="encoder"):
+    with pytest.raises(ConfigError, match="bias=True, not .*bias=False"):
         learn("cut", nn.Linear(4, 6, bias=False))
 
 
