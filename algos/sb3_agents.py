@@ -76,8 +76,8 @@ def _convert(file: Path, data: dict[str, Any], weights: dict[str, Tensor]) -> Po
     if is_gsde:
         del weights["actor.log_std" if is_sac else "log_std"]
     if squashed:
-        spread = _Linear(*map(torch.zeros_like, output)) if is_gsde else _take(weights, "actor.log_std")
-        name, output = "moments", _Linear(*map(torch.cat, zip(output, spread, strict=True)))
+        log_std = _Linear(*map(torch.zeros_like, output)) if is_gsde else _take(weights, "actor.log_std")
+        name, output = "moments", _Linear(*map(torch.cat, zip(output, log_std, strict=True)))
     elif action.continuous:
         log_std = torch.zeros(action.size) if is_gsde else weights.pop("log_std")
         name, (output, head["log_std"]) = "mean", _in_unit_range(output, log_std, action)

@@ -1,4 +1,4 @@
-"""What the threaded and the Warp backend share: the model, spaces, fields, checks and pictures."""
+"""What the threaded and the Warp backend share: the model, spaces, fields, checks and rendering."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from .model_fields import RESERVED_NAMES
 from .model_guard import ModelGuard
 from .noise import Noise
 from .rendering import Camera
-from .state import Array, BeyondHistory, Layout, State
+from .state import Array, BeyondHistory, State, StateLayout
 from .task import MujocoTask
 
 _COPIES_OF_A_ROW = 6  # four views of the state, the physics' own, and the observations
@@ -50,7 +50,7 @@ class TaskEnv(Env):
         low, high = np.where(ranges[:, :1] < ranges[:, 1:], ranges, [-np.inf, np.inf]).astype(np.float32).T
         self.action_space = spaces.Box(low, high, dtype=np.float32)
 
-        self._layout = Layout(mujoco.MjData(self.model), task.arrays)
+        self._layout = StateLayout(mujoco.MjData(self.model), task.arrays)
         size = self.num_envs * _COPIES_OF_A_ROW * 8 * self._layout.width
         require_memory(size, torch.device("cpu"), f"{self.name} × {self.num_envs:,}", "num_envs")
         self._quantities = task.quantities(self.model)
@@ -67,7 +67,7 @@ class TaskEnv(Env):
             raise ConfigError(f"There is no environment {index} in a batch of {self.num_envs}.")
         if self._camera is None:
             self._camera = Camera(self.model, self.task)
-        return self._camera.picture(torch.as_tensor(self.state.qpos[index]).cpu().numpy())
+        return self._camera.render(torch.as_tensor(self.state.qpos[index]).cpu().numpy())
 
     def close(self) -> None:
         if self._camera is not None:

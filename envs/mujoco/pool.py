@@ -16,7 +16,7 @@ from ...core.jit import kernel_threads
 from . import kernel
 from .faults import BAD_ACTION_MESSAGE, DIVERGED_MESSAGE
 from .library import function_address, shared_library
-from .state import Layout
+from .state import StateLayout
 
 _STATE_PARTS = mujoco.mjtState.mjSTATE_INTEGRATION
 _FATAL_WARNINGS = {
@@ -37,7 +37,7 @@ _MESSAGES = {
 class SimulationPool:
     """`step` moves `current` to `previous` and writes both `successor` and `current`; `reset`, `current`."""
 
-    def __init__(self, name: str, model: Any, layout: Layout, num_envs: int, frame_skip: int) -> None:
+    def __init__(self, name: str, model: Any, layout: StateLayout, num_envs: int, frame_skip: int) -> None:
         for flag in ("mjENBL_SLEEP", "mjENBL_IPC"):
             if model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, flag, 0)):
                 feature = flag.removeprefix("mjENBL_").lower()
@@ -130,7 +130,7 @@ class SimulationPool:
 class _Worker:
     """One thread's MjData, and the record that tells the kernel where everything is."""
 
-    def __init__(self, model: Any, layout: Layout, shared: dict[str, int]) -> None:
+    def __init__(self, model: Any, layout: StateLayout, shared: dict[str, int]) -> None:
         self._data = data = mujoco.MjData(model)
         sources = [(getattr(data, name), layout.columns[name].start) for name in layout.copied]
         self._copies = np.array(

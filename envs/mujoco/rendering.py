@@ -1,4 +1,4 @@
-"""Pictures of a simulation, with or without a display."""
+"""Images of a simulation, with or without a display."""
 
 import atexit
 import copy
@@ -38,7 +38,7 @@ class Camera:
         # Left to the garbage collector, the buffers would be freed in another camera's context, or too late.
         atexit.register(self.close)
 
-    def picture(self, qpos: np.ndarray) -> np.ndarray:
+    def render(self, qpos: np.ndarray) -> np.ndarray:
         self._data.qpos[:] = qpos
         mujoco.mj_forward(self._model, self._data)
         everything = mujoco.mjtCatBit.mjCAT_ALL

@@ -37,7 +37,7 @@ class Quantity:
     compute: Callable[["State"], Array]
 
 
-class Layout:
+class StateLayout:
     """Where each array lies in the row of numbers that is kept for one environment."""
 
     def __init__(self, data: Any, extra_arrays: Iterable[str]) -> None:
@@ -79,7 +79,7 @@ class State:
     def __init__(
         self,
         rows: Array,
-        layout: Layout,
+        layout: StateLayout,
         quantities: Mapping[str, Quantity],
         dt: float,
         previous: "State | None" = None,

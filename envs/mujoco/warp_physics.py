@@ -14,7 +14,7 @@ import warp as wp
 from torch import Tensor
 
 from ...core.errors import ConfigError
-from .state import FORCE_ARRAYS, Layout
+from .state import FORCE_ARRAYS, StateLayout
 from .task import MujocoTask
 
 _DIVERGED = int(mjw.OverflowType.BADQACC)
@@ -26,7 +26,7 @@ class WarpPhysics:
     """Steps and resets worlds with fixed shapes and no reads by the host, so a CUDA graph can hold it."""
 
     def __init__(
-        self, task: MujocoTask, model: Any, layout: Layout, num_envs: int, device: torch.device
+        self, task: MujocoTask, model: Any, layout: StateLayout, num_envs: int, device: torch.device
     ) -> None:
         if wp.config.log_level == wp.LOG_INFO:  # the default, which reports every module that it loads
             wp.config.log_level = wp.LOG_WARNING
