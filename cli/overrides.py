@@ -9,8 +9,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-# The verbs' own keys that hold a path even when it reads like a number or a list, as in run_dir=2024.10.
-_PATH_KEYS = ("run_dir", "run", "runs", "suite", "data", "out", "video", "dataset", "init_from")
+# Keys that hold a path even when it is new and reads like a number or a list, as in run_dir=2024.10.
+_PATH_KEYS = ("run_dir", "run", "runs", "suite", "data", "out", "video", "dataset", "reward.labels")
 _NAMES_A_PATH = re.compile(r"[._](path|file|dir|folder|run|dataset)$")  # the same, if it exists
 _LISTS_OF_PATHS = ("run", "runs")
 _TEXT_KEYS = ("task", "feedback", "fitness", "control", "title", "baseline")

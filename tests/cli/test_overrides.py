@@ -36,9 +36,10 @@ def configs(*arguments, verb="eval"):
 
 def test_a_path_is_passed_as_typed_in_any_key():
     keys = [f"env_kwargs.file{number}={path}" for number, path in enumerate(PATHS)]
-    [config] = configs(*keys, f"env={PATHS[0]}", "run=2024.10")
+    [config] = configs(*keys, f"env={PATHS[0]}", "run=2024.10", "reward.labels=2024")
     assert list(config["env_kwargs"].values()) == PATHS
     assert (config["env"], config["run"]) == (PATHS[0], "2024.10")
+    assert config["reward"]["labels"] == "2024"
 
 
 def test_a_file_that_exists_is_never_split_or_interpolated():
