@@ -72,7 +72,7 @@ def test_a_run_with_an_encoder_resumes_bit_for_bit_whatever_its_new_weights(algo
         learn("cut", None)
     with pytest.raises(ConfigError, match=r"out_features was \d+, not 7"):
         learn("cut", nn.Linear(4, 7))
-    with pytest.raises(ConfigError, match="bias=True, not .*bias=False"):
+    with pytest.raises(ConfigError, match=r"bias=True, not .*bias=False"):
         learn("cut", nn.Linear(4, 6, bias=False))
 
 
