@@ -23,6 +23,12 @@ FORMAT_VERSION = 1
 CHECKPOINT_VERSION = 2
 _REQUIRED = {"algo": dict, "env": str, "env_kwargs": dict, "num_envs": int, "backend": str}
 
+_DATA_DIGESTS = ("dataset_contents", "dataset")
+_OTHER_DATA = (
+    " If the dataset is the same, this version reads it differently: go on with allow_code_change=true, and "
+    "list the columns that the run had with columns.obs= and columns.action= if those have changed."
+)
+
 
 class RunDirectory:
     def __init__(self, path: PathLike) -> None:
@@ -145,9 +151,11 @@ class RunDirectory:
 
     def require_same(self, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
         if changes := list(differences(stored, wanted)):
+            has_other_data = any(change.split()[0].rpartition(".")[2] in _DATA_DIGESTS for change in changes)
             raise OtherRunError(
                 f"The run in {self.path} was trained with other settings: {'; '.join(changes)}.",
-                "Use the same ones to resume it, choose another run_dir, or start again with fresh=true.",
+                "Use the same ones to resume it, choose another run_dir, or start again with fresh=true."
+                + _OTHER_DATA * has_other_data,
                 digest_of(wanted),
             )
 
@@ -155,7 +163,8 @@ class RunDirectory:
 def _with_programs_digested(settings: Any, are_ignored: bool) -> Any:
     """A reward program is recorded as its text, whose comments and layout do not count."""
     if isinstance(settings, Mapping):
-        return {key: _with_programs_digested(each, are_ignored) for key, each in settings.items()}
+        kept = [key for key in settings if not (are_ignored and key in _DATA_DIGESTS)]
+        return {key: _with_programs_digested(settings[key], are_ignored) for key in kept}
     if isinstance(settings, list):
         return [_with_programs_digested(each, are_ignored) for each in settings]
     if isinstance(settings, str) and re.search(r"^\s*def \w+\(", settings, re.MULTILINE):
