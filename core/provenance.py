@@ -43,14 +43,6 @@ _OF_THE_MACHINE = re.compile(
 _MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
 
-def code_digests(*objects: Any) -> dict[str, str]:
-    """A digest for each of the user's files that these classes, functions or instances reach."""
-    provenance = Provenance()
-    for each in objects:
-        provenance.describe(each)
-    return provenance.file_digests()
-
-
 def source_digest(file: Path) -> str:
     """The digest of a whole Python file, without its comments, docstrings and layout."""
     return digest_of(text_of(ast.parse(file.read_bytes())))

@@ -18,7 +18,7 @@ from toy_envs import Constant
 from scoutrl.algos import PPO, load_policy
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError
-from scoutrl.core.provenance import code_digests
+from scoutrl.core.provenance import Provenance
 from scoutrl.rewards import PotentialShaping, Reward, Sum
 
 SMALL = PPO.Config(rollout_steps=8, epochs=1, hidden=(4,))
@@ -118,6 +118,12 @@ def project(tmp_path, monkeypatch):
 
     yield write
     forget()
+
+
+def code_digests(*objects):
+    provenance = Provenance()
+    provenance.describe(objects)
+    return provenance.file_digests()
 
 
 def train(env="CartPole-v1", steps=16, algorithm=PPO, **options):
