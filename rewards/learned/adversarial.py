@@ -1,5 +1,6 @@
 """Rewards from a network that tells given examples from the agent's own experience."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -81,17 +82,24 @@ class _Adversarial(LearnedReward):
         return 0.0
 
     def _load(self, source: PathLike | Dataset, context: RewardContext) -> Dataset:
-        dataset = load_dataset(
-            source, observation_space=context.observation_space, action_space=context.action_space
+        load = functools.partial(
+            load_dataset,
+            source,
+            observation_space=context.observation_space,
+            action_space=context.action_space,
         )
+        # Many formats have one flag for both endings, and a time-out taken for a termination rewards falling.
+        dataset = load(max_episode_steps=context.max_episode_steps)
         for name in self.fields:
             if name not in dataset.fields:
                 raise ConfigError(
                     f"{dataset.name} lacks the field {name!r}.{did_you_mean(name, dataset.fields)}"
                 )
-        self._fingerprint = dataset.fingerprint  # of the data as given: the time limit is the environment's
-        # Many formats have one flag for both endings, and a time-out taken for a termination rewards falling.
-        return load_dataset(dataset, max_episode_steps=context.max_episode_steps)
+        # The data as given identifies a run: the time limit is the environment's.
+        self._fingerprint = load(
+            columns=None if isinstance(source, Dataset) else {"trust_ends": True}
+        ).fingerprint
+        return dataset
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"dataset": getattr(self, "_fingerprint", None)}

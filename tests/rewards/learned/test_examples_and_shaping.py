@@ -96,6 +96,14 @@ def test_demonstrations_that_reach_the_time_limit_do_not_reward_falling(tmp_path
     assert reward._examples[1].nonzero().tolist() == [[33]]
 
 
+def test_the_tasks_time_limit_settles_resets_that_the_demonstrations_do_not_mark(tmp_path):
+    states = np.repeat(np.r_[0:30, 0:30] / 200, 4).reshape(60, 4)
+    np.savez(tmp_path / "demonstrations.npz", observations=states, actions=np.arange(60) % 2)
+    reward = GAIL(tmp_path / "demonstrations.npz", hidden=(4,))
+    PPO("CartPole-v1", reward=reward, env_kwargs={"max_episode_steps": 30}, num_envs=2, device="cpu")
+    assert len(reward._examples[1]) == 58
+
+
 def test_demonstrations_that_do_not_fit_are_refused():
     with pytest.raises(ConfigError, match="has 4"):
         PPO(Slider, reward=GAIL(demonstrations(1), episodes=5))
