@@ -12,6 +12,7 @@ from .record import listed
 
 _SAMPLED_ROWS, _COMPARED_ROWS = 1024, 32
 _MOST_COLUMNS = 1500  # wider observations are images, and each column is compared with every other
+_CHANGES = frozenset({"delta", "diff", "change", "increment"})
 _HISTORY = frozenset(
     {"prev", "previous", "last", "lag", "lagged", "past", "history", "hist", "tm1", "delayed"}
 )
@@ -61,6 +62,7 @@ def _words(name: str) -> set[str]:
 
 def refuse_leaks(raw: RawSteps, observed: Mapping[str, np.ndarray]) -> None:
     """`observed` has the parts of the observation by the source's names, with a row for each step."""
+    _refuse_coming_changes(raw, observed)
     pairs = {
         lead: lag
         for lead, lag in shifted_pairs(raw, observed).items()
@@ -78,6 +80,25 @@ def refuse_leaks(raw: RawSteps, observed: Mapping[str, np.ndarray]) -> None:
         f"contain the next state ({listed(list(pairs))}). If it does, give {advice}. If all of it was known "
         f"when the action was chosen, give {as_key('obs', list(observed))}."
     )
+
+
+@np.errstate(invalid="ignore")
+def _refuse_coming_changes(raw: RawSteps, observed: Mapping[str, np.ndarray]) -> None:
+    """The targets of a dynamics model. The name must agree, since a velocity may rightly foretell a move."""
+    columns = {name: values for name, values in observed.items() if values.ndim == 1}
+    suspects = [name for name in columns if _CHANGES & _words(name)]
+    if not suspects:
+        return
+    rows = np.flatnonzero(~last_rows(raw))[:_SAMPLED_ROWS]
+    now = np.column_stack([columns[name][rows] for name in suspects]).astype(float)
+    changes = (values[rows + 1].astype(float) - values[rows] for values in columns.values())
+    if leaks := sorted({suspects[lead] for change in changes for lead in _leads(now, change, change)}):
+        kept = [name for name in observed if name not in leaks]
+        raise ConfigError(
+            f"{raw.origin.name}: {listed(leaks)} tell how the observation is about to change, and so give "
+            f"the next state away. Give {as_key('obs', kept)}. If that was known when the action was chosen, "
+            f"give {as_key('obs', list(observed))}."
+        )
 
 
 def _is_one_hot_cycle(observed: Mapping[str, np.ndarray], lead: str, lag: str) -> bool:

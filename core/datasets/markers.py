@@ -11,8 +11,10 @@ from .raw_steps import RawSteps
 def resolve_markers(raw: RawSteps) -> None:
     """Replace the markers among `raw.steps` by flags, by `raw.ends` and by rows that hold no step."""
     markers = {name: _as_flags(raw, name, raw.steps.pop(name)) for name in MARKERS if name in raw.steps}
-    if "not_done" in markers and not raw.steps.keys() & {"terminated", "done"}:
-        raw.steps["terminated"] = ~markers["not_done"]
+    going, done = markers.get("not_done"), raw.steps.get("done")
+    # The mere opposite of `done` does not tell the two kinds of ending apart.
+    if going is not None and (done is None or ((done != 0) == going).any()):
+        raw.steps.setdefault("terminated", ~going)
     if "first" in markers and markers["first"][1:].any():
         raw.mark_ends(np.roll(markers["first"], -1), shows_resets=True)
     if "last" in markers and markers["last"].any():

@@ -7,6 +7,8 @@ from .record import Record
 _SAMPLED_STEPS, _MOST_COLUMNS = 4096, 64
 _JUMP = 5.0
 _MOST_ENVS = 1024
+_POOLED_STEPS, _FEWEST_RESETS = 30_000, 8
+_SHORTEST_PERIOD = 25  # shorter ones are likelier the hours of a day, or a gait
 
 
 class Motion:
@@ -70,6 +72,38 @@ class Motion:
         return steps[2 * is_sudden.sum(1) > len(least)]
 
 
+def period_of_large_steps(record: Record) -> int | None:
+    """The time limit, if the steps at its multiples are large together, though none need stand out alone."""
+    steps = np.flatnonzero(record.rows != record.next_rows)[:_POOLED_STEPS]
+    vectors = [each.reshape(len(each), -1)[:, :16] for each in record.states.values() if each.ndim < 3]
+    if not vectors or len(steps) < _FEWEST_RESETS * _SHORTEST_PERIOD:
+        return None
+    now, later = (
+        np.hstack([each[rows[steps]] for each in vectors], dtype=float)
+        for rows in (record.rows, record.next_rows)
+    )
+    changes = np.abs(later - now)[:, (later != now).any(0)]
+    if not changes.size:
+        return None
+    large = (changes > np.quantile(changes, 0.8, axis=0)).mean(1)
+    starts = record.episode_starts()
+    ages = steps + 1 - starts[np.searchsorted(starts, steps, "right") - 1]
+    sums, counts = np.bincount(ages, large), np.bincount(ages)
+    # So many standard errors are no chance, however many periods are tried.
+    best, strongest = None, 6 * large.std()
+    for period in range(2, min(len(counts), len(steps) // _FEWEST_RESETS + 1)):
+        if (count := counts[period::period].sum()) < _FEWEST_RESETS:
+            continue
+        # A daily cycle is fast at the same time each day too, but in the steps around it as well.
+        before, own, after = (
+            sums[age::period].sum() / max(counts[age::period].sum(), 1)
+            for age in range(period - 1, period + 2)
+        )
+        if (excess := own - max(before, after)) > 0.5 and excess * count**0.5 > strongest:
+            best, strongest = period, excess * count**0.5
+    return best if best and best >= _SHORTEST_PERIOD else None
+
+
 def interleaved_environments(record: Record) -> int | None:
     """How many environments seem to take turns in the rows, if several do."""
     is_end = record.terminated | record.truncated
@@ -83,7 +117,7 @@ def interleaved_environments(record: Record) -> int | None:
     if not vectors or len(rows) < 8:
         return None
     table = np.hstack(vectors, dtype=float)
-    table = table[:, table.std(0) > 0][:, :16]
+    table = table[:, np.ptp(table, axis=0) > 0][:, :16]
     table /= table.std(0)
 
     def distances(index: np.ndarray, stride: int | np.ndarray) -> np.ndarray:

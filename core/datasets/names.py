@@ -16,7 +16,7 @@ def _numbered(*stems: str) -> tuple[str, ...]:
 
 _OBS = ("obs", "observation", "observations", "state", "states")
 ALIASES = {
-    "next_obs": (*(f"next_{name}" for name in _OBS), "obs_next", "nextobs"),
+    "next_obs": (*(f"next_{name}" for name in _OBS), "obs_next"),
     "obs": _OBS,
     "action": ("action", "actions", "act", "acts"),
     "reward": ("reward", "rewards", "rew", "rews", "next_reward"),
@@ -44,6 +44,9 @@ ALIASES = {
     ),
 }
 """The first that a source has is the one used, except that all of `env` are."""
+_KNOWN = {name for names in ALIASES.values() for name in names}
+_JOINED = {name.replace("_", ""): name for name in _KNOWN} | {name: name for name in _KNOWN}
+"""Our names as `isTerminal` and the like come out in lower case."""
 FLAGS = ("terminated", "truncated", "done")
 MARKERS = ("not_done", "first", "last")
 """Other tools' ways to show where episodes end, from which the flags are worked out."""
@@ -84,6 +87,10 @@ class ColumnMap:
         if self.parts or self.num_envs:
             raise ConfigError(f"{source} is {kind}, whose names are fixed. Leave columns out.")
 
+    @property
+    def guesses_envs(self) -> bool:
+        return "env" not in self.parts and self.num_envs is None
+
     def names_each(self, role: str) -> bool:
         """Whether the user listed the columns of `role` one by one, which settles every doubt about them."""
         return role in self.parts and not any("*" in "".join(names) for names in self.parts[role].values())
@@ -121,7 +128,8 @@ def canonical(names: Sequence[str]) -> list[str]:
     `state_new_0` beside `state_0` is `next_state_0`. Without that twin it stays as it is, like
     `obs_next_waypoint`, since the word may then be a part of what is observed.
     """
-    plain = [normal(name) for name in names]
+    plain = [_JOINED.get(name, name) for name in map(normal, names)]
+    plain = [re.sub(r"^next(?=obs|state)", "next_", name) for name in plain]
     words = [re.findall(r"[^\W\d_]+(?:(?<=tp)1)?|\d+", name) for name in plain]
     timeless = [tuple(word for word in each if word not in LATER | EARLIER | _NOW) for each in words]
     present: dict[tuple[str, ...], str] = {}

@@ -10,6 +10,8 @@ from .markers import resolve_markers
 from .raw_steps import RawSteps
 from .record import counted
 
+_COMPARED_ROWS = 20_000
+
 
 def order_rows(
     raw: RawSteps,
@@ -17,6 +19,8 @@ def order_rows(
     steps: np.ndarray | None = None,
     envs: np.ndarray | None = None,
     names: Sequence[Any] | None = None,
+    *,
+    doubts_envs: bool = False,
 ) -> None:
     """Group the rows of `raw` and mark its episodes. With `names`, `episodes` holds indices into them."""
     raw.require_even()
@@ -26,6 +30,12 @@ def order_rows(
     )
     # A label that nearly every row has to itself is a row number, not an environment.
     if envs is not None and not 1 < len(np.unique(envs)) <= len(envs) / 2:
+        envs = None
+    if envs is not None and doubts_envs and _runs_on(raw, envs):
+        raw.notes.append(
+            f"The observations run on where {raw.origin.label(('env',))} changes, so it does not tell "
+            "environments apart. If it does, name it with columns.env=."
+        )
         envs = None
     if episodes is not None:
         _by_episode(raw, episodes, steps, envs, names)
@@ -44,6 +54,26 @@ def order_rows(
         changes = (steps[1:] < steps[:-1]) | (steps[1:] == steps.min()) | ends[:-1]
         raw.starts = np.union1d(np.flatnonzero(np.append(True, restarts)), _gaps(raw, steps, changes))
         raw.starts = _with_marked_ends(raw, raw.starts)
+
+
+def _runs_on(raw: RawSteps, labels: np.ndarray) -> bool:
+    """Whether a label's last row leads to the row below it, and not to the next row with that label.
+
+    A `session` or an `agent_id` may change in the middle of an episode, as when a person takes over.
+    """
+    values = next((each for each in raw.obs.values() if each.ndim < 3 and len(each) == len(labels)), None)
+    labels = labels[:_COMPARED_ROWS]
+    if values is None or (labels[1:] != labels[:-1]).mean() > 0.9:  # they take turns
+        return False
+    order = np.argsort(labels, kind="stable")
+    is_break = (labels[order[1:]] == labels[order[:-1]]) & (np.diff(order) > 1)
+    rows, resumed = order[:-1][is_break], order[1:][is_break]
+    table = np.nan_to_num(
+        values[: len(labels)].reshape(len(labels), -1)[:, :64].astype(float), posinf=0, neginf=0
+    )
+    table /= np.where(np.ptp(table, axis=0) > 0, table.std(0), 1)
+    below, later = (np.abs(table[each] - table[rows]).sum(1) for each in (rows + 1, resumed))
+    return bool((below < later).sum() > 2 * (below > later).sum() + 3)
 
 
 def _by_episode(

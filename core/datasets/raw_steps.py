@@ -223,11 +223,15 @@ def _require_flags_last(raw: RawSteps, rows: np.ndarray, early: np.ndarray, idle
 def _unmarked_resets(raw: RawSteps, last: np.ndarray) -> np.ndarray:
     jumps = np.zeros_like(last)
     for path, values in raw.obs.items():
+        rounding = _rounding(values, raw.next_obs[path])
         for part in chunks(values, len(values) - 1):
-            pair = values[1:][part], raw.next_obs[path][part]
             # The two may have been saved in different precisions.
             with np.errstate(over="ignore"):
-                differs = np.not_equal(*(each.astype(np.float32, copy=False) for each in pair))
+                pair = [
+                    each[part].astype(np.float32, copy=False)
+                    for each in (values[1:], raw.next_obs[path][:-1])
+                ]
+                differs = np.not_equal(*pair) if rounding is None else np.abs(pair[0] - pair[1]) > rounding
             jumps[part] |= differs.reshape(len(differs), -1).any(1)
     if (jumps := jumps & ~last).any():
         raw.notes.append(
@@ -236,6 +240,17 @@ def _unmarked_resets(raw: RawSteps, last: np.ndarray) -> np.ndarray:
             f"{raw.origin.place(int(np.argmax(jumps)))}."
         )
     return jumps
+
+
+def _rounding(values: np.ndarray, successors: np.ndarray) -> np.ndarray | None:
+    """For each column, how far rounding may set a next observation apart from the following row's."""
+    if values.ndim > 2 or len(values) < 8:
+        return None
+    rows = values[:1000].astype(float)
+    misses, moves = (
+        np.median(np.abs(rows[1:] - each[: len(rows) - 1]), axis=0) for each in (successors, rows)
+    )
+    return 10 * misses if misses.any() and (misses <= moves / 20).all() else None
 
 
 def _with_finals(values: np.ndarray, finals: np.ndarray) -> np.ndarray:

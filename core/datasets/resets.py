@@ -4,21 +4,23 @@ These functions use up the record that they are given, as those of `endings` do.
 """
 
 import dataclasses
-import re
 
 import numpy as np
 
 from ..errors import ConfigError
 from .endings import with_time_limit
-from .motion import Motion, interleaved_environments
-from .names import as_key
+from .motion import Motion, period_of_large_steps
 from .record import Record, counted
-
-_TRUST = "To go by the file's own marks alone, give columns.trust_ends=true."
-_ENDING_WORDS = re.compile(
-    r"(^|_)(dones?|term|terminal|terminated|termination|trunc|truncated|truncation|timeout|time_?limit|reset|"
-    r"game_?over|finished|ended|eoe|episode|ep|first|last|is_start|is_end|start$|end$)(_|$)"
+from .unused_marks import (
+    TRUST,
+    other_steps,
+    refuse_disorder,
+    refuse_hidden_markers,
+    refuse_interleaving,
+    refuse_named_markers,
+    refuse_unused_endings,
 )
+
 _NEAR = 5  # rows between a misplaced mark and its reset
 _LONGEST_EPISODE = 5000  # rarer jumps than one in so many steps are more likely glitches than resets
 
@@ -28,7 +30,7 @@ def with_true_ends(record: Record, limit: int | None) -> Record:
     if record.trusts_ends:
         return record if limit is None else with_time_limit(record, limit)
     if not record.has_successors:
-        _refuse_interleaving(record)
+        refuse_interleaving(record)
     motion, shows_resets = Motion(record), record.knows_resets
     # One kind of flag may be misplaced alone.
     for flags in (("terminated", "truncated"), ("terminated",), ("truncated",)):
@@ -36,18 +38,46 @@ def with_true_ends(record: Record, limit: int | None) -> Record:
         if (realigned := _realigned(record, motion, marks)) is not record:
             record = realigned
             break
+    refuse_unused_endings(record)
+    if _has_idle_timeouts(record) and limit is not None:
+        _require_within(record, limit)
     record = record if limit is None else with_time_limit(record, limit)
     if not shows_resets:
-        _refuse_named_markers(record)
+        refuse_named_markers(record)
     if motion.is_smooth and record.has_successors:
         record = _without_reset_successors(record, motion)
     elif motion.is_smooth:
         record = _cut(record, motion, shows_resets)
+    if not record.has_successors:
+        refuse_disorder(record)
+    if not record.knows_resets and (period := period_of_large_steps(record)):
+        raise ConfigError(
+            f"{record.origin.name}: the observations move unusually far every {period:,} steps. If that is a "
+            f"time limit, give max_episode_steps={period}. {TRUST}"
+        )
     return dataclasses.replace(record, trusts_ends=True)
 
 
+def _has_idle_timeouts(record: Record) -> bool:
+    """Whether only a flag could show the time limits, and it is never set, as after a careless conversion."""
+    labels = record.origin.labels
+    is_shown = record.has_successors or any(
+        (role,) in labels for role in ("episode", "step", "first", "last")
+    )
+    return ("truncated",) in labels and not is_shown and not record.truncated[:-1].any()
+
+
+def _require_within(record: Record, limit: int) -> None:
+    if (longest := np.diff(record.episode_starts()).max()) > limit:
+        raise ConfigError(
+            f"{record.origin.name}: an episode has {longest:,} steps, although the time limit is {limit:,}, "
+            f"and {record.origin.label(('truncated',))} is never set. If the time-outs are missing, give "
+            f"columns.truncated=null to count them. {TRUST}"
+        )
+
+
 def _noted(record: Record, note: str) -> Record:
-    return dataclasses.replace(record, notes=(*record.notes, f"{note} {_TRUST}"))
+    return dataclasses.replace(record, notes=(*record.notes, f"{note} {TRUST}"))
 
 
 def _is_reset(distance: float, usual: float, count: int) -> bool:
@@ -148,14 +178,14 @@ def _cut(record: Record, motion: Motion, shows_resets: bool) -> Record:
         return record
     where = f"in {counted(len(jumps), 'place')} that nothing marks as an end"
     first = record.origin.place(int(record.rows[jumps[0]]))
-    _refuse_hidden_markers(record, jumps)
+    refuse_hidden_markers(record, jumps)
     starts = record.episode_starts()
     ends = starts[1:-1] - 1
     ends_are_resets = motion.distance(record.rows[ends], record.rows[ends + 1]) > 2
     nearest = np.searchsorted(starts, jumps, "right")
     ages = jumps + 1 - starts[nearest - 1]
     is_near = np.minimum(ages, starts[nearest] - jumps - 1) <= _NEAR
-    if not shows_resets and (period := _period(record, jumps, ages)):
+    if (not shows_resets or _has_idle_timeouts(record)) and (period := _period(record, jumps, ages)):
         unmarked = dataclasses.replace(record, knows_limits=False, knows_resets=False)
         note = f"The observations jump every {period:,} steps, which counts as a time limit."
         return _noted(with_time_limit(unmarked, period), note)
@@ -183,81 +213,5 @@ def _period(record: Record, jumps: np.ndarray, ages: np.ndarray) -> int | None:
     is_periodic = 1 < len(jumps) == expected or len(jumps) >= max(5, expected / 3)
     # Jumps that come with an action of their own, as when a shop restocks, may well be the task's.
     actions = record.action.reshape(len(record.action), -1)
-    is_chosen = (actions[jumps].min(0) > actions[_other_steps(record, jumps)].max(0)).any()
+    is_chosen = (actions[jumps].min(0) > actions[other_steps(record, jumps)].max(0)).any()
     return period if period > 2 and is_periodic and not is_chosen else None
-
-
-def _other_steps(record: Record, jumps: np.ndarray) -> np.ndarray:
-    """Whether each transition has a successor, and reaches it without a jump."""
-    others: np.ndarray = record.rows != record.next_rows
-    others[jumps] = False
-    return others
-
-
-def _scalar_fields(record: Record) -> dict[str, np.ndarray]:
-    return {name: each.reshape(-1) for name, each in record.fields.items() if each.size == len(each)}
-
-
-def _marker_error(record: Record, name: str, problem: str, roles: tuple[str, ...]) -> ConfigError:
-    meanings = {
-        "terminated": "it marks terminations",
-        "truncated": "it marks time limits",
-        "done": "it marks both",
-        "not_done": "it is 0 at terminations",
-        "first": "it marks first steps",
-        "episode": "it labels episodes",
-        "step": "it counts steps",
-    }
-    label = record.origin.labels.get(("fields", name), name)
-    names = [label] if isinstance(label, str) else label
-    choices = ", ".join(f"{as_key(role, names)} if {meanings[role]}" for role in roles)
-    return ConfigError(f"{record.origin.name}: {names[0]} {problem}. Give {choices}. {_TRUST}")
-
-
-def _refuse_named_markers(record: Record) -> None:
-    """A flag that is named like an ending, and is set in the middle of episodes."""
-    is_end = record.terminated | record.truncated
-    for name, field in _scalar_fields(record).items():
-        if _ENDING_WORDS.search(name) and np.isin(values := field[record.rows], (0, 1)).all():
-            is_inverted = values.mean() > 0.5
-            is_set = values != is_inverted
-            if (is_set & ~is_end).any() and (is_set & ~np.roll(is_end, 1)).any():
-                roles = ("not_done",) if is_inverted else ("terminated", "truncated", "done", "first")
-                raise _marker_error(record, name, "looks like a mark of where episodes end", roles)
-
-
-def _refuse_hidden_markers(record: Record, jumps: np.ndarray) -> None:
-    """A column of any name that does something at every jump, and hardly ever in other steps."""
-    others = _other_steps(record, jumps)
-    for name, field in _scalar_fields(record).items() if len(jumps) > 1 else ():
-        now, later = field[record.rows], field[record.next_rows]
-        signs = {
-            ("terminated", "truncated", "done"): (now == 1) & (later == 0),
-            ("first",): (now == 0) & (later == 1),
-            ("not_done",): (now == 0) & (later == 1),
-            ("episode",): now != later,
-            ("step",): later <= now,
-        }
-        is_flag = np.isin(now, (0, 1)).all()
-        for roles, sign in signs.items():
-            fits = roles[0] in ("episode", "step") or (
-                is_flag and (now.mean() > 0.5) == (roles == ("not_done",))
-            )
-            if fits and sign[jumps].mean() > 0.9 and sign[others].sum() <= min(len(jumps), others.sum() / 10):
-                raise _marker_error(
-                    record, name, "changes just where the observations jump, as at a reset", roles
-                )
-
-
-def _refuse_interleaving(record: Record) -> None:
-    if (count := interleaved_environments(record)) is None:
-        return
-    advice = f"columns.num_envs={count}"
-    for name, field in _scalar_fields(record).items():
-        values = field[record.rows]
-        if len(set(values[:count])) == count and (values[count:] == values[:-count]).mean() > 0.9:
-            advice = as_key("env", [name])
-    raise ConfigError(
-        f"{record.origin.name}: its rows seem to come from {count} environments in turn. If they do, give "
-        f"{advice}. {_TRUST}"
-    )

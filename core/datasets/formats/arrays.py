@@ -113,9 +113,8 @@ def stored_steps(origin: Origin, stored: Mapping[str, Stored], columns: ColumnMa
         if keys["episode"] or "episode" in columns.parts
         else _listed_episodes(stored, len(rows))
     )
-    order_rows(
-        raw, episodes, read("step").get(()), envs if keys["env"] or columns.num_envs or count > 1 else None
-    )
+    labels = envs if keys["env"] or columns.num_envs or count > 1 else None
+    order_rows(raw, episodes, read("step").get(()), labels, doubts_envs=columns.guesses_envs)
     if "obs" not in columns.parts and all(len(values) == len(rows) for values in raw.obs.values()):
         refuse_leaks(raw, {key: raw.obs[path] for path, key in keys["obs"].items()})
     return raw

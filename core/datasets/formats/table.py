@@ -108,7 +108,8 @@ class Table:
         episodes = columns.under("episode").get(())
         names = list(self._labels[self._parts["episode",][0]]) if episodes is not None else []
         refuse_summary_row(raw, episodes, names)
-        order_rows(raw, episodes, columns.under("step").get(()), self._environments(len(lines)), names)
+        envs, doubts_envs = self._environments(len(lines)), self._roles.columns.guesses_envs
+        order_rows(raw, episodes, columns.under("step").get(()), envs, names, doubts_envs=doubts_envs)
         settle_roles(raw, self._header, self._roles)
         raw.whole_actions = self._cells.real.isdisjoint(self._parts["action",]) and (
             first_row(raw.steps["action"], lambda each: is_fractional(np.nan_to_num(each))) is None

@@ -7,8 +7,8 @@ import numpy as np
 from ...errors import ConfigError
 from ...tree import Path
 from ..leaks import refuse_leaks, shifted_pairs
-from ..names import as_key
-from ..raw_steps import RawSteps
+from ..names import as_key, normal
+from ..raw_steps import RawSteps, last_rows
 from ..record import listed
 from .table_columns import ColumnRoles
 
@@ -30,6 +30,34 @@ def settle_roles(raw: RawSteps, header: Sequence[str], roles: ColumnRoles) -> No
             )
     if not roles.columns.names_each("obs"):
         refuse_leaks(raw, observed)
+    if raw.next_obs and "next_obs" not in roles.columns.parts:
+        _refuse_false_successors(raw, observed, header, roles)
+
+
+def _refuse_false_successors(
+    raw: RawSteps, observed: dict[str, np.ndarray], header: Sequence[str], roles: ColumnRoles
+) -> None:
+    """Columns that are named like the next observation, but whose values are something else."""
+    names = [header[index] for key, each in roles.parts.items() if key[0] == "next_obs" for index in each]
+    rows = np.flatnonzero(~last_rows(raw))[:1000]
+    if not names or len(rows) < 8 or list(raw.obs) != [()] or raw.obs[()].shape != raw.next_obs[()].shape:
+        return
+    now, claimed, later = raw.obs[()][rows], raw.next_obs[()][rows], raw.obs[()][rows + 1]
+    if (claimed == now).all() and (later != now).any():
+        raise ConfigError(
+            f"{raw.origin.name}: {listed(names)} always repeat the observation in their own row, as when a "
+            "logger keeps an array that the environment overwrites. Ignore them with columns.next_obs=null."
+        )
+    # `obs_new_cases` beside `obs_cases`. Only the rows of an episode are known to follow one another.
+    is_vague = raw.starts is not None and not any("next" in normal(name) for name in names)
+    if is_vague and np.median(np.abs(claimed - later.astype(float))) > np.median(
+        np.abs(later - now.astype(float))
+    ):
+        raise ConfigError(
+            f"{raw.origin.name}: {listed(names)} are named like the next observation, but the following rows "
+            f"do not hold their values. If they are, give {as_key('next_obs', names)}. If they were known "
+            f"when the action was chosen, give {as_key('obs', [*observed, *names])}."
+        )
 
 
 def _by_name(raw: RawSteps, header: Sequence[str], roles: ColumnRoles, root: str) -> dict[str, np.ndarray]:

@@ -94,7 +94,7 @@ def refuse_summary_row(raw: RawSteps, episodes: np.ndarray | None, names: Sequen
     columns = [each.reshape(len(each), -1) for each in raw.obs.values() if each.ndim < 3]
     if not columns or len(columns[0]) < 6:
         return
-    is_sum = all(_sums_up(values) for values in columns)
+    is_sum = any(all(fits(values) for values in columns) for fits in (_sums_up, _averages))
     is_odd = episodes is not None and len(names) > 2 and np.count_nonzero(episodes == episodes[-1]) == 1
     is_odd = is_odd and all(re.search(r"\d", name) for name in names[:-1]) and not re.search(r"\d", names[-1])
     if is_sum or is_odd:
@@ -111,3 +111,11 @@ def _sums_up(values: np.ndarray) -> bool:
     return abs(first) > np.abs(values[:-1, 0]).max() * 2 * (values.shape[1] == 1) and np.allclose(
         values[-1], values[:-1].sum(0, dtype=float), rtol=1e-4, atol=0
     )
+
+
+def _averages(values: np.ndarray) -> bool:
+    """A process that has settled is near its mean too, but not to a small part of its spread."""
+    others = values[:-1, :64].astype(float)
+    misses, spread = np.abs(values[-1, :64] - others.mean(0)), others.std(0)
+    is_new = (values[-1, :64] != values[:-1, :64]).all(0)
+    return bool(is_new.sum() > 1 and (misses <= 1e-4 * spread).all())

@@ -308,3 +308,100 @@ def test_a_task_that_jumps_by_itself_keeps_every_transition():
     angle, speed, stock = (0.3 * time) % 6.28, np.sin(time / 9), 20 - (time + time // 100 * 7) % 17
     for obs in (np.c_[angle, speed], np.c_[stock] + 100.0 * (time // 100)[:, None]):
         assert len(Dataset.from_arrays(obs, time % 2, episodes=time // 100)) == 594
+
+
+def test_names_in_camel_case(load):
+    table = {"state0": X, "nextState0": X + 1, "action": STEP % 2, "EpisodeId": EPISODE, "isTerminal": LAST}
+    assert check(load(table), width=1).next_obs[LAST, 0].tolist() == [12, 112, 212, 312]
+
+
+FELL = LAST & (EPISODE < 2)
+
+
+@pytest.mark.parametrize(
+    ("marks", "choice"),
+    [
+        ({"episode": EPISODE, "game_over": FELL}, 0),
+        ({"episode": EPISODE, "discount": 1.0 - FELL}, 0),
+        ({"next_obs_0": X + 1, "next_obs_1": Y + 0.5, "dones_float": 1.0 * LAST, "masks": 1.0 - FELL}, 0),
+        ({"done": LAST, "masks": 1.0 - FELL}, 0),
+        ({"done": LAST, "time_limit": LAST & ~FELL}, 1),
+    ],
+)
+def test_a_column_that_tells_the_kinds_of_ending_apart_is_not_passed_over(load, marks, choice):
+    with pytest.raises(ConfigError, match="only in last steps") as error:
+        load(BASE | marks)
+    steps = check(load(BASE | marks, columns=advice(error)[choice]))
+    assert steps.obs[steps.terminated, 0].tolist() == [11, 111]
+
+
+def test_flags_that_add_nothing_to_the_ends_are_fields(load):
+    assert not check(load(BASE | {"episode": EPISODE, "success": LAST & (EPISODE > 0)})).terminated.any()
+    marks = {"episode": EPISODE, "terminated": FELL, "masks": 1.0 - FELL, "time_limit": LAST & ~FELL}
+    assert check(load(BASE | marks)).terminated.sum() == 2
+
+
+@pytest.mark.parametrize("marks", [{"done": LAST}, {"episode": EPISODE, "step": STEP, "done": LAST}])
+def test_a_label_that_changes_within_episodes_is_no_environment(load, marks):
+    assert len(check(load(BASE | marks | {"agent_id": STEP // 3 % 2})).reward) == 48
+
+
+def test_next_observations_are_checked_against_the_following_rows(load):
+    exact = X + 0.123456 + NOISE / 1000
+    rounded = MARKED | {"obs_0": exact, "next_obs_0": np.roll(exact, -1).round(2)}
+    assert len(load(rounded).returns) == 4
+    with pytest.raises(ConfigError, match="repeat the observation") as error:
+        load(table := MARKED | {"obs_0": X, "next_obs_0": X})
+    check(load(table, columns={"next_obs": None}), width=1)
+    with pytest.raises(ConfigError, match="obs_new_cases") as error:
+        load(table := MARKED | {"obs_cases": X, "obs_new_cases": NOISE})
+    check(load(table, columns=advice(error)[1]))
+
+
+@pytest.mark.parametrize("order", [slice(None, None, -1), np.random.default_rng(0).permutation(48)])
+def test_rows_that_a_clock_shows_out_of_order_are_refused(load, order):
+    table = BASE | {"episode": EPISODE, "t": STEP}
+    check(load(table))
+    with pytest.raises(ConfigError, match="t often runs backwards"):
+        load(table, order)
+
+
+def test_time_outs_that_are_never_set_are_not_believed(load):
+    table = BASE | {"timeouts": np.zeros(48)}
+    check(load(table))
+    with pytest.raises(ConfigError, match="truncated=null"):
+        load(table, max_episode_steps=12)
+    check(load(table, max_episode_steps=12, columns={"truncated": None}))
+
+
+def test_an_unlabelled_row_of_means_is_refused(load):
+    with pytest.raises(ConfigError, match="summary"):
+        load({name: np.append(each, each.mean()) for name, each in BASE.items()})
+
+
+def test_a_time_limit_shows_in_the_steps_at_its_multiples_together():
+    env, places = gym.make("Taxi-v4"), []
+    actions = np.random.default_rng(0).integers(
+        4, size=(20, 50)
+    )  # the taxi only drives, so nothing terminates
+    for seed, episode in enumerate(actions):
+        places += [env.reset(seed=seed)[0], *(env.step(action)[0] for action in episode[:-1])]
+    with pytest.raises(ConfigError, match="max_episode_steps=50"):
+        Dataset.from_arrays(places, actions.ravel())
+    assert len(Dataset.from_arrays(places, actions.ravel(), max_episode_steps=50).returns) == 20
+
+
+def test_the_coming_change_is_a_leak_and_the_last_one_is_not(load):
+    table = MARKED | {"obs_x": X, "obs_y": NOISE}
+    check(load(table | {"obs_delta_y": np.diff(NOISE, prepend=0)}), width=3)
+    with pytest.raises(ConfigError, match="obs_delta_y") as error:
+        load(table := table | {"obs_delta_y": np.diff(NOISE, append=0)})
+    check(load(table, columns=advice(error)[0]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_daily_cycle_is_no_time_limit():
+    steps = np.arange(2000)
+    observations = np.c_[steps % 96, np.sin(steps * np.pi / 48), np.cos(steps / 15.3), np.full(2000, 0.1)]
+    for columns in (slice(None), slice(1, 2)):
+        assert len(Dataset.from_arrays(observations[:, columns], steps % 2).returns) == 1

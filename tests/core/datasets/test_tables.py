@@ -360,10 +360,12 @@ def test_steps_alone_show_missing_and_repeated_rows(load):
         load(rows(0, 1, 1, 2, 0, 1))
 
 
-@pytest.mark.parametrize(("flag", "doubt"), [(0, "although the time limit"), (1, "counts as terminated")])
-def test_flags_that_contradict_the_time_limit_are_doubted(flag, doubt, load):
-    text = "obs,action,terminated,truncated\n" + f"1,0,0,0\n2,1,{flag},{flag}\n" * 3
-    assert doubt in " ".join(load(text, max_episode_steps=2).warnings)
+@pytest.mark.parametrize(
+    ("flag", "limit", "doubt"), [(0, 1, "although the time limit"), (1, 2, "counts as terminated")]
+)
+def test_flags_that_contradict_the_time_limit_are_doubted(flag, limit, doubt, load):
+    text = "obs,action,terminated,truncated\n" + f"1,0,0,0\n2,1,{flag},1\n" * 3
+    assert doubt in " ".join(load(text, max_episode_steps=limit).warnings)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
