@@ -93,7 +93,7 @@ def _unlimited(op: str, args: Sequence[Bounds], length: int, is_whole: bool) -> 
             return 0, min(top for bottom, top in args if bottom >= 0)
         case "bitwise_or" | "bitwise_xor" if min(low, other_low) >= 0:
             return 0, high + other_high
-        case "sum" if length:
+        case "sum" | "pairwise_sum" if length:
             return low * length, high * length
         case "argmax" | "argmin":
             return 0, length - 1

@@ -20,6 +20,13 @@ def _batch(parts: Sequence[np.ndarray]) -> int:
     return 1
 
 
+def _sum(values: np.ndarray, axis: int) -> np.ndarray:
+    """One by one. Left to itself, NumPy would add a batch of one in pairs."""
+    is_alone = values.size == len(values) > 0
+    total: np.ndarray = np.add.accumulate(values, axis)[-1] if is_alone else np.add.reduce(values, axis)
+    return total
+
+
 def _stack(*parts: np.ndarray) -> np.ndarray:
     result = np.empty((len(parts), *parts[0].shape[:-1], _batch(parts)), parts[0].dtype)
     for index, part in enumerate(parts):
@@ -74,7 +81,8 @@ HOST_KERNELS: dict[str, Callable[..., Any]] = {
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"eq": np.equal, "ne": np.not_equal, "bitwise_not": np.invert},
     **{
-        "sum": np.add.reduce,
+        "sum": _sum,
+        "pairwise_sum": lambda values, axis: np.add.reduce(np.ascontiguousarray(values.T), 1),
         "prod": np.multiply.reduce,
         "amax": np.maximum.reduce,
         "amin": np.minimum.reduce,

@@ -98,6 +98,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name) for name in ("sum", "prod", "amax", "amin", "any", "all", "cumsum")},
     **{name: getattr(torch, name) for name in ("select", "narrow", "permute", "argmax", "argmin", "cumprod")},
     **{name: _dividing(getattr(torch, name)) for name in DIVISIONS},
+    "pairwise_sum": torch.sum,
     "left_shift": torch.bitwise_left_shift,
     "right_shift": torch.bitwise_right_shift,
     "pow": lambda a, b: a.pow(b if b.is_floating_point() else b.clamp(min=0)),

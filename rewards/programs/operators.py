@@ -53,6 +53,9 @@ def truth(g: Graph, value: Value) -> Node:
 
 
 def unary(g: Graph, op: ast.unaryop, value: Value) -> Value:
+    if isinstance(op, ast.UAdd) and isinstance(value, Array) and value.contents.origin == Origin.TORCH:
+        return value  # NumPy makes a copy, and torch does not
+
     def of(value: Value) -> Value:
         node = arrays.array(g, value)
         if isinstance(op, ast.UAdd):

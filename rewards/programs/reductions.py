@@ -10,8 +10,14 @@ from .graph import VARYING_LENGTH, Graph
 from .node import Node
 from .values import Items, Slice, Value, held
 
+_SUMMED_IN_PAIRS = 8
+"""From this length NumPy stops adding one by one, which can decide a test such as `h.mean() >= 0.1`."""
+
 
 def _sum(g: Graph, node: Node) -> Node:
+    is_long_vector = len(node.shape) == 1 and node.size >= _SUMMED_IN_PAIRS and not node.kept
+    if is_long_vector and node.is_real and node.origin == Origin.NUMPY:
+        return g.apply("pairwise_sum", [node], (), 0)
     return arrays.reduce(g, "sum", node)
 
 
@@ -219,7 +225,8 @@ def _without_nan(name: str) -> Callable[..., Node]:
 SHARED: dict[str, Callable[..., Node]] = {
     **dict.fromkeys(("max", "amax"), _reduction("amax")),
     **dict.fromkeys(("min", "amin"), _reduction("amin")),
-    **{name: _reduction(name) for name in ("sum", "prod", "argmax", "argmin", "any", "all")},
+    "sum": _reduction(_sum),
+    **{name: _reduction(name) for name in ("prod", "argmax", "argmin", "any", "all")},
     **{name: _cumulative(name) for name in ("cumsum", "cumprod")},
     **{f"nan{name}": _without_nan(name) for name in ("sum", "mean", "max", "min")},
     "mean": _reduction(_mean),

@@ -305,3 +305,12 @@ def test_an_expression_is_a_whole_program(text, expected):
 def test_other_texts_are_not_expressions(text):
     with pytest.raises(ProgramError, match=r"^(?!Line)"):
         compile_expression(text, FIELDS)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_history_is_added_up_in_the_order_that_decides_pythons_threshold(batch):
+    body = (
+        "h = np.zeros(10) + s.effort / 10\n"
+        "return {'sum': h.sum() >= 1, 'mean': np.mean(h) >= 0.1, 'one_by_one': sum(h) >= 1}"
+    )
+    assert compiled(body).table({"effort": torch.ones(batch)}).tolist() == [[1, 1, 0]] * batch
