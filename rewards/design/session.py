@@ -214,6 +214,11 @@ class DesignSession:
     def own_return(self, candidate: Candidate, episodes: Episodes) -> Estimate | None:
         return _own_return(self._own_reward(candidate), episodes)
 
+    def measure_again(self, candidate: Candidate, policy: Policy) -> Trial:
+        """Its latest trial as it would come out now. The ledger is left as it is."""
+        folder = self.directory.folder_of(candidate)
+        return self._measure(policy, candidate.trials[-1].steps, self._own_reward(candidate), folder)
+
     def control(self) -> Candidate | None:
         """The reward that `settings.control` asks to compare with, as it stands in the ledger."""
         if not (text := self.settings.control):

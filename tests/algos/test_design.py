@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from design_support import Scripted, Slider, program
 from runs import assert_identical
 
@@ -280,6 +281,18 @@ def test_a_stored_candidate_whose_rewards_were_computed_wrongly_is_trained_again
     ledger.candidates[0].source = "def reward(s, prev):\n    return {'left': -s.speed}\n"
     ledger.save(run / "design.json")
     assert design(run, Scripted(), candidates=1).fitness > 0.5
+    assert (run / "candidates" / "round-1-candidate-1.old-1" / "checkpoint.pt").exists()
+
+
+def test_so_is_one_whose_wrong_term_only_the_trained_policy_earns(tmp_path):
+    run = shutil.copytree(FIXTURES / "v1" / "design", tmp_path / "run")
+    ledger = Ledger.load(run / "design.json")
+    stored = ledger.candidates[0]
+    farthest = float(torch.load(run / "sample.pt")["steps"]["next_fields"]["x"].max())
+    stored.source = stored.source.replace("}", f", 'far': s.x > {farthest}}}")
+    ledger.save(run / "design.json")
+    design(run, Scripted(), candidates=1)
+    assert candidates(run)[0].trials[0] == stored.trials[0]
     assert (run / "candidates" / "round-1-candidate-1.old-1" / "checkpoint.pt").exists()
 
 
