@@ -12,6 +12,13 @@ from simulated_gpu import simulate
 
 HAS_GPU = torch.cuda.is_available()
 _VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES")
+_SENDING_SIGNALS = [
+    "algos/test_runs.py",
+    "cli/test_kills.py",
+    "cli/test_launchers.py",
+    "envs/test_gymnasium_workers.py",
+]
+collect_ignore = [] if os.name == "posix" else _SENDING_SIGNALS
 
 
 @pytest.fixture(scope="session", autouse=True)
