@@ -63,6 +63,7 @@ def test_the_pins_cover_what_is_declared_and_name_no_index():
         ("needs Chromium", True),
         ("could not import 'playwright.sync_api': No module named 'playwright'", True),
         ("needs the onnx extra", True),
+        ("needs the cuda extra, Linux and a C compiler", True),
         ("needs a real GPU", False),
     ],
 )

@@ -30,6 +30,7 @@ SMALL = {
     algos.SAC: {"warmup_steps": 16, "updates_per_step": 0.125, "batch_size": 8, "buffer_size": 160},
     algos.IQL: {"batch_size": 8, "holdout": 0.2},
 }
+SMALL |= dict.fromkeys((algos.TD3, algos.DQN), SMALL[algos.SAC])
 
 
 def cartpole_data():
@@ -71,6 +72,8 @@ CASES = {
         algos.BARFI, CARTPOLE, lambda: rewards.Program(source="def reward(s): return -s.pole_angle")
     ),
     "sac": case(algos.SAC, PENDULUM, priority_exponent=0.6, n_step=3),
+    "td3": case(algos.TD3, PENDULUM),
+    "dqn": case(algos.DQN, CARTPOLE),
     "offline": case(algos.IQL, CARTPOLE),
     "bonuses": case(algos.PPO, GRID, lambda: rewards.Sum(rewards.Count(capacity=500), rewards.E3B())),
     "programs": case(algos.PPO, CARTPOLE, lambda: rewards.Program(source=PROGRAM)),

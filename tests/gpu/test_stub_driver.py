@@ -17,7 +17,7 @@ GRIDS = {"built-in task": [16, 64], "own task": [2, 64], "whole episodes": [4, 3
 @pytest.mark.gpu(only="simulated")
 @pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("cc") or not importlib.util.find_spec("numba_cuda"),
-    reason="needs Linux, a C compiler and the cuda extra",
+    reason="needs the cuda extra, Linux and a C compiler",
 )
 def test_three_kernels_launch_and_a_second_start_compiles_none(tmp_path):
     source = TESTS / "simulated_gpu" / "libcuda.c"
