@@ -1,4 +1,4 @@
-"""The floor plans of the sparse-reward tasks, shared by their dynamics, their pictures and archive maps."""
+"""The floor plans of the sparse-reward tasks, shared by their dynamics, their images and archive maps."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ class Wall(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Arena:
     extent: tuple[float, float]
-    """The lowest and highest coordinate of a picture, on both axes."""
+    """The lowest and highest coordinate of an image, on both axes."""
     position_range: tuple[float, float]
     """What the coverage grid spans, on both axes."""
     goals: tuple[Goal, ...]

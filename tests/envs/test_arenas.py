@@ -9,7 +9,7 @@ from native_support import native, native_task, start_from, states_of
 
 from scoutrl.envs import make, make_reference
 from scoutrl.envs.arenas import ARENAS, CURLING, HARD_MAZE
-from scoutrl.envs.native.arenas import TASKS, picture
+from scoutrl.envs.native.arenas import TASKS, rendering
 
 
 def repeat(env, action, steps):
@@ -143,7 +143,7 @@ def test_a_picture_has_the_blue_thing_at_its_position(env_id):
     position = repeat(env, [0.1] * env.action_space.shape[0], 20).fields["position"][0].numpy()
     pictures = native_task(env_id).render_batch(states_of(env), 200)
     assert pictures.shape == (2, 200, 200, 3) and env.render().dtype == np.uint8
-    row, column = (np.argwhere((pictures[1] == picture.BLUE).all(-1)).mean(0) + 0.5) / 200
+    row, column = (np.argwhere((pictures[1] == rendering.BLUE).all(-1)).mean(0) + 0.5) / 200
     shares = (position - arena.extent[0]) / np.ptp(arena.extent)
     assert [column, row if arena.y_down else 1 - row] == pytest.approx(shares, abs=0.005)
 

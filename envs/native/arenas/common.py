@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from ...arenas import Arena
 from ..task import Array, Task
-from .picture import draw
+from .rendering import draw
 
 _VIDEO_SIZE = 400
 
@@ -35,7 +35,7 @@ def goal_reward(goals: Array, x: float, y: float) -> float:
 
 
 def arena_task(arena: Arena, shapes: Callable[[Array], Array], max_steps: int, **task: Any) -> Task:
-    """`shapes` gives the moving parts of a batch of states, as `picture.draw` takes them."""
+    """`shapes` gives the moving parts of a batch of states, as `rendering.draw` takes them."""
     draw_batch = functools.partial(draw, arena, shapes)
     return Task(
         params=Horizon(int(max_steps)),

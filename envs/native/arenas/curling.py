@@ -9,7 +9,7 @@ from numba.extending import register_jitable
 from ...arenas import CURLING
 from ..task import Array, StateField, Task
 from .common import Horizon, arena_task, goal_reward, within
-from .picture import BLUE, GREY, capsules
+from .rendering import BLUE, GREY, capsules
 
 X, Y, SHOULDER, ELBOW, SHOULDER_SPEED, ELBOW_SPEED, VX, VY, ELBOW_X, ELBOW_Y, TIP_X, TIP_Y = range(12)
 _GOALS = np.array(CURLING.goals)

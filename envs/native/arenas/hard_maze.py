@@ -9,7 +9,7 @@ from numba.extending import register_jitable
 from ...arenas import HARD_MAZE
 from ..task import Array, StateField, Task
 from .common import Horizon, arena_task, goal_reward, within
-from .picture import BLUE, GREY, capsules
+from .rendering import BLUE, GREY, capsules
 
 X, Y, HEADING, BUMPERS = 0, 1, 2, 3
 _GOALS, _WALLS = np.array(HARD_MAZE.goals), HARD_MAZE.wall_frames()

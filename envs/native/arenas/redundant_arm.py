@@ -9,7 +9,7 @@ from numba.extending import register_jitable
 from ...arenas import REDUNDANT_ARM
 from ..task import Array, StateField, Task
 from .common import Horizon, arena_task, goal_reward, within
-from .picture import BLUE, GREY, capsules
+from .rendering import BLUE, GREY, capsules
 
 _JOINTS, _LINK, _SECONDS = 20, 0.05, 0.01
 _CLOSEST_JOINTS = 0.0475  # as the sum of the distances along both axes

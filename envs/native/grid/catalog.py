@@ -13,7 +13,7 @@ from ....core.spaces import GridCodes, Words
 from ..task import Array, Task
 from . import levels, mission, room_chain, room_levels, rules
 from .fields import grid_fields
-from .picture import render
+from .rendering import render
 from .state import CELLS, VIEW, WALL_CELL, GridLayout
 
 _CARRYING = ("carried_object", "carried_color", "has_key")

@@ -60,16 +60,12 @@ def _extend(chain: Array, layout: GridLayout, rng: Array, room: int, side: int) 
     new_width, new_height = _side_length(layout, rng), _side_length(layout, rng)
     if side & 1:
         door_x, door_y = left + integer(rng, 1, width - 1), top + height - 1 if side == SOUTH else top
-        left, top = (
-            door_x - integer(rng, 1, new_width - 1),
-            door_y if side == SOUTH else door_y - new_height + 1,
-        )
+        left = door_x - integer(rng, 1, new_width - 1)
+        top = door_y if side == SOUTH else door_y - new_height + 1
     else:
         door_x, door_y = left + width - 1 if side == EAST else left, top + integer(rng, 1, height - 1)
-        left, top = (
-            door_x if side == EAST else door_x - new_width + 1,
-            door_y - integer(rng, 1, new_height - 1),
-        )
+        left = door_x if side == EAST else door_x - new_width + 1
+        top = door_y - integer(rng, 1, new_height - 1)
     at = room * SCRATCH_PER_ROOM
     chain[at + 4], chain[at + 5] = door_x, door_y
     return _claim(chain, layout, room, (left, top, new_width, new_height))

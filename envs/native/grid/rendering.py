@@ -1,4 +1,4 @@
-"""Drawing a state with the `minigrid` package, which is imported only when a picture is wanted."""
+"""Drawing a state with the `minigrid` package, which is imported only when an image is wanted."""
 
 import functools
 from typing import Any
