@@ -24,7 +24,7 @@ from ..core.policy_spec import PolicySettings, PolicySpec, keep_stored_encoding,
 from ..core.reward import Objective, Reward, RewardContext
 from ..core.rollout import Collector
 from ..core.seeding import branch, integer_seed, make_generator
-from ..core.settings import Count, Settings, checked, plain
+from ..core.settings import PositiveInt, Settings, checked, plain
 from ..core.state import generators, load_state, mark_as_built, save_state
 from ..core.team import alone, join_team
 from ..envs.sources import source_record
@@ -224,7 +224,7 @@ class Agent(RecordsArguments, ABC):
             progress: Whether to show progress on standard error.
             callback: Called with each row of metrics. If it returns True, training ends there.
         """
-        budget = checked("steps", self.default_steps if steps is None else steps, Count)
+        budget = checked("steps", self.default_steps if steps is None else steps, PositiveInt)
         if target_return is not None:
             eval_every = eval_every or max(1, budget // 20)
             if eval_episodes == 0:

@@ -13,7 +13,7 @@ from ..core.networks import Activation
 from ..core.optim import Adam
 from ..core.policy_spec import PolicySettings
 from ..core.reward import Reward
-from ..core.settings import Count, Fraction, NonNegative, Positive, Settings, Whole
+from ..core.settings import Fraction, NonNegative, Positive, PositiveInt, Settings, Whole
 from ..core.transition import Transition
 from ..core.tree import Tree
 from ..rewards.common.history import History
@@ -35,9 +35,9 @@ class BARFIConfig(PolicySettings):
     """That of the weights and the discount. At 0 the heuristic is simply added to the task's reward."""
     gamma: Fraction = 0.99
     """The task's discount. The policy is trained with a learned one."""
-    rollout_steps: Count = 128
+    rollout_steps: PositiveInt = 128
     """Steps of each environment between updates."""
-    inner_steps: Count = 2
+    inner_steps: PositiveInt = 2
     """Steps of REINFORCE on each rollout."""
     entropy_weight: NonNegative = 0.02
     """The bonus for keeping the policy random."""

@@ -30,7 +30,7 @@ from ..core.policy import Policy, PolicyState
 from ..core.progress import Progress
 from ..core.recording import STEPS_WITHOUT_TIME_LIMIT
 from ..core.seeding import branch, make_generator
-from ..core.settings import Count, Fraction, NonNegative, Whole, checked, plain
+from ..core.settings import Fraction, NonNegative, PositiveInt, Whole, checked, plain
 from ..core.tree import Tree, tree_map
 from ..envs import registry
 from ..envs.borrowing import batch_for_playing
@@ -79,7 +79,10 @@ def collect(
     if (steps is None) == (episodes is None):
         raise ConfigError("Say how much to collect with either steps= or episodes=.")
     unit = "steps" if episodes is None else "episodes"
-    budget, seed = checked(unit, steps if episodes is None else episodes, Count), checked("seed", seed, Whole)
+    budget, seed = (
+        checked(unit, steps if episodes is None else episodes, PositiveInt),
+        checked("seed", seed, Whole),
+    )
     greedy = None if deterministic is None else checked("deterministic", deterministic, bool)
     folder, references = Path(out).expanduser(), _references(reference_returns)
     require_minari("Collecting a dataset")
@@ -90,7 +93,7 @@ def collect(
         num_envs = min(_MOST_ENVS, largest if episodes else math.ceil(largest / _STEPS_FOR_EACH_ENV))
     with batch_for_playing(env, num_envs, env_kwargs=env_kwargs, backend=backend) as batch:
         limit = batch.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
-        limit = limit if max_steps is None else checked("max_steps", max_steps, Count)
+        limit = limit if max_steps is None else checked("max_steps", max_steps, PositiveInt)
         stream, recorder = branch(seed, "collection"), Recorder(batch, _chosen_fields(batch, fields), limit)
         actors = [_Actor(part, batch, greedy, branch(stream, f"actions {i}")) for i, part in enumerate(parts)]
         if unit == "steps":

@@ -13,7 +13,7 @@ from ..core.errors import ConfigError, ScoutError, TrainingError
 from ..core.files import PathLike
 from ..core.policy import Policy
 from ..core.run_directory import RunDirectory
-from ..core.settings import Count, Settings, Whole, checked, plain
+from ..core.settings import PositiveInt, Settings, Whole, checked, plain
 from ..envs import make
 from ..rewards.design.candidates import ranked
 from ..rewards.design.directory import DesignDirectory
@@ -90,7 +90,7 @@ def design_reward(
         raise ConfigError(
             "feedback= improves a finished run of method=text2reward. Repeat its command with it."
         )
-    steps, seed = steps and checked("steps", steps, Count), checked("seed", seed, Whole)
+    steps, seed = steps and checked("steps", steps, PositiveInt), checked("seed", seed, Whole)
     task_weight = checked("task_weight", task_weight, float)
     allow_code_change = checked("allow_code_change", allow_code_change, bool)
     stored = None if checked("fresh", fresh, bool) else directory.stored_ledger()

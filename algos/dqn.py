@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..core.features import Features
 from ..core.optim import Adam
-from ..core.settings import Count, Fraction, Positive, PositiveFraction, Whole, Widths
+from ..core.settings import Fraction, Positive, PositiveFraction, PositiveInt, Whole, Widths
 from .off_policy import Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.networks import QNetwork
 from .off_policy.targets import Target, td_losses
@@ -27,10 +27,10 @@ class DQNConfig(OffPolicyConfig):
     hidden: Widths = (128, 128)
     lr: Positive = 1e-3
     tau: PositiveFraction = 0.02
-    batch_size: Count = 128
+    batch_size: PositiveInt = 128
     warmup_steps: Whole = 1000
     updates_per_step: Positive = 0.125
-    n_step: Count = 3
+    n_step: PositiveInt = 3
 
 
 class DQN(OffPolicyAgent):

@@ -13,7 +13,7 @@ from ..core.errors import TrainingError
 from ..core.policy import Policy
 from ..core.recording import after_lost_lives, step_limit
 from ..core.seeding import GlobalGenerators, branch, make_generator
-from ..core.settings import Count, Whole, checked
+from ..core.settings import PositiveInt, Whole, checked
 from ..core.tree import tree_map
 from ..envs.borrowing import batch_for_playing
 
@@ -71,7 +71,7 @@ def evaluate(
         backend: By default the plain Gymnasium environment, which is the reference; "auto" is faster.
         max_steps: Where to cut an episode; by default the time limit, or 10,000 if there is none.
     """
-    episodes, stream = checked("episodes", episodes, Count), evaluation_seed(seed)
+    episodes, stream = checked("episodes", episodes, PositiveInt), evaluation_seed(seed)
     greedy = policy.deterministic if deterministic is None else checked("deterministic", deterministic, bool)
     rounds: list[torch.Tensor] = []
     count = min(episodes, _EPISODES_AT_ONCE)
@@ -111,7 +111,7 @@ def play(
 ) -> Iterator[tuple[Step, torch.Tensor]]:
     """One episode in each environment. Yields each step, and which rows of it belong to that episode."""
     policy.check_spaces(env.observation_space, env.action_space, env.name)
-    limit = step_limit(env) if max_steps is None else checked("max_steps", max_steps, Count)
+    limit = step_limit(env) if max_steps is None else checked("max_steps", max_steps, PositiveInt)
     generator = make_generator(branch(seed, "actions"), policy.device)
     with policy.wrapper_statistics.lent_to(env):
         obs, state = env.reset(seed), policy.initial_state(env.num_envs)

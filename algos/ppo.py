@@ -17,7 +17,7 @@ from ..core.optim import Adam
 from ..core.policy_spec import PolicySettings
 from ..core.recurrent import MemoryKind
 from ..core.returns import RewardScaler
-from ..core.settings import Count, Fraction, NonNegative, Positive, PositiveFraction, Range, Settings
+from ..core.settings import Fraction, NonNegative, Positive, PositiveFraction, PositiveInt, Range, Settings
 from ..core.tree import Tree, tree_map
 from ..core.value_function import ValueFunction
 from .agent import Agent
@@ -41,11 +41,11 @@ class PPOConfig(PolicySettings):
     """The discount."""
     gae_lambda: Fraction = 0.95
     """How far advantages look ahead: 0 trusts the value function, 1 only the rewards."""
-    rollout_steps: Count = 256
+    rollout_steps: PositiveInt = 256
     """Steps of each environment between updates."""
-    minibatch_size: Count = 256
+    minibatch_size: PositiveInt = 256
     """Transitions for each gradient step, at most: a rollout is split into even parts."""
-    epochs: Count = 10
+    epochs: PositiveInt = 10
     """Passes over each rollout."""
     clip: Positive = 0.2
     """How far from 1 the ratio of new to old action probability is still rewarded for moving."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.features import Features
 from ..core.optim import Adam
-from ..core.settings import Count, Settings
+from ..core.settings import PositiveInt, Settings
 from ..core.value_function import ValueFunction
 from .off_policy import Algorithm, Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.networks import Actor, make_critics
@@ -23,9 +23,9 @@ from .training.learner import Saveable
 class SACConfig(TemperatureSettings, OffPolicyConfig):
     preset: Literal["paper", "fast"] = "paper"
     """`paper` learns most from each step; `fast` uses many environments to learn sooner by the clock."""
-    actor_every: Count = 1
+    actor_every: PositiveInt = 1
     """The actor and the temperature learn at one update in this many."""
-    critics: Count = 2
+    critics: PositiveInt = 2
     """The size of the ensemble. Above 2, targets take the lower of a random pair, and the actor the mean."""
     layer_norm: bool = False
     """LayerNorm in the critics, which keeps values in check when there are many updates for each step."""

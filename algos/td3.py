@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..core.optim import Adam
-from ..core.settings import Count, NonNegative, Positive, Settings, Whole
+from ..core.settings import NonNegative, Positive, PositiveInt, Settings, Whole
 from .off_policy import Algorithm, Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.agent import narrowed
 from .off_policy.networks import Actor, make_critics
@@ -17,7 +17,7 @@ from .presets import Preset, sac_preset
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Settings(Settings):
-    actor_every: Count = 2
+    actor_every: PositiveInt = 2
     """The actor learns, and the targets move, at one update in this many."""
     target_noise: NonNegative = 0.2
     """The standard deviation of the noise on the target's action, with actions scaled to [-1, 1]."""

@@ -10,7 +10,7 @@ from ..core.env import Env
 from ..core.files import PathLike
 from ..core.policy import Policy
 from ..core.seeding import GlobalGenerators, branch
-from ..core.settings import Count, checked
+from ..core.settings import PositiveInt, checked
 from ..core.video import write_video
 from ..envs.borrowing import batch_for_playing
 from .evaluation import evaluation_seed, play
@@ -30,7 +30,7 @@ def record_video(
     max_steps: int | None = None,
 ) -> None:
     """Write episodes in the reference environment to an .mp4 or .gif file. No display is needed."""
-    episodes = checked("video_episodes", episodes, Count)
+    episodes = checked("video_episodes", episodes, PositiveInt)
     with (
         GlobalGenerators(branch(evaluation_seed(seed), "global")).active(),
         batch_for_playing(env, env_kwargs=env_kwargs, render=True) as one,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..core.errors import OtherRunError
-from ..core.settings import Count, Settings, Whole, checked, plain
+from ..core.settings import PositiveInt, Settings, Whole, checked, plain
 
 logger = logging.getLogger("scoutrl")
 Opened = TypeVar("Opened")
@@ -24,7 +24,9 @@ def run_name(
         "algo": {
             key: value for key, value in settings.explicit().items() if key not in settings.execution_only
         },
-        "num_envs": None if values["num_envs"] is None else checked("num_envs", values["num_envs"], Count),
+        "num_envs": None
+        if values["num_envs"] is None
+        else checked("num_envs", values["num_envs"], PositiveInt),
         "backend": None if values["backend"] == "auto" else values["backend"],
         **{key: values.get(key) for key in _AFFECT_LEARNING},
         **more,

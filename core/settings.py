@@ -38,7 +38,7 @@ class Range:
         raise ValueError(lower if self.high == math.inf else f"{lower} and at most {self.high:,}")
 
 
-Count: TypeAlias = Annotated[int, Range(1)]
+PositiveInt: TypeAlias = Annotated[int, Range(1)]
 Whole: TypeAlias = Annotated[int, Range(0)]
 Threads: TypeAlias = Annotated[int, Range(1, 1024)]
 Positive: TypeAlias = Annotated[float, Range(0, above_low=True)]

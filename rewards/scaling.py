@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..core.moments import RunningMoments
 from ..core.returns import discounted_sums
 from ..core.reward import Reward, RewardContext
-from ..core.settings import Count, checked
+from ..core.settings import PositiveInt, checked
 from ..core.transition import Transition
 from .combine import Sum
 
@@ -95,7 +95,7 @@ class Scheduled(Sum):
         weight: float = 1.0,
     ) -> None:
         super().__init__(reward, weight=weight)
-        self.steps: int = checked("reward.steps", steps, Count)
+        self.steps: int = checked("reward.steps", steps, PositiveInt)
         self.start: float = checked("reward.start", start, float)
         self.end: float = checked("reward.end", end, float)
         self.shape = checked("reward.shape", shape, Literal["linear", "cosine"])

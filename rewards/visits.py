@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..core.errors import ConfigError
 from ..core.reward import Reward, RewardContext, field_names
-from ..core.settings import Count, Positive, checked
+from ..core.settings import Positive, PositiveInt, checked
 from ..core.transition import Transition
 from .bonuses.cells import RESOLUTION
 from .bonuses.counts import observation_and_position
@@ -72,7 +72,7 @@ class Visits(Reward):
         super().__init__(0.0)
         self.map, self.names = field_names(map, "visits"), field_names(fields)
         self.resolution = None if resolution is None else checked("visits.resolution", resolution, Positive)
-        self.capacity: int = checked("visits.capacity", capacity, Count)
+        self.capacity: int = checked("visits.capacity", capacity, PositiveInt)
 
     def bind(self, context: RewardContext) -> None:
         self.names = self.names or observation_and_position(context)

@@ -14,7 +14,7 @@ from ...core.networks import Activation
 from ...core.policy_spec import PolicySettings
 from ...core.recording import random_actions
 from ...core.replay import Hindsight, Replay
-from ...core.settings import Count, Fraction, Positive, PositiveFraction, Range, Settings, Whole, Widths
+from ...core.settings import Fraction, Positive, PositiveFraction, PositiveInt, Range, Settings, Whole, Widths
 from ..agent import Agent
 from ..presets import Preset
 from .algorithm import Algorithm
@@ -30,7 +30,7 @@ class BatchSettings(PolicySettings):
 
     lr: Positive = 3e-4
     """Adam's learning rate."""
-    batch_size: Count = 256
+    batch_size: PositiveInt = 256
     """Transitions in each update."""
     random_shift: Annotated[float, Range(0, 0.5)] = 0.05
     """Sampled images are moved at random by up to this share of their sides."""
@@ -50,13 +50,13 @@ class ValueSettings(BatchSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(ValueSettings):
-    buffer_size: Count = 1_000_000
+    buffer_size: PositiveInt = 1_000_000
     """Transitions kept for replay."""
     warmup_steps: Whole = 5000
     """Steps of uniformly random actions before the first update."""
     updates_per_step: Positive = 1.0
     """Gradient updates for each transition collected; it may be a fraction."""
-    n_step: Count = 1
+    n_step: PositiveInt = 1
     """Steps of real reward in each target, before it bootstraps."""
     priority_exponent: Fraction = 0.0
     """Above 0, replay favours large errors; 0.6 is usual. The bias is corrected fully by the budget's end."""

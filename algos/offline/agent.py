@@ -17,7 +17,7 @@ from ...core.replay import Replay
 from ...core.reward import RewardContext
 from ...core.run_directory import RunDirectory
 from ...core.seeding import branch, make_generator
-from ...core.settings import Count, Settings, Whole, checked
+from ...core.settings import PositiveInt, Settings, Whole, checked
 from ...envs.device_choice import choose_device
 from ..agent import Agent
 from ..evaluation import Evaluation
@@ -111,7 +111,7 @@ class OfflineAgent(Agent, Algorithm):
         handover = self.phases.handover
         if online_steps is None:
             online_steps = self._run.stored.get("online_steps", 0)
-        offline = checked("steps", self.default_steps if steps is None else steps, Count)
+        offline = checked("steps", self.default_steps if steps is None else steps, PositiveInt)
         online = checked("online_steps", online_steps, Whole)
         if handover is not None and offline > handover:
             raise ConfigError(

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...core.distributions import SquashedGaussian
 from ...core.features import Features
 from ...core.optim import Adam
-from ...core.settings import Count, Fraction, NonNegative, Positive
+from ...core.settings import Fraction, NonNegative, Positive, PositiveInt
 from ..off_policy import Algorithm, Batch
 from ..off_policy.networks import Actor, make_critics
 from ..off_policy.targets import Target, action_and_entropy, expectation, td_losses
@@ -22,7 +22,7 @@ from .settings import FineTuningConfig
 class CQLConfig(TemperatureSettings, FineTuningConfig):
     conservative_weight: NonNegative = 1.0
     """The weight of the penalty on values outside the data. 0 is SAC on a fixed buffer."""
-    proposals: Count = 10
+    proposals: PositiveInt = 10
     """For continuous actions: how many each of the three sources proposes in each state."""
     best_of_proposals: bool = False
     """For continuous actions: back up the best of the next state's proposals, which helps sparse rewards."""

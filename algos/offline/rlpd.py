@@ -9,7 +9,7 @@ from ...core.env import Env
 from ...core.errors import ConfigError
 from ...core.files import PathLike
 from ...core.reward import RewardContext
-from ...core.settings import Count, Fraction, Positive, Settings
+from ...core.settings import Fraction, Positive, PositiveInt, Settings
 from ..evaluation import Evaluation
 from ..off_policy import OffPolicyAgent
 from ..off_policy.sources import Mixture, ReplaySource, Source
@@ -24,10 +24,10 @@ from .presets import rlpd_preset
 class RLPDConfig(RewardSettings, SACConfig):
     offline_share: Fraction = 0.5
     """The share of each batch that comes from the dataset."""
-    critics: Count = 10
+    critics: PositiveInt = 10
     layer_norm: bool = True
     updates_per_step: Positive = 20.0
-    actor_every: Count = 20
+    actor_every: PositiveInt = 20
     target_entropy: float = -0.5
 
 

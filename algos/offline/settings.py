@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from ...core.settings import Count, Fraction, Positive, Range
+from ...core.settings import Fraction, Positive, PositiveInt, Range
 from ..off_policy.agent import BatchSettings, ValueSettings
 from .data import RewardSettings
 
@@ -28,5 +28,5 @@ class FineTuningConfig(ActorCriticConfig):
     """Online: the share of each batch that still comes from the dataset."""
     updates_per_step: Positive = 1.0
     """Online: gradient updates for each transition collected; it may be a fraction."""
-    buffer_size: Count = 1_000_000
+    buffer_size: PositiveInt = 1_000_000
     """Online: newly played transitions kept for replay."""

@@ -14,7 +14,7 @@ from ...core.errors import ConfigError, TrainingError
 from ...core.networks import seeded_initialization
 from ...core.optim import Adam
 from ...core.seeding import branch
-from ...core.settings import Count, Positive, Range, Widths
+from ...core.settings import Positive, PositiveInt, Range, Widths
 from .novelty import NoveltyArchive, Table, take
 from .search import Array, SearchSettings
 
@@ -30,7 +30,7 @@ class FrameSettings(SearchSettings):
     """Their height and width in pixels."""
     channels: Widths = (32, 64, 32, 16)
     """The autoencoder's convolutions, each of which halves the image; the decoder mirrors them."""
-    code_size: Count = 10
+    code_size: PositiveInt = 10
     """The numbers that describe each image."""
     lr: Positive = 1e-3
     """The autoencoder's learning rate."""

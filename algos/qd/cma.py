@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...core.memory import require_memory
-from ...core.settings import Count, Fraction, Positive, Range
+from ...core.settings import Fraction, Positive, PositiveInt, Range
 from ...core.state import Stateful
 from .elites import REJECTED, Verdict
 from .map_elites import CellSearch, CellSettings
@@ -85,7 +85,7 @@ class Strategies(Stateful):
 
 @dataclass(frozen=True, kw_only=True)
 class CMASettings(CellSettings):
-    emitters: Count = 15
+    emitters: PositiveInt = 15
     """Evolution strategies that run side by side."""
     batch_size: Annotated[int, Range(2, 1_000_000)] = 36
     """Solutions from each emitter in each generation."""

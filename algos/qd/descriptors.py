@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core.jit import cpu_kernel
-from ...core.settings import Count, checked
+from ...core.settings import PositiveInt, checked
 from .search import Array, SearchSettings
 
 
@@ -56,7 +56,7 @@ class Descriptor:
     def __post_init__(self) -> None:
         self.__dict__["fields"] = checked("A descriptor's fields", self.fields, tuple[str, ...])
         if self.samples is not None:
-            self.__dict__["samples"] = checked("A descriptor's samples", self.samples, Count)
+            self.__dict__["samples"] = checked("A descriptor's samples", self.samples, PositiveInt)
 
     def settings(self) -> dict[str, Any]:
         return dict(vars(self))

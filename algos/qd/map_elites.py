@@ -8,7 +8,7 @@ import numpy as np
 from ...core.errors import ConfigError
 from ...core.jit import cpu_kernel
 from ...core.seeding import branch
-from ...core.settings import Count, NonNegative, Range
+from ...core.settings import NonNegative, PositiveInt, Range
 from .elites import Centroids, EliteArchive, Grid
 from .search import Array, BatchSize, Search, SearchSettings
 
@@ -17,7 +17,7 @@ from .search import Array, BatchSize, Search, SearchSettings
 class CellSettings(SearchSettings):
     archive: Literal["grid", "cvt"] = "grid"
     """`grid` divides each axis evenly; `cvt` spreads a fixed number of cells over any number of axes."""
-    cells: Count = 50
+    cells: PositiveInt = 50
     """Cells along each axis of the grid."""
     centroids: Annotated[int, Range(1, 1_000_000)] = 2500
     """All the cells of `archive=cvt`."""

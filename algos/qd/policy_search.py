@@ -14,7 +14,7 @@ from ...core.files import PathLike
 from ...core.memory import keep_freed_memory
 from ...core.policy import Policy
 from ...core.seeding import branch
-from ...core.settings import Count, checked, plain
+from ...core.settings import PositiveInt, checked, plain
 from ...core.state import load_state, mark_as_built, save_state
 from ...core.team import alone
 from ...envs import env_name, task_id
@@ -29,11 +29,11 @@ from ..training.learner import Callback, Iteration, Plan, RunOptions, Saveable, 
 from ..training.loop import TrainingLoop
 from ..training.run import Run
 from .autoencoder import FrameSettings
+from .coverage_map import CoverageMap
 from .descriptors import Descriptor, named_descriptor
 from .policy_archive import FILE_NAME, PolicyArchive
 from .population import Population
 from .presets import search_preset
-from .scoreboard import Scoreboard
 from .search import Array, Search, SearchSettings
 
 logger = logging.getLogger("scoutrl")
@@ -83,7 +83,7 @@ class PolicySearch:
         if not isinstance(descriptor, Descriptor | None):
             raise ConfigError(f"descriptor must be a Descriptor(function, fields), got {descriptor!r}.")
         if isinstance(config, FrameSettings) and (descriptor or config.descriptor not in ("final", "mean")):
-            raise ConfigError(f"{method.name} learns its descriptor from pictures, so it takes no other.")
+            raise ConfigError(f"{method.name} learns its descriptor from images, so it takes no other.")
         identity = identify(
             env=environment_parts(env, env_kwargs),
             descriptor=descriptor,
@@ -136,7 +136,7 @@ class PolicySearch:
         """A copy of the best policy at each place reached so far."""
         if not self.evaluations:
             raise TrainingError("Nothing has been evaluated yet. Call learn() first.")
-        return self.scoreboard.archive(self.population.network)
+        return self.coverage_map.archive(self.population.network)
 
     @property
     def policy(self) -> Policy:
@@ -162,7 +162,7 @@ class PolicySearch:
         """
         if evaluations is None:
             evaluations = self._run.stored.get("evaluations", self._preset_evaluations)
-        budget = checked("evaluations", evaluations, Count)
+        budget = checked("evaluations", evaluations, PositiveInt)
         if eval_episodes is None:
             eval_episodes = 100 if self._run.directory or eval_every else 0
         options = RunOptions(
@@ -185,24 +185,24 @@ class PolicySearch:
         return self.evaluations
 
     def has_reached(self, target_return: float) -> bool:
-        return bool((self.scoreboard.elites.fitness >= target_return).any())
+        return bool((self.coverage_map.elites.fitness >= target_return).any())
 
     def advance(self, progress: float) -> Iteration:
         """Ask, evaluate and tell once."""
         genomes, is_exploring = self.search.ask(), self.search.is_exploring
         seed = branch(self.seed, f"episodes from {self.evaluations}")
         outcome = self.population.evaluate(
-            genomes, *self._descriptors, episodes=self.config.episodes, seed=seed, **self._pictures
+            genomes, *self._descriptors, episodes=self.config.episodes, seed=seed, **self._frame_options
         )
         self.search.tell(
             outcome.returns, outcome.descriptors[-1] if outcome.frames is None else outcome.frames
         )
-        self.scoreboard.add(genomes, outcome.returns, outcome.descriptors[0], is_exploring=is_exploring)
+        self.coverage_map.add(genomes, outcome.returns, outcome.descriptors[0], is_exploring=is_exploring)
         return Iteration({}, outcome.steps)
 
     def logged_metrics(self) -> dict[str, float]:
         own = {name: float(value) for name, value in self.search.metrics().items()}
-        return {"evaluations": self.evaluations, **self.scoreboard.metrics(), **own}
+        return {"evaluations": self.evaluations, **self.coverage_map.metrics(), **own}
 
     def run_evaluation(self, episodes: int) -> Evaluation:
         return evaluate(self.policy, self.population.env, episodes, seed=self.seed)
@@ -211,7 +211,7 @@ class PolicySearch:
         return self.logged_metrics() | evaluation_row(evaluation)
 
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
-        found = {"evaluations": self.evaluations, **self.scoreboard.metrics()}
+        found = {"evaluations": self.evaluations, **self.coverage_map.metrics()}
         return found | evaluation_summary(evaluation, greedy=True)
 
     def result_files(self) -> Mapping[str, Saveable]:
@@ -222,13 +222,13 @@ class PolicySearch:
         return {
             "parts": {
                 "search": save_state(self.search, self.device),
-                "scoreboard": self.scoreboard.state_dict(),
+                "scoreboard": self.coverage_map.state_dict(),
             }
         }
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         load_state(self.search, state["parts"]["search"], self.device, new_constants=new_constants)
-        self.scoreboard.load_state_dict(state["parts"]["scoreboard"])
+        self.coverage_map.load_state_dict(state["parts"]["scoreboard"])
         if self.search.solution_size != self.population.genome_size:
             raise RuntimeError("The stored solutions have another length.")
 
@@ -269,9 +269,9 @@ class PolicySearch:
             self._descriptors.append(own or named_descriptor(config.descriptor, config, ranges))
         for name in self._descriptors[-1].fields:
             self.population.field_size(name)
-        self._pictures: dict[str, Any] = {}
+        self._frame_options: dict[str, Any] = {}
         if isinstance(config, FrameSettings):
-            self._pictures = {"frames": config.frames, "frame_size": config.frame_size}
+            self._frame_options = {"frames": config.frames, "frame_size": config.frame_size}
         # The fields' ranges are not those of every descriptor.
         for_search = dataclasses.replace(config, ranges=None)
         self.search = method(
@@ -279,7 +279,7 @@ class PolicySearch:
         )
         is_judged = place == "final" and config.fields == ("position",)
         arena = ARENAS.get(self.population.env.name) if is_judged else None
-        self.scoreboard = Scoreboard(config, ranges, size, arena)
+        self.coverage_map = CoverageMap(config, ranges, size, arena)
 
     def _field_ranges(self) -> Array:
         config, env = self.config, self.population.env

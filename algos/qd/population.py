@@ -14,7 +14,7 @@ from ...core.errors import ConfigError, TrainingError, did_you_mean
 from ...core.memory import require_memory
 from ...core.policy import Policy
 from ...core.seeding import branch
-from ...core.settings import Count, Widths, checked
+from ...core.settings import PositiveInt, Widths, checked
 from ...core.spaces import observation_leaves
 from ...envs import make
 from ...envs.device_choice import choose_device
@@ -92,7 +92,7 @@ class Population:
             reads_all = len(spec.leaves) == len(observation_leaves(one.observation_space))
             native = one if isinstance(one, NativeEnv) and reads_all else None
             most = _MOST_FUSED if native else _MOST_STEPPED
-            self.num_envs: int = most if num_envs is None else checked("num_envs", num_envs, Count)
+            self.num_envs: int = most if num_envs is None else checked("num_envs", num_envs, PositiveInt)
             if obs_ranges is None:
                 obs_ranges = observed_ranges(
                     self._batch_for(_MEASURED_ENVS), spec, min(self.horizon, _MEASURED_STEPS)
@@ -134,7 +134,7 @@ class Population:
     ) -> Outcome:
         """Play each row of `genomes`. `frames` images are spread evenly up to the end of the episode."""
         genomes = finite("genomes", genomes, (None, self.genome_size))
-        episodes = checked("episodes", episodes, Count)
+        episodes = checked("episodes", episodes, PositiveInt)
         names = list(dict.fromkeys(name for each in descriptors for name in each.fields))
         frame_times = sample_times(frames, self.horizon)
         wanted = [sample_times(each.samples, self.horizon) for each in descriptors]

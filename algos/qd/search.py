@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ...core.errors import ConfigError, TrainingError
 from ...core.seeding import branch
-from ...core.settings import Count, NonNegative, Range, Settings, Whole, Widths, checked
+from ...core.settings import NonNegative, PositiveInt, Range, Settings, Whole, Widths, checked
 from ...core.state import Stateful
 
 Array: TypeAlias = np.ndarray
@@ -34,7 +34,7 @@ class SearchSettings(Settings):
     """The hidden layers of each policy."""
     obs_ranges: Ranges | None = None
     """The values of each observed number that are seen as -1 and 1. By default, random play finds them."""
-    episodes: Count = 1
+    episodes: PositiveInt = 1
     """Episodes for each policy, whose returns and descriptors are averaged."""
     fields: tuple[str, ...] = ()
     """The environment's named fields that describe a behaviour."""
@@ -48,7 +48,7 @@ class SearchSettings(Settings):
     """The highest level of `descriptor=signature`."""
     signature_time: bool = False
     """Whether time is a further channel of the signature, so that speed matters."""
-    map_cells: Count = 50
+    map_cells: PositiveInt = 50
     """Cells along each axis of the map of coverage and the QD score. By default, fewer beyond three axes."""
 
     when_absent: ClassVar[Mapping[str, Any]] = {"obs_ranges": ((-1.0, 1.0),)}
@@ -99,7 +99,7 @@ class Search(Stateful, ABC):
         device: str | torch.device = "cpu",
     ) -> None:
         self.config = self.checked_config(config)
-        self.solution_size: int = checked("solution_size", solution_size, Count)
+        self.solution_size: int = checked("solution_size", solution_size, PositiveInt)
         ranges = self.config.ranges if ranges is None else ranges
         self._ranges = None if ranges is None else np.array(checked_ranges("ranges", ranges))
         self._seed, self._device = checked("seed", seed, Whole), torch.device(device)

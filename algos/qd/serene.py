@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
-from ...core.settings import Count, Positive, Range
+from ...core.settings import Positive, PositiveInt, Range
 from .emitter import Emitter
 from .novelty import NoveltyArchive, Table, joined, novelty, take
 from .novelty_search import NoveltySearch, NoveltySearchConfig
@@ -21,7 +21,7 @@ _STEP_FOR_A_TWIN = 0.05  # where a founder has no distance to take a share of
 class SereneConfig(NoveltySearchConfig):
     rewarded_above: float = 0.0
     """A solution whose fitness is above this has found a reward, and may found an emitter."""
-    chunk: Count = 1000
+    chunk: PositiveInt = 1000
     """Evaluations between switches from exploring to exploiting and back."""
     emitter_size: Annotated[int, Range(1, 10_000)] = 6
     """The population of each emitter."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core.errors import ConfigError
-from ...core.settings import Count, Fraction, Whole
+from ...core.settings import Fraction, PositiveInt, Whole
 from .autoencoder import Autoencoder, FrameSettings, store_within
 from .novelty import NoveltyArchive, Table, joined, novelty, take
 from .novelty_search import NoveltySettings
@@ -19,7 +19,7 @@ _POLICY_MUTATION_PROBABILITY = 0.9
 class TaxonsConfig(NoveltySettings, FrameSettings):
     gene_mutation_chance: Fraction = 0.2
     """The share of genes that change when a solution mutates."""
-    train_every: Count = 30
+    train_every: PositiveInt = 30
     """Generations between trainings of the autoencoder."""
     epochs: Whole = 5
     """Passes over the new and the archived images in each training; 0 keeps the random weights."""

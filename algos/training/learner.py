@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import torch
 
 from ...core.errors import ConfigError
-from ...core.settings import Count, NonNegative, Whole, checked
+from ...core.settings import NonNegative, PositiveInt, Whole, checked
 from ..evaluation import Evaluation
 
 Callback: TypeAlias = Callable[[dict[str, float]], object]
@@ -86,7 +86,7 @@ class RunOptions:
     eval_episodes: Whole
     eval_every: Whole
     target_return: float | None
-    log_every: Count
+    log_every: PositiveInt
     checkpoint_seconds: NonNegative
     progress: bool
     callback: Callback | None

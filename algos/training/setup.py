@@ -8,7 +8,7 @@ import torch
 
 from ...core.env import Env
 from ...core.errors import ConfigError
-from ...core.settings import Count, Settings, checked
+from ...core.settings import PositiveInt, Settings, checked
 from ...envs import env_name, make, task_id
 from ...envs.factory import backend_for
 from ..presets import Preset
@@ -54,7 +54,7 @@ def set_up(
         has_own_encoder=has_own_encoder,
     )
     preset = find_preset(task, device.type == "cuda" and chosen_backend in ("native", "warp"), config)
-    num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, Count)
+    num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, PositiveInt)
     built = make(
         env,
         run.team.share_of(num_envs),

@@ -15,7 +15,7 @@ from ...core.errors import ConfigError
 from ...core.metrics import MetricsLog
 from ...core.run_directory import RunDirectory
 from ...core.seeding import branch, integer_seed
-from ...core.settings import Count, Settings, Whole, checked, plain
+from ...core.settings import PositiveInt, Settings, Whole, checked, plain
 from ...envs import task_id
 from . import sb3
 
@@ -54,8 +54,8 @@ def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
     started, config = time.perf_counter(), shared_config(keys)
     name, algo, seed = keys["env"], keys.get("algo", "ppo"), keys["seed"]
     preset = ALGORITHMS[algo].preset(task_id(name), False, config)
-    num_envs = checked("num_envs", keys.get("num_envs", preset.num_envs), Count)
-    steps = checked("steps", keys.get("steps", preset.steps), Count)
+    num_envs = checked("num_envs", keys.get("num_envs", preset.num_envs), PositiveInt)
+    steps = checked("steps", keys.get("steps", preset.steps), PositiveInt)
     episodes = checked("eval_episodes", keys.get("eval_episodes", 100), Whole)
     settings = plain(config.over(preset.settings_for(num_envs)).to_dict())
     # Its environments take consecutive seeds, so neighbouring runs would share nearly all of them.

@@ -10,7 +10,7 @@ import matplotlib
 
 from ...core.errors import ConfigError
 from ...core.files import PathLike, write_text, writing
-from ...core.settings import Count, Whole, checked
+from ...core.settings import PositiveInt, Whole, checked
 from ..plots.training import save_figure
 from .analysis import Analysis, analyse
 from .figures import FIGURES, SETTINGS, draw_figures
@@ -48,7 +48,7 @@ def write_report(
         seed: Of the resampling.
     """
     places = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
-    repetitions, seed = checked("repetitions", repetitions, Count), checked("seed", seed, Whole)
+    repetitions, seed = checked("repetitions", repetitions, PositiveInt), checked("seed", seed, Whole)
     if repetitions < _FEWEST_REPETITIONS:
         raise ConfigError(
             f"A 95% interval needs {_FEWEST_REPETITIONS} repetitions or more, got {repetitions}."

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..actions import ActionSpec
 from ..env import ACTION_MASK, Env, Field
 from ..errors import ConfigError, did_you_mean
-from ..settings import Count, checked
+from ..settings import PositiveInt, checked
 from ..spaces import observation_leaves
 from ..transition import Transition
 from ..tree import Path, Tree, path_name, tree_from_items, tree_get, tree_map
@@ -58,7 +58,11 @@ class Dataset:
         v1_spaces: bool = False,
     ) -> None:
         """Takes `record` over, and may change its arrays. The arguments are those of `load_dataset`."""
-        limit = None if max_episode_steps is None else checked("max_episode_steps", max_episode_steps, Count)
+        limit = (
+            None
+            if max_episode_steps is None
+            else checked("max_episode_steps", max_episode_steps, PositiveInt)
+        )
         self.has_inferred_observations = observation_space is None and record.origin.observation_space is None
         self.has_inferred_actions = action_space is None and record.origin.action_space is None
         record, self.observation_space, self.action_space = fit(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import ConfigError, did_you_mean
-from ..settings import Count, checked
+from ..settings import PositiveInt, checked
 from ..tree import Path, tree_items
 
 
@@ -79,7 +79,7 @@ class ColumnMap:
         return cls(
             {_role(key, value): dict(tree_items(_as_lists(value))) for key, value in given.items()},
             action_space,
-            None if num_envs is None else checked("columns.num_envs", num_envs, Count),
+            None if num_envs is None else checked("columns.num_envs", num_envs, PositiveInt),
             checked("columns.trust_ends", trust_ends or False, bool),
         )
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import ConfigError
 from ..reward import one_per_row
-from ..settings import Count, Fraction, NonNegative, checked
+from ..settings import Fraction, NonNegative, PositiveInt, checked
 from ..transition import Transition
 from .hindsight import ACHIEVED, Hindsight
 from .host_ring import HostRing
@@ -45,8 +45,8 @@ class Replay:
         hindsight: Hindsight | None = None,
         max_episode_steps: int | None = None,
     ) -> None:
-        self.capacity: int = checked("algo.buffer_size", capacity, Count)
-        self.n_step: int = checked("n_step", n_step, Count)
+        self.capacity: int = checked("algo.buffer_size", capacity, PositiveInt)
+        self.n_step: int = checked("n_step", n_step, PositiveInt)
         gamma = checked("gamma", gamma, Fraction)
         priority_exponent = checked("priority_exponent", priority_exponent, NonNegative)
         if hindsight is not None:

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from ...core.errors import ConfigError, did_you_mean
-from ...core.settings import Count, NonNegative, checked
+from ...core.settings import NonNegative, PositiveInt, checked
 from .library import load_model
 from .model_fields import model_fields
 from .noise import Noise
@@ -182,7 +182,7 @@ class MujocoTask:
                 raise ConfigError(f"{self.title} has no setting named {name}.{did_you_mean(name, known)}")
             default = getattr(type(self), name, None)
             if name in picture and (callable(default) or _is_picture_side(default)):
-                value = picture[name] = checked(name, value, Count)
+                value = picture[name] = checked(name, value, PositiveInt)
             if not (name in picture and callable(default)):
                 setattr(self, name, _checked(name, value, default))
         self._picture = picture
@@ -202,7 +202,7 @@ def _checked(name: str, value: Any, default: Any) -> Any:
     if name in ("max_contacts", "max_constraints") and value is None:
         return None
     if name in _COUNTS:
-        return checked(name, value, Count)
+        return checked(name, value, PositiveInt)
     if name == "render_mode":
         require(value in (None, "rgb_array"), "rgb_array on the batched MuJoCo backends")
     elif name == "xml_file":

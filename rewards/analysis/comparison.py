@@ -15,7 +15,7 @@ from ...core.policy import Policy
 from ...core.recording import Episodes, record_episodes
 from ...core.reward import Objective, Reward, RewardContext, sum_of_terms
 from ...core.seeding import branch
-from ...core.settings import Count, Fraction, checked
+from ...core.settings import Fraction, PositiveInt, checked
 from ...core.tree import tree_map
 from ...envs import make
 from ..learned.base import LearnedReward
@@ -64,7 +64,7 @@ def compare_rewards(
             raise ConfigError(
                 f"{name} must be learned first. Give the run that learned it, or its saved file."
             )
-    with make(env, checked("episodes", episodes, Count), env_kwargs=env_kwargs, device="cpu") as batch:
+    with make(env, checked("episodes", episodes, PositiveInt), env_kwargs=env_kwargs, device="cpu") as batch:
         context = RewardContext.of(batch, gamma, branch(seed, "reward"))
         objectives = {
             name: Objective(each, each.task_weight if each else 1.0, context)

@@ -11,7 +11,7 @@ from ...core.datasets import Dataset
 from ...core.jit import cpu_kernel
 from ...core.memory import require_memory
 from ...core.reward import RewardContext, field_names
-from ...core.settings import Count, Positive, checked
+from ...core.settings import Positive, PositiveInt, checked
 from ...core.transition import Transition
 from ..common.inputs import OBSERVATION, StateView, stored_fields
 from ..scaling import Normalization
@@ -121,7 +121,7 @@ class EpisodicCount(_Counting):
     ) -> None:
         super().__init__(weight, normalize, fields, resolution)
         self.first_visit: bool = checked("reward.first_visit", first_visit, bool)
-        self.memory = None if memory is None else checked("reward.memory", memory, Count)
+        self.memory = None if memory is None else checked("reward.memory", memory, PositiveInt)
 
     def bind(self, context: RewardContext) -> None:
         self.names = self.names or observation_and_position(context)
@@ -166,7 +166,7 @@ class GlobalCount(_Counting):
         normalize: Normalization = "none",
     ) -> None:
         super().__init__(weight, normalize, fields, resolution)
-        self.capacity: int = checked("reward.capacity", capacity, Count)
+        self.capacity: int = checked("reward.capacity", capacity, PositiveInt)
 
     def bind(self, context: RewardContext) -> None:
         super().bind(context)

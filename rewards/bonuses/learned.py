@@ -12,7 +12,7 @@ from ...core.networks import seeded_initialization
 from ...core.optim import Adam
 from ...core.reward import RewardContext, field_names
 from ...core.seeding import branch, make_generator
-from ...core.settings import Count, Positive, Widths, checked
+from ...core.settings import Positive, PositiveInt, Widths, checked
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..common.history import History
@@ -54,7 +54,7 @@ class LearnedBonus(Bonus):
         self.hidden: tuple[int, ...] = checked("reward.hidden", hidden, Widths)
         self.features: int = checked("reward.features", [features], Widths)[0]
         self.lr: float = checked("reward.lr", lr, Positive)
-        self.batch_size: int = checked("reward.batch_size", batch_size, Count)
+        self.batch_size: int = checked("reward.batch_size", batch_size, PositiveInt)
 
     def bind(self, context: RewardContext) -> None:
         super().bind(context)

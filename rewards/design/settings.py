@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from ...core.settings import Count, Settings, Whole
+from ...core.settings import PositiveInt, Settings, Whole
 from .fitness import Reduction
 
 
@@ -17,9 +17,9 @@ class DesignSettings(Settings):
     """How `fitness` is reduced over an episode: `sum`, `mean`, `max` or `final`."""
     control: str = ""
     """A reward to compare with, at the same budget: `task` for the environment's own, or an expression."""
-    rounds: Count = 3
+    rounds: PositiveInt = 3
     """Rounds of `search` and `auto_mc`."""
-    candidates: Count = 4
+    candidates: PositiveInt = 4
     """Programs in each round of `search`, and drafts that `lare` merges."""
     repairs: Whole = 2
     """How often a program goes back to the model with its error, or with the Critic's objections."""
@@ -27,9 +27,9 @@ class DesignSettings(Settings):
     """How many of the shipped example programs to show the model, nearest first."""
     fields: tuple[str, ...] = ()
     """The fields to tell the model of; by default all of at most 64 values. Programs can read no others."""
-    episodes: Count = 100
+    episodes: PositiveInt = 100
     """Episodes for each measurement of fitness."""
-    token_budget: Count = 500_000
+    token_budget: PositiveInt = 500_000
     """No request is sent once this many tokens are used."""
 
     prefix: ClassVar[str] = ""

@@ -14,7 +14,7 @@ from ...core.features import Features
 from ...core.files import PathLike
 from ...core.raw_inputs import observation_tensors
 from ...core.reward import RewardContext
-from ...core.settings import Count, NonNegative, checked
+from ...core.settings import NonNegative, PositiveInt, checked
 from ...core.spaces import observation_leaves
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_items, tree_map
@@ -131,7 +131,7 @@ class GAIL(_Adversarial):
     ) -> None:
         super().__init__(penalty, fields, hidden, lr, weight)
         self._source = dataset
-        self.episodes = None if episodes is None else checked("reward.episodes", episodes, Count)
+        self.episodes = None if episodes is None else checked("reward.episodes", episodes, PositiveInt)
 
     def build(self, context: RewardContext) -> Discriminator:
         return Discriminator(context, self.names, self.hidden)

@@ -16,7 +16,7 @@ from ...core.files import PathLike
 from ...core.memory import require_memory
 from ...core.reward import RewardContext
 from ...core.seeding import branch, make_generator
-from ...core.settings import Count, Fraction, NonNegative, Range, Whole, checked
+from ...core.settings import Fraction, NonNegative, PositiveInt, Range, Whole, checked
 from ...core.signals import stop_requested
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
@@ -93,7 +93,7 @@ class Preferences(LearnedReward):
             "reward.queries", _QUERIES[teacher] if queries is None else queries, Whole
         )
         per_round = (100 if is_scripted else 20) if queries_per_round is None else queries_per_round
-        self.queries_per_round: int = checked("reward.queries_per_round", per_round, Count)
+        self.queries_per_round: int = checked("reward.queries_per_round", per_round, PositiveInt)
         self.clip_steps: int = checked("reward.clip_steps", clip_steps, Annotated[int, Range(1, 1000)])
         self.noise: float = checked("reward.noise", noise, Fraction)
         self.members: int = checked("reward.members", members, Annotated[int, Range(1, 64)])

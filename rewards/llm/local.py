@@ -16,7 +16,7 @@ from ...core.device import resolve_device
 from ...core.errors import ConfigError, missing_extra
 from ...core.memory import keep_freed_memory
 from ...core.seeding import integer_seed
-from ...core.settings import Count, NonNegative, PositiveFraction, checked
+from ...core.settings import NonNegative, PositiveFraction, PositiveInt, checked
 from .model import Message, ModelError, Reply, model_name, without_reasoning
 
 logger = logging.getLogger("scoutrl")
@@ -54,7 +54,7 @@ class LocalModel:
     ) -> None:
         self.model = model_name(model)
         self.temperature: float = checked("llm.temperature", temperature, NonNegative)
-        self.max_tokens: int = checked("llm.max_tokens", max_tokens, Count)
+        self.max_tokens: int = checked("llm.max_tokens", max_tokens, PositiveInt)
         self.dtype: Precision = checked("llm.dtype", dtype, Precision)
         self.top_p: float = checked("llm.top_p", top_p, PositiveFraction)
         self.quantize: bool = checked("llm.quantize", quantize, bool)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from ...core.errors import missing_extra
-from ...core.settings import Count, NonNegative, Positive, Whole, checked
+from ...core.settings import NonNegative, Positive, PositiveInt, Whole, checked
 from .context import CONTEXT_SETTINGS, PromptLengths, is_beyond_the_context
 from .endpoint import Endpoint
 from .model import Message, ModelError, Reply, model_name, without_reasoning
@@ -48,7 +48,7 @@ class ServedModel(abc.ABC):
         self.temperature = (
             None if temperature is None else checked("llm.temperature", temperature, NonNegative)
         )
-        self.max_tokens: int = checked("llm.max_tokens", max_tokens, Count)
+        self.max_tokens: int = checked("llm.max_tokens", max_tokens, PositiveInt)
         self.timeout: float = checked("llm.timeout", timeout, Positive)
         self.retries: int = checked("llm.retries", retries, Whole)
         try:

@@ -14,7 +14,7 @@ from .diagnosis import diagnose
 from .dtypes import FLOAT32
 from .first_layout import upgraded
 from .graph import Graph
-from .layout import Layout
+from .layout import MemoryLayout
 from .limits import ProgramError
 from .node import Node
 from .plan import Plan
@@ -40,7 +40,7 @@ class CompiledProgram:
         row = memory.row([table])
         self.uses_memory = row is not None  # what is written and never read is dead code
         self._plan = Plan([table] if row is None else [table, row])
-        self._layout = Layout() if row is None else memory.loaded.layout
+        self._layout = MemoryLayout() if row is None else memory.loaded.layout
         self._memory_width = self._layout.width
         read = (node.params for node in self._plan.inputs)
         self.fields: tuple[str, ...] = tuple(

@@ -11,7 +11,7 @@ from . import arrays, library, syntax
 from .compiled import CompiledProgram
 from .dtypes import FLOAT, INT, DType, Origin
 from .graph import Graph
-from .layout import Layout
+from .layout import MemoryLayout
 from .limits import MOST_TERMS, LimitError, ProgramError, too_deep
 from .loading import Loaded
 from .merging import widest
@@ -55,7 +55,7 @@ def compile_reward(
     """
     source = syntax.normalized(source)
     shapes = {name: tuple(each.shape if isinstance(each, Field) else each) for name, each in fields.items()}
-    tree, layout, work = syntax.parse(source), Layout(), 0
+    tree, layout, work = syntax.parse(source), MemoryLayout(), 0
     syntax.check(tree, library.PREDEFINED, shapes)
     # What `memory` holds is known only from what the program writes to it. So the first translation is for an
     # empty one, and each further one for what has been found so far. The limit on work ends the search.
@@ -103,7 +103,9 @@ class _Translation:
         self.g, self.shapes, self.action = g, shapes, action
         self.translator = Translator(g, shapes)
 
-    def attempt(self, source: str, tree: ast.Module, name: str, layout: Layout) -> CompiledProgram | None:
+    def attempt(
+        self, source: str, tree: ast.Module, name: str, layout: MemoryLayout
+    ) -> CompiledProgram | None:
         """None if `layout` had to grow."""
         g, errors, terms = self.g, self.translator.errors, {}
         self.translator.run(tree.body)

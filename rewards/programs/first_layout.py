@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from .dtypes import Type, category
-from .layout import Cell, Form, Kind, Layout, Slot
+from .layout import Cell, Form, Kind, MemoryLayout, Slot
 
 logger = logging.getLogger("scoutrl")
 
 
-def upgraded(old: Tensor, layout: Layout) -> Tensor:
+def upgraded(old: Tensor, layout: MemoryLayout) -> Tensor:
     """The same memories in today's layout. Empty ones if the program now keeps other things than it did."""
     new, columns = old.new_zeros(len(old), layout.width, dtype=torch.float64), layout.columns()
 

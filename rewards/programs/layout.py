@@ -67,7 +67,7 @@ DICTIONARY = Kind("dict")
 NUMBER = Kind("number")
 
 
-class Layout:
+class MemoryLayout:
     def __init__(self) -> None:
         self.root = Slot({DICTIONARY: Form(DICTIONARY)})
 

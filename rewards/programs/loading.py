@@ -5,7 +5,7 @@ import functools
 from . import arrays, views
 from .dtypes import BOOL, INT, DType, Origin
 from .graph import Graph
-from .layout import DICTIONARY, SMALL_WHOLE, Cell, Form, Layout, Slot
+from .layout import DICTIONARY, SMALL_WHOLE, Cell, Form, MemoryLayout, Slot
 from .merging import gathered, merge, with_wide
 from .node import Node, Shape
 from .values import Array, Choice, Items, Keyed, Mutable, Table, Value, Window
@@ -14,7 +14,7 @@ from .values import Array, Choice, Items, Keyed, Mutable, Table, Value, Window
 class Loaded:
     """`table` is the program's `memory`."""
 
-    def __init__(self, g: Graph, layout: Layout) -> None:
+    def __init__(self, g: Graph, layout: MemoryLayout) -> None:
         self.g, self.layout, self.columns = g, layout, layout.columns()
         self.reads: dict[Cell, Node] = {}
         self.owners: dict[Mutable[Value], list[Form]] = {}

@@ -10,7 +10,7 @@ from .policy_archive import PolicyArchive
 from .search import Array, SearchSettings
 
 
-class Scoreboard(Stateful):
+class CoverageMap(Stateful):
     def __init__(self, config: SearchSettings, ranges: Array, genome_size: int, arena: Arena | None) -> None:
         self.config, self._arena = config, arena
         self._grid = Grid(ranges, config.map_cells, "Lower algo.map_cells, or name fewer algo.fields.")
