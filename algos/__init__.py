@@ -6,15 +6,15 @@ from .agent import Agent
 from .barfi import BARFI
 from .design import Design, design_reward
 from .dqn import DQN
-from .evaluation import Evaluation, evaluate
-from .export import export_policy
+from .export.files import export_policy
 from .loading import load_policy
 from .offline import BC, CQL, IQL, RLPD, TD3BC, CalQL, ReBRAC
 from .ppo import PPO
 from .qd import CMAMAE, CMAME, SERENE, STAX, TAXONS, MapElites, NoveltySearch, PolicySearch, load_archive
 from .sac import SAC
 from .td3 import TD3
-from .video import record_video
+from .training.evaluation import Evaluation, evaluate
+from .training.video import record_video
 
 ALGORITHMS: dict[str, type[Agent]] = {
     agent.name: agent for agent in (PPO, SAC, TD3, DQN, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD, BARFI)

@@ -11,33 +11,33 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from ..core.arguments import RecordsArguments
+from ..core.distributed import join_processes, single_process
 from ..core.env import Env, Seed
 from ..core.errors import ConfigError
 from ..core.files import PathLike
-from ..core.frames import FrameStack
 from ..core.graphs import Graphed
 from ..core.memory import keep_freed_memory
-from ..core.networks import seeded_initialization
+from ..core.nn.networks import seeded_initialization
 from ..core.policy import Policy
-from ..core.policy_spec import PolicySettings, PolicySpec, keep_stored_encoding, visible_leaves
+from ..core.policy.frames import FrameStack
+from ..core.policy.spec import PolicySettings, PolicySpec, keep_stored_encoding, visible_leaves
 from ..core.reward import Objective, Reward, RewardContext
 from ..core.rollout import Collector
+from ..core.run.arguments import RecordsArguments
+from ..core.run.state import generators, load_state, mark_as_built, save_state
 from ..core.seeding import branch, integer_seed, make_generator
 from ..core.settings import PositiveInt, Settings, checked, plain
-from ..core.state import generators, load_state, mark_as_built, save_state
-from ..core.team import alone, join_team
 from ..envs.sources import source_record
 from ..rewards import Visits
-from .evaluation import Evaluation, evaluate
-from .iteration_metrics import mean_metrics, require_finite
-from .presets import Preset
-from .resources import require_training_memory
+from .training.evaluation import Evaluation, evaluate
 from .training.evaluations import EvaluationRecord, evaluation_row, evaluation_summary
 from .training.held_parts import held_parts, require_same_parts
 from .training.identity import algorithm_parts, environment_parts, identify
+from .training.iteration_metrics import mean_metrics, require_finite
 from .training.learner import Callback, Iteration, Plan, RunOptions, Saveable, Stage
 from .training.loop import TrainingLoop
+from .training.presets import Preset
+from .training.resources import require_training_memory
 from .training.run import Run
 from .training.setup import EnvOptions, set_up
 
@@ -74,7 +74,7 @@ class Agent(RecordsArguments, ABC):
     """Attributes that training does not depend on, and that checkpoints leave out."""
     budget_unit = "steps"
     progress_metric = "episode_return"
-    _can_spread: ClassVar[bool] = False
+    _can_be_distributed: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -101,7 +101,9 @@ class Agent(RecordsArguments, ABC):
         workers: int = 0,
     ) -> None:
         keep_freed_memory()
-        self._team = team = join_team() if self._can_spread else alone(self.name)
+        self._distributed = distributed = (
+            join_processes() if self._can_be_distributed else single_process(self.name)
+        )
         config = self._checked_arguments(config, reward)
         if not isinstance(encoder, nn.Module | None):
             raise ConfigError(f"encoder must be an instance of torch.nn.Module, got {encoder!r}.")
@@ -119,7 +121,7 @@ class Agent(RecordsArguments, ABC):
             algo=algorithm_parts(type(self), config, self.passed_arguments()),
         )
         resuming = {"fresh": fresh, "allow_code_change": allow_code_change}
-        self._run = run = Run(run_dir, self.name, self.Config, identity, team, seed=seed, **resuming)
+        self._run = run = Run(run_dir, self.name, self.Config, identity, distributed, seed=seed, **resuming)
         self.seed = run.seed
         self._evaluations = EvaluationRecord()
 
@@ -135,7 +137,7 @@ class Agent(RecordsArguments, ABC):
 
         with self._closing_on_error(), run.generators.active(self.device):
             self.config = config.over(
-                run.stored_settings(config) or preset.settings_for(env.num_envs * team.size)
+                run.stored_settings(config) or preset.settings_for(env.num_envs * distributed.world_size)
             )
             require_training_memory(env, self.config)
             env.allow_graphs(self.config.cuda_graphs)
@@ -143,14 +145,16 @@ class Agent(RecordsArguments, ABC):
             run.make_room()
             if run.directory and run.stored:
                 keep_stored_encoding(env, run.directory.policy_file)
-            self.generator = make_generator(branch(team.own_seed(self.seed), "learner"), self.device)
+            self.generator = make_generator(branch(distributed.own_seed(self.seed), "learner"), self.device)
             with seeded_initialization(branch(self.seed, "reward networks")):
                 self.objective = Objective(reward, task_weight, self._reward_context(), visits)
             self.objective.to(self.device)
             with seeded_initialization(branch(self.seed, "networks")):
                 self.build()
-            if not (team.leads or self._owns_env):  # it may have been built with the same seed as the others
-                self.restart_episodes(team.own_seed(self.seed))
+            if not (
+                distributed.is_rank_zero or self._owns_env
+            ):  # it may have been built with the same seed as the others
+                self.restart_episodes(distributed.own_seed(self.seed))
         self._until_constructed(run.generators.active(self.device))  # a subclass may go on building
 
     def _constructed(self, seconds: float) -> None:
@@ -182,7 +186,7 @@ class Agent(RecordsArguments, ABC):
 
     @property
     def steps_per_iteration(self) -> int:
-        return self.collector.steps * self.env.num_envs * self._team.size
+        return self.collector.steps * self.env.num_envs * self._distributed.world_size
 
     @property
     def steps(self) -> int:
@@ -286,8 +290,8 @@ class Agent(RecordsArguments, ABC):
                 "env": self.env.name,
                 **source_record(self.env.source),
                 "env_kwargs": self.env.env_kwargs,
-                "num_envs": self.env.num_envs * self._team.size,
-                **({"processes": self._team.size} if self._team.size > 1 else {}),
+                "num_envs": self.env.num_envs * self._distributed.world_size,
+                **({"processes": self._distributed.world_size} if self._distributed.world_size > 1 else {}),
                 "backend": self.env.backend,
                 "seed": self.seed,
                 "encoder": type(self._encoders[0]) if self._encoders else None,
@@ -309,17 +313,17 @@ class Agent(RecordsArguments, ABC):
     def advance(self, progress: float) -> Iteration:
         steps, is_playing = self.steps_per_iteration, self._has_episodes_under_way()
         if is_playing and self.env.was_borrowed:
-            self.restart_episodes(branch(self._team.own_seed(self.seed), f"restart at {self.steps}"))
-        metrics = mean_metrics(self._team.gather(require_finite(self.iterate(progress))))
+            self.restart_episodes(branch(self._distributed.own_seed(self.seed), f"restart at {self.steps}"))
+        metrics = mean_metrics(self._distributed.gather(require_finite(self.iterate(progress))))
         if is_playing:
-            self.policy.wrapper_statistics.update_from(self.env, self._team)
+            self.policy.wrapper_statistics.update_from(self.env, self._distributed)
         return Iteration(metrics, steps)
 
     def logged_metrics(self) -> dict[str, float]:
-        return self.collector.episodes.take(self._team)
+        return self.collector.episodes.take(self._distributed)
 
     def run_evaluation(self, episodes: int) -> Evaluation:
-        evaluation = self._team.by_leader(lambda: self._play_episodes(episodes))
+        evaluation = self._distributed.on_rank_zero(lambda: self._play_episodes(episodes))
         self._evaluations.add(evaluation, self.policy, self.steps)
         return evaluation
 
@@ -343,7 +347,7 @@ class Agent(RecordsArguments, ABC):
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         self._evaluations.restore(state)
-        restart = branch(self._team.own_seed(self.seed), f"restart at {self.steps}")
+        restart = branch(self._distributed.own_seed(self.seed), f"restart at {self.steps}")
         if not load_state(self, state, self.device, new_constants=new_constants):
             logger.warning(
                 "The run was saved on another kind of device, so it goes on with new random numbers."

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from ..core.env import legal_actions
 from ..core.errors import ConfigError
-from ..core.networks import Activation
-from ..core.optim import Adam
-from ..core.policy_spec import PolicySettings
+from ..core.nn.networks import Activation
+from ..core.nn.optim import Adam
+from ..core.policy.spec import PolicySettings
 from ..core.reward import Reward
 from ..core.settings import Fraction, NonNegative, Positive, PositiveInt, Settings, Whole
 from ..core.transition import Transition
@@ -19,7 +19,7 @@ from ..core.tree import Tree
 from ..rewards.common.history import History
 from ..rewards.learned.heuristic import WeighedHeuristic
 from .agent import Agent
-from .presets import Preset
+from .training.presets import Preset
 
 _FIRST_DISCOUNT_LOGIT = 4.6
 _SMALLEST_STD, _RIDGE = 0.1, 1e-3

@@ -26,9 +26,10 @@ from ..core.datasets.recorder import Recorder
 from ..core.env import ACTION_MASK, Env, Seed
 from ..core.errors import ConfigError, did_you_mean
 from ..core.files import PathLike
-from ..core.policy import Policy, PolicyState
-from ..core.progress import Progress
-from ..core.recording import STEPS_WITHOUT_TIME_LIMIT
+from ..core.policy import Policy
+from ..core.policy.policy import PolicyState
+from ..core.rollout.recording import STEPS_WITHOUT_TIME_LIMIT
+from ..core.run.progress import Progress
 from ..core.seeding import branch, make_generator
 from ..core.settings import Fraction, NonNegative, PositiveInt, Whole, checked, plain
 from ..core.tree import Tree, tree_map

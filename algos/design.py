@@ -12,7 +12,7 @@ from typing import Any
 from ..core.errors import ConfigError, ScoutError, TrainingError
 from ..core.files import PathLike
 from ..core.policy import Policy
-from ..core.run_directory import RunDirectory
+from ..core.run.directory import RunDirectory
 from ..core.settings import PositiveInt, Settings, Whole, checked, plain
 from ..envs import make
 from ..rewards.design.candidates import ranked
@@ -30,7 +30,7 @@ from .agent import Agent
 from .loading import load_policy
 from .ppo import PPO
 from .training.identity import require_same_identity
-from .video import record_video
+from .training.video import record_video
 
 logger = logging.getLogger("scoutrl")
 _VIDEO_SECONDS = 10  # drawing in software is slow

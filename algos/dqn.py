@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core.features import Features
-from ..core.optim import Adam
+from ..core.nn.features import Features
+from ..core.nn.optim import Adam
 from ..core.settings import Fraction, Positive, PositiveFraction, PositiveInt, Whole, Widths
 from .off_policy import Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.networks import QNetwork

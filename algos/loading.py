@@ -8,10 +8,10 @@ from torch import nn
 from ..core.errors import ConfigError
 from ..core.files import PathLike
 from ..core.policy import Policy
-from ..core.run_directory import RunDirectory
+from ..core.run.directory import RunDirectory
 from .qd import load_archive
-from .sb3_agents import load_sb3_agent
-from .sb3_archive import is_sb3_archive, refuse_near_miss
+from .sb3.agents import load_sb3_agent
+from .sb3.archive import is_sb3_archive, refuse_near_miss
 
 
 def load_policy(path: PathLike, *, encoder: nn.Module | None = None, near: ArrayLike | None = None) -> Policy:

@@ -11,22 +11,22 @@ from torch import Tensor
 
 from ..core.env import legal_actions
 from ..core.errors import ConfigError
-from ..core.moments import RunningMoments
-from ..core.networks import ValueNetwork
-from ..core.optim import Adam
-from ..core.policy_spec import PolicySettings
-from ..core.recurrent import MemoryKind
-from ..core.returns import RewardScaler
+from ..core.nn.moments import RunningMoments
+from ..core.nn.networks import ValueNetwork
+from ..core.nn.optim import Adam
+from ..core.nn.recurrent import MemoryKind
+from ..core.policy.spec import PolicySettings
+from ..core.policy.value_function import ValueFunction
+from ..core.rollout.returns import RewardScaler
 from ..core.settings import Fraction, NonNegative, Positive, PositiveFraction, PositiveInt, Range, Settings
 from ..core.tree import Tree, tree_map
-from ..core.value_function import ValueFunction
 from .agent import Agent
-from .evaluation import Evaluation
 from .on_policy.advantages import OneHead, TwoHeads
 from .on_policy.fused_gradient import Fused, can_fuse
 from .on_policy.networks import Batch, Feedforward, Recurrent, Sequences
-from .presets import Preset, ppo_preset
+from .training.evaluation import Evaluation
 from .training.learner import Saveable
+from .training.presets import Preset, ppo_preset
 
 logger = logging.getLogger("scoutrl")
 
@@ -84,7 +84,7 @@ class PPO(Agent):
     name = "ppo"
     Config = PPOConfig
     config: PPOConfig
-    _can_spread = True
+    _can_be_distributed = True
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
@@ -114,7 +114,7 @@ class PPO(Agent):
         self._checked_loss: object = None
         self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
         self._score = self.graphed(self._score_rollout, self.objective.capturable)
-        self._update = self.graphed(self._learn_from_rollout, self._team.size == 1)
+        self._update = self.graphed(self._learn_from_rollout, self._distributed.world_size == 1)
 
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         lr = self.config.lr * (1 - progress * (1 - self.config.final_lr_fraction))
@@ -124,7 +124,7 @@ class PPO(Agent):
         self.collector.check()
         self.objective.absorb(self.collector.rollout)
         terms = self._score()
-        learned = self._update() if all(self._team.gather(self.objective.is_ready)) else {}
+        learned = self._update() if all(self._distributed.gather(self.objective.is_ready)) else {}
         return {**terms, **learned, **self.objective.update(self.collector.rollout), "lr": lr}
 
     def loss(self, batch: Batch, distribution: Any, values: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -178,14 +178,14 @@ class PPO(Agent):
     def _learn_from_rollout(self) -> dict[str, Tensor]:
         batch, sequences, explained_variance = self._prepare_batch()
         size = len(batch.advantage)
-        count = math.ceil(size * self._team.size / self.config.minibatch_size)
+        count = math.ceil(size * self._distributed.world_size / self.config.minibatch_size)
         find_gradient = self._fused.gradient if self._fused else self._gradient
         last_epoch = []
         for epochs_left in reversed(range(self.config.epochs)):
             for rows, chosen in self._networks.minibatches(size, count, sequences, self.generator):
                 gradient, measure = find_gradient(batch, rows, chosen)
                 metrics = {} if epochs_left else measure()
-                gradient_norm = self.optimizer.step(self._team.mean(gradient))
+                gradient_norm = self.optimizer.step(self._distributed.mean(gradient))
                 if metrics:
                     last_epoch.append(metrics | {"gradient_norm": gradient_norm})
         means = tree_map(lambda *values: torch.stack(values).mean(), *last_epoch)
@@ -204,11 +204,11 @@ class PPO(Agent):
         by_head = self._returns.advantages(values, next_values)
         advantages, targets = self._returns.summed(by_head), by_head + values
         # Standardised over the rollout, so that no minibatch is too small to have a variance.
-        variance, mean = self._team.variance_and_mean(advantages)
+        variance, mean = self._distributed.variance_and_mean(advantages)
         advantages = (advantages - mean) / variance.sqrt().clamp(min=self.config.min_advantage_std)
         mask = legal_actions(steps.fields)
         batch = Batch(features, mask, action.flatten(0, 1), log_prob.flatten(), advantages, targets)
-        return_variance, _ = self._team.variance_and_mean(self._returns.summed(targets))
+        return_variance, _ = self._distributed.variance_and_mean(self._returns.summed(targets))
         return batch, sequences, 1 - variance / (return_variance + 1e-8)
 
     def _gradient(
@@ -257,14 +257,15 @@ class PPO(Agent):
 
     def _synchronize_processes(self) -> None:
         """Under `torchrun`, all processes start from the same weights, and keep the same statistics."""
-        if self.config.minibatch_size < self._team.size:
+        processes = self._distributed.world_size
+        if self.config.minibatch_size < processes:
             raise ConfigError(
-                f"algo.minibatch_size must be at least the {self._team.size} processes that share it."
+                f"algo.minibatch_size must be at least the {processes} processes that share it."
             )
-        self.optimizer.flat.copy_(self._team.by_leader(lambda: self.optimizer.flat))
+        self.optimizer.flat.copy_(self._distributed.on_rank_zero(lambda: self.optimizer.flat))
         for module in (*self.policy.modules(), *self.reward_scaler.modules()):
             if isinstance(module, RunningMoments):
-                module.team = self._team
+                module.distributed = self._distributed
 
 
 _OWN_LOSS = PPO.loss

@@ -7,16 +7,16 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..core.features import Features
-from ..core.optim import Adam
+from ..core.nn.features import Features
+from ..core.nn.optim import Adam
+from ..core.policy.value_function import ValueFunction
 from ..core.settings import PositiveInt, Settings
-from ..core.value_function import ValueFunction
 from .off_policy import Algorithm, Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.networks import Actor, make_critics
 from .off_policy.targets import Target, action_and_entropy, expectation, td_losses
 from .off_policy.temperature import Temperature, TemperatureSettings
-from .presets import Preset, sac_preset
 from .training.learner import Saveable
+from .training.presets import Preset, sac_preset
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core.optim import Adam
+from ..core.nn.optim import Adam
 from ..core.settings import NonNegative, Positive, PositiveInt, Settings, Whole
 from .off_policy import Algorithm, Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.agent import narrowed
 from .off_policy.networks import Actor, make_critics
 from .off_policy.targets import Target, td_losses
-from .presets import Preset, sac_preset
+from .training.presets import Preset, sac_preset
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .arguments import RecordsArguments
 from .env import Env, Field, Seed
 from .errors import ConfigError, did_you_mean
+from .run.arguments import RecordsArguments
 from .settings import checked
 from .transition import Transition
 from .tree import Tree

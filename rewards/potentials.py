@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from ..core.errors import ConfigError, TrainingError
 from ..core.files import PathLike
+from ..core.policy.value_function import ValueFunction
 from ..core.reward import RewardContext
 from ..core.text import read_text
 from ..core.transition import Transition
 from ..core.tree import Tree
-from ..core.value_function import ValueFunction
 from .programs import ProgramError, compile_reward
 
 

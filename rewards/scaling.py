@@ -6,9 +6,9 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from ..core.moments import RunningMoments
-from ..core.returns import discounted_sums
+from ..core.nn.moments import RunningMoments
 from ..core.reward import Reward, RewardContext
+from ..core.rollout.returns import discounted_sums
 from ..core.settings import PositiveInt, checked
 from ..core.transition import Transition
 from .combine import Sum

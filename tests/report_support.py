@@ -4,7 +4,7 @@ import json
 
 from scoutrl.benchmarks.labels import write_label
 from scoutrl.benchmarks.report.analysis import analyse
-from scoutrl.core.run_directory import RunDirectory
+from scoutrl.core.run.directory import RunDirectory
 
 
 def write_results(path, score, seed=0, rows=None, **summary):

@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from scoutrl.core.metrics import read_metrics
+from scoutrl.core.run.metrics import read_metrics
 
 COMMAND = [sys.executable, "-m", "scoutrl.cli"]
 CLOCKS = ("train_seconds", "steps_per_second", "timed_steps", "evaluations_per_second", "timed_evaluations")

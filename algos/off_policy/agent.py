@@ -9,14 +9,14 @@ from torch import Tensor
 
 from ...core.env import Seed
 from ...core.errors import ConfigError
-from ...core.moments import RewardScale
-from ...core.networks import Activation
-from ...core.policy_spec import PolicySettings
-from ...core.recording import random_actions
+from ...core.nn.moments import RewardScale
+from ...core.nn.networks import Activation
+from ...core.policy.spec import PolicySettings
 from ...core.replay import Hindsight, Replay
+from ...core.rollout.recording import random_actions
 from ...core.settings import Fraction, Positive, PositiveFraction, PositiveInt, Range, Settings, Whole, Widths
 from ..agent import Agent
-from ..presets import Preset
+from ..training.presets import Preset
 from .algorithm import Algorithm
 from .migration import upgraded
 from .online_loop import OnlineLoop

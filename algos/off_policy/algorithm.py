@@ -9,7 +9,7 @@ from torch import Tensor
 from ...core.actions import ActionSpec
 from ...core.env import Env
 from ...core.errors import ConfigError
-from ...core.features import Features
+from ...core.nn.features import Features
 from ...core.policy import Policy
 from .batch import Batch
 

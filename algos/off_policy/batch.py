@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ...core.env import legal_actions
-from ...core.features import Features
-from ...core.moments import RewardScale
+from ...core.nn.features import Features
+from ...core.nn.moments import RewardScale
 from ...core.policy import Policy
 from ...core.replay import Sample
 from ...core.tree import Tree

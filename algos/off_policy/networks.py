@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...core.critics import CriticEnsemble
-from ...core.features import Features
 from ...core.memory import require_memory
-from ...core.networks import FusedTorso
+from ...core.nn.critics import CriticEnsemble
+from ...core.nn.features import Features
+from ...core.nn.networks import FusedTorso
 from ...core.policy import Policy
 
 

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from ...core.errors import TrainingError
-from ...core.recording import random_actions
 from ...core.replay import Replay
 from ...core.reward import sum_of_terms
 from ...core.rollout import Collector
+from ...core.rollout.recording import random_actions
 from ...core.tree import Tree, tree_map
-from ..iteration_metrics import require_finite
+from ..training.iteration_metrics import require_finite
 from .updater import WORK_PER_ITERATION, MakeGraph, Metrics, Updater
 
 

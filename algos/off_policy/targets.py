@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ...core.distributions import Categorical, SquashedGaussian
-from ...core.optim import Adam, flatten_parameters
+from ...core.nn.distributions import Categorical, SquashedGaussian
+from ...core.nn.optim import Adam, flatten_parameters
 
 Network = TypeVar("Network", bound=nn.Module)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ...core.graphs import Graphed
-from ...core.moments import RewardScale
+from ...core.nn.moments import RewardScale
 from .algorithm import Algorithm
 from .batch import make_batch
 from .sources import ReplaySource, Source

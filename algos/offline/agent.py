@@ -11,23 +11,23 @@ from ...core.datasets import Dataset
 from ...core.env import Env, Seed
 from ...core.errors import ConfigError
 from ...core.files import PathLike
-from ...core.moments import RewardScale
+from ...core.nn.moments import RewardScale
 from ...core.policy import Policy
 from ...core.replay import Replay
 from ...core.reward import RewardContext
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
 from ...core.seeding import branch, make_generator
 from ...core.settings import PositiveInt, Settings, Whole, checked
 from ...envs.device_choice import choose_device
 from ..agent import Agent
-from ..evaluation import Evaluation
 from ..off_policy import Algorithm
 from ..off_policy.migration import upgraded
 from ..off_policy.online_loop import OnlineLoop
 from ..off_policy.sources import Mixture, ReplaySource
 from ..off_policy.updater import WORK_PER_ITERATION, Schedule, Updater
-from ..presets import Preset
+from ..training.evaluation import Evaluation
 from ..training.learner import Plan, RunOptions, Stage
+from ..training.presets import Preset
 from .data import TrainingData
 from .held_out import held_out_losses
 from .no_env import NoEnv

@@ -5,7 +5,7 @@ import math
 from torch import Tensor
 
 from ...core.actions import ActionSpec
-from ...core.optim import Adam
+from ...core.nn.optim import Adam
 from ..off_policy import Batch
 from .agent import OfflineAgent
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ...core.returns import discounted_sums
+from ...core.rollout.returns import discounted_sums
 from ..off_policy import Batch
 from .agent import OfflineAgent
 from .cql import Conservative, CQLConfig

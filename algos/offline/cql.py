@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...core.distributions import SquashedGaussian
-from ...core.features import Features
-from ...core.optim import Adam
+from ...core.nn.distributions import SquashedGaussian
+from ...core.nn.features import Features
+from ...core.nn.optim import Adam
 from ...core.settings import Fraction, NonNegative, Positive, PositiveInt
 from ..off_policy import Algorithm, Batch
 from ..off_policy.networks import Actor, make_critics

@@ -17,9 +17,9 @@ from ...core.files import PathLike
 from ...core.reward import Objective, RewardContext
 from ...core.settings import Positive, Settings, plain
 from ...envs import task_id
-from ..evaluation import Evaluation
 from ..off_policy import Algorithm
 from ..off_policy.dataset_source import DatasetSource
+from ..training.evaluation import Evaluation
 from .no_env import NoEnv
 from .relabel import relabel
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from ...core.moments import RewardScale
+from ...core.nn.moments import RewardScale
 from ..off_policy import Algorithm
 from ..off_policy.batch import make_batch
 from ..off_policy.dataset_source import DatasetSource

@@ -7,10 +7,10 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from ...core.distributions import GaussianHead
-from ...core.features import Features
-from ...core.networks import FusedTorso, ValueNetwork
-from ...core.optim import Adam
+from ...core.nn.distributions import GaussianHead
+from ...core.nn.features import Features
+from ...core.nn.networks import FusedTorso, ValueNetwork
+from ...core.nn.optim import Adam
 from ...core.settings import NonNegative, Positive, PositiveFraction, Range
 from ..off_policy import Batch
 from ..off_policy.networks import Actor, make_critics

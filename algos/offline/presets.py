@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ...core.settings import Settings
 from ..off_policy.agent import narrowed
-from ..presets import Preset, find_preset
+from ..training.presets import Preset, find_preset
 
 _GENERAL = Preset(8, 100_000)
 _SMALL = Preset(8, 10_000).but(hidden=(64, 64), lr=1e-3, tau=0.02, proposals=2)

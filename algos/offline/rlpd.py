@@ -10,12 +10,12 @@ from ...core.errors import ConfigError
 from ...core.files import PathLike
 from ...core.reward import RewardContext
 from ...core.settings import Fraction, Positive, PositiveInt, Settings
-from ..evaluation import Evaluation
 from ..off_policy import OffPolicyAgent
 from ..off_policy.sources import Mixture, ReplaySource, Source
-from ..presets import Preset
 from ..sac import SACConfig, SoftActorCritic
+from ..training.evaluation import Evaluation
 from ..training.learner import Plan, RunOptions
+from ..training.presets import Preset
 from .data import RewardSettings, TrainingData
 from .presets import rlpd_preset
 

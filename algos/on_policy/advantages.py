@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from ...core.returns import RewardScaler, generalized_advantages
 from ...core.reward import Stream, sum_of_terms
+from ...core.rollout.returns import RewardScaler, generalized_advantages
 from .networks import Feedforward
 
 

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...core.distributions import Categorical, Gaussian, GaussianHead
-from ...core.features import Features
-from ...core.jit import kernel_threads
-from ...core.networks import ValueNetwork
-from ...core.optim import Adam
+from ...core.kernels.jit import kernel_threads
+from ...core.kernels.tiled_mlp import TILE
+from ...core.kernels.tiled_network import TiledNetwork, can_tile
+from ...core.nn.distributions import Categorical, Gaussian, GaussianHead
+from ...core.nn.features import Features
+from ...core.nn.networks import ValueNetwork
+from ...core.nn.optim import Adam
 from ...core.policy import Policy
-from ...core.tiled_network import TiledNetwork, can_tile
-from ...core.tiles import TILE
 from ...core.tree import Tree
 from .fused_kernel import LOG_STD, METRICS, LossInputs, add_gradients
 from .networks import Batch, Feedforward, Sequences

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
-from ...core.jit import borrowing, cpu_kernel
-from ...core.tiled_network import SOURCES
-from ...core.tiles import TILE, Inputs, Network, Tile, gather, run_backward, run_forward, tile_of
+from ...core.kernels.jit import borrowing, cpu_kernel
+from ...core.kernels.tiled_mlp import TILE, Inputs, Network, Tile, gather, run_backward, run_forward, tile_of
+from ...core.kernels.tiled_network import SOURCES
 
 METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
 _POLICY_LOSS, _VALUE_LOSS, _ENTROPY, _APPROX_KL, _CLIP_FRACTION, LOG_STD = range(6)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...core.features import Features
-from ...core.networks import ValueNetwork
+from ...core.nn.features import Features
+from ...core.nn.networks import ValueNetwork
 from ...core.policy import Policy
 from ...core.rollout import Collector
 from ...core.tree import Tree, tree_map

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ...core.errors import ConfigError, TrainingError
-from ...core.networks import seeded_initialization
-from ...core.optim import Adam
+from ...core.nn.networks import seeded_initialization
+from ...core.nn.optim import Adam
 from ...core.seeding import branch
 from ...core.settings import Positive, PositiveInt, Range, Widths
 from .novelty import NoveltyArchive, Table, take

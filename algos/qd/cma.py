@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from ...core.memory import require_memory
+from ...core.run.state import Stateful
 from ...core.settings import Fraction, Positive, PositiveInt, Range
-from ...core.state import Stateful
 from .elites import REJECTED, Verdict
 from .map_elites import CellSearch, CellSettings
 from .search import Array

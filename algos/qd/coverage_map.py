@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.state import Stateful
+from ...core.run.state import Stateful
 from ...envs.arenas import Arena
 from .elites import EliteArchive, Grid
 from .genome import Network

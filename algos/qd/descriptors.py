@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...core.jit import cpu_kernel
+from ...core.kernels.jit import cpu_kernel
 from ...core.settings import PositiveInt, checked
 from .search import Array, SearchSettings
 

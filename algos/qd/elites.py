@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from ...core.errors import ConfigError
-from ...core.jit import cpu_kernel
+from ...core.kernels.jit import cpu_kernel
 from ...core.memory import require_memory
-from ...core.state import Stateful
+from ...core.run.state import Stateful
 from .search import Array
 
 MAX_CELLS = 10_000_000

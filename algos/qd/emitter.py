@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...core.packing import saved_record
+from ...core.run.packing import saved_record
 from .novelty import Table, joined, take
 from .search import Array
 

@@ -11,12 +11,12 @@ from torch import Tensor
 from ...core.actions import ActionScaler, ActionSpec
 from ...core.env import ACTION_MASK, Env
 from ...core.errors import ConfigError, TrainingError
-from ...core.features import Preprocessor
-from ...core.moments import is_constant
-from ...core.networks import seeded_initialization
+from ...core.nn.features import Preprocessor
+from ...core.nn.moments import is_constant
+from ...core.nn.networks import seeded_initialization
 from ...core.policy import Policy
-from ...core.policy_spec import PolicySpec
-from ...core.recording import random_actions
+from ...core.policy.spec import PolicySpec
+from ...core.rollout.recording import random_actions
 from ...core.seeding import make_generator
 from ...core.spaces import observation_leaves
 from .search import Array, Ranges, finite

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from ...core.errors import ConfigError
-from ...core.jit import cpu_kernel
+from ...core.kernels.jit import cpu_kernel
 from ...core.seeding import branch
 from ...core.settings import NonNegative, PositiveInt, Range
 from .elites import Centroids, EliteArchive, Grid

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...core.jit import cpu_kernel
-from ...core.state import Stateful
+from ...core.kernels.jit import cpu_kernel
+from ...core.run.state import Stateful
 from .search import Array
 
 Table: TypeAlias = dict[str, Array]

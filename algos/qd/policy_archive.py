@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ...core.errors import StorageError
 from ...core.files import PathLike, load_tensors, save_tensors
 from ...core.policy import Policy
-from ...core.policy_spec import PolicySpec
+from ...core.policy.spec import PolicySpec
 from .genome import RAW, Network
 from .search import Array, Ranges, finite
 

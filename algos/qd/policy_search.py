@@ -8,21 +8,21 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ...core import clock
+from ...core.distributed import single_process
 from ...core.errors import ConfigError, TrainingError
 from ...core.files import PathLike
 from ...core.memory import keep_freed_memory
 from ...core.policy import Policy
+from ...core.run import clock
+from ...core.run.state import load_state, mark_as_built, save_state
 from ...core.seeding import branch
 from ...core.settings import PositiveInt, checked, plain
-from ...core.state import load_state, mark_as_built, save_state
-from ...core.team import alone
 from ...envs import env_name, task_id
 from ...envs.arenas import ARENAS
 from ...envs.device_choice import choose_device
 from ...envs.factory import backend_for
 from ...envs.sources import source_record
-from ..evaluation import Evaluation, evaluate
+from ..training.evaluation import Evaluation, evaluate
 from ..training.evaluations import evaluation_row, evaluation_summary
 from ..training.identity import algorithm_parts, environment_parts, identify
 from ..training.learner import Callback, Iteration, Plan, RunOptions, Saveable, Stage
@@ -75,7 +75,7 @@ class PolicySearch:
         workers: int = 0,
     ) -> None:
         started = clock.now()
-        team = alone("a population method")
+        distributed = single_process("a population method")
         keep_freed_memory()
         if not (isinstance(method, type) and issubclass(method, Search)):
             raise ConfigError(f"method must be the class of a search, such as SERENE; got {method!r}.")
@@ -90,7 +90,9 @@ class PolicySearch:
             algo=algorithm_parts(method, config, {}),
         )
         resuming = {"fresh": fresh, "allow_code_change": allow_code_change}
-        self._run = run = Run(run_dir, method.name, method.Config, identity, team, seed=seed, **resuming)
+        self._run = run = Run(
+            run_dir, method.name, method.Config, identity, distributed, seed=seed, **resuming
+        )
         self.seed = run.seed
         backend, num_envs = run.stored_batch(env_name(env), backend, num_envs)
         has_autoencoder = isinstance(config, FrameSettings)

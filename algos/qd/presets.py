@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ...envs.arenas import ARENAS
-from ..presets import Preset, find_preset
+from ..training.presets import Preset, find_preset
 from .genome import RAW
 from .search import Search
 

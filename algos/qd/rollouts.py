@@ -9,7 +9,7 @@ import torch
 from ...core.actions import ActionScaler
 from ...core.env import Env, Seed
 from ...core.errors import ConfigError
-from ...core.features import Preprocessor
+from ...core.nn.features import Preprocessor
 from ...envs.native.driver import NativeEnv
 from ...envs.native.episodes import EpisodeKernel
 from .descriptors import Episodes

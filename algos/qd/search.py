@@ -11,9 +11,9 @@ import torch
 from numpy.typing import ArrayLike
 
 from ...core.errors import ConfigError, TrainingError
+from ...core.run.state import Stateful
 from ...core.seeding import branch
 from ...core.settings import NonNegative, PositiveInt, Range, Settings, Whole, Widths, checked
-from ...core.state import Stateful
 
 Array: TypeAlias = np.ndarray
 Ranges: TypeAlias = tuple[tuple[float, ...], ...]

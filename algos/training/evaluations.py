@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...core.policy import Policy
-from ..evaluation import Evaluation
+from .evaluation import Evaluation
 
 
 class EvaluationRecord:

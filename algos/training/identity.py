@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 from ...core.env import Env
 from ...core.errors import OtherRunError
-from ...core.provenance import Provenance, digest_of
-from ...core.run_directory import RunDirectory, differences
+from ...core.run.directory import RunDirectory, differences
+from ...core.run.provenance import Provenance, digest_of
+from ...core.run.user_code import is_ours, is_users_class
 from ...core.settings import Settings, is_recorded_by_name, plain
-from ...core.user_code import is_ours, is_users_class
 from ...envs import registry
 from ...envs.sources import resolve
 

@@ -10,7 +10,7 @@ import torch
 
 from ...core.errors import ConfigError
 from ...core.settings import NonNegative, PositiveInt, Whole, checked
-from ..evaluation import Evaluation
+from .evaluation import Evaluation
 
 Callback: TypeAlias = Callable[[dict[str, float]], object]
 

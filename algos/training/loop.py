@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...core import clock
 from ...core.errors import TrainingError
-from ...core.metrics import MetricsLog
-from ...core.progress import Progress
+from ...core.run import clock
+from ...core.run.metrics import MetricsLog
+from ...core.run.progress import Progress
+from ...core.run.signals import DeferredStop
 from ...core.seeding import GlobalGenerators, branch
-from ...core.signals import DeferredStop
-from ..evaluation import Evaluation
+from .evaluation import Evaluation
 from .learner import Learner, Plan, RunOptions, Stage
 from .run import Run
 
@@ -28,7 +28,7 @@ class TrainingLoop:
 
     def __init__(self, learner: Learner, run: Run, plan: Plan, options: RunOptions) -> None:
         self.learner, self.run, self.plan, self.options = learner, run, plan, options
-        self.team, self.unit = run.team, learner.budget_unit
+        self.distributed, self.unit = run.distributed, learner.budget_unit
         self.budget = plan.stages[-1].end
         self.last_metrics: dict[str, float] = {}
         self._log: MetricsLog | None = None
@@ -40,9 +40,9 @@ class TrainingLoop:
     def learn(self) -> dict[str, Any]:
         """Returns the run's summary."""
         learner, run, options = self.learner, self.run, self.options
-        self.team.require_same(run.settings | options.recorded() | {self.unit: self.budget})
+        self.distributed.require_same(run.settings | options.recorded() | {self.unit: self.budget})
         with contextlib.ExitStack() as self._resources:
-            if run.directory and self.team.leads:
+            if run.directory and self.distributed.is_rank_zero:
                 self._resources.enter_context(run.directory.locked())
             run.catch_up(learner)
             if run.failure is not None:
@@ -52,7 +52,7 @@ class TrainingLoop:
             self._progress = Progress(
                 learner.budget_spent,
                 self.budget,
-                enabled=options.progress and self.team.leads,
+                enabled=options.progress and self.distributed.is_rank_zero,
                 unit=self.unit,
                 score=learner.progress_metric.removeprefix("episode_"),
             )
@@ -66,7 +66,7 @@ class TrainingLoop:
                     self._train()
             if run.stored.get("identity") != run.identity:  # it had none, or other code was allowed
                 run.write_config(run.stored)
-            if not self.team.by_leader(lambda: run.is_published(learner, options.eval_episodes)):
+            if not self.distributed.on_rank_zero(lambda: run.is_published(learner, options.eval_episodes)):
                 self._finish()
         return dict(run.summary)
 
@@ -107,7 +107,7 @@ class TrainingLoop:
             self._progress.update(learner.budget_spent, speed, metrics.get(learner.progress_metric))
             if not is_over and self._is_checkpoint_due():
                 self._save()
-            for received in filter(None, self.team.gather(stop.received)):
+            for received in filter(None, self.distributed.gather(stop.received)):
                 stop.received, is_over = received, True
             if is_over:
                 return False
@@ -187,7 +187,7 @@ class TrainingLoop:
         return interval > 0 and self.learner.budget_spent // interval > before // interval
 
     def _is_checkpoint_due(self) -> bool:
-        return self.team.by_leader(
+        return self.distributed.on_rank_zero(
             lambda: time.monotonic() - self._saved_at >= self.options.checkpoint_seconds
         )
 
@@ -207,7 +207,7 @@ class TrainingLoop:
         return {"train_seconds": self.run.counters.train_seconds, **speeds}
 
     def _open_log(self) -> None:
-        if self.run.directory and self._log is None and self.team.leads:
+        if self.run.directory and self._log is None and self.distributed.is_rank_zero:
             self._log = MetricsLog(self.run.directory.metrics_file, self.run.counters.steps)
             self._resources.callback(self._log.close)
 
@@ -220,14 +220,14 @@ class TrainingLoop:
     def _report(self, metrics: Mapping[str, float]) -> bool:
         """Log a row, and return whether the callback asks to stop."""
         row = self._write_metrics(metrics)
-        return self.team.by_leader(lambda: self._asks_to_stop(row))
+        return self.distributed.on_rank_zero(lambda: self._asks_to_stop(row))
 
     def _asks_to_stop(self, row: dict[str, float]) -> bool:
         try:
             answer = None if self.options.callback is None else self.options.callback(row)
         except Exception:
             # The fault is not the learner's, so its work is worth keeping. Other processes could not join in.
-            if self.team.size == 1:
+            if self.distributed.world_size == 1:
                 self._save()
             raise
         # Only a real True, since a callback such as `lambda row: file.write(...)` returns a number.

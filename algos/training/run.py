@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
-from ...core import clock
+from ...core.distributed import Distributed
 from ...core.errors import ConfigError, OtherRunError, StorageError
 from ...core.files import PathLike
-from ...core.provenance import digest_of
-from ...core.run_directory import RunDirectory
+from ...core.run import clock
+from ...core.run.directory import RunDirectory
+from ...core.run.provenance import digest_of
 from ...core.seeding import GlobalGenerators, branch
 from ...core.settings import Settings, Whole, checked, is_recorded_by_name, plain
-from ...core.team import Team
-from ..evaluation import Evaluation
+from .evaluation import Evaluation
 from .identity import Identity, identity_changes, require_same_identity
 from .learner import Learner
 
@@ -46,13 +46,13 @@ class Run:
         name: str,
         config_type: type[Settings],
         identity: Identity,
-        team: Team,
+        distributed: Distributed,
         *,
         seed: int,
         fresh: bool,
         allow_code_change: bool,
     ) -> None:
-        self.name, self.identity, self.team = name, identity, team
+        self.name, self.identity, self.distributed = name, identity, distributed
         self.seed: int = checked("seed", seed, Whole)
         self._config_type = config_type
         self._is_fresh: bool = checked("fresh", fresh, bool)
@@ -60,7 +60,7 @@ class Run:
         self.directory = None if run_dir is None else RunDirectory(run_dir)
         self.stored = {} if fresh else self._read_stored()
         """The config of the run that is being resumed; empty for a new one."""
-        self.generators = GlobalGenerators(branch(team.own_seed(self.seed), "global generators"))
+        self.generators = GlobalGenerators(branch(distributed.own_seed(self.seed), "global generators"))
         self.counters = Counters()
         self.settings: dict[str, Any] = {}
         self.summary: dict[str, Any] = {}
@@ -98,7 +98,11 @@ class Run:
 
     def make_room(self) -> None:
         """Call this once the arguments are known to be good, so that a typing mistake moves nothing."""
-        if self._is_fresh and self.directory and (moved := self.team.by_leader(self.directory.move_aside)):
+        if (
+            self._is_fresh
+            and self.directory
+            and (moved := self.distributed.on_rank_zero(self.directory.move_aside))
+        ):
             logger.warning(f"The earlier run was moved to {moved}.")
 
     def attach(self, learner: Learner, seconds_to_build: float) -> None:
@@ -129,17 +133,17 @@ class Run:
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         self.stored = {**self.settings, **config, "identity": self.identity}
-        if self.directory and self.team.leads:
+        if self.directory and self.distributed.is_rank_zero:
             self.directory.write_config(self.stored)
 
     def save(self, learner: Learner) -> None:
         if directory := self.directory:
             own = learner.checkpoint_state() | {"global_generators": self.generators.state_dict()}
-            first, *others = self.team.gather(own)
-            if self.team.leads:
+            first, *others = self.distributed.gather(own)
+            if self.distributed.is_rank_zero:
                 shared = {"settings": self.settings, "counters": dataclasses.asdict(self.counters)}
                 directory.write_checkpoint(shared | first | ({"other_processes": others} if others else {}))
-            self._checkpoint_stamp = self.team.by_leader(directory.checkpoint_stamp)
+            self._checkpoint_stamp = self.distributed.on_rank_zero(directory.checkpoint_stamp)
 
     def publish(self, learner: Learner, evaluation: Evaluation | None, speeds: Mapping[str, float]) -> None:
         """Bring the summary and the results up to date. The checkpoint alone is enough to make them again."""
@@ -154,7 +158,7 @@ class Run:
             **speeds,
             **learner.run_summary(evaluation),
         }
-        if self.directory and self.team.leads:
+        if self.directory and self.distributed.is_rank_zero:
             for name, result in learner.result_files().items():
                 result.save(self.directory.path / name)
             self.directory.write_summary(self.summary)
@@ -179,7 +183,7 @@ class Run:
             self.counters = Counters(
                 **{key: value for key, value in saved["counters"].items() if key in known}
             )
-            own = saved | [{}, *saved.get("other_processes", ())][self.team.rank]
+            own = saved | [{}, *saved.get("other_processes", ())][self.distributed.rank]
             with self.generators.active(learner.device):
                 learner.restore_checkpoint(own, new_constants=has_new_code)
             if "global_generators" in own:

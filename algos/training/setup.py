@@ -11,8 +11,8 @@ from ...core.errors import ConfigError
 from ...core.settings import PositiveInt, Settings, checked
 from ...envs import env_name, make, task_id
 from ...envs.factory import backend_for
-from ..presets import Preset
-from ..resources import agent_device
+from .presets import Preset
+from .resources import agent_device
 from .run import Run
 
 
@@ -57,8 +57,8 @@ def set_up(
     num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, PositiveInt)
     built = make(
         env,
-        run.team.share_of(num_envs),
-        seed=run.team.own_seed(run.seed),
+        run.distributed.share_of(num_envs),
+        seed=run.distributed.own_seed(run.seed),
         device=device,
         backend=backend,
         env_kwargs=options.env_kwargs,

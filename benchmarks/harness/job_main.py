@@ -15,7 +15,7 @@ from .stopping import SECONDS_TO_SAVE, kill_tree, request_stop
 
 def measure(keys: dict[str, Any], folder: str) -> None:
     """Call one of a suite's measurements, and write down the rows."""
-    from ...core.run_directory import RunDirectory
+    from ...core.run.directory import RunDirectory
 
     module, name = keys.pop("function").split(":")
     result = getattr(importlib.import_module(module), name)(**keys)
@@ -23,7 +23,7 @@ def measure(keys: dict[str, Any], folder: str) -> None:
 
 
 def train_peer(keys: dict[str, Any], folder: str) -> None:
-    from ...core.run_directory import RunDirectory
+    from ...core.run.directory import RunDirectory
     from ..peers.sb3_run import run_sb3
 
     with (run := RunDirectory(folder)).locked():

@@ -15,8 +15,8 @@ import filelock
 
 from ...core.errors import TrainingError
 from ...core.files import writing
-from ...core.run_directory import RunDirectory
-from ...core.signals import DeferredStop
+from ...core.run.directory import RunDirectory
+from ...core.run.signals import DeferredStop
 from ..labels import write_label
 from ..machine import describe_machine
 from . import job_main

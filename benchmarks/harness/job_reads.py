@@ -18,8 +18,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ...core.errors import StorageError
-from ...core.provenance import digest_of, source_digest
-from ...core.user_code import is_users_module
+from ...core.run.provenance import digest_of, source_digest
+from ...core.run.user_code import is_users_module
 
 # Compiled libraries open these without an audit event, so they count wherever the user's code names them.
 _READ_NATIVELY = (".xml", ".urdf", ".mjb", ".h5", ".hdf5", ".parquet", ".onnx")

@@ -6,7 +6,7 @@ import threading
 
 import psutil
 
-from ...core.signals import stop_requested
+from ...core.run.signals import stop_requested
 
 SECONDS_TO_SAVE = 60
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ...algos import PPO
-from ...core.recording import Episodes, record_episodes
 from ...core.reward import Reward
+from ...core.rollout.recording import Episodes, record_episodes
 from ...core.seeding import branch
 from ...envs import make
 from ...rewards import DelayedReturn, LaRe, Program

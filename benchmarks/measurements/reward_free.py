@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ...algos import PPO
-from ...core.recording import record_episodes
+from ...core.rollout.recording import record_episodes
 from ...envs import make
 from ...rewards import E3B, ICM, RIDE, RND, BonusProduct, Count, NovelD, Reward, Visits
 from ..json_files import Row

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...algos.qd import CMAMAE, MapElites, Search
-from ...core.jit import cpu_kernel
+from ...core.kernels.jit import cpu_kernel
 
 METHODS = ("map_elites", "line", "cma_mae")
 GENERATIONS, BATCH = 10_000, 540

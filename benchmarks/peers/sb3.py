@@ -36,7 +36,7 @@ SETTINGS = {
 class Report(BaseCallback):
     """Tells each update's steps and its estimate of the return. One has finished whenever a rollout starts.
 
-    The estimate is that of `core/episodes.py`, whose kernel would add numba to a peer's start-up and memory.
+    The estimate is that of our own curves, whose kernel would add numba to a peer's start-up and memory.
     """
 
     def __init__(self, tell: Callable[[int, dict[str, float]], bool]) -> None:

@@ -9,11 +9,11 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import sync_envs_normalization, unwrap_vec_normalize
 
 from ...algos import ALGORITHMS
-from ...algos.evaluation import Evaluation
+from ...algos.training.evaluation import Evaluation
 from ...algos.training.evaluations import evaluation_summary
 from ...core.errors import ConfigError
-from ...core.metrics import MetricsLog
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
+from ...core.run.metrics import MetricsLog
 from ...core.seeding import branch, integer_seed
 from ...core.settings import PositiveInt, Settings, Whole, checked, plain
 from ...envs import task_id

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ...core.files import PathLike
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
 from .training import Series, curve_axes, logged_rows, save_curves
 
 _RETURNS = {"episode_return": ("training episodes", "-"), "eval_return": ("evaluation", "o")}

@@ -8,8 +8,8 @@ from matplotlib.ticker import EngFormatter
 
 from ...algos.qd import STAX, TAXONS, PolicyArchive, load_archive
 from ...core.files import PathLike
-from ...core.metrics import read_metrics
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
+from ...core.run.metrics import read_metrics
 from ...envs.arenas import ARENAS, Arena
 from .training import run_title, save_figure
 

@@ -12,8 +12,8 @@ from matplotlib.ticker import EngFormatter
 
 from ...core.errors import ConfigError
 from ...core.files import PathLike, atomic_write
-from ...core.metrics import read_metrics
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
+from ...core.run.metrics import read_metrics
 from ...rewards import Visits
 from ..json_files import Row
 from ..training_returns import with_unbiased_returns

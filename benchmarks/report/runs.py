@@ -9,8 +9,8 @@ from typing import Any
 
 from ...core.errors import ConfigError, ScoutError, StorageError, did_you_mean
 from ...core.files import require_version
-from ...core.metrics import read_metrics
-from ...core.run_directory import FORMAT_VERSION, RunDirectory
+from ...core.run.directory import FORMAT_VERSION, RunDirectory
+from ...core.run.metrics import read_metrics
 from ...core.text import read_text
 from ..json_files import is_number, read_json_object
 from ..labels import Label, read_label, scored_by

@@ -19,7 +19,7 @@ from omegaconf import OmegaConf
 
 from ...benchmarks.harness.stopping import SECONDS_TO_SAVE
 from ...core.errors import ConfigError, ScoutError, missing_extra
-from ...core.signals import DeferredStop
+from ...core.run.signals import DeferredStop
 from .joblib_launcher import JoblibLauncher
 from .launcher import Launcher
 from .ray_launcher import RayLauncher

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from ...benchmarks.harness.stopping import is_alive, request_stop
 from ...core.errors import ScoutError
-from ...core.signals import STOP_SIGNALS
+from ...core.run.signals import STOP_SIGNALS
 from ..process import prepare_process
 
 POLL_SECONDS = 0.2

@@ -7,7 +7,7 @@ from typing import Any
 from ...algos import load_policy
 from ...algos.collect import RANDOM, collect
 from ...core.errors import ConfigError
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
 from ...envs.factory import keyword_arguments
 from ..hydra_app import verb_main
 from ..registry import build_encoder

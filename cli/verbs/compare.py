@@ -9,9 +9,9 @@ from ...algos import load_policy
 from ...benchmarks.plots.training import plot_overoptimisation
 from ...core.errors import ConfigError
 from ...core.files import write_text
-from ...core.metrics import read_metrics
 from ...core.reward import Reward
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
+from ...core.run.metrics import read_metrics
 from ...rewards import Program, load_reward
 from ...rewards.analysis import Comparison, compare_rewards
 from ..hydra_app import verb_main

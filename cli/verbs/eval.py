@@ -6,7 +6,7 @@ from typing import Any
 
 from ...algos import evaluate, load_policy, record_video
 from ...core.errors import ConfigError
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
 from ...envs import env_name
 from ..hydra_app import verb_main
 from ..registry import build_encoder

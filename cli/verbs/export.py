@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...algos import export_policy, load_policy
-from ...algos.export import SUFFIXES
-from ...algos.export_graph import input_ports, output_ports
+from ...algos.export.files import SUFFIXES
+from ...algos.export.graph import input_ports, output_ports
 from ...core.errors import ConfigError
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
 from ...core.settings import checked
 from ..hydra_app import verb_main
 from ..registry import build_encoder

@@ -14,11 +14,11 @@ from ...algos import STAX, TAXONS, Agent, PolicySearch
 from ...algos.offline import WithDataset
 from ...algos.offline.agent import OfflineAgent
 from ...algos.qd import Search
+from ...core.distributed import join_processes
 from ...core.errors import ConfigError
-from ...core.networks import seeded_initialization
+from ...core.nn.networks import seeded_initialization
 from ...core.seeding import GlobalGenerators, branch
 from ...core.settings import Settings, Threads, Whole, checked
-from ...core.team import join_team
 from ...rewards import Visits
 from ..hydra_app import resolved, run_verb
 from ..launch import swept_keys
@@ -79,7 +79,7 @@ def train(config: DictConfig) -> float | None:
 
 
 def _name(method: Method, settings: Settings, values: Mapping[str, Any]) -> str:
-    reward, processes = build_reward(values["reward"]), join_team().size
+    reward, processes = build_reward(values["reward"]), join_processes().world_size
     words = [method.name, reward.name if reward else None]
     more = {"visits": values["visits"] or None, "processes": processes if processes > 1 else None}
     more |= {key: values[key] for key in swept_keys() & _SHARE_A_NAME}
@@ -155,7 +155,7 @@ def _learn(agent: Agent, values: Mapping[str, Any], run_dir: Path, plot: bool) -
     budgets = ("steps", "online_steps") if is_offline else ("steps",)
     with agent:
         summary = agent.learn(**{key: values[key] for key in (*budgets, *_LEARN_KEYS)})
-    if not join_team().leads:
+    if not join_processes().is_rank_zero:
         return None
     if plot:
         from ...benchmarks.plots.offline import plot_offline_curve

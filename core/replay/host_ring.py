@@ -19,7 +19,7 @@ import torch
 from numba.core import cgutils
 from torch import Tensor
 
-from ..jit import cpu_kernel
+from ..kernels.jit import cpu_kernel
 from ..memory import require_memory
 from ..transition import Transition
 from ..tree import Path, tree_get, tree_items, tree_map

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..jit import cpu_kernel
+from ..kernels.jit import cpu_kernel
 from .storage import lazy_zeros
 
 _WIDTH = 32

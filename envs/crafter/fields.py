@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from crafter import constants
 
-from ...core.jit import cpu_kernel
+from ...core.kernels.jit import cpu_kernel
 from .game import KINDS, SIZE, Game
 from .score import ACHIEVEMENTS
 

@@ -10,7 +10,7 @@ from numba.extending import register_jitable
 from opensimplex import internals
 from opensimplex.internals import _noise3
 
-from ...core.jit import cpu_kernel
+from ...core.kernels.jit import cpu_kernel
 
 WATER, GRASS, STONE, PATH, SAND, TREE, LAVA, COAL, IRON, DIAMOND = (
     1 + constants.materials.index(name)

@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
-from ...core.definitions import definition_of
 from ...core.normalizers import OF_REWARDS, layers
+from ...core.run.definitions import definition_of
 
 _STATISTICS = ("RecordEpisodeStatistics", "Monitor")
 _BONUSES = ("ActionBonus", "PositionBonus")  # MiniGrid's

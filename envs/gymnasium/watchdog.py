@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.signals import stop_requested
+from ...core.run.signals import stop_requested
 from ..faults import describe_place
 
 logger = logging.getLogger("scoutrl")

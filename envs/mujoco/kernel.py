@@ -13,7 +13,7 @@ from numba import carray, types
 from numba.core.types.function_type import CompileResultWAP
 from numba.extending import intrinsic, register_jitable
 
-from ...core.jit import cpu_kernel
+from ...core.kernels.jit import cpu_kernel
 
 _FUNCTIONS = ("mj_step", "mj_forward", "mj_resetData", "mj_rnePostConstraint", "mj_getState", "mj_setState")
 _SIZES = ("num_envs", "nq", "nv", "nu", "nbody", "ngeom", "state_size", "row_size", "copy_count")

@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 
 from ...core.errors import ConfigError, TrainingError
-from ...core.jit import kernel_threads
+from ...core.kernels.jit import kernel_threads
 from . import kernel
 from .faults import BAD_ACTION_MESSAGE, DIVERGED_MESSAGE
 from .library import function_address, shared_library

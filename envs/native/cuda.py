@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...core.errors import missing_extra
-from ...core.kernel_cache import cache_on_disk
+from ...core.kernels.cache import cache_on_disk
 from .task import FOLDER, Task
 from .user_code import UserCode
 

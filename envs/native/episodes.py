@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ...core.actions import ActionScaler, ActionSpec
 from ...core.env import Seed
-from ...core.jit import cpu_kernel, kernel_threads, rebuilt_after_fork
+from ...core.kernels.jit import cpu_kernel, kernel_threads, rebuilt_after_fork
 from ...core.seeding import instance_seeds
 from ...core.spaces import observation_leaves, tensor_dtype
 from .cuda import compile_for_cuda, device_array, import_cuda, on_current_stream

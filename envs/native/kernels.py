@@ -15,7 +15,7 @@ from numba.extending import overload, register_jitable
 from torch import Tensor
 
 from ...core.errors import TrainingError
-from ...core.jit import cpu_kernel, kernel_threads, rebuilt_after_fork
+from ...core.kernels.jit import cpu_kernel, kernel_threads, rebuilt_after_fork
 from ..faults import describe_fault
 from .cuda import compile_for_cuda, device_array, import_cuda, on_current_stream
 from .task import FOLDER, Array, Task

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ...core.errors import ConfigError
 from ...core.policy import Policy
-from ...core.recording import Episodes, record_episodes
 from ...core.reward import Objective, Reward, RewardContext, sum_of_terms
+from ...core.rollout.recording import Episodes, record_episodes
 from ...core.seeding import branch
 from ...core.settings import Fraction, PositiveInt, checked
 from ...core.tree import tree_map

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...core.moments import is_constant
+from ...core.nn.moments import is_constant
 
 RESOLUTION = 0.05
 CALIBRATION_STATES = 2000

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...core.datasets import Dataset
-from ...core.jit import cpu_kernel
+from ...core.kernels.jit import cpu_kernel
 from ...core.memory import require_memory
 from ...core.reward import RewardContext, field_names
 from ...core.settings import Positive, PositiveInt, checked

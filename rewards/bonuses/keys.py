@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ...core.env import Seed
-from ...core.jit import cpu_kernel
-from ...core.moments import Normalizer
+from ...core.kernels.jit import cpu_kernel
+from ...core.nn.moments import Normalizer
 from ...core.seeding import make_generator
 from ...core.spaces import Leaf
 from ...core.tree import Tree, tree_get

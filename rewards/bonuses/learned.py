@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ...core.datasets import Dataset
-from ...core.features import Preprocessor
-from ...core.networks import seeded_initialization
-from ...core.optim import Adam
+from ...core.nn.features import Preprocessor
+from ...core.nn.networks import seeded_initialization
+from ...core.nn.optim import Adam
 from ...core.reward import RewardContext, field_names
 from ...core.seeding import branch, make_generator
 from ...core.settings import Positive, PositiveInt, Widths, checked

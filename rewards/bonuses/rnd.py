@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from ...core.features import Features
-from ...core.moments import Normalizer
+from ...core.nn.features import Features
+from ...core.nn.moments import Normalizer
 from ...core.reward import RewardContext
 from ...core.settings import Fraction, checked
 from ...core.spaces import Leaf

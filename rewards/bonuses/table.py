@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...core.jit import cpu_kernel
+from ...core.kernels.jit import cpu_kernel
 from ...core.memory import require_memory
 
 logger = logging.getLogger("scoutrl")

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ...core.actions import ActionScaler, ActionSpec
-from ...core.features import Features, Preprocessor
-from ...core.networks import Torso, orthogonal_linear
+from ...core.nn.features import Features, Preprocessor
+from ...core.nn.networks import Torso, orthogonal_linear
 from ...core.spaces import Leaf
 from ...core.tree import Tree
 

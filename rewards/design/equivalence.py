@@ -5,8 +5,8 @@ import math
 
 from torch import Tensor
 
-from ...core.recording import Episodes
 from ...core.reward import sum_of_terms
+from ...core.rollout.recording import Episodes
 from ..analysis.comparison import sampled_rows
 from ..analysis.norms import starc_between
 from ..analysis.sampled import Starc

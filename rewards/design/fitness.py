@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...core.env import Env
 from ...core.errors import ConfigError
-from ...core.recording import Episodes
+from ...core.rollout.recording import Episodes
 from ..programs import ProgramError, compile_expression, has_whole_actions
 
 Reduction: TypeAlias = Literal["sum", "mean", "max", "final"]

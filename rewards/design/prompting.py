@@ -15,8 +15,8 @@ from torch import Tensor
 
 from ...core.actions import ActionSpec
 from ...core.env import Field
-from ...core.provenance import digest_of
-from ...core.recording import Episodes
+from ...core.rollout.recording import Episodes
+from ...core.run.provenance import digest_of
 from ..llm import Message
 from .candidates import Trial
 

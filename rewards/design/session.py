@@ -13,11 +13,11 @@ import numpy as np
 from ...core.env import Env
 from ...core.errors import ConfigError, TrainingError, did_you_mean
 from ...core.files import load_tensors, save_tensors, write_text
-from ...core.metrics import read_metrics
 from ...core.policy import Policy
-from ...core.recording import Episodes, record_episodes
 from ...core.reward import Reward
-from ...core.run_directory import RunDirectory
+from ...core.rollout.recording import Episodes, record_episodes
+from ...core.run.directory import RunDirectory
+from ...core.run.metrics import read_metrics
 from ...core.seeding import branch
 from ...core.transition import Transition
 from ..llm import Message, Transcript

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from ...core.datasets import Dataset, load_dataset
 from ...core.errors import ConfigError, did_you_mean
-from ...core.features import Features
 from ...core.files import PathLike
-from ...core.raw_inputs import observation_tensors
+from ...core.nn.features import Features
+from ...core.policy.raw_inputs import observation_tensors
 from ...core.reward import RewardContext
 from ...core.settings import NonNegative, PositiveInt, checked
 from ...core.spaces import observation_leaves

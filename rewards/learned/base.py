@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ...core.errors import ConfigError
 from ...core.files import PathLike, save_tensors
-from ...core.networks import seeded_initialization
-from ...core.optim import Adam
+from ...core.nn.networks import seeded_initialization
+from ...core.nn.optim import Adam
 from ...core.reward import Reward, RewardContext, field_names
 from ...core.seeding import branch, make_generator
 from ...core.settings import Positive, Widths, checked

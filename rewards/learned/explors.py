@@ -8,10 +8,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from ...core.errors import ConfigError
-from ...core.networks import Torso, orthogonal_linear, seeded_initialization
-from ...core.optim import Adam
-from ...core.returns import generalized_advantages
+from ...core.nn.networks import Torso, orthogonal_linear, seeded_initialization
+from ...core.nn.optim import Adam
 from ...core.reward import RewardContext, Stream
+from ...core.rollout.returns import generalized_advantages
 from ...core.seeding import branch
 from ...core.settings import NonNegative, Positive, checked
 from ...core.transition import Transition

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ...core.networks import seeded_initialization
+from ...core.nn.networks import seeded_initialization
 from ...core.reward import Reward, RewardContext
 from ...core.seeding import branch
 from ...core.transition import Transition

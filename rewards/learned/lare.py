@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ...core.files import PathLike
-from ...core.moments import Normalizer, RunningMoments
-from ...core.networks import orthogonal_linear, seeded_initialization
-from ...core.optim import Adam
+from ...core.nn.moments import Normalizer, RunningMoments
+from ...core.nn.networks import orthogonal_linear, seeded_initialization
+from ...core.nn.optim import Adam
 from ...core.reward import Reward, RewardContext
 from ...core.seeding import branch, make_generator
 from ...core.settings import Positive, Widths, checked

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from ...core.actions import ActionSpec
-from ...core.features import Features, Preprocessor
-from ...core.networks import Torso, orthogonal_linear
+from ...core.nn.features import Features, Preprocessor
+from ...core.nn.networks import Torso, orthogonal_linear
 from ...core.reward import RewardContext
 from ...core.spaces import observation_leaves
 from ...core.transition import Transition

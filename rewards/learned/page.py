@@ -12,7 +12,7 @@ from importlib import resources
 from typing import Any
 
 from ...core.errors import ConfigError, StorageError
-from ...core.signals import stop_requested
+from ...core.run.signals import stop_requested
 from .labels import ANSWERS, LabelFolder
 
 logger = logging.getLogger("scoutrl")

@@ -15,9 +15,9 @@ from ...core.errors import ConfigError, TrainingError
 from ...core.files import PathLike
 from ...core.memory import require_memory
 from ...core.reward import RewardContext
+from ...core.run.signals import stop_requested
 from ...core.seeding import branch, make_generator
 from ...core.settings import Fraction, NonNegative, PositiveInt, Range, Whole, checked
-from ...core.signals import stop_requested
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..common.history import History

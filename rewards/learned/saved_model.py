@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ...core.errors import ConfigError, StorageError
 from ...core.files import PathLike, load_tensors
-from ...core.networks import seeded_initialization
+from ...core.nn.networks import seeded_initialization
 from ...core.reward import RewardContext
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
 from ..common.inputs import stored_fields
 from .base import FORMAT_VERSION, require_learned
 from .models import MODELS, RewardModel

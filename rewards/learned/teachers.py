@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...core import clock
 from ...core.errors import StorageError
+from ...core.run import clock
 from ...core.tree import tree_map
 from .clips import Clips, select
 from .labels import LabelFolder

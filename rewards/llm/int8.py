@@ -12,7 +12,7 @@ import torch
 from numba import prange
 from torch import Tensor, nn
 
-from ...core.jit import cpu_kernel, kernel_threads
+from ...core.kernels.jit import cpu_kernel, kernel_threads
 
 _MOST_ROWS_FOR_KERNEL = 2  # for more, converting the weights once and multiplying matrices is faster
 _BLOCK = 1024  # rows of weights that are converted at once

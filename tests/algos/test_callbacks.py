@@ -8,7 +8,7 @@ from toy_envs import Match
 
 from scoutrl.algos import PPO, Evaluation, evaluate, load_policy
 from scoutrl.core import ConfigError
-from scoutrl.core.metrics import read_metrics
+from scoutrl.core.run.metrics import read_metrics
 
 CONFIG = PPO.Config(rollout_steps=10, epochs=2, lr=1e-2, hidden=(8,))
 EACH_ITERATION = {"eval_every": 40, "eval_episodes": 1, "progress": False}

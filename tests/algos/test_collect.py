@@ -15,7 +15,7 @@ from scoutrl.algos.collect import collect
 from scoutrl.core import ConfigError, StorageError
 from scoutrl.core.datasets import load_dataset, minari_writer
 from scoutrl.core.policy import Policy
-from scoutrl.core.policy_spec import PolicySpec
+from scoutrl.core.policy.spec import PolicySpec
 from scoutrl.core.spaces import observation_leaves
 from scoutrl.envs import make
 

@@ -12,11 +12,12 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from scoutrl.algos import PPO, Policy, export, export_policy
+from scoutrl.algos import PPO, Policy, export_policy
+from scoutrl.algos.export import files as export
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError, ScoutError
 from scoutrl.core.actions import ActionSpec
-from scoutrl.core.policy_spec import PolicySpec
+from scoutrl.core.policy.spec import PolicySpec
 from scoutrl.core.spaces import GridCodes, Words, observation_leaves
 from scoutrl.core.words import encode_words
 

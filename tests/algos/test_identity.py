@@ -18,7 +18,7 @@ from toy_envs import Constant
 from scoutrl.algos import PPO, load_policy
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError
-from scoutrl.core.provenance import Provenance
+from scoutrl.core.run.provenance import Provenance
 from scoutrl.rewards import PotentialShaping, Reward, Sum
 
 SMALL = PPO.Config(rollout_steps=8, epochs=1, hidden=(4,))

@@ -11,9 +11,10 @@ import pytest
 from runs import assert_same_run
 
 from scoutrl.algos import IQL, PPO, RLPD, SAC, MapElites, PolicySearch
-from scoutrl.core import StorageError, TrainingError, clock
-from scoutrl.core.metrics import read_metrics
-from scoutrl.core.run_directory import RunDirectory
+from scoutrl.core import StorageError, TrainingError
+from scoutrl.core.run import clock
+from scoutrl.core.run.directory import RunDirectory
+from scoutrl.core.run.metrics import read_metrics
 
 LOG = Path(__file__).parents[1] / "fixtures" / "v1" / "offline" / "log.csv"
 TINY = {"hidden": (4,), "batch_size": 8}

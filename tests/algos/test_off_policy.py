@@ -27,7 +27,7 @@ from scoutrl.algos import (
 from scoutrl.algos.off_policy import Batch
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset
-from scoutrl.core.features import Features
+from scoutrl.core.nn.features import Features
 
 SMALL = {"hidden": (32,), "batch_size": 32, "warmup_steps": 64, "lr": 0.01, "updates_per_step": 0.25}
 METHODS = {

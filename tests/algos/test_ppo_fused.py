@@ -8,7 +8,7 @@ import torch
 
 from scoutrl.algos import PPO, ppo
 from scoutrl.algos.on_policy.networks import Sequences
-from scoutrl.core.lanes import add_product
+from scoutrl.core.kernels.simd import add_matmul
 from scoutrl.rewards import EpisodicCount
 
 GRID = "MiniGrid-DoorKey-5x5-v0"
@@ -111,7 +111,7 @@ def test_the_matrix_product_adds_to_only_the_rows_of_its_left_factor():
     random = np.random.default_rng(0)
     total, left, right = (random.normal(size=shape).astype("f4") for shape in ((9, 128), (5, 7), (5, 128)))
     expected = total + np.pad(left.T @ right, ((0, 2), (0, 0)))
-    numba.njit(lambda *arrays: add_product(arrays[0], arrays[1], arrays[2]))(total, left.T, right)
+    numba.njit(lambda *arrays: add_matmul(arrays[0], arrays[1], arrays[2]))(total, left.T, right)
     assert total == pytest.approx(expected, abs=1e-5)
 
 

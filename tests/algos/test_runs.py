@@ -12,10 +12,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toy_envs import GoesBad, Match
 
 from scoutrl.algos import PPO, load_policy
-from scoutrl.algos.presets import Preset
+from scoutrl.algos.training.presets import Preset
 from scoutrl.core import ConfigError, StorageError, TrainingError
-from scoutrl.core.metrics import read_metrics
-from scoutrl.core.run_directory import RunDirectory
+from scoutrl.core.run.directory import RunDirectory
+from scoutrl.core.run.metrics import read_metrics
 from scoutrl.rewards import EpisodicCount, Reward
 
 SMALL = {"rollout_steps": 16, "minibatch_size": 32, "epochs": 2, "hidden": (8,)}

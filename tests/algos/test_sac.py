@@ -14,7 +14,7 @@ from toy_envs import BitFlip, Constant, Counter, Match
 from scoutrl.algos import SAC, evaluate, load_policy
 from scoutrl.algos.off_policy.targets import td_losses
 from scoutrl.core import ConfigError
-from scoutrl.core.distributions import SquashedGaussian
+from scoutrl.core.nn.distributions import SquashedGaussian
 from scoutrl.envs import make
 from scoutrl.rewards import EpisodicCount, PotentialShaping, Reward, Sum
 

@@ -16,7 +16,8 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
-from scoutrl.algos import PPO, evaluate, load_policy, sb3_archive
+from scoutrl.algos import PPO, evaluate, load_policy
+from scoutrl.algos.sb3 import archive as sb3_archive
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError, StorageError
 from scoutrl.envs import make, to_sb3

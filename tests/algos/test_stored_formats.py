@@ -10,7 +10,7 @@ import pytest
 import released_runs
 
 from scoutrl.algos import CMAMAE, PPO, SAC, STAX, PolicySearch, load_archive, load_policy
-from scoutrl.core.metrics import read_metrics
+from scoutrl.core.run.metrics import read_metrics
 from scoutrl.rewards import EpisodicCount
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "v1"

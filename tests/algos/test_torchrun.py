@@ -10,8 +10,8 @@ import torch
 
 from scoutrl.algos import PPO
 from scoutrl.core.errors import ConfigError
-from scoutrl.core.metrics import read_metrics
-from scoutrl.core.run_directory import RunDirectory
+from scoutrl.core.run.directory import RunDirectory
+from scoutrl.core.run.metrics import read_metrics
 from scoutrl.core.tree import tree_map
 
 SCRIPT = Path(__file__).with_name("two_ranks.py")

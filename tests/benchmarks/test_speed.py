@@ -8,7 +8,7 @@ import torch
 from scoutrl.benchmarks.measurements.speed import lead
 from scoutrl.benchmarks.measurements.workload import Meter, Trial, Workload
 from scoutrl.benchmarks.peers.sb3 import Report, vector_env
-from scoutrl.core.episodes import EpisodeTotals
+from scoutrl.core.rollout.episodes import EpisodeTotals
 
 DOORKEY = "MiniGrid-DoorKey-8x8-v0"
 

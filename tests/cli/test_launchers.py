@@ -52,7 +52,7 @@ import json, os, pathlib, signal, sys, time
 from scoutrl.cli.hydra_app import run_verb
 from scoutrl.cli.launch import Failure, launch
 from scoutrl.core.errors import ConfigError
-from scoutrl.core.signals import DeferredStop
+from scoutrl.core.run.signals import DeferredStop
 
 def work(name):
     file = pathlib.Path("items", name)

@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 from toy_envs import image_space
 
-from scoutrl.core.encoders import ImageEncoder, TextEncoder, random_shift
-from scoutrl.core.features import Preprocessor
-from scoutrl.core.frames import FrameStack
+from scoutrl.core.nn.encoders import ImageEncoder, TextEncoder, random_shift
+from scoutrl.core.nn.features import Preprocessor
+from scoutrl.core.policy.frames import FrameStack
 from scoutrl.core.spaces import observation_leaves
 from scoutrl.core.words import encode_words
 

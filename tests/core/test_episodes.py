@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from scoutrl.algos import PPO
-from scoutrl.core.episodes import EpisodeTotals
+from scoutrl.core.rollout.episodes import EpisodeTotals
 
 CPU = torch.device("cpu")
 
@@ -102,12 +102,12 @@ def test_the_estimate_waits_for_every_process_and_weighs_them_alike():
         def gather(self, own):
             return [own, self.other]
 
-    totals, team = EpisodeTotals(1, CPU), Pair()
+    totals, distributed = EpisodeTotals(1, CPU), Pair()
     totals.add(torch.ones(3, 1), torch.ones(3, 1, dtype=torch.bool))
-    team.other = [np.nan, np.nan, np.nan, 0]
-    assert totals.take(team) == {}
-    team.other = [0, 9, 0, 1]
-    assert totals.take(team) == row(0.5, 0.5, 5, 4)
+    distributed.other = [np.nan, np.nan, np.nan, 0]
+    assert totals.take(distributed) == {}
+    distributed.other = [0, 9, 0, 1]
+    assert totals.take(distributed) == row(0.5, 0.5, 5, 4)
 
 
 def test_a_policy_that_cannot_learn_is_drawn_at_its_true_return():

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from scoutrl.core.errors import ConfigError
-from scoutrl.core.jit import cpu_kernel
+from scoutrl.core.kernels.jit import cpu_kernel
 
 
 def double(number):

@@ -5,10 +5,10 @@ import torch
 from torch import nn
 from torch.distributions import Categorical, Normal
 
-from scoutrl.core.distributions import CategoricalHead, Gaussian
-from scoutrl.core.onehot import OneHotLinear
-from scoutrl.core.optim import Adam
-from scoutrl.core.tanh import tanh_
+from scoutrl.core.kernels.onehot import OneHotLinear
+from scoutrl.core.kernels.tanh import tanh_
+from scoutrl.core.nn.distributions import CategoricalHead, Gaussian
+from scoutrl.core.nn.optim import Adam
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from scoutrl.algos import SAC
-from scoutrl.core.mlp import Layer, ReluMLP
+from scoutrl.core.nn.mlp import Layer, ReluMLP
 
 
 def relu_mlp(inputs, layers):

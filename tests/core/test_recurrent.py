@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from scoutrl.core.recurrent import Memory
+from scoutrl.core.nn.recurrent import Memory
 
 CPU = torch.device("cpu")
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from scoutrl.core.moments import Normalizer, RewardScale, RunningMoments
-from scoutrl.core.returns import RewardScaler, discounted_sums, generalized_advantages
+from scoutrl.core.nn.moments import Normalizer, RewardScale, RunningMoments
+from scoutrl.core.rollout.returns import RewardScaler, discounted_sums, generalized_advantages
 
 
 def column(*values):

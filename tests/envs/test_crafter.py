@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import check_env
 
 from scoutrl.algos import PPO
 from scoutrl.core import ConfigError
-from scoutrl.core.metrics import read_metrics
+from scoutrl.core.run.metrics import read_metrics
 from scoutrl.core.spaces import observation_leaves
 from scoutrl.envs import list_environments, make, registry
 from scoutrl.envs.crafter import ACHIEVEMENTS, crafter_score

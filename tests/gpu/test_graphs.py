@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from scoutrl.algos import PPO
-from scoutrl.algos.presets import ppo_preset
+from scoutrl.algos.training.presets import ppo_preset
 from scoutrl.core.graphs import Graphed
 
 TINY = {"rollout_steps": 2, "epochs": 1, "hidden": (4,)}

@@ -10,7 +10,7 @@ from reward_support import bound, feed, rollout
 
 from scoutrl.algos import PPO, SAC
 from scoutrl.core.errors import ConfigError, TrainingError
-from scoutrl.core.recording import record_episodes
+from scoutrl.core.rollout.recording import record_episodes
 from scoutrl.envs import make
 from scoutrl.rewards import Geometric, PotentialShaping, Program, Reward, Sum
 from scoutrl.rewards.analysis import compare_rewards, epic_distance, starc_distance

@@ -12,7 +12,7 @@ from toy_envs import Constant, Corridor, Counter
 
 from scoutrl.algos import PPO, SAC
 from scoutrl.cli.main import main
-from scoutrl.core.metrics import read_metrics
+from scoutrl.core.run.metrics import read_metrics
 from scoutrl.core.spaces import GridCodes
 from scoutrl.envs import make
 from scoutrl.rewards import E3B, ICM, RIDE, RND, BonusProduct, Count, NovelD, Reward, Scheduled, Sum, Visits

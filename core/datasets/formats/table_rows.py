@@ -114,8 +114,8 @@ def _sums_up(values: np.ndarray) -> bool:
 
 
 def _averages(values: np.ndarray) -> bool:
-    """A process that has settled is near its mean too, but not to a small part of its spread."""
+    """A process that has settled is near its mean too, but not to a small part of its standard deviation."""
     others = values[:-1, :64].astype(float)
-    misses, spread = np.abs(values[-1, :64] - others.mean(0)), others.std(0)
+    misses, std = np.abs(values[-1, :64] - others.mean(0)), others.std(0)
     is_new = (values[-1, :64] != values[:-1, :64]).all(0)
-    return bool(is_new.sum() > 1 and (misses <= 1e-4 * spread).all())
+    return bool(is_new.sum() > 1 and (misses <= 1e-4 * std).all())

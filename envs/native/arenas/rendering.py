@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....core.jit import cpu_kernel
+from ....core.kernels.jit import cpu_kernel
 from ...arenas import Arena
 from ..task import Array
 

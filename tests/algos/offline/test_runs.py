@@ -13,7 +13,7 @@ from scoutrl.algos import BC, CQL, IQL, RLPD, TD3BC, CalQL, ReBRAC, load_policy
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset, load_dataset
-from scoutrl.core.metrics import read_metrics
+from scoutrl.core.run.metrics import read_metrics
 from scoutrl.rewards import RND, EpisodicCount, Sum, Visits
 
 SILENT = {"progress": False, "eval_episodes": 0}

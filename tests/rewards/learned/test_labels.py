@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from scoutrl.algos import PPO
-from scoutrl.core import clock
 from scoutrl.core.errors import ConfigError, StorageError, TrainingError
+from scoutrl.core.run import clock
 from scoutrl.rewards import Preferences
 from scoutrl.rewards.learned import preferences
 from scoutrl.rewards.learned.clips import Film

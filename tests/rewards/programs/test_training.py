@@ -11,7 +11,7 @@ from scoutrl.algos import PPO, SAC
 from scoutrl.cli.main import main
 from scoutrl.core.env import Field
 from scoutrl.core.errors import ConfigError, StorageError, TrainingError
-from scoutrl.core.metrics import read_metrics
+from scoutrl.core.run.metrics import read_metrics
 from scoutrl.rewards import Sum
 from scoutrl.rewards.programs import Program, ProgramError
 

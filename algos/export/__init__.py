@@ -1,0 +1,1 @@
+"""Writing a policy as ONNX or as a torch.export program."""

@@ -1,0 +1,1 @@
+"""Reading Stable-Baselines3's agents, without running their pickles."""

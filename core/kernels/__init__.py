@@ -1,0 +1,1 @@
+"""Compiled CPU kernels, and the cache that they are kept in."""

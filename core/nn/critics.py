@@ -1,0 +1,111 @@
+"""Action-value networks, any number of them in one batched computation."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..actions import ActionSpec
+from ..kernels.onehot import OneHotLinear
+from .features import Features, Preprocessor
+from .mlp import Layer, ReluMLP
+from .networks import ACTIVATIONS, Activation
+
+
+class CriticEnsemble(nn.Module):
+    """`members` independent MLPs, with optional LayerNorm before each activation.
+
+    Activations have shape (members, batch, width) throughout, so each CPU thread keeps to its own members.
+    """
+
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        action: ActionSpec,
+        hidden: Sequence[int],
+        activation: Activation,
+        *,
+        members: int,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.members, self.layer_norm, self.activation = members, layer_norm, ACTIVATIONS[activation]
+        dense_size = preprocessor.dense_size + (action.size if action.continuous else 0)
+        widths = [dense_size, *hidden, 1 if action.continuous else action.sizes[0]]
+        fan_ins = [dense_size + sum(map(len, preprocessor.code_sizes)), *hidden]
+        layers = list(zip(itertools.pairwise(widths), fan_ins, strict=True))
+        self.weights = nn.ParameterList(_uniform((members, i, o), fan_in) for (i, o), fan_in in layers)
+        self.biases = nn.ParameterList(_uniform((members, 1, o), fan_in) for (_, o), fan_in in layers)
+        self.tables = nn.ModuleList(
+            OneHotLinear(sizes, _uniform((sum(sizes), members * hidden[0]), fan_ins[0]))
+            for sizes in preprocessor.code_sizes
+        )
+        normalized = hidden if layer_norm else ()
+        self.gains = nn.ParameterList(torch.ones(members, 1, width) for width in normalized)
+        self.shifts = nn.ParameterList(torch.zeros(members, 1, width) for width in normalized)
+        is_plain = activation == "relu" and not layer_norm and not self.tables
+        self._mlp = ReluMLP(list(map(Layer, self.weights, self.biases))) if is_plain else None
+
+    def forward(self, features: Features, action: Tensor | None = None) -> Tensor:
+        """The values of `action`, shape (members, batch); or of every choice, (members, choices, batch)."""
+        return self._values(features, action)
+
+    def frozen(self, features: Features, action: Tensor | None = None, members: int | None = None) -> Tensor:
+        """As calling it, but faster for an actor's loss, which needs no gradients of the critics' weights.
+
+        `members` asks for only the first few.
+        """
+        values = self._values(features, action, frozen=True, members=members)
+        return values[:members] if members else values
+
+    def _values(self, features: Features, action: Tensor | None, **options: Any) -> Tensor:
+        is_continuous = action is not None and action.is_floating_point()
+        inputs = [part for part in (features.dense, action if is_continuous else None) if part is not None]
+        values = self._mlp(inputs, **options) if self._mlp else self._unfused(inputs, features.codes)
+        if action is None:
+            return values
+        if not is_continuous:
+            values = values.gather(1, action.T.expand(len(values), 1, -1))
+        return values.squeeze(1)
+
+    def _unfused(self, inputs: list[Tensor], codes: Sequence[Tensor]) -> Tensor:
+        """Shape (members, outputs, batch)."""
+        (first, first_bias), *later = zip(self.weights, self.biases, strict=True)
+        output: Tensor = first_bias
+        if inputs:
+            output = torch.baddbmm(output, torch.cat(inputs, 1).expand(self.members, -1, -1), first)
+        for table, each in zip(self.tables, codes, strict=True):
+            output = output + table(each).unflatten(1, (self.members, -1)).transpose(0, 1).contiguous()
+        for depth, (weight, bias) in enumerate(later):
+            if self.layer_norm:
+                output = nn.functional.layer_norm(output, output.shape[-1:])
+                output = torch.addcmul(self.shifts[depth], self.gains[depth], output)
+            output = self.activation(output)
+            if depth == len(later) - 1 and weight.shape[-1] == 1:
+                values: Tensor = _OneColumn.apply(output, weight, bias)
+                return values
+            output = torch.baddbmm(bias, output, weight)
+        return output.mT
+
+
+class _OneColumn(torch.autograd.Function):
+    """One output, of shape (members, 1, batch). BLAS is five times faster at a row than a column."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        row = weight.view(len(weight), 1, -1)
+        ctx.save_for_backward(inputs, weight)
+        return torch.baddbmm(bias, row, inputs.mT)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        inputs, weight = ctx.saved_tensors
+        row = gradient.contiguous()
+        return row.mT * weight.mT, torch.bmm(row, inputs).view_as(weight), row.sum(2, keepdim=True)
+
+
+def _uniform(shape: tuple[int, ...], fan_in: int) -> Tensor:
+    """As torch.nn.Linear starts."""
+    return torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5)

@@ -1,0 +1,132 @@
+"""The layers that policies and value functions are made of."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from ..env import Seed
+from ..kernels.onehot import OneHotLinear
+from ..kernels.tanh import tanh_
+from ..memory import require_memory, training_bytes
+from ..seeding import integer_seed
+from .features import Features, Preprocessor
+from .mlp import Layer, ReluMLP
+from .recurrent import Memory, MemoryKind
+
+Activation: TypeAlias = Literal["tanh", "relu", "elu"]
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": tanh_,
+    "relu": torch.relu_,
+    "elu": nn.functional.elu_,
+}
+
+
+@contextlib.contextmanager
+def seeded_initialization(seed: Seed) -> Iterator[None]:
+    """Layers built inside draw their weights from `seed`, and the caller's random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(integer_seed(seed))
+        yield
+
+
+def orthogonal_linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class InputLayer(nn.Module):
+    """One linear layer over the dense features and the one-hot form of the codes, side by side."""
+
+    def __init__(self, preprocessor: Preprocessor, width: int) -> None:
+        super().__init__()
+        widths = [preprocessor.dense_size, *map(sum, preprocessor.code_sizes)]
+        dense, *tables = nn.init.orthogonal_(torch.empty(width, sum(widths)), math.sqrt(2)).split(widths, 1)
+        # Stored as (inputs, outputs): the gradient of a narrow input is several times faster that way.
+        self.weight = nn.Parameter(dense.T.contiguous()) if widths[0] else None
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.tables = nn.ModuleList(
+            OneHotLinear(sizes, table.T) for sizes, table in zip(preprocessor.code_sizes, tables, strict=True)
+        )
+
+    def forward(self, features: Features) -> Tensor:
+        total: Tensor = self.bias
+        if self.weight is not None and features.dense is not None:
+            total = torch.addmm(total, features.dense, self.weight)
+        for table, codes in zip(self.tables, features.codes, strict=True):
+            total = total + table(codes)
+        return total
+
+
+class Torso(nn.Module):
+    """The hidden layers: features in, shape (batch, width) out."""
+
+    def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation) -> None:
+        super().__init__()
+        inputs = preprocessor.dense_size + sum(map(sum, preprocessor.code_sizes))
+        weights = training_bytes([inputs, *hidden])
+        require_memory(weights, torch.device("cpu"), "A network", "algo.hidden or reward.hidden")
+        self.width = hidden[-1]
+        self.activation = ACTIVATIONS[activation]
+        self.input = InputLayer(preprocessor, hidden[0])
+        self.layers = nn.ModuleList(orthogonal_linear(*pair) for pair in itertools.pairwise(hidden))
+
+    def forward(self, features: Features) -> Tensor:
+        hidden = self.activation(self.input(features))
+        for layer in self.layers:
+            hidden = self.activation(layer(hidden))
+        return hidden
+
+
+class FusedTorso:
+    """`last(torso(features))`, as one autograd node while that is a plain ReLU network."""
+
+    def __init__(self, torso: Torso, last: nn.Linear) -> None:
+        self.torso, self.last = torso, last
+        first, later = torso.input, [*torso.layers, last]
+        linear = [layer for layer in later if type(layer) is nn.Linear]
+        self._modules = [torso, first, *later]
+        self._mlp: ReluMLP | None = None
+        if torso.activation is torch.relu_ and first.weight is not None and linear == later:
+            transposed = [Layer(layer.weight, layer.bias, is_transposed=True) for layer in linear]
+            self._mlp = ReluMLP([Layer(first.weight, first.bias), *transposed])
+
+    def __call__(self, features: Features) -> Tensor:
+        is_hooked = any(
+            each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in self._modules
+        )
+        if self._mlp is None or features.dense is None or features.codes or is_hooked:
+            outputs: Tensor = self.last(self.torso(features))
+            return outputs
+        return self._mlp([features.dense]).T
+
+
+class ValueNetwork(nn.Module):
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        hidden: Sequence[int],
+        activation: Activation,
+        memory: MemoryKind,
+        heads: int = 1,
+    ) -> None:
+        super().__init__()
+        self.torso = Torso(preprocessor, hidden, activation)
+        self.memory = Memory(memory, self.torso.width)
+        # Values start near 0: random ones would drown a sparse reward in the first advantages.
+        self.value = orthogonal_linear(self.torso.width, heads, gain=0.01)
+
+    def forward(
+        self, features: Features, memory: Tensor | None = None, starts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Values of shape (batch,), or (batch, heads), and the new memory. `starts` is as for `Memory`."""
+        hidden, memory = self.memory(self.torso(features), memory, starts)
+        if self.value.out_features > 1:
+            return self.value(hidden), memory
+        return torch.addmv(self.value.bias, hidden, self.value.weight[0]), memory

@@ -1,0 +1,106 @@
+"""What an agent expects from each state. A run saves it as value.pt, beside its policy."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from torch import Tensor, nn
+
+from ..errors import ConfigError, StorageError
+from ..files import PathLike, load_tensors, save_tensors
+from ..nn.critics import CriticEnsemble
+from ..nn.networks import ValueNetwork, seeded_initialization
+from ..run.directory import RunDirectory
+from ..tree import Tree
+from .policy import Policy
+from .spec import POLICY_FORMAT, PolicySpec
+
+FILE_NAME, FORMAT_VERSION = "value.pt", 1
+
+
+class ValueFunction(nn.Module):
+    """V(s) for a policy without memory, in the units of the reward.
+
+    Args:
+        critic: Of several heads, the first counts. Q is averaged over its members and the policy's actions.
+        arguments: Those of the critic's constructor, after the preprocessor and any action spec.
+        unit: The reward that one unit of the critic's output stands for.
+    """
+
+    def __init__(
+        self, policy: Policy, critic: ValueNetwork | CriticEnsemble, arguments: Mapping[str, Any], unit: float
+    ) -> None:
+        super().__init__()
+        self.policy, self.critic = policy, critic
+        self.arguments, self.unit = dict(arguments), unit
+
+    def forward(self, obs: Tree) -> Tensor:
+        features = self.policy.preprocessor(obs)
+        values: Tensor
+        if isinstance(self.critic, ValueNetwork):
+            values = self.critic(features)[0]
+            return self.unit * values.reshape(len(values), -1)[:, 0]
+        distribution, _ = self.policy.distribution(features)
+        if self.policy.spec.action.continuous:
+            values = self.critic(features, distribution.mode()).mean(0)
+        else:
+            values = (distribution.log_probs[0].exp() * self.critic(features).mean(0)).sum(0)
+        return self.unit * values
+
+    def save(self, path: PathLike) -> None:
+        contents = {
+            "spec": dataclasses.asdict(self.policy.spec),
+            "reads_actions": isinstance(self.critic, CriticEnsemble),
+            "arguments": self.arguments,
+            "unit": self.unit,
+            "weights": {name: values.cpu().clone() for name, values in self.state_dict().items()},
+        }
+        save_tensors(Path(path).expanduser(), "value function", FORMAT_VERSION, contents)
+
+    @classmethod
+    def load(cls, run: PathLike) -> Self:
+        """That of a run directory, on the CPU and frozen."""
+        directory = RunDirectory(run)
+        file = directory.path / FILE_NAME
+        try:
+            saved = (
+                load_tensors(file, "value function", FORMAT_VERSION)
+                if file.exists()
+                else _released(directory)
+            )
+            spec = PolicySpec.from_dict(saved["spec"])
+            if spec.encoder == "custom":
+                raise ConfigError(f"{directory.path} was trained with your own encoder, whose code it lacks.")
+            with seeded_initialization(0):
+                policy = Policy(spec)
+                critic = (
+                    CriticEnsemble(policy.preprocessor, spec.action, **saved["arguments"])
+                    if saved["reads_actions"]
+                    else ValueNetwork(policy.preprocessor, **saved["arguments"])
+                )
+            function = cls(policy, critic, saved["arguments"], saved["unit"])
+            function.load_state_dict(saved["weights"])
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise StorageError(f"The value function in {directory.path} is damaged.") from error
+        return function.requires_grad_(False)
+
+
+def _released(directory: RunDirectory) -> dict[str, Any]:
+    """What value.pt would hold for a run of the first release, whose critic is only in its checkpoint."""
+    algo, checkpoint = directory.read_config()["algo"], directory.read_checkpoint()
+    if algo["name"] not in ("ppo", "sac") or algo.get("memory", "none") != "none":
+        raise ConfigError(f"{directory.path} has no {FILE_NAME}, which ppo without memory and sac save.")
+    parts, is_sac, unit = checkpoint["parts"], algo["name"] == "sac", 1.0
+    arguments = {"hidden": algo["hidden"], "activation": algo["activation"]}
+    if is_sac:
+        arguments |= {"members": algo["critics"], "layer_norm": algo["layer_norm"]}
+    else:
+        arguments |= {"memory": "none", "heads": 1 + algo.get("intrinsic_head", False)}
+    if algo.get("normalize_reward"):
+        mean, variance = (parts["reward_scaler"][f"moments.{name}"] for name in ("mean", "variance"))
+        unit = (variance + 1e-4 * mean.square() + 1e-8).sqrt().item()
+    weights = {f"policy.{name}": values for name, values in parts["policy"].items()}
+    weights |= {f"critic.{name}": values for name, values in parts["critics" if is_sac else "critic"].items()}
+    spec = load_tensors(directory.policy_file, "policy", POLICY_FORMAT)["spec"]
+    return {"spec": spec, "reads_actions": is_sac, "arguments": arguments, "unit": unit, "weights": weights}

@@ -1,0 +1,5 @@
+"""Collecting experience, and the estimates that are made from it."""
+
+from .collector import Collector
+
+__all__ = ["Collector"]

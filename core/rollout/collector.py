@@ -1,0 +1,172 @@
+"""Stepping environments with a policy, into storage that stays on the device."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from ..env import ACTION_MASK, Env, Seed, TrueStep
+from ..errors import ConfigError, TrainingError
+from ..memory import require_memory
+from ..policy.frames import FrameStack
+from ..reward import Objective
+from ..spaces import observation_leaves
+from ..transition import Transition
+from ..tree import Tree, path_name, tree_get, tree_items, tree_map
+from .episodes import EpisodeTotals
+
+Actor: TypeAlias = Callable[[Tree], tuple[Tensor, Tree]]
+"""From observations to the environment's actions, and whatever else the learner wants stored with them."""
+
+
+class Collector:
+    """Fills `rollout` and `extras`, of shape (steps, num_envs, ...), anew at each `collect`.
+
+    `obs` is what will be acted on next, and `starts` marks where that begins an episode.
+    """
+
+    rollout: Transition
+    extras: Tree
+
+    def __init__(self, env: Env, objective: Objective, frames: FrameStack, steps: int) -> None:
+        self.env, self.objective, self.frames, self.steps = env, objective, frames, steps
+        self.fields = tuple(
+            dict.fromkeys(objective.fields + ((ACTION_MASK,) if ACTION_MASK in env.fields else ()))
+        )
+        self.capturable = env.capturable and objective.capturable
+        self.leaves = observation_leaves(env.observation_space)
+        self.obs = tree_map(torch.clone, frames.push(frames.blank(env.num_envs, env.device), env.reset()))
+        self.starts = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
+        batch_bytes = sum(values.nbytes for _, values in tree_items(self.obs))
+        require_memory(
+            2 * steps * batch_bytes, env.device, f"A rollout of {steps:,} steps", "algo.rollout_steps"
+        )
+        self._slots: list[tuple[Transition, Tree]] = []
+        self.episodes = EpisodeTotals(env.num_envs, env.device)
+
+    @torch.no_grad()
+    def collect(self, act: Actor) -> None:
+        env, names = self.env, self.fields
+        true_steps: list[TrueStep] = []
+        for t in range(self.steps):
+            action, extras = act(self.obs)
+            fields = {name: env.current_fields()[name].clone() for name in names}
+            try:
+                result = env.step(action)
+            except (TrainingError, ConfigError):
+                # A NaN action can break an environment, but the cause is the observation that led to it.
+                self._check_observations(tree_map(lambda values: values.unsqueeze(0), self.obs))
+                raise
+            stacks = self.frames.stacks(self.obs)
+            step = Transition(
+                obs=self.obs,
+                action=action,
+                reward=result.reward,
+                next_obs=self.frames.push(stacks, result.final_obs),
+                terminated=result.terminated,
+                truncated=result.truncated,
+                fields=fields,
+                next_fields={name: result.fields[name] for name in names},
+            )
+            step = self._with_note(step)
+            if not self._slots:
+                self._allocate(step, extras)
+            slot, extras_slot = self._slots[t]
+            tree_map(Tensor.copy_, (vars(slot), extras_slot), (vars(step), extras))
+            torch.logical_or(result.terminated, result.truncated, out=self.starts)
+            tree_map(Tensor.copy_, self.obs, self.frames.push(stacks, result.obs, self.starts))
+            if result.beneath_wrappers:
+                true_steps.append(TrueStep(*map(torch.clone, result.beneath_wrappers)))
+        if true_steps:
+            self.episodes.add(*map(torch.stack, zip(*true_steps, strict=True)))
+        else:
+            self.episodes.add(self.rollout.reward, self.rollout.ended)
+
+    def example(self, action: Tensor) -> Transition:
+        """A made-up step with the shapes of a real one. It ends its episodes, so no reward remembers it."""
+        fields = {name: self.env.current_fields()[name] for name in self.fields}
+        ended = torch.ones(self.env.num_envs, dtype=torch.bool, device=self.env.device)
+        step = Transition(
+            obs=self.obs,
+            action=action,
+            reward=torch.zeros(self.env.num_envs, device=self.env.device),
+            next_obs=self.obs,
+            terminated=~ended,
+            truncated=ended,
+            fields=fields,
+            next_fields=fields,
+        )
+        with torch.no_grad():
+            return self._with_note(step)
+
+    def check(self) -> None:
+        """Stop the run if the last rollout holds a value that would silently ruin it."""
+        self.env.check()
+        for obs in (self.rollout.obs, self.rollout.next_obs):
+            self._check_observations(obs)
+        _require_finite(self.rollout.reward, f"{self.env.name} returned a non-finite reward")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "env": self.env.state_dict(),
+            "episodes": {"obs": self.obs, "starts": self.starts},
+            "totals": self.episodes.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        episodes = state["episodes"]
+        if "totals" in state:
+            self.episodes.load_state_dict(state["totals"])
+        else:
+            self.episodes.load_first_format(episodes["running"], state["ended"])
+        if state["env"] is not None:
+            self.env.load_state_dict(state["env"])
+            tree_map(Tensor.copy_, (self.obs, self.starts), (episodes["obs"], episodes["starts"]))
+
+    def restart(self, seed: Seed) -> None:
+        """Drop the running episodes and begin new ones."""
+        self.episodes.restart()
+        self.env.was_borrowed = False
+        self.starts.fill_(True)
+        obs = self.frames.push(self.frames.stacks(self.obs), self.env.reset(seed), self.starts)
+        tree_map(Tensor.copy_, self.obs, obs)
+        if self.objective.reward is not None:
+            self.objective.reward.forget_episodes()
+
+    def _with_note(self, step: Transition) -> Transition:
+        reward = self.objective.reward
+        return step if reward is None else dataclasses.replace(step, note=reward.observe(step))
+
+    def _allocate(self, step: Transition, extras: Tree) -> None:
+        def storage(values: Tensor) -> Tensor:
+            return values.new_zeros(self.steps, *values.shape)
+
+        def slot(t: int) -> tuple[Transition, Tree]:
+            return self.rollout.map(lambda values: values[t]), tree_map(lambda values: values[t], self.extras)
+
+        self.rollout, self.extras = step.map(storage), tree_map(storage, extras)
+        self._slots = [slot(t) for t in range(self.steps)]
+
+    def _check_observations(self, obs: Tree) -> None:
+        for leaf in self.leaves:
+            values, name = tree_get(obs, leaf.path), path_name(leaf.path)
+            if values.is_floating_point():
+                _require_finite(values, f"{self.env.name} returned a non-finite {name}")
+            elif leaf.kind == "categorical":
+                codes = values.reshape(-1, leaf.size) - torch.tensor(leaf.starts, device=values.device)
+                outside = (codes < 0) | (codes >= torch.tensor(leaf.sizes, device=values.device))
+                if outside.any():
+                    value = values.reshape(-1, leaf.size)[outside][0].item()
+                    raise TrainingError(
+                        f"{self.env.name} returned {name} = {value}, which is outside its space."
+                    )
+
+
+def _require_finite(values: Tensor, fault: str) -> None:
+    # One sum is far cheaper than a test of each element, and any NaN or infinity carries into it.
+    if not values.sum().isfinite() and len(faults := (~values.isfinite()).nonzero()):
+        raise TrainingError(
+            f"{fault} ({values[tuple(faults[0])].item()}, in environment {faults[0][1].item()})."
+        )

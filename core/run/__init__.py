@@ -1,0 +1,1 @@
+"""What a run is made of: its directory, identity, state, metrics, progress and signals."""
