@@ -5,7 +5,7 @@ import math
 
 from ...core.files import move_aside
 from ...core.policy import Policy
-from ...core.run_directory import RunDirectory
+from ...core.run.directory import RunDirectory
 from ..programs import ProgramError
 from .candidates import Candidate, Estimate
 from .session import DesignSession
