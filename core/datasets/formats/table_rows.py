@@ -89,6 +89,7 @@ def _matches(cells: Any, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(cells, pattern))
 
 
+@np.errstate(invalid="ignore")  # values that are not finite are refused later, with their place
 def refuse_summary_row(raw: RawSteps, episodes: np.ndarray | None, names: Sequence[str]) -> None:
     """A last row that sums up the others, under a label that we do not know or under none."""
     columns = [each.reshape(len(each), -1) for each in raw.obs.values() if each.ndim < 3]

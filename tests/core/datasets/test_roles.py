@@ -10,6 +10,7 @@ import pytest
 import torch
 import yaml
 
+from scoutrl.algos import BC
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset, load_dataset
 
@@ -405,3 +406,12 @@ def test_a_daily_cycle_is_no_time_limit():
     observations = np.c_[steps % 96, np.sin(steps * np.pi / 48), np.cos(steps / 15.3), np.full(2000, 0.1)]
     for columns in (slice(None), slice(1, 2)):
         assert len(Dataset.from_arrays(observations[:, columns], steps % 2).returns) == 1
+
+
+def test_a_run_goes_on_with_a_file_that_reads_differently(load, tmp_path):
+    table, options = MARKED | {"obs_0": X, "new_obs_0": X + 1}, {"run_dir": tmp_path / "run", "device": "cpu"}
+    config = BC.Config(hidden=(4,), batch_size=4)
+    BC(load(table, columns={"next_obs": None}), config, **options).learn(2)  # as the first release read it
+    with pytest.raises(ConfigError, match="allow_code_change=true"):
+        BC(load(table), config, **options)
+    assert BC(load(table), config, allow_code_change=True, **options).learn(4)["steps"] == 4
