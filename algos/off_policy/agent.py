@@ -120,7 +120,7 @@ class OffPolicyAgent(Agent, Algorithm):
         self.replay.cut()
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
-        super().restore_checkpoint(upgraded(state), new_constants=new_constants)
+        super().restore_checkpoint(upgraded(state, self.collector), new_constants=new_constants)
 
     def _hindsight(self) -> Hindsight | None:
         if not self.config.hindsight:

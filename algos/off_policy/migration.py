@@ -5,8 +5,11 @@ from typing import Any
 
 import torch
 
+from ...core.rollout import Collector
+from .program_migration import with_todays_programs
 
-def upgraded(state: Mapping[str, Any]) -> Mapping[str, Any]:
+
+def upgraded(state: Mapping[str, Any], collector: Collector) -> Mapping[str, Any]:
     parts = dict(state["parts"])
     if "reward_scale" in parts:
         return state
@@ -23,4 +26,11 @@ def upgraded(state: Mapping[str, Any]) -> Mapping[str, Any]:
         parts["temperature"] = {"log_value": parts["log_temperature"]}
     if "target_weights" in parts:
         parts["target_critics"] = {f"network.{key}": each for key, each in parts["target_critics"].items()}
+    if "replay" in parts:
+        parts["replay"], parts["objective"] = with_todays_programs(
+            parts["replay"], parts["objective"], collector
+        )
+    elif (replay := parts["phases"]["replay"]) is not None:
+        replay, parts["objective"] = with_todays_programs(replay, parts["objective"], collector)
+        parts["phases"] = parts["phases"] | {"replay": replay}
     return {**state, "parts": parts}

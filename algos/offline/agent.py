@@ -179,7 +179,7 @@ class OfflineAgent(Agent, Algorithm):
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         if state["settings"]["env"] is None:  # nothing was collected, and there may be an environment now
             state = {**state, "parts": state["parts"] | {"collector": self.collector.state_dict()}}
-        super().restore_checkpoint(upgraded(state), new_constants=new_constants)
+        super().restore_checkpoint(upgraded(state, self.collector), new_constants=new_constants)
 
     def _plan(self, budget: int, options: RunOptions) -> Plan:
         offline, online = self._offline_budget, budget - self._offline_budget
