@@ -52,7 +52,7 @@ class DQN(OffPolicyAgent):
         self.target = Target(self.q, self.optimizer)
         self.epsilon = torch.ones((), device=self.device)
 
-    def schedule(self, progress: float) -> None:
+    def anneal(self, progress: float) -> None:
         config = self.config
         share = min(progress / config.exploration_fraction, 1.0)
         self.epsilon.fill_(1 - share * (1 - config.final_epsilon))

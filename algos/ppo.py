@@ -240,6 +240,8 @@ class PPO(Agent):
         """The fused kernel runs only while `loss` is not overridden, and once it has matched autograd."""
         config = self.config
         is_own_loss = getattr(self.loss, "__func__", None) is _OWN_LOSS
+        # An edit that reads more of the agent, such as `steps`, may differ only after the check has passed.
+        is_own_loss &= not any(hasattr(self, name) for name in {*_OWN_LOSS.__code__.co_names} - {"config"})
         is_fusable = is_own_loss and can_fuse(self.policy, self.critic, self.optimizer)
         if self._checked_loss != (present := (is_fusable, clipped_policy_loss, config)):
             self._fused = None

@@ -89,7 +89,10 @@ class SoftActorCritic(Algorithm):
 
 
 class SAC(SoftActorCritic, OffPolicyAgent):
-    """Soft actor-critic (Haarnoja et al., 2018; Christodoulou, 2019), for Box or Discrete actions."""
+    """Soft actor-critic (Haarnoja et al., 2018; Christodoulou, 2019), for Box or Discrete actions.
+
+    `SoftActorCritic` has the losses. `OffPolicyAgent.iterate` collects steps, and has `update` called.
+    """
 
     name = "sac"
     Config = SACConfig

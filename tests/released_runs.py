@@ -1,4 +1,7 @@
-"""How each run in fixtures/released/runs.zip was started, with the first release. Never write those anew."""
+"""How each stored run was started. Never write those anew.
+
+fixtures/released/runs.zip has `RUNS`, from the first release. fixtures/v2/runs.zip has `RUNS_IN_FORMAT_2`.
+"""
 
 from pathlib import Path
 
@@ -56,9 +59,9 @@ def offline(algorithm, env="Pendulum-v1", online_steps=0, **settings):
     return lambda run: algorithm(LOG, config, env=env, run_dir=run, device="cpu"), budget
 
 
-def search(method, **settings):
+def search(method, env="Curling-v0", **settings):
     config = method.Config(hidden=(2,), map_cells=4, **settings)
-    return lambda run: algos.PolicySearch(method, "Curling-v0", config, run_dir=run, device="cpu"), {
+    return lambda run: algos.PolicySearch(method, env, config, run_dir=run, device="cpu"), {
         "evaluations": 300
     }
 
@@ -124,6 +127,14 @@ RUNS = {
     "classifier": ppo(lambda: rewards.SuccessClassifier(np.eye(3, dtype=np.float32), **TINY)),
     "explors": ppo(lambda: rewards.Explors(**TINY), GRID),
     "own_reward": ppo(Surprise),
+}
+
+
+RUNS_IN_FORMAT_2 = {
+    **{name: RUNS[name] for name in ("ppo_memory", "sac", "iql_online", "serene", "own_reward")},
+    "scaled_search": search(
+        algos.MapElites, "CartPole-v1", fields="cart_position", ranges=[[-2, 2]], cells=4
+    ),
 }
 
 

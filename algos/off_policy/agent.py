@@ -21,7 +21,7 @@ from .algorithm import Algorithm
 from .migration import upgraded
 from .online_loop import OnlineLoop
 from .sources import ReplaySource, Source
-from .updater import Schedule, Updater
+from .updater import Updater, UpdateSchedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,8 +96,10 @@ class OffPolicyAgent(Agent, Algorithm):
         )
         self.reward_scale = RewardScale(adapts=config.normalize_reward).to(self.device)
         self._played = ReplaySource(self.replay, self.objective)
-        schedule = Schedule(config.updates_per_step, first_step=config.warmup_steps)
-        updater = Updater(self, self.build_source(self._played), schedule, self.reward_scale, self.graphed)
+        schedule = UpdateSchedule(config.updates_per_step, first_step=config.warmup_steps)
+        source = self.build_source(self._played)
+        # The agent is its own `Algorithm`: the updater calls this object's `update`.
+        updater = Updater(self, source, schedule, self.reward_scale, self.graphed)
         self._online = OnlineLoop(
             self.collector, self.replay, updater, self.graphed, warmup_steps=config.warmup_steps
         )
@@ -112,7 +114,7 @@ class OffPolicyAgent(Agent, Algorithm):
 
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         self._played.importance_exponent.fill_(0.4 + 0.6 * progress)
-        self.schedule(progress)
+        self.anneal(progress)
         return self._online.iterate(self.steps)
 
     def restart_episodes(self, seed: Seed) -> None:

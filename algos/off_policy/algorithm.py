@@ -46,7 +46,7 @@ class Algorithm(ABC):
         action: Tensor = self.policy.distribution(features, mask)[0].sample(self.generator)
         return action
 
-    def schedule(self, progress: float) -> None:  # noqa: B027 (most algorithms have none)
+    def anneal(self, progress: float) -> None:  # noqa: B027 (most algorithms have none)
         """Set what changes as `progress` goes from 0 to 1. While fine-tuning online it is 0 again."""
 
     def require_actions(

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ WORK_PER_ITERATION = 50
 
 
 @dataclass(frozen=True)
-class Schedule:
+class UpdateSchedule:
     """Updates begin after `first_step` steps, and are numbered on from `earlier_updates`."""
 
     updates_per_step: float = 1.0
@@ -44,14 +44,15 @@ class Updater:
         self,
         algorithm: Algorithm,
         source: Source,
-        schedule: Schedule,
+        schedule: UpdateSchedule,
         reward_scale: RewardScale,
         graphed: MakeGraph,
     ) -> None:
         self.algorithm, self.source = algorithm, source
         self.schedule, self.reward_scale = schedule, reward_scale
         self._actor_every = getattr(algorithm.config, "actor_every", 1)
-        self._graphs = {
+        # `_update` with and without the actor. On a GPU each is replayed as a graph.
+        self._updates = {
             with_actor: graphed(functools.partial(self._update, with_actor), source.capturable)
             for with_actor in (False, True)
         }
@@ -61,7 +62,8 @@ class Updater:
         metrics: Metrics = {}
         due = range(self.schedule.updates_by(start), self.schedule.updates_by(stop))
         for update in due:
-            metrics |= self._graphs[update % self._actor_every == 0]()
+            with_actor = update % self._actor_every == 0
+            metrics |= self._updates[with_actor]()
         return metrics | {"updates": due.stop}
 
     def _update(self, with_actor: bool) -> dict[str, Tensor]:
@@ -78,6 +80,6 @@ class Updater:
             with_next=algorithm.uses_rewards,
         )
         metrics = algorithm.update(batch)
-        if batch.weight is not None and isinstance(source, ReplaySource):
-            source.update_priorities(batch.index, metrics[TD_ERRORS])
+        if batch.weight is not None:  # a source that gives weights must take the new priorities
+            cast(ReplaySource, source).update_priorities(batch.index, metrics[TD_ERRORS])
         return {name: value.detach() for name, value in metrics.items() if name != TD_ERRORS}

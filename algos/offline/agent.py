@@ -24,7 +24,7 @@ from ..off_policy import Algorithm
 from ..off_policy.migration import upgraded
 from ..off_policy.online_loop import OnlineLoop
 from ..off_policy.sources import Mixture, ReplaySource
-from ..off_policy.updater import WORK_PER_ITERATION, Schedule, Updater
+from ..off_policy.updater import WORK_PER_ITERATION, Updater, UpdateSchedule
 from ..training.evaluation import Evaluation
 from ..training.learner import Plan, RunOptions, Stage
 from ..training.presets import Preset
@@ -99,7 +99,7 @@ class OfflineAgent(Agent, Algorithm):
             self.logged.hold_out(config.holdout, make_generator(branch(self.seed, "holdout")))
         self.collector = self.make_collector(1)
         self.phases = Phases(self._build_online)
-        self._offline = Updater(self, self.logged, Schedule(), self.reward_scale, self.graphed)
+        self._offline = Updater(self, self.logged, UpdateSchedule(), self.reward_scale, self.graphed)
 
     def learn(
         self, steps: float | None = None, *, online_steps: float | None = None, **options: Any
@@ -139,9 +139,9 @@ class OfflineAgent(Agent, Algorithm):
 
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         if self.phases.handover is not None:
-            self.schedule(0.0)
+            self.anneal(0.0)
             return self._online.iterate(self.steps)
-        self.schedule(progress)
+        self.anneal(progress)
         return self.data.metrics | self._offline.run(self.steps, self.steps + self.steps_per_iteration)
 
     def restart_episodes(self, seed: Seed) -> None:
@@ -216,7 +216,7 @@ class OfflineAgent(Agent, Algorithm):
             max_episode_steps=self.env.max_episode_steps,
         )
         source = Mixture(self.logged, ReplaySource(replay, self.objective), config.offline_share)
-        schedule = Schedule(config.updates_per_step, first_step=handover, earlier_updates=handover)
+        schedule = UpdateSchedule(config.updates_per_step, first_step=handover, earlier_updates=handover)
         updater = Updater(self, source, schedule, self.reward_scale, self.graphed)
         self._online = OnlineLoop(self.collector, replay, updater, self.graphed, fixed_statistics=True)
         return replay

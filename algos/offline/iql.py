@@ -63,7 +63,7 @@ class IQL(OfflineAgent):
         self.actor_optimizer = Adam(self.actor.parameters(), config.lr)
         self.target_critics = Target(self.critics, self.critic_optimizer)
 
-    def schedule(self, progress: float) -> None:
+    def anneal(self, progress: float) -> None:
         floor = self.config.final_lr_fraction
         share = floor + (1 - floor) * (1 + math.cos(math.pi * progress)) / 2
         self.actor_optimizer.lr.fill_(share * self.config.lr)

@@ -11,8 +11,8 @@ from ...core.memory import require_memory
 from ...core.run.state import Stateful
 from ...core.settings import Fraction, Positive, PositiveInt, Range
 from .elites import REJECTED, Verdict
-from .map_elites import CellSearch, CellSettings
-from .search import Array
+from .map_elites import CellSettings, cell_archive
+from .search import Array, Search
 
 
 class Strategies(Stateful):
@@ -93,9 +93,11 @@ class CMASettings(CellSettings):
     """The standard deviation that an emitter starts with."""
 
 
-class CMASearch(CellSearch):
+class CMASearch(Search):
     def build(self) -> None:
-        self.archive = self.make_archive(getattr(self.config, "archive_lr", None))
+        archive_lr = getattr(self.config, "archive_lr", None)
+        self.archive = cell_archive(self.config, self._ranges, self.solution_size, self._seed, archive_lr)
+        self.descriptor_size = len(np.asarray(self._ranges))
         self.strategies = Strategies(self.first_solutions(self.config.emitters), self.config.step_size)
         self.restarts = 0
 
@@ -123,7 +125,8 @@ class CMASearch(CellSearch):
         """Each emitter's solutions from best to worst, and how many of them it follows."""
 
     def metrics(self) -> dict[str, float]:
-        return super().metrics() | {"restarts": self.restarts, "step_size": self.strategies.step_size.mean()}
+        step_size = self.strategies.step_size.mean()
+        return {"archive_size": len(self.archive), "restarts": self.restarts, "step_size": step_size}
 
 
 @dataclass(frozen=True, kw_only=True)

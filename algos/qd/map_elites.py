@@ -23,23 +23,21 @@ class CellSettings(SearchSettings):
     """All the cells of `archive=cvt`."""
 
 
-class CellSearch(Search):
-    archive: EliteArchive
-
-    def make_archive(self, learning_rate: float | None = None) -> EliteArchive:
-        config, ranges = self.config, self._ranges
-        if ranges is None:
-            raise ConfigError(f"{self.name} divides descriptors into cells, so it needs their ranges.")
-        self.descriptor_size = len(ranges)
-        layout: Grid | Centroids
-        if config.archive == "grid":
-            layout = Grid(ranges, config.cells, "Lower algo.cells, or use algo.archive=cvt.")
-        else:
-            layout = Centroids(ranges, config.centroids, np.random.default_rng(branch(self._seed, "cells")))
-        return EliteArchive(layout, self.solution_size, config.fitness_floor, learning_rate)
-
-    def metrics(self) -> dict[str, float]:
-        return {"archive_size": len(self.archive)}
+def cell_archive(
+    config: CellSettings,
+    ranges: Array | None,
+    solution_size: int,
+    seed: int,
+    learning_rate: float | None = None,
+) -> EliteArchive:
+    if ranges is None:
+        raise ConfigError("This search divides descriptors into cells, so it needs their ranges.")
+    layout: Grid | Centroids
+    if config.archive == "grid":
+        layout = Grid(ranges, config.cells, "Lower algo.cells, or use algo.archive=cvt.")
+    else:
+        layout = Centroids(ranges, config.centroids, np.random.default_rng(branch(seed, "cells")))
+    return EliteArchive(layout, solution_size, config.fitness_floor, learning_rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +50,7 @@ class MapElitesConfig(CellSettings):
     """Above 0, a child also moves along the line to a second elite, by this share of it; 0.2 is usual."""
 
 
-class MapElites(CellSearch):
+class MapElites(Search):
     """MAP-Elites (Mouret and Clune, 2015): mutate the best solution of a random cell."""
 
     name = "map_elites"
@@ -60,7 +58,8 @@ class MapElites(CellSearch):
     config: MapElitesConfig
 
     def build(self) -> None:
-        self.archive = self.make_archive()
+        self.archive = cell_archive(self.config, self._ranges, self.solution_size, self._seed)
+        self.descriptor_size = len(np.asarray(self._ranges))
 
     def propose(self) -> Array:
         config, count = self.config, self.config.batch_size
@@ -75,6 +74,9 @@ class MapElites(CellSearch):
 
     def update(self, solutions: Array, fitness: Array, descriptors: Array) -> None:
         self.archive.add(solutions, fitness, descriptors)
+
+    def metrics(self) -> dict[str, float]:
+        return {"archive_size": len(self.archive)}
 
 
 @cpu_kernel

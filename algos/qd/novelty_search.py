@@ -1,7 +1,7 @@
 """Novelty search: selection by distance from what has been seen, with no regard for fitness."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 
@@ -28,47 +28,42 @@ class NoveltySearchConfig(NoveltySettings):
     """Children of each parent in each generation."""
 
 
+def offspring(search: Search, parents: Table) -> Array:
+    """Mutated copies of `parents`, or the first population while there are none."""
+    config = search.config
+    if not parents:
+        return search.first_solutions(config.population)
+    return search.mutated(parents["solutions"].repeat(config.children, 0), config.mutation_std)
+
+
+def to_archive(search: Search, children: Table) -> Table:
+    return take(children, search.random.permutation(len(children["fitness"]))[: search.config.archived])
+
+
+def most_novel(scores: Array, count: int) -> Array:
+    """Children come first in a pool, so on a plateau the population drifts."""
+    return np.argsort(-scores, kind="stable")[:count]
+
+
 class NoveltySearch(Search):
     """Novelty search (Lehman and Stanley, 2011): breed the solutions that behave least like any before."""
 
     name = "ns"
-    Config: ClassVar[type[NoveltySearchConfig]] = NoveltySearchConfig
+    Config = NoveltySearchConfig
 
     def build(self) -> None:
         self.parents: Table = {}
         self.archive = NoveltyArchive()
 
     def propose(self) -> Array:
-        if not self.parents:
-            return self.first_solutions(self.config.population)
-        return self.mutated(
-            self.parents["solutions"].repeat(self.config.children, 0), self.config.mutation_std
-        )
+        return offspring(self, self.parents)
 
     def update(self, solutions: Array, fitness: Array, descriptors: Array) -> None:
-        self.explore(self.described(solutions, fitness, descriptors))
-
-    def explore(self, children: Table) -> None:
+        children = {"solutions": solutions, "fitness": fitness, "descriptors": descriptors}
         pool = joined(children, self.parents)
-        scores = novelty(
-            pool["descriptors"], self.references(), self.config.neighbours, among_themselves=True
-        )
-        chosen = self.random.permutation(len(children["fitness"]))[: self.config.archived]
-        self.store(self.archive, take(children, chosen))
-        self.parents = take(pool, self.survivors(pool, scores))
-
-    def described(self, solutions: Array, fitness: Array, descriptors: Array) -> Table:
-        return {"solutions": solutions, "fitness": fitness, "descriptors": descriptors}
-
-    def references(self) -> list[NoveltyArchive]:
-        return [self.archive]
-
-    def survivors(self, pool: Table, scores: Array) -> Array:
-        """Children come first in the pool, so on a plateau the population drifts."""
-        return np.argsort(-scores, kind="stable")[: self.config.population]
-
-    def store(self, archive: NoveltyArchive, table: Table) -> None:
-        archive.add(table)
+        scores = novelty(pool["descriptors"], [self.archive], self.config.neighbours, among_themselves=True)
+        self.archive.add(to_archive(self, children))
+        self.parents = take(pool, most_novel(scores, self.config.population))
 
     def metrics(self) -> dict[str, float]:
         return {"archive_size": len(self.archive)}

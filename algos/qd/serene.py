@@ -9,9 +9,9 @@ import numpy as np
 from ...core.settings import Positive, PositiveInt, Range
 from .emitter import Emitter
 from .novelty import NoveltyArchive, Table, joined, novelty, take
-from .novelty_search import NoveltySearch, NoveltySearchConfig
+from .novelty_search import NoveltySearchConfig, most_novel, offspring, to_archive
 from .pareto import pareto_front
-from .search import Array
+from .search import Array, Search
 
 _TRIAL_GENERATIONS = 6
 _STEP_FOR_A_TWIN = 0.05  # where a founder has no distance to take a share of
@@ -29,14 +29,15 @@ class SereneConfig(NoveltySearchConfig):
     """An emitter's noise on each gene, as a share of its founder's distance to the nearest solution."""
 
 
-class SERENE(NoveltySearch):
+class SERENE(Search):
     """SERENE (Paolo et al., 2021): explore by novelty, and refine each reward with its own emitter."""
 
     name = "serene"
     Config: ClassVar[type[SereneConfig]] = SereneConfig
 
     def build(self) -> None:
-        super().build()
+        self.parents: Table = {}
+        self.archive = NoveltyArchive()
         self.reward_archive = NoveltyArchive()
         """Its column `step_size` is above 0 for the candidates: solutions that may yet found an emitter."""
         self.phase: Literal["explore", "trial", "emit"] = "explore"
@@ -52,7 +53,7 @@ class SERENE(NoveltySearch):
 
     def propose(self) -> Array:
         if self.is_exploring:
-            return super().propose()
+            return offspring(self, self.parents)
         size, children = self.config.emitter_size, self.config.children
         parents = np.stack([emitter.parents_of_next(size, children) for emitter in self.running])
         step_sizes = np.array([emitter.step_size for emitter in self.running])[:, None, None]
@@ -75,6 +76,24 @@ class SERENE(NoveltySearch):
         else:
             self._emit(children)
 
+    def explore(self, children: Table) -> None:
+        """One generation of novelty search. STAX changes the three methods after this one."""
+        pool = joined(children, self.parents)
+        scores = novelty(
+            pool["descriptors"], self.references(), self.config.neighbours, among_themselves=True
+        )
+        self.store(self.archive, to_archive(self, children))
+        self.parents = take(pool, self.survivors(pool, scores))
+
+    def described(self, solutions: Array, fitness: Array, descriptors: Array) -> Table:
+        return {"solutions": solutions, "fitness": fitness, "descriptors": descriptors}
+
+    def survivors(self, pool: Table, scores: Array) -> Array:
+        return most_novel(scores, self.config.population)
+
+    def store(self, archive: NoveltyArchive, table: Table) -> None:
+        archive.add(table)
+
     def end_exploration(self) -> None:
         """Called after each chunk of exploration."""
 
@@ -82,7 +101,8 @@ class SERENE(NoveltySearch):
         return [self.archive, self.reward_archive]
 
     def metrics(self) -> dict[str, float]:
-        return super().metrics() | {
+        return {
+            "archive_size": len(self.archive),
             "reward_archive_size": len(self.reward_archive),
             "emitters": len(self.emitters) + len(self.running),
         }

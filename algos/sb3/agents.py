@@ -79,8 +79,8 @@ def _convert(file: Path, data: dict[str, Any], weights: dict[str, Tensor]) -> Po
         log_std = _Linear(*map(torch.zeros_like, output)) if is_gsde else _take(weights, "actor.log_std")
         name, output = "moments", _Linear(*map(torch.cat, zip(output, log_std, strict=True)))
     elif action.continuous:
-        log_std = torch.zeros(action.size) if is_gsde else weights.pop("log_std")
-        name, (output, head["log_std"]) = "mean", _in_unit_range(output, log_std, action)
+        fixed_log_std = torch.zeros(action.size) if is_gsde else weights.pop("log_std")
+        name, (output, head["log_std"]) = "mean", _in_unit_range(output, fixed_log_std, action)
     else:
         name, output = "logits", _padded_logits(output, action)
     if weights:

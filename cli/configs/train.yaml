@@ -1,6 +1,6 @@
 # A null is filled in from the task's preset, or from the run that is being resumed.
 defaults:
-  - algo: ppo
+  - algo: ppo  # the choices have no files: registry.py makes them from the classes
   - reward: null
   - quiet_hydra
   - _self_

@@ -51,14 +51,14 @@ def main(arguments: Sequence[str]) -> None:
 def train(config: DictConfig) -> float | None:
     """One run. Returns its evaluation return or its QD score, which Hydra's sweepers optimise."""
     values = resolved(config, "train")
-    method, settings = build_algorithm(values["algo"])
-    _check_sources(method, values)
-    is_search = issubclass(method, Search)
+    algorithm, settings = build_algorithm(values["algo"])  # a class, such as SAC, and its Config
+    _check_sources(algorithm, values)
+    is_search = issubclass(algorithm, Search)
     for key in _ONLY_FOR_AGENTS if is_search else _ONLY_FOR_SEARCHES:
         if values[key] is not None:
             budget = "evaluations" if is_search else "steps"
             hint = f"Its budget is {budget}=." if key in ("steps", "evaluations") else "Leave it out."
-            raise ConfigError(f"{key} does not apply to algo={method.name}. {hint}")
+            raise ConfigError(f"{key} does not apply to algo={algorithm.name}. {hint}")
     plot = checked("plot", values["plot"], bool)
     if values["threads"] is not None:
         torch.set_num_threads(checked("threads", values["threads"], Threads))
@@ -66,11 +66,11 @@ def train(config: DictConfig) -> float | None:
     def build(run_dir: Path) -> Agent | PolicySearch:
         # The user's modules and constructors may draw random numbers too.
         with GlobalGenerators(branch(checked("seed", values["seed"], Whole), "construction")).active():
-            return _build(method, settings, values, run_dir)
+            return _build(algorithm, settings, values, run_dir)
 
     run_dir = Path(str(values["run_dir"] or "runs")).expanduser()
     if values["run_dir"] is None or HydraConfig.get().mode == RunMode.MULTIRUN:
-        run_dir, learner = open_named_run(run_dir / _name(method, settings, values), build)
+        run_dir, learner = open_named_run(run_dir / _name(algorithm, settings, values), build)
     else:
         learner = build(run_dir)
     if isinstance(learner, PolicySearch):
@@ -78,48 +78,52 @@ def train(config: DictConfig) -> float | None:
     return _learn(learner, values, run_dir, plot)
 
 
-def _name(method: Method, settings: Settings, values: Mapping[str, Any]) -> str:
+def _name(algorithm: Method, settings: Settings, values: Mapping[str, Any]) -> str:
     reward, processes = build_reward(values["reward"]), join_processes().world_size
-    words = [method.name, reward.name if reward else None]
+    words = [algorithm.name, reward.name if reward else None]
     more = {"visits": values["visits"] or None, "processes": processes if processes > 1 else None}
     more |= {key: values[key] for key in swept_keys() & _SHARE_A_NAME}
-    if issubclass(method, WithDataset):
+    if issubclass(algorithm, WithDataset):
         words.insert(0, Path(str(values["dataset"])).stem[:60])
         more |= {key: values[key] for key in _DATASET_KEYS} | {"dataset": _dataset_name(values)}
     return run_name(values, settings, words, more)
 
 
-def _build(method: Method, settings: Any, values: Mapping[str, Any], run_dir: Path) -> Agent | PolicySearch:
+def _build(
+    algorithm: Method, settings: Any, values: Mapping[str, Any], run_dir: Path
+) -> Agent | PolicySearch:
     options: dict[str, Any] = {key: values[key] for key in _RUN_KEYS} | {"run_dir": run_dir}
-    if issubclass(method, Search):
+    if issubclass(algorithm, Search):
         descriptor = build_descriptor(values["descriptor"])
-        return PolicySearch(method, values["env"], settings, descriptor=descriptor, **options)
+        return PolicySearch(algorithm, values["env"], settings, descriptor=descriptor, **options)
     with seeded_initialization(checked("seed", values["seed"], Whole)):
         options["encoder"] = build_encoder(values["encoder"])
     if wanted := values["visits"]:
         options["visits"] = Visits(() if wanted is True else wanted)
     source = values["env"]
-    if issubclass(method, WithDataset):
+    if issubclass(algorithm, WithDataset):
         source = str(values["dataset"])
         options |= {key: values[key] for key in ("env", *_DATASET_KEYS)}
     reward = build_reward(values["reward"])
-    return method(source, settings, reward=reward, task_weight=values["task_weight"], **options)
+    return algorithm(source, settings, reward=reward, task_weight=values["task_weight"], **options)
 
 
-def _check_sources(method: Method, values: Mapping[str, Any]) -> None:
+def _check_sources(algorithm: Method, values: Mapping[str, Any]) -> None:
     """Refuse an environment or a dataset that is missing, or that `method` has no use for."""
-    if not issubclass(method, WithDataset):
+    if not issubclass(algorithm, WithDataset):
         for key in ("dataset", *_DATASET_KEYS, "online_steps"):
             if values[key] not in (None, {}):
                 hint = "env_kwargs.max_episode_steps sets a time limit." if key == "max_episode_steps" else ""
                 others = ", ".join(name for name, each in METHODS.items() if issubclass(each, WithDataset))
                 hint = hint or f"These learn from a dataset: {others}."
-                raise ConfigError(f"{key} does not apply to algo={method.name}. {hint}")
+                raise ConfigError(f"{key} does not apply to algo={algorithm.name}. {hint}")
     elif values["dataset"] is None:
-        raise ConfigError(f"algo={method.name} learns from a dataset. Say which, such as dataset=logs.hdf5.")
-    elif values["online_steps"] is not None and not issubclass(method, OfflineAgent):
-        raise ConfigError(f"algo={method.name} is online from the start, so its budget is steps=.")
-    if not (isinstance(values["env"], str) or (values["env"] is None and issubclass(method, WithDataset))):
+        raise ConfigError(
+            f"algo={algorithm.name} learns from a dataset. Say which, such as dataset=logs.hdf5."
+        )
+    elif values["online_steps"] is not None and not issubclass(algorithm, OfflineAgent):
+        raise ConfigError(f"algo={algorithm.name} is online from the start, so its budget is steps=.")
+    if not (isinstance(values["env"], str) or (values["env"] is None and issubclass(algorithm, WithDataset))):
         raise ConfigError("Say which environment, such as env=CartPole-v1. `scoutrl list envs` shows them.")
 
 

@@ -10,6 +10,7 @@ from runs import assert_same_run
 from toy_envs import Constant, Forbidden, Match
 
 from scoutrl.algos import (
+    ALGORITHMS,
     BC,
     CQL,
     DQN,
@@ -25,6 +26,7 @@ from scoutrl.algos import (
     load_policy,
 )
 from scoutrl.algos.off_policy import Batch
+from scoutrl.algos.qd import SEARCHES, Search
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset
 from scoutrl.core.nn.features import Features
@@ -148,7 +150,7 @@ def test_dqn_explores_among_legal_actions_as_its_schedule_says():
     constant_outputs(agent.q, [0.0, 1.0, 9.0, 0.0])
     features, mask = Features(torch.zeros(4000, 4), ()), torch.tensor([[True, True, False, False]] * 4000)
     for progress, epsilon in [(0, 1), (0.25, 0.6), (0.9, 0.2)]:
-        agent.schedule(progress)
+        agent.anneal(progress)
         shares = agent.explore(features, mask)[:, 0].bincount() / 4000
         assert shares.tolist() == pytest.approx([epsilon / 2, 1 - epsilon / 2], abs=0.03)
 
@@ -217,3 +219,8 @@ def test_graphs_learn_what_eager_execution_learns(algo, env):
         return agent.policy.state_dict()
 
     torch.testing.assert_close(weights(True), weights(False), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("algorithm", [*ALGORITHMS.values(), *SEARCHES.values()], ids=lambda each: each.name)
+def test_no_algorithm_is_more_than_three_classes_deep(algorithm):
+    assert len([each for each in algorithm.__mro__ if issubclass(each, Agent | Search)]) <= 3

@@ -89,6 +89,7 @@ def test_a_loss_that_raises_makes_training_raise(name, monkeypatch):
     ("old", "new"),
     [
         ("config.entropy_weight * ", "1.5 * config.entropy_weight * "),
+        ("config.clip)", "config.clip / (1 + self.steps))"),
         ("mse_loss", "huber_loss"),
         ("config.clip)", "1.05 * config.clip)"),
         ('{"policy_loss"', '{"ratio": ratio.mean(), "policy_loss"'),

@@ -45,11 +45,14 @@ def test_a_stored_archive_holds_its_best_policy():
     assert_acts_as_when_saved(load_archive(VERSION_1 / "stax").best(), "stax")
 
 
-@pytest.mark.parametrize("name", released_runs.RUNS)
-def test_a_run_of_each_algorithm_and_reward_of_the_first_release_resumes(name, tmp_path):
-    with zipfile.ZipFile(VERSION_1.parent / "released" / "runs.zip") as archive:
+STORED = {"released": released_runs.RUNS, "v2": released_runs.RUNS_IN_FORMAT_2}
+
+
+@pytest.mark.parametrize(("folder", "name"), [(folder, name) for folder in STORED for name in STORED[folder]])
+def test_a_stored_run_of_each_algorithm_and_reward_resumes(folder, name, tmp_path):
+    with zipfile.ZipFile(VERSION_1.parent / folder / "runs.zip") as archive:
         archive.extractall(tmp_path, [each for each in archive.namelist() if each.startswith(f"{name}/")])
-    run, (build, budget) = tmp_path / name, released_runs.RUNS[name]
+    run, (build, budget) = tmp_path / name, STORED[folder][name]
     steps = json.loads((run / "summary.json").read_text())["steps"]
     with build(run) as learner:
         found = released_runs.behaviour(learner)
