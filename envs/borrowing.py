@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..core.env import Env
-from ..core.errors import ScoutError
+from ..core.errors import ScoutError, TrainingError
 from .factory import env_name, keyword_arguments, make, make_reference
 from .gymnasium.env import GymnasiumEnv
 from .gymnasium.values import same_values
@@ -62,7 +62,10 @@ def batch_for_playing(
 
 @contextlib.contextmanager
 def _borrowed(env: Env) -> Iterator[Env]:
-    state = copy.deepcopy(env.state_dict())
+    try:
+        state = copy.deepcopy(env.state_dict())
+    except TrainingError:  # it has not been reset, so there are no episodes to give back
+        state = None
     try:
         yield env
     finally:

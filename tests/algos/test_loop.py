@@ -137,7 +137,7 @@ def test_waiting_for_a_person_is_not_training_time(monkeypatch):
 def test_a_signal_ends_work_that_hangs(hang):
     script = f"""
         import ctypes, os, signal, threading, time
-        from scoutrl.core import signals
+        from scoutrl.core.run import signals
         signals._SECONDS_TO_UNWIND = 0.1
         lock, mutex = ctypes.CDLL(None).pthread_mutex_lock, ctypes.create_string_buffer(64)
         with signals.DeferredStop(enabled=True) as stop, stop.waiting_at_most(0.1):

@@ -90,14 +90,14 @@ def test_doorkey_is_solved_from_the_preset():
     assert not result.deterministic
 
 
-def test_the_budget_is_a_total_and_the_schedule_then_holds_its_floor():
+def test_the_budget_is_a_total_and_a_larger_one_stretches_the_schedule():
     agent, rows = PPO(make(Match, 4), QUICK), []
     agent.learn(128, callback=rows.append, progress=False)
     before = copy.deepcopy(agent.policy.state_dict())
     agent.learn(128, callback=rows.append, progress=False)
     assert_identical(before, agent.policy.state_dict())
     agent.learn(256, callback=rows.append, progress=False)
-    assert [row["lr"] / QUICK.lr for row in rows] == pytest.approx([1, 0.525, 0.05, 0.05])
+    assert [row["lr"] / QUICK.lr for row in rows] == pytest.approx([1, 0.525, 0.525, 0.2875])
 
 
 def test_the_seed_alone_decides_a_run_and_global_randomness_is_untouched():

@@ -68,7 +68,7 @@ def test_train_resume_save_load_and_export(algorithm, observations, actions, tmp
     task = functools.partial(Match, OBSERVATIONS[observations], ACTIONS[actions])
     start = functools.partial(agent_class, task, config, num_envs=2, device="cpu", run_dir=tmp_path / "run")
     if observations not in SEES[algorithm] or actions not in TAKES[algorithm]:
-        with pytest.raises(ConfigError, match=r"not supported|[Uu]se PPO"):
+        with pytest.raises(ConfigError, match=r"not supported|[Uu]se (PPO|ppo)"):
             start()
         assert not (tmp_path / "run").exists()
         return
