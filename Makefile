@@ -1,4 +1,5 @@
 PYTHON ?= python3
+MARKS ?= not slow
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
@@ -11,8 +12,8 @@ demo: $(VENV)/installed  ## Train on DoorKey, then record the agent
 	$(BIN)/scoutrl eval run=runs/demo video=runs/demo/agent.gif video_episodes=5 episodes=5
 	@echo "Watch runs/demo/agent.gif; the learning curve is runs/demo/curve.png."
 
-test: $(VENV)/installed-dev  ## The tests; without a GPU, those that need one run on a simulated one
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+test: $(VENV)/installed-dev  ## The tests, with a simulated GPU if there is none; MARKS= adds the slow ones
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal -m "$(MARKS)"
 
 lint: $(VENV)/installed-dev  ## Style, types and the direction of imports
 	$(BIN)/ruff check .

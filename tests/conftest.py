@@ -1,3 +1,4 @@
+import gc
 import importlib
 import logging
 import os
@@ -9,6 +10,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import pytest
 import torch
 from simulated_gpu import simulate
+
+# torch and numba keep millions of objects, which Python's default thresholds would scan again and again.
+gc.set_threshold(50_000, 20, 20)
 
 HAS_GPU = torch.cuda.is_available()
 _VISIBLE_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -153,7 +153,7 @@ class Provenance:
             case MethodType():
                 return [self.describe(value.__func__), self.describe(value.__self__)]
             case functools.partial():
-                return [self.describe(each) for each in (value.func, value.args, value.keywords)]
+                return self.describe({"partial of": [value.func, *value.args], **value.keywords})
             case property():
                 return [self.describe(each) for each in (value.fget, value.fset)]
             case EnvSpec():

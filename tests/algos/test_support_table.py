@@ -13,6 +13,8 @@ from toy_envs import Match
 from scoutrl.algos import PPO, SAC, export_policy, load_policy
 from scoutrl.core import ConfigError
 
+pytestmark = pytest.mark.slow
+
 _PPO = {"rollout_steps": 4, "epochs": 1, "hidden": (4,)}
 _SAC = {"batch_size": 4, "warmup_steps": 0, "updates_per_step": 0.04, "hidden": (4,), "buffer_size": 200}
 ALGORITHMS = {"PPO": (PPO, _PPO), "PPO with memory": (PPO, _PPO | {"memory": "gru"}), "SAC": (SAC, _SAC)}

@@ -14,6 +14,8 @@ from scoutrl.core.run.directory import RunDirectory
 from scoutrl.core.run.metrics import read_metrics
 from scoutrl.core.tree import tree_map
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = Path(__file__).with_name("two_ranks.py")
 
 

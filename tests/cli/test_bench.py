@@ -26,6 +26,7 @@ measurements:
 """
 
 
+@pytest.mark.slow
 def test_a_suite_survives_a_failure_reports_it_and_resumes(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("tiny.yaml").write_text(SUITE)
@@ -105,6 +106,7 @@ def total(extra):
 """
 
 
+@pytest.mark.slow
 def test_a_job_is_stale_once_code_or_files_that_it_read_have_changed(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     files = {"own.py": OWN, "helper.py": "FACTOR = 2", "table.txt": "10", "unused.py": "", "arm.stl": "a"}
@@ -148,6 +150,7 @@ def wait():
 """
 
 
+@pytest.mark.slow
 def test_killing_the_command_ends_its_jobs_tidily(tmp_path):
     (tmp_path / "endless.py").write_text(ENDLESS)
     (tmp_path / "suite.yaml").write_text('measurements: {own: {function: "endless:wait"}}')

@@ -10,6 +10,8 @@ from runs import COMMAND, assert_same_run
 
 from scoutrl.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = [
     "num_envs=4",
     "algo.rollout_steps=8",

@@ -26,6 +26,8 @@ from scoutrl.cli.main import main
 from scoutrl.core.errors import ConfigError
 from scoutrl.rewards.llm import Transcript
 
+pytestmark = pytest.mark.slow
+
 SMALL = ["num_envs=4", "algo.rollout_steps=16", "algo.epochs=1", "steps=512", "device=cpu"]
 TINY = [*SMALL, "eval_episodes=2", "log_every=64", "plot=false"]
 JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]

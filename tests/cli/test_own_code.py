@@ -21,7 +21,11 @@ import torch
 from toy_envs import Constant
 from scoutrl.algos import PPO, Agent
 
-gym.register("Paid-v0", lambda pay=1: gym.wrappers.TransformReward(Constant(), lambda reward: pay * reward))
+def paid(pay=1):
+    scaled = gym.wrappers.TransformReward(Constant(), lambda reward: pay * reward)
+    return gym.wrappers.RecordEpisodeStatistics(scaled)  # so that the scaled reward is the task's own
+
+gym.register("Paid-v0", paid)
 
 class Changed(PPO): ...
 
@@ -94,9 +98,9 @@ def test_a_subclass_of_sac_has_its_own_losses_used():
     class Counting(SAC):
         calls = 0
 
-        def step_critics(self, *arguments):
+        def critic_losses(self, *arguments):
             self.calls += 1
-            return super().step_critics(*arguments)
+            return super().critic_losses(*arguments)
 
     agent = Counting("Pendulum-v1", SAC.Config(warmup_steps=40))
     agent.learn(50, progress=False)

@@ -97,6 +97,7 @@ print(child.exitcode, torch.get_num_threads())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+@pytest.mark.slow
 def test_a_forked_child_trains_after_its_parent_has(tmp_path):
     variables = os.environ | {"OMP_NUM_THREADS": "2"}
     output = subprocess.check_output([sys.executable, "-c", FORK], cwd=tmp_path, env=variables, text=True)

@@ -25,6 +25,7 @@ ON_A_GPU = pytest.mark.parametrize("env_id", simulating(["Pendulum-v1"], KERNEL_
 
 
 @pytest.mark.parametrize("env_id", KERNEL_IDS)
+@pytest.mark.slow
 def test_kernels_compile_to_ptx(env_id, monkeypatch):
     pytest.importorskip("numba_cuda")
     cuda = kernels.import_cuda()

@@ -153,6 +153,7 @@ print(obs, len(loops[0].stats.cache_hits), sorted({"minigrid", "pygame", "numba.
 """
 
 
+@pytest.mark.slow
 def test_a_second_start_loads_the_kernel_from_disk_until_an_imported_constant_changes(tmp_path):
     def start():
         variables = os.environ | {"SCOUTRL_CACHE_DIR": str(tmp_path / "cache")}

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 TESTS = Path(__file__).parents[1]
 GRIDS = {"built-in task": [16, 64], "own task": [2, 64], "whole episodes": [4, 32]}
 

@@ -154,6 +154,7 @@ def test_mistakes_are_named():
 
 
 @pytest.mark.parametrize("env_id", ["Curling-v0", "MiniGrid-DoorKey-5x5-v0"])
+@pytest.mark.slow
 def test_the_fused_kernel_compiles_to_ptx(env_id, monkeypatch):
     pytest.importorskip("numba_cuda")
     cuda, device = kernels.import_cuda(), types.SimpleNamespace(compute_capability=(9, 0))
