@@ -58,6 +58,7 @@ def test_time_to_a_return(in_this_process):
 
 
 def test_loading_datasets(in_this_process):
+    pytest.importorskip("minari")
     rows = dataset_loading.loading_costs(1000, None)
     assert [row["transitions"] for row in rows] == [pytest.approx(1000, abs=1)] * 5
 

@@ -144,6 +144,7 @@ def test_a_policy_on_the_gpu_is_evaluated_saved_and_recorded(tmp_path):
     on_cpu, obs = algos.load_policy(tmp_path / "policy.pt"), np.full(4, 0.01, np.float32)
     assert agent.policy.act(obs) == on_cpu.act(obs)
     assert algos.evaluate(agent.policy, CARTPOLE, 2).mean >= 8
+    pytest.importorskip("minari")
     collect(agent.policy, CARTPOLE, tmp_path / "data.npz", steps=20)
     assert len(load_dataset(tmp_path / "data.npz")) >= 20
 
