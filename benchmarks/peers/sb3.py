@@ -150,7 +150,8 @@ def ppo(library: str, env: VecEnv, settings: dict[str, Any], seed: int) -> Any:
             "net_arch": list(settings["hidden"]),
             "activation_fn": activations[settings["activation"]],
             "log_std_init": settings["initial_log_std"],
-        },
+        }
+        | ({} if settings.get("ortho_init", True) else {"ortho_init": False}),
         seed=seed,
         device="cpu",
     )

@@ -19,7 +19,7 @@ from ...core.settings import PositiveInt, Settings, Whole, checked, plain
 from ...envs import task_id
 from . import sb3
 
-_KEYS = ("env", "algo", "seed", "steps", "num_envs", "eval_episodes")
+_KEYS = ("env", "algo", "seed", "steps", "num_envs", "eval_episodes", "ortho_init")
 _ROWS, _EPISODES_AT_ONCE = 500, 10
 
 
@@ -58,6 +58,7 @@ def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
     steps = checked("steps", keys.get("steps", preset.steps), PositiveInt)
     episodes = checked("eval_episodes", keys.get("eval_episodes", 100), Whole)
     settings = plain(config.over(preset.settings_for(num_envs)).to_dict())
+    settings["ortho_init"] = checked("ortho_init", keys.get("ortho_init", True), bool)
     # Its environments take consecutive seeds, so neighbouring runs would share nearly all of them.
     own_seed = integer_seed(seed) % 2**31
     model = sb3.LEARNERS[algo]("sb3", sb3.vector_env(name, num_envs, settings, own_seed), settings, own_seed)

@@ -7,14 +7,63 @@ defaults:
 methods:
   ppo: {algo: ppo}
   sb3 ppo: {algo: ppo, library: sb3, slower: 5}
+  sb3 ppo zoo:  # what RL Zoo's tuned settings for Walker2d and HalfCheetah have in common
+    algo: ppo
+    library: sb3
+    slower: 8
+    seeds: [0, 1]
+    quick: false
+    num_envs: 1
+    algo.rollout_steps: 512
+    algo.epochs: 20
+    algo.clip: 0.1
+    algo.final_lr_fraction: 1
   sac: {algo: sac}
   sb3 sac: {algo: sac, library: sb3, slower: 2}
 
 # The ranges are D4RL's returns of a random and an expert policy.
 tasks:
   Hopper: {env: Hopper-v5, steps: 1e6, range: [-20, 3234], minutes: 2.5, methods: [ppo, sb3 ppo]}
-  Walker2d: {env: Walker2d-v5, steps: 1e6, range: [2, 4592], minutes: 3, methods: [ppo, sb3 ppo], quick: false}
-  HalfCheetah: {env: HalfCheetah-v5, steps: 1e6, range: [-280, 12135], minutes: 1.5, methods: [ppo, sb3 ppo]}
+  Walker2d:
+    env: Walker2d-v5
+    steps: 1e6
+    range: [2, 4592]
+    minutes: 3
+    methods:
+      ppo: {seeds: [0, 1, 2, 3, 4]}
+      sb3 ppo: {}
+      sb3 ppo zoo:
+        algo.minibatch_size: 32
+        algo.lr: 5.05041e-5
+        algo.gamma: 0.99
+        algo.gae_lambda: 0.95
+        algo.entropy_weight: 0.000585045
+        algo.value_weight: 0.871923
+        algo.max_grad_norm: 1
+        algo.hidden: [64, 64]
+        algo.activation: tanh
+        algo.initial_log_std: 0
+    quick: false
+  HalfCheetah:
+    env: HalfCheetah-v5
+    steps: 1e6
+    range: [-280, 12135]
+    minutes: 1.5
+    methods:
+      ppo: {seeds: [0, 1, 2, 3, 4], quick: {seeds: [0, 1, 2], steps: 1e5, minutes: 0.4}}
+      sb3 ppo: {}
+      sb3 ppo zoo:
+        algo.minibatch_size: 64
+        algo.lr: 2.0633e-5
+        algo.gamma: 0.98
+        algo.gae_lambda: 0.92
+        algo.entropy_weight: 0.000401762
+        algo.value_weight: 0.58096
+        algo.max_grad_norm: 0.8
+        algo.hidden: [256, 256]
+        algo.activation: relu
+        algo.initial_log_std: -2
+        ortho_init: false
   Ant: {env: Ant-v5, steps: 1e6, range: [-326, 3880], minutes: 5, methods: [ppo, sb3 ppo], quick: false}
   HalfCheetah 100k:
     env: HalfCheetah-v5
