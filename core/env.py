@@ -128,6 +128,8 @@ class Env(ABC):
     """Whether wrappers may change rewards or endings, so that each step has `beneath_wrappers`."""
     normalizers: tuple[NormalizerSpec, ...] = ()
     """Its normalising wrappers, from the inside out."""
+    can_restore: bool = False
+    """Whether `save_instances` and `restore_instances` work."""
     was_borrowed: bool = False
     """Whether something else, such as an evaluation, has ended the episodes that its owner had under way."""
 
@@ -187,6 +189,22 @@ class Env(ABC):
     def load_state_dict(self, state: Mapping[str, Any]) -> Tree:
         """Restore a `state_dict` in place, and return the observations to act on next."""
         raise NotImplementedError(f"The {self.backend} backend cannot restore its state.")
+
+    def save_instances(self, indices: Tensor) -> dict[str, Tensor]:
+        """Copies of all that decides the future of some environments: CPU tensors, with a row for each index.
+
+        `indices` is int64, on the CPU.
+        """
+        raise NotImplementedError(f"The {self.backend} backend cannot save single environments.")
+
+    def restore_instances(self, indices: Tensor, saved: Mapping[str, Tensor], *, with_rng: bool) -> Tree:
+        """Put rows of `save_instances` into these environments, and return the observations of the batch.
+
+        The rows may come from any place in any batch of the same task. With `with_rng`, the same actions
+        repeat the same steps exactly; without it, each environment keeps its own random stream. The latest
+        `Step` changes only in its `obs`, and perhaps its `fields`.
+        """
+        raise NotImplementedError(f"The {self.backend} backend cannot restore single environments.")
 
     def allow_graphs(self, allowed: bool) -> None:  # noqa: B027 (few backends have any)
         """Say whether the backend may record CUDA graphs of its own."""

@@ -26,6 +26,7 @@ class NativeEnv(Env):
     """`num_envs` instances of a `Task`, stepped in place by one compiled kernel."""
 
     backend = "native"
+    can_restore = True
 
     def __init__(
         self,
@@ -121,6 +122,18 @@ class NativeEnv(Env):
             getattr(self._batch, key).copy_(state[key])
         self._launch(OBSERVE)
         self._started = True
+        return self._result.obs
+
+    def save_instances(self, indices: Tensor) -> dict[str, Tensor]:
+        self._require_reset("save_instances")
+        return {key: getattr(self._batch, key)[indices].cpu() for key in _SAVED}
+
+    def restore_instances(self, indices: Tensor, saved: Mapping[str, Tensor], *, with_rng: bool) -> Tree:
+        self._require_reset("restore_instances")
+        for key in _SAVED:
+            if with_rng or key != "rng":
+                getattr(self._batch, key)[indices] = saved[key].to(self.device)
+        self._launch(OBSERVE)
         return self._result.obs
 
     def _seed(self, seed: Seed) -> None:
