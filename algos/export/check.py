@@ -48,7 +48,9 @@ def check_export(graph: PolicyGraph, run: Callable[[Arrays], Arrays]) -> None:
         state = {port.name: np.zeros((rows, *port.shape), port.dtype) for port in state_ports(graph.policy)}
         for step in range(1, _STEPS + 1):
             inputs = plausible_inputs(graph.policy, rows, rng)
-            outputs = run(inputs | state)
+            # The policy gets all the digits, so that a loss of those that matter is found.
+            given = inputs | state
+            outputs = run({port.name: given[port.name].astype(port.dtype) for port in graph.inputs})
             try:
                 _check_layout(graph, outputs, rows)
                 for row, player in enumerate(players):

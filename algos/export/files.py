@@ -17,13 +17,20 @@ from ...core.files import PathLike, atomic_write
 from ...core.policy import Policy
 from ...core.settings import checked
 from .check import Arrays, Mismatch, check_export
-from .graph import PolicyGraph
+from .graph import PolicyGraph, input_ports
 
 SUFFIXES = {"onnx": ".onnx", "torch": ".pt2"}
 _TRACED_ROWS = 2  # torch would take a batch of 1 for a constant
 
 
-def export_policy(policy: Policy, path: PathLike, *, deterministic: bool | None = None) -> Path:
+def takes_float64(file: Path, float64: bool | None) -> bool:
+    """What a `float64=` argument means for this file."""
+    return file.suffix != SUFFIXES["onnx"] if float64 is None else checked("float64", float64, bool)
+
+
+def export_policy(
+    policy: Policy, path: PathLike, *, deterministic: bool | None = None, float64: bool | None = None
+) -> Path:
     """Write `policy` as ONNX if `path` ends in .onnx, or as a `torch.export` program if it ends in .pt2.
 
     Raw observations go in and the environment's actions come out, with memory and stacked frames as explicit
@@ -31,6 +38,8 @@ def export_policy(policy: Policy, path: PathLike, *, deterministic: bool | None 
 
     Args:
         deterministic: Greedy or sampled actions; by default, what the policy prefers.
+        float64: Whether float64 observations are taken as they are, or as float32. By default ONNX takes
+            float32, which is all that many runtimes have.
     """
     file = Path(path).expanduser()
     if not isinstance(policy, Policy):
@@ -45,13 +54,16 @@ def export_policy(policy: Policy, path: PathLike, *, deterministic: bool | None 
     if not all(weights.isfinite().all() for weights in policy.parameters()):
         raise ConfigError("The policy has weights that are not finite, so it cannot be exported.")
     # A copy, because the original may be on a GPU, in training or in the middle of an episode.
-    graph = PolicyGraph(copy.deepcopy(policy).cpu().requires_grad_(False), policy.is_greedy(deterministic))
+    frozen = copy.deepcopy(policy).cpu().requires_grad_(False)
+    graph = PolicyGraph(frozen, policy.is_greedy(deterministic), takes_float64(file, float64))
     try:
         with _quiet(), torch.random.fork_rng(devices=[]):
             contents, run = (_to_onnx if is_onnx else _to_program)(graph)
             check_export(graph, run)
     except Mismatch as error:
-        raise Mismatch(f"{file} was not written, since it differs from policy.act: {error}.") from None
+        is_rounded = graph.inputs != input_ports(policy, float64=True)
+        hint = " Its observations may need more digits than float32 has: try float64=true." * is_rounded
+        raise Mismatch(f"{file} was not written, since it differs from policy.act: {error}.{hint}") from None
     except Exception as error:  # tracers and runtimes have no common class of error
         raise ConfigError(f"{file} was not written: {_explain(error, policy, is_onnx)}") from error
     with atomic_write(file) as stream:

@@ -47,11 +47,14 @@ def state_tensors(state: PolicyState) -> list[Tensor]:
     return [part for part in (state.memory, *state.frames) if part is not None]
 
 
-def input_ports(policy: Policy) -> list[Port]:
-    ports = [
-        Port(leaf_name(leaf), leaf.dtype, leaf.shape, "the numbers of the words" * (leaf.kind == "text"))
-        for leaf in policy.spec.leaves
-    ]
+def input_ports(policy: Policy, float64: bool) -> list[Port]:
+    """Without `float64`, observations of that type come as float32."""
+    ports = []
+    for leaf in policy.spec.leaves:
+        dtype = "float32" if leaf.dtype == "float64" and not float64 else leaf.dtype
+        ports.append(
+            Port(leaf_name(leaf), dtype, leaf.shape, "the numbers of the words" * (leaf.kind == "text"))
+        )
     names = [port.name for port in ports]
     for name in names:
         if names.count(name) > 1:
@@ -74,10 +77,10 @@ def output_ports(policy: Policy, greedy: bool) -> list[Port]:
 class PolicyGraph(nn.Module):
     """A graph that samples draws its own noise and also returns it, so that each action can be checked."""
 
-    def __init__(self, policy: Policy, greedy: bool) -> None:
+    def __init__(self, policy: Policy, greedy: bool, float64: bool = True) -> None:
         super().__init__()
         self.policy, self.greedy = policy, greedy
-        self.inputs, self.outputs = input_ports(policy), output_ports(policy, greedy)
+        self.inputs, self.outputs = input_ports(policy, float64), output_ports(policy, greedy)
         self.eval()
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...algos import export_policy, load_policy
-from ...algos.export.files import SUFFIXES
+from ...algos.export.files import SUFFIXES, takes_float64
 from ...algos.export.graph import input_ports, output_ports
 from ...core.errors import ConfigError
 from ...core.run.directory import RunDirectory
@@ -22,9 +22,12 @@ def main(values: dict[str, Any]) -> None:
     policy = load_policy(path, encoder=build_encoder(values["encoder"]), near=values["near"])
     source = RunDirectory(path).policy_file if path.is_dir() else path
     destination = _destination(source, values["out"], values["format"])
-    file = export_policy(policy, destination, deterministic=values["deterministic"])
+    file = export_policy(
+        policy, destination, deterministic=values["deterministic"], float64=values["float64"]
+    )
     print(f"Wrote {file}, checked against policy.act.")
-    inputs, outputs = input_ports(policy), output_ports(policy, policy.is_greedy(values["deterministic"]))
+    inputs = input_ports(policy, takes_float64(file, values["float64"]))
+    outputs = output_ports(policy, policy.is_greedy(values["deterministic"]))
     layouts = {
         port: f"{port.dtype} ({', '.join(map(str, ('batch', *port.shape)))})" for port in inputs + outputs
     }

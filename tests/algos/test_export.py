@@ -94,6 +94,7 @@ def test_every_kind_of_observation_with_memory_frames_and_masks(tmp_path, suffix
         obs["grid"] %= 3
         named = {key: obs[key] for key in obs if key != "nested"} | {
             "mission": encode_words(obs["mission"], 5),
+            "position": obs["position"].astype(np.float32 if suffix == ".onnx" else np.float64),
             "nested.0": obs["nested"][0],
             "nested.1.bits": obs["nested"][1]["bits"],
         }
@@ -142,6 +143,17 @@ def test_deterministic_overrides_the_policys_choice(tmp_path):
     spread = policy.head.log_std.exp().item()
     assert actions.mean() == pytest.approx(policy.act(np.ones(3))[0], abs=0.05 * spread)
     assert actions.std() == pytest.approx(spread, rel=0.05)
+
+
+@needs_onnx
+def test_an_observation_that_float32_would_blur_needs_float64(tmp_path):
+    policy, file = policy_for(spaces.Box(0, np.inf, (1,), np.float64), VECTOR), tmp_path / "policy.onnx"
+    times = 1.7e9 + torch.arange(20, dtype=torch.float64)[:, None]
+    policy.preprocessor.update(times)
+    with pytest.raises(ScoutError, match="try float64=true"):
+        export_policy(policy, file)
+    actions = runner(export_policy(policy, file, float64=True))({"observation": times.numpy()})["action"]
+    np.testing.assert_allclose(actions, policy.predict(times.numpy())[0], atol=1e-5)
 
 
 @needs_onnx
