@@ -16,8 +16,9 @@ from ...core.normalizers import Normalizers, NormalizerSpec, layers
 from ...core.tree import Path
 from ..arenas import ARENAS
 from ..faults import describe_fault
-from . import goals, identity, masks, minigrid, true_steps
+from . import goals, identity, level_seeds, masks, minigrid, true_steps
 from .recipe import OLD_API, PlainEnv, Recipe, find_attribute, release
+from .values import same_values
 
 PROBE_STEPS = 200
 """How far into an episode to look for `info` keys."""
@@ -64,6 +65,9 @@ def _describe(name: str, env: PlainEnv, kwargs: Mapping[str, Any]) -> Descriptio
             raise ConfigError(f"{name} must set {attribute} to a space from gymnasium.spaces.")
     minigrid.silence_level_generator()
     observation, info = first_reset(name, env)
+    if seeds := level_seeds.level_range(kwargs.get(level_seeds.KEY)):
+        _require_repeatable_levels(name, env, seeds)
+        observation, info = first_reset(name, env)
     space = env.observation_space
     has_goals = isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.spaces.keys()
     found = Description(
@@ -88,6 +92,23 @@ def _describe(name: str, env: PlainEnv, kwargs: Mapping[str, Any]) -> Descriptio
         found.grids = minigrid.grids(env.unwrapped, first_observations(env))
         found.observation_space = minigrid.with_plain_mission(env)
     return found
+
+
+def _require_repeatable_levels(name: str, env: PlainEnv, seeds: range) -> None:
+    world: Any = env.unwrapped
+
+    def start(seed: int) -> Any:
+        with level_seeds.seeded_global_generators(seed):
+            observation = copy.deepcopy(world.reset(seed=seed)[0])
+        return world.hash() if minigrid.is_minigrid(env) else observation
+
+    starts = {seed: start(seed) for seed in seeds[:8]}
+    for seed in reversed(starts):
+        if not same_values(start(seed), starts[seed]):
+            raise ConfigError(
+                f"{name} cannot have {level_seeds.KEY}: reset(seed={seed}) gave two different starts. Call "
+                "super().reset(seed=seed), and draw the level from self.np_random."
+            )
 
 
 def first_observations(env: PlainEnv) -> list[Any]:

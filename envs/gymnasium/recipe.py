@@ -17,6 +17,8 @@ from ...core.normalizers import layers
 from .. import registry
 from ..faults import describe_fault
 from ..sources import Target
+from . import level_seeds
+from .robotics import patch_robotics
 
 PlainEnv: TypeAlias = gym.Env[Any, Any]
 
@@ -45,13 +47,15 @@ class Recipe:
 
     def build(self) -> PlainEnv:
         parameters: list[str] = []
+        seeds = level_seeds.level_range(self.kwargs.get(level_seeds.KEY))
         try:
             parameters = self._parameters()
             if "mujoco" in sys.modules:  # looking up the parameters has imported the environment's module
                 from ..mujoco import quiet_mujoco
 
                 quiet_mujoco()
-            kwargs = dict(self.kwargs)
+            patch_robotics()
+            kwargs = {key: value for key, value in self.kwargs.items() if key != level_seeds.KEY}
             if self.render and "render_mode" in parameters:
                 kwargs["render_mode"] = "rgb_array"
             if isinstance(self.creator, EnvSpec):
@@ -60,9 +64,12 @@ class Recipe:
             else:
                 env = self.creator(**kwargs)
         except Exception as error:
+            if patch_robotics():  # the user's function has only now imported that package
+                return self.build()
             raise ConfigError(self._explain(error, parameters)) from error
+        patch_robotics()
         if isinstance(env, gym.Env):
-            return env
+            return level_seeds.LevelSeeds(env, seeds) if seeds else env
         if any(base.__module__ == "gym.core" for base in type(env).__mro__):
             raise ConfigError(f"{self.name} is written for the old Gym package. {OLD_API}")
         raise ConfigError(f"{self.name} must return one gymnasium.Env, but returned {type(env).__name__}.")
@@ -89,7 +96,7 @@ class Recipe:
     def _explain(self, error: Exception, parameters: list[str]) -> str:
         for key in self.kwargs:
             if isinstance(error, TypeError) and f"unexpected keyword argument {key!r}" in str(error):
-                hint = did_you_mean(key, set(parameters) - {key})
+                hint = did_you_mean(key, {*parameters, level_seeds.KEY} - {key})
                 return f"{self.name} takes no argument named {key!r} in env_kwargs.{hint}"
         # Gymnasium raises a copy of a constructor's TypeError, which has lost the place.
         cause = error.__context__ if "was raised from the environment creator" in str(error) else None
