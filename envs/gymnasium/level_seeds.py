@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from ...core.errors import ConfigError
+from ...core.normalizers import layers
 
 KEY = "level_seeds"
 """The name in `env_kwargs`."""
@@ -16,10 +17,8 @@ KEY = "level_seeds"
 _END = 2**32  # NumPy's global generator takes no larger seed
 
 
-def level_range(value: Any) -> range | None:
-    """The seeds that `[start, stop]` stands for. None stands for all levels."""
-    if value is None:
-        return None
+def level_range(value: Any) -> range:
+    """The seeds that `[start, stop]` stands for."""
     if isinstance(value, range) and value.step == 1:
         value = value.start, value.stop
     ends = list(value) if isinstance(value, Sequence) and len(value) == 2 else []
@@ -39,9 +38,10 @@ def _is_whole(number: Any) -> bool:
 
 def check_level_ranges(training: Mapping[str, Any] | None, test: Mapping[str, Any] | None) -> None:
     """Refuse `env_kwargs` for a test whose levels are partly those of training and partly new."""
-    seen, tested = (level_range((kwargs or {}).get(KEY)) for kwargs in (training, test))
-    if seen is None or tested is None:
+    first, second = ((kwargs or {}).get(KEY) for kwargs in (training, test))
+    if first is None or second is None or first is second:
         return
+    seen, tested = level_range(first), level_range(second)
     shared = range(max(seen.start, tested.start), min(seen.stop, tested.stop))
     if shared and seen != tested:
         raise ConfigError(
@@ -67,9 +67,9 @@ def seeded_global_generators(seed: int) -> Iterator[None]:
 class LevelSeeds(gym.Wrapper[Any, Any, Any, Any]):
     """Begins each episode with `reset(seed=level)`, for a level drawn uniformly from `seeds`."""
 
-    def __init__(self, env: gym.Env[Any, Any], seeds: range) -> None:
+    def __init__(self, env: gym.Env[Any, Any], seeds: Sequence[int]) -> None:
         super().__init__(env)
-        self.seeds = seeds
+        self.seeds = level_range(seeds)
         self._choices = np.random.default_rng()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -78,3 +78,7 @@ class LevelSeeds(gym.Wrapper[Any, Any, Any, Any]):
         level = int(self._choices.integers(self.seeds.start, self.seeds.stop))
         with seeded_global_generators(level):
             return self.env.reset(seed=level, **({} if options is None else {"options": options}))
+
+
+def seeds_of(env: gym.Env[Any, Any]) -> range | None:
+    return next((layer.seeds for layer in layers(env) if isinstance(layer, LevelSeeds)), None)

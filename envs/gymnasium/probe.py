@@ -65,7 +65,7 @@ def _describe(name: str, env: PlainEnv, kwargs: Mapping[str, Any]) -> Descriptio
             raise ConfigError(f"{name} must set {attribute} to a space from gymnasium.spaces.")
     minigrid.silence_level_generator()
     observation, info = first_reset(name, env)
-    if seeds := level_seeds.level_range(kwargs.get(level_seeds.KEY)):
+    if seeds := level_seeds.seeds_of(env):
         _require_repeatable_levels(name, env, seeds)
         observation, info = first_reset(name, env)
     space = env.observation_space

@@ -47,7 +47,6 @@ class Recipe:
 
     def build(self) -> PlainEnv:
         parameters: list[str] = []
-        seeds = level_seeds.level_range(self.kwargs.get(level_seeds.KEY))
         try:
             parameters = self._parameters()
             if "mujoco" in sys.modules:  # looking up the parameters has imported the environment's module
@@ -55,7 +54,8 @@ class Recipe:
 
                 quiet_mujoco()
             patch_robotics()
-            kwargs = {key: value for key, value in self.kwargs.items() if key != level_seeds.KEY}
+            kwargs = dict(self.kwargs)
+            seeds = None if level_seeds.KEY in parameters else kwargs.pop(level_seeds.KEY, None)
             if self.render and "render_mode" in parameters:
                 kwargs["render_mode"] = "rgb_array"
             if isinstance(self.creator, EnvSpec):
@@ -69,7 +69,7 @@ class Recipe:
             raise ConfigError(self._explain(error, parameters)) from error
         patch_robotics()
         if isinstance(env, gym.Env):
-            return level_seeds.LevelSeeds(env, seeds) if seeds else env
+            return env if seeds is None else level_seeds.LevelSeeds(env, seeds)
         if any(base.__module__ == "gym.core" for base in type(env).__mro__):
             raise ConfigError(f"{self.name} is written for the old Gym package. {OLD_API}")
         raise ConfigError(f"{self.name} must return one gymnasium.Env, but returned {type(env).__name__}.")
