@@ -34,7 +34,7 @@ from .training.evaluations import EvaluationRecord, evaluation_row, evaluation_s
 from .training.held_parts import held_parts, require_same_parts
 from .training.identity import algorithm_parts, environment_parts, identify
 from .training.iteration_metrics import mean_metrics, require_finite
-from .training.learner import Callback, Iteration, Plan, RunOptions, Saveable, Stage
+from .training.learner import Iteration, Plan, RunOptions, Saveable, Stage
 from .training.loop import TrainingLoop
 from .training.presets import Preset
 from .training.resources import require_training_memory
@@ -42,7 +42,6 @@ from .training.run import Run
 from .training.setup import EnvOptions, set_up
 
 logger = logging.getLogger("scoutrl")
-_DEFAULT_METRIC_ROWS = 500
 
 Result = TypeVar("Result")
 
@@ -204,50 +203,29 @@ class Agent(RecordsArguments, ABC):
         """A copy of the policy as it was at its best evaluation; None before the first."""
         return self._evaluations.best_policy(self.policy)
 
-    def learn(
-        self,
-        steps: float | None = None,
-        *,
-        eval_episodes: int | None = None,
-        eval_every: int = 0,
-        target_return: float | None = None,
-        log_every: int | None = None,
-        checkpoint_seconds: float = 60.0,
-        progress: bool = True,
-        callback: Callback | None = None,
-    ) -> dict[str, Any]:
+    def learn(self, steps: float | None = None, **options: Any) -> dict[str, Any]:
         """Train until `steps` in all, rounded up to a whole iteration, and return the run's summary.
 
-        Args:
-            steps: The total budget; by default the preset's, or that of the run being resumed.
+        By default the budget is the preset's, or that of the run being resumed.
+
+        Options:
             eval_episodes: Episodes for each evaluation. By default 100, or none if nothing would record them.
             eval_every: Steps between evaluations during training; 0 evaluates only at the end.
             target_return: Stop once an evaluation reaches this. By default there are then 20 of them.
             log_every: Steps between rows of metrics; by default a 500th of the budget.
-            checkpoint_seconds: The time between checkpoints.
+            checkpoint_seconds: The time between checkpoints; by default 60.
             progress: Whether to show progress on standard error.
             callback: Called with each row of metrics. If it returns True, training ends there.
         """
         budget = checked("steps", self.default_steps if steps is None else steps, PositiveInt)
-        if target_return is not None:
-            eval_every = eval_every or max(1, budget // 20)
-            if eval_episodes == 0:
+        if options.get("target_return") is not None:
+            options["eval_every"] = options.get("eval_every") or max(1, budget // 20)
+            if options.get("eval_episodes") == 0:
                 raise ConfigError("target_return is judged by evaluation, so eval_episodes must be above 0.")
-        if eval_episodes is None:
-            eval_episodes = 100 if self._run.directory or eval_every else 0
-        options = RunOptions(
-            eval_episodes=eval_episodes,
-            eval_every=eval_every,
-            target_return=target_return,
-            log_every=max(1, budget // _DEFAULT_METRIC_ROWS) if log_every is None else log_every,
-            checkpoint_seconds=checkpoint_seconds,
-            progress=progress,
-            callback=callback,
-        )
+        chosen = RunOptions.of(options, log_every=budget // 500, has_directory=bool(self._run.directory))
         require_same_parts(self, self._held_parts)
         self.objective.plan(budget)
-        plan = self._plan(budget, options)
-        loop = TrainingLoop(self, self._run, plan, options)
+        loop = TrainingLoop(self, self._run, self._plan(budget, chosen), chosen)
         try:
             summary = loop.learn()
         finally:

@@ -25,7 +25,7 @@ from ...envs.sources import source_record
 from ..training.evaluation import Evaluation, evaluate
 from ..training.evaluations import evaluation_row, evaluation_summary
 from ..training.identity import algorithm_parts, environment_parts, identify
-from ..training.learner import Callback, Iteration, Plan, RunOptions, Saveable, Stage
+from ..training.learner import Iteration, Plan, RunOptions, Saveable, Stage
 from ..training.loop import TrainingLoop
 from ..training.run import Run
 from .autoencoder import FrameSettings
@@ -38,7 +38,6 @@ from .search import Array, Search, SearchSettings
 
 logger = logging.getLogger("scoutrl")
 _MAP_CELLS = 50**3
-_DEFAULT_METRIC_ROWS = 200
 
 
 class PolicySearch:
@@ -145,39 +144,18 @@ class PolicySearch:
         """The one with the highest return."""
         return self.archive.best()
 
-    def learn(
-        self,
-        evaluations: float | None = None,
-        *,
-        eval_episodes: int | None = None,
-        eval_every: int = 0,
-        target_return: float | None = None,
-        log_every: int | None = None,
-        checkpoint_seconds: float = 60.0,
-        progress: bool = True,
-        callback: Callback | None = None,
-    ) -> dict[str, Any]:
+    def learn(self, evaluations: float | None = None, **options: Any) -> dict[str, Any]:
         """Search until `evaluations` in all, rounded up to a whole generation, and return the run's summary.
 
-        The other arguments are those of `Agent.learn`, but the intervals count evaluations, and the search
+        The options are those of `Agent.learn`, but the intervals count evaluations, and the search
         stops once any policy's return reaches `target_return`.
         """
         if evaluations is None:
             evaluations = self._run.stored.get("evaluations", self._preset_evaluations)
         budget = checked("evaluations", evaluations, PositiveInt)
-        if eval_episodes is None:
-            eval_episodes = 100 if self._run.directory or eval_every else 0
-        options = RunOptions(
-            eval_episodes=eval_episodes,
-            eval_every=eval_every,
-            target_return=target_return,
-            log_every=max(1, budget // _DEFAULT_METRIC_ROWS) if log_every is None else log_every,
-            checkpoint_seconds=checkpoint_seconds,
-            progress=progress,
-            callback=callback,
-        )
+        chosen = RunOptions.of(options, log_every=budget // 200, has_directory=bool(self._run.directory))
         plan = Plan([Stage(budget)], f"{budget:,} evaluations in all", {"evaluations": budget})
-        summary = TrainingLoop(self, self._run, plan, options).learn()
+        summary = TrainingLoop(self, self._run, plan, chosen).learn()
         if self.evaluations >= budget and self.search.metrics().get("reward_archive_size") == 0:
             logger.warning("No return was above algo.rewarded_above, so no emitter ever ran.")
         return summary

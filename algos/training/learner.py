@@ -4,7 +4,7 @@ import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import torch
 
@@ -84,12 +84,20 @@ class RunOptions:
     """The arguments of `learn` besides the budget. None of them changes what an iteration does."""
 
     eval_episodes: Whole
-    eval_every: Whole
-    target_return: float | None
+    eval_every: Whole = 0
+    target_return: float | None = None
     log_every: PositiveInt
-    checkpoint_seconds: NonNegative
-    progress: bool
-    callback: Callback | None
+    checkpoint_seconds: NonNegative = 60.0
+    progress: bool = True
+    callback: Callback | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], *, log_every: int, has_directory: bool) -> Self:
+        """What was given, with defaults for the rest. Nothing is evaluated that nothing would record."""
+        eval_episodes = 100 if has_directory or given.get("eval_every") else 0
+        defaults = {"eval_episodes": eval_episodes, "log_every": max(1, log_every)}
+        chosen = {name: value for name, value in given.items() if value is not None or name not in defaults}
+        return cls(**defaults | chosen)
 
     def __post_init__(self) -> None:
         for name, kind in typing.get_type_hints(RunOptions, include_extras=True).items():
