@@ -1,14 +1,12 @@
-"""What every algorithm shares: turning a user's arguments into an environment, settings and a run."""
+"""What every algorithm with one policy shares. `training/setup.py` turns its arguments into its parts."""
 
 import contextlib
-import dataclasses
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from ..core.distributed import join_processes, single_process
@@ -19,27 +17,31 @@ from ..core.graphs import Graphed
 from ..core.memory import keep_freed_memory
 from ..core.nn.networks import seeded_initialization
 from ..core.policy import Policy
-from ..core.policy.frames import FrameStack
-from ..core.policy.spec import PolicySettings, PolicySpec, keep_stored_encoding, visible_leaves
+from ..core.policy.spec import PolicySettings, PolicySpec, keep_stored_encoding
 from ..core.reward import Objective, Reward, RewardContext
 from ..core.rollout import Collector
 from ..core.run.arguments import RecordsArguments
 from ..core.run.state import generators, load_state, mark_as_built, save_state
 from ..core.seeding import branch, integer_seed, make_generator
 from ..core.settings import PositiveInt, Settings, checked, plain
-from ..envs.sources import source_record
 from ..rewards import Visits
 from .training.evaluation import Evaluation, evaluate
 from .training.evaluations import EvaluationRecord, evaluation_row, evaluation_summary
 from .training.held_parts import held_parts, require_same_parts
-from .training.identity import algorithm_parts, environment_parts, identify
+from .training.identity import (
+    algorithm_parts,
+    encoder_attributes,
+    environment_parts,
+    identify,
+    learner_settings,
+)
 from .training.iteration_metrics import mean_metrics, require_finite
 from .training.learner import Iteration, Plan, RunOptions, Saveable, Stage
 from .training.loop import TrainingLoop
 from .training.presets import Preset
 from .training.resources import require_training_memory
 from .training.run import Run
-from .training.setup import EnvOptions, set_up
+from .training.setup import EnvOptions, require_kinds, reward_context, set_up
 
 logger = logging.getLogger("scoutrl")
 
@@ -104,12 +106,9 @@ class Agent(RecordsArguments, ABC):
             join_processes() if self._can_be_distributed else single_process(self.name)
         )
         config = self._checked_arguments(config, reward)
-        if not isinstance(encoder, nn.Module | None):
-            raise ConfigError(f"encoder must be an instance of torch.nn.Module, got {encoder!r}.")
-        if not isinstance(visits, Visits | None):
-            raise ConfigError(f"visits must be an instance of scoutrl.rewards.Visits, got {visits!r}.")
+        require_kinds(encoder=encoder, visits=visits)
         self._encoders = [] if encoder is None else [encoder]  # in a list: the policy checkpoints it
-        self._encoder_attributes = None if encoder is None else _plain_attributes(encoder)
+        self._encoder_attributes = encoder_attributes(encoder)
         if task_weight is None:
             task_weight = 1.0 if reward is None else reward.task_weight
         task_weight = checked("task_weight", task_weight, float)
@@ -119,8 +118,7 @@ class Agent(RecordsArguments, ABC):
             encoder=encoder,
             algo=algorithm_parts(type(self), config, self.passed_arguments()),
         )
-        resuming = {"fresh": fresh, "allow_code_change": allow_code_change}
-        self._run = run = Run(run_dir, self.name, self.Config, identity, distributed, seed=seed, **resuming)
+        self._run = run = Run(run_dir, type(self), identity, distributed, seed, fresh, allow_code_change)
         self.seed = run.seed
         self._evaluations = EvaluationRecord()
 
@@ -150,9 +148,8 @@ class Agent(RecordsArguments, ABC):
             self.objective.to(self.device)
             with seeded_initialization(branch(self.seed, "networks")):
                 self.build()
-            if not (
-                distributed.is_rank_zero or self._owns_env
-            ):  # it may have been built with the same seed as the others
+            # An environment that the user built may have the same seed in every process.
+            if not (distributed.is_rank_zero or self._owns_env):
                 self.restart_episodes(distributed.own_seed(self.seed))
         self._until_constructed(run.generators.active(self.device))  # a subclass may go on building
 
@@ -195,8 +192,7 @@ class Agent(RecordsArguments, ABC):
     @property
     def default_steps(self) -> int:
         """The budget of `learn` when it is given none."""
-        steps: int = self._run.stored.get("steps", self._preset_steps)
-        return steps
+        return int(self._run.stored.get("steps", self._preset_steps))
 
     @property
     def best_policy(self) -> Policy | None:
@@ -257,29 +253,20 @@ class Agent(RecordsArguments, ABC):
 
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is learned, as plain values."""
-        algo = {
-            key: value
-            for key, value in self.config.to_dict().items()
-            if key not in self.Config.execution_only
-        }
-        settings: dict[str, Any] = plain(
-            {
-                "algo": {"name": self.name, **algo},
-                "env": self.env.name,
-                **source_record(self.env.source),
-                "env_kwargs": self.env.env_kwargs,
-                "num_envs": self.env.num_envs * self._distributed.world_size,
-                **({"processes": self._distributed.world_size} if self._distributed.world_size > 1 else {}),
-                "backend": self.env.backend,
-                "seed": self.seed,
-                "encoder": type(self._encoders[0]) if self._encoders else None,
-                "encoder_attributes": self._encoder_attributes,
-                "reward": self.objective.reward,
-                "task_weight": self.objective.task_weight,
-                "visits": self.objective.monitor,
-            }
+        processes = self._distributed.world_size
+        return learner_settings(
+            self.name,
+            self.config,
+            self.env,
+            num_envs=self.env.num_envs * processes,
+            **({"processes": processes} if processes > 1 else {}),
+            seed=self.seed,
+            encoder=type(self._encoders[0]) if self._encoders else None,
+            encoder_attributes=self._encoder_attributes,
+            reward=self.objective.reward,
+            task_weight=self.objective.task_weight,
+            visits=self.objective.monitor,
         )
-        return settings
 
     @property
     def budget_spent(self) -> int:
@@ -291,7 +278,7 @@ class Agent(RecordsArguments, ABC):
     def advance(self, progress: float) -> Iteration:
         steps, is_playing = self.steps_per_iteration, self._has_episodes_under_way()
         if is_playing and self.env.was_borrowed:
-            self.restart_episodes(branch(self._distributed.own_seed(self.seed), f"restart at {self.steps}"))
+            self.restart_episodes(self._restart_seed())
         metrics = mean_metrics(self._distributed.gather(require_finite(self.iterate(progress))))
         if is_playing:
             self.policy.wrapper_statistics.update_from(self.env, self._distributed)
@@ -325,17 +312,16 @@ class Agent(RecordsArguments, ABC):
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         self._evaluations.restore(state)
-        restart = branch(self._distributed.own_seed(self.seed), f"restart at {self.steps}")
         if not load_state(self, state, self.device, new_constants=new_constants):
             logger.warning(
                 "The run was saved on another kind of device, so it goes on with new random numbers."
             )
             for name, generator in generators(self).items():
-                generator.manual_seed(integer_seed(branch(restart, name)))
+                generator.manual_seed(integer_seed(branch(self._restart_seed(), name)))
         self.policy.wrapper_statistics.copy_to(self.env)
         if state["parts"]["collector"]["env"] is None and self._has_episodes_under_way():
             logger.warning(f"The {self.env.backend} backend cannot save its state: new episodes will start.")
-            self.restart_episodes(restart)
+            self.restart_episodes(self._restart_seed())
 
     def close(self) -> None:
         """Free the CUDA graphs, and close the environment if this agent built it."""
@@ -354,15 +340,15 @@ class Agent(RecordsArguments, ABC):
         self.close()
 
     def _plan(self, budget: int, options: RunOptions) -> Plan:
-        algo = {
-            "name": self.name,
-            **plain(self.config.to_dict()),
-        }  # with what only changes how the work is done
+        algo = {"name": self.name, **plain(self.config.to_dict())}  # with the execution-only settings
         description = f"{budget:,} steps in all ({self.env.backend} backend)"
         return Plan([Stage(budget)], description, {"algo": algo, "steps": budget})
 
     def _play_episodes(self, episodes: int, deterministic: bool | None = None) -> Evaluation:
         return evaluate(self.policy, self.env, episodes, seed=self.seed, deterministic=deterministic)
+
+    def _restart_seed(self) -> Seed:
+        return branch(self._distributed.own_seed(self.seed), f"restart at {self.steps}")
 
     def _has_episodes_under_way(self) -> bool:
         return True
@@ -381,25 +367,8 @@ class Agent(RecordsArguments, ABC):
     def _checked_arguments(self, config: Settings | None, reward: Reward | None) -> Settings:
         if config is not None and not isinstance(config, self.Config):
             raise ConfigError(f"config must be a {type(self).__name__}.Config, got {type(config).__name__}.")
-        if reward is not None and not isinstance(reward, Reward):
-            raise ConfigError(
-                f"reward must be an instance of Reward, such as EpisodicCount(); got {reward!r}."
-            )
+        require_kinds(reward=reward)
         return self.Config() if config is None else config
 
     def _reward_context(self) -> RewardContext:
-        frames = FrameStack(visible_leaves(self.env, self.config), self.config.frame_stack)
-        space = frames.space(self.env.observation_space)
-        if isinstance(space, spaces.Dict):
-            space = spaces.Dict([(key, space[key]) for key in space if key not in self.config.ignore_obs])
-        context = RewardContext.of(self.env, getattr(self.config, "gamma", 1.0), branch(self.seed, "reward"))
-        return dataclasses.replace(context, observation_space=space)
-
-
-def _plain_attributes(encoder: nn.Module) -> dict[str, Any]:
-    """Most of an encoder's arguments end up as these, or as the shapes of its weights."""
-    return {
-        name: value
-        for name, value in vars(encoder).items()
-        if isinstance(value, int | float | str) and name != "training" and not name.startswith("_")
-    }
+        return reward_context(self.env, self.config, self.seed)

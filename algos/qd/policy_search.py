@@ -16,15 +16,14 @@ from ...core.policy import Policy
 from ...core.run import clock
 from ...core.run.state import load_state, mark_as_built, save_state
 from ...core.seeding import branch
-from ...core.settings import PositiveInt, checked, plain
+from ...core.settings import PositiveInt, checked
 from ...envs import env_name, task_id
 from ...envs.arenas import ARENAS
 from ...envs.device_choice import choose_device
 from ...envs.factory import backend_for
-from ...envs.sources import source_record
 from ..training.evaluation import Evaluation, evaluate
 from ..training.evaluations import evaluation_row, evaluation_summary
-from ..training.identity import algorithm_parts, environment_parts, identify
+from ..training.identity import algorithm_parts, environment_parts, identify, learner_settings
 from ..training.learner import Iteration, Plan, RunOptions, Saveable, Stage
 from ..training.loop import TrainingLoop
 from ..training.run import Run
@@ -88,10 +87,7 @@ class PolicySearch:
             descriptor=descriptor,
             algo=algorithm_parts(method, config, {}),
         )
-        resuming = {"fresh": fresh, "allow_code_change": allow_code_change}
-        self._run = run = Run(
-            run_dir, method.name, method.Config, identity, distributed, seed=seed, **resuming
-        )
+        self._run = run = Run(run_dir, method, identity, distributed, seed, fresh, allow_code_change)
         self.seed = run.seed
         backend, num_envs = run.stored_batch(env_name(env), backend, num_envs)
         has_autoencoder = isinstance(config, FrameSettings)
@@ -214,18 +210,8 @@ class PolicySearch:
 
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is found, as plain values."""
-        env = self.population.env
-        task = {
-            "env": env.name,
-            **source_record(env.source),
-            "env_kwargs": env.env_kwargs,
-            "backend": env.backend,
-        }
-        settings: dict[str, Any] = plain(
-            {"algo": {"name": self.search.name, **self.config.to_dict()}, **task}
-            | {"num_envs": self.population.num_envs, "seed": self.seed, "descriptor": self._own_descriptor}
-        )
-        return settings
+        more = {"num_envs": self.population.num_envs, "seed": self.seed, "descriptor": self._own_descriptor}
+        return learner_settings(self.search.name, self.config, self.population.env, **more)
 
     def close(self) -> None:
         self.population.close()

@@ -34,10 +34,7 @@ class EvaluationRecord:
         return best
 
     def summary(self) -> dict[str, Any]:
-        return {
-            "best_return": self.best and self.best["return"],
-            "best_steps": self.best and self.best["steps"],
-        }
+        return {f"best_{key}": self.best and self.best[key] for key in ("return", "steps")}
 
     def saved(self) -> dict[str, Any]:
         return {"best": self.best, "last_evaluation": self.latest}

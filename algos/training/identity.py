@@ -1,4 +1,4 @@
-"""What identifies a run besides its settings: the arguments as they were passed, and the user's code."""
+"""What identifies a run: its settings, the arguments as they were passed, and the user's code."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -11,10 +11,25 @@ from ...core.run.provenance import Provenance, digest_of
 from ...core.run.user_code import is_ours, is_users_class
 from ...core.settings import Settings, is_recorded_by_name, plain
 from ...envs import registry
-from ...envs.sources import resolve
+from ...envs.sources import resolve, source_record
 
 Identity: TypeAlias = dict[str, dict[str, Any]]
 """For each part of a run, such as `env` or `reward`: its `value` described, and digests of its `files`."""
+
+
+def learner_settings(name: str, config: Settings, env: Env, **more: Any) -> dict[str, Any]:
+    """Everything that decides what is learned, as plain values."""
+    algo = {key: value for key, value in config.to_dict().items() if key not in config.execution_only}
+    task = {"env": env.name, **source_record(env.source), "env_kwargs": env.env_kwargs}
+    return dict(plain({"algo": {"name": name, **algo}, **task, "backend": env.backend, **more}))
+
+
+def encoder_attributes(encoder: object | None) -> dict[str, Any] | None:
+    """Most of an encoder's arguments end up as these, or as the shapes of its weights."""
+    if encoder is None:
+        return None
+    public = {name: value for name, value in vars(encoder).items() if name != "training" and name[0] != "_"}
+    return {name: value for name, value in public.items() if isinstance(value, int | float | str)}
 
 
 def identify(**parts: Any) -> Identity:

@@ -32,8 +32,6 @@ def _as_floats(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
 
 
 def mean_metrics(of_processes: Sequence[dict[str, float]]) -> dict[str, float]:
-    if len(of_processes) == 1:
-        return of_processes[0]
     return {
         name: statistics.fmean(each[name] for each in of_processes if name in each)
         for name in of_processes[0]

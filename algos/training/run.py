@@ -35,7 +35,7 @@ class Run:
     """It is made before the learner's parts, which take their settings from `stored`.
 
     Args:
-        name, config_type: The algorithm's.
+        algorithm: Its class, which has a `name` and a `Config`.
         fresh: Move a run that is already in `run_dir` aside, and start again.
         allow_code_change: Resume it even if its `identity` was another.
     """
@@ -43,18 +43,16 @@ class Run:
     def __init__(
         self,
         run_dir: PathLike | None,
-        name: str,
-        config_type: type[Settings],
+        algorithm: Any,
         identity: Identity,
         distributed: Distributed,
-        *,
         seed: int,
         fresh: bool,
         allow_code_change: bool,
     ) -> None:
-        self.name, self.identity, self.distributed = name, identity, distributed
+        self.name, self.identity, self.distributed = algorithm.name, identity, distributed
         self.seed: int = checked("seed", seed, Whole)
-        self._config_type = config_type
+        self._config_type: type[Settings] = algorithm.Config
         self._is_fresh: bool = checked("fresh", fresh, bool)
         self._allows_code_change: bool = checked("allow_code_change", allow_code_change, bool)
         self.directory = None if run_dir is None else RunDirectory(run_dir)

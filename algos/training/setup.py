@@ -1,19 +1,33 @@
-"""From an agent's arguments to its environment and its preset."""
+"""From an agent's arguments to its environment, its preset and what its reward is told."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from gymnasium import spaces
+from torch import nn
 
 from ...core.env import Env
 from ...core.errors import ConfigError
+from ...core.policy.frames import FrameStack
+from ...core.policy.spec import visible_leaves
+from ...core.reward import Reward, RewardContext
+from ...core.seeding import branch
 from ...core.settings import PositiveInt, Settings, checked
 from ...envs import env_name, make, task_id
 from ...envs.factory import backend_for
+from ...rewards import Visits
 from .presets import Preset
 from .resources import agent_device
 from .run import Run
+
+_KINDS = {
+    "reward": (Reward, "Reward, such as EpisodicCount()"),
+    "encoder": (nn.Module, "torch.nn.Module"),
+    "visits": (Visits, "scoutrl.rewards.Visits"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +39,22 @@ class EnvOptions:
     backend: str = "auto"
     env_kwargs: Mapping[str, Any] | None = None
     workers: int = 0
+
+
+def require_kinds(**arguments: object) -> None:
+    for name, value in arguments.items():
+        kind, in_words = _KINDS[name]
+        if not (value is None or isinstance(value, kind)):
+            raise ConfigError(f"{name} must be an instance of {in_words}, got {value!r}.")
+
+
+def reward_context(env: Env, config: Any, seed: int) -> RewardContext:
+    """A reward is shown the observations that the policy sees."""
+    space = FrameStack(visible_leaves(env, config), config.frame_stack).space(env.observation_space)
+    if isinstance(space, spaces.Dict):
+        space = spaces.Dict([(key, space[key]) for key in space if key not in config.ignore_obs])
+    context = RewardContext.of(env, getattr(config, "gamma", 1.0), branch(seed, "reward"))
+    return dataclasses.replace(context, observation_space=space)
 
 
 def set_up(
