@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
+from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import sync_envs_normalization, unwrap_vec_normalize
 
@@ -62,6 +64,7 @@ def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
     # Its environments take consecutive seeds, so neighbouring runs would share nearly all of them.
     own_seed = integer_seed(seed) % 2**31
     model = sb3.LEARNERS[algo]("sb3", sb3.vector_env(name, num_envs, settings, own_seed), settings, own_seed)
+    _skip_overheads(model)
     startup, log = time.perf_counter() - started, _Log(directory, steps)
     model.learn(steps, callback=sb3.Report(log.update))
     log.file.close()
@@ -71,6 +74,15 @@ def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
     summary["steps_per_second"] = model.num_timesteps / log.seconds
     evaluation = _evaluate(model, name, settings, episodes, greedy) if episodes else None
     directory.write_summary(summary | evaluation_summary(evaluation, greedy=greedy))
+
+
+def _skip_overheads(model: Any) -> None:
+    """Shortens PPO's many small updates, and leaves their arithmetic as it is."""
+    torch.distributions.Distribution.set_default_validate_args(False)
+    if isinstance(model, PPO):
+        model.policy.optimizer = torch.optim.Adam(
+            model.policy.parameters(), **model.policy.optimizer.defaults | {"fused": True}
+        )
 
 
 def _evaluate(model: Any, name: str, settings: dict[str, Any], episodes: int, greedy: bool) -> Evaluation:

@@ -11,7 +11,7 @@ methods:
     algo: ppo
     library: sb3
     slower: 8
-    seeds: [0, 1]
+    seeds: [0]
     quick: false
     num_envs: 1
     algo.rollout_steps: 512
