@@ -242,7 +242,8 @@ class Agent(RecordsArguments, ABC):
 
     def make_collector(self, steps: int) -> Collector:
         """What gathers `steps` steps of every environment at a time. Call this once `policy` exists."""
-        return Collector(self.env, self.objective, self.policy.frames, steps)
+        fields = getattr(self.config, "critic_fields", ())
+        return Collector(self.env, self.objective, self.policy.frames, steps, fields)
 
     def graphed(self, function: Callable[[], Result], capturable: bool = True) -> Graphed[Result]:
         """`function`, run as a CUDA graph where it can be. Call this once all generators exist."""

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from ..core.env import legal_actions
 from ..core.errors import ConfigError
+from ..core.nn.critic_fields import CriticFields
 from ..core.nn.moments import RunningMoments
 from ..core.nn.networks import ValueNetwork
 from ..core.nn.optim import Adam
@@ -18,7 +20,17 @@ from ..core.nn.recurrent import MemoryKind
 from ..core.policy.spec import PolicySettings
 from ..core.policy.value_function import ValueFunction
 from ..core.rollout.returns import RewardScaler
-from ..core.settings import Fraction, NonNegative, Positive, PositiveFraction, PositiveInt, Range, Settings
+from ..core.settings import (
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveFraction,
+    PositiveInt,
+    Range,
+    Settings,
+    Widths,
+    checked,
+)
 from ..core.tree import Tree, tree_map
 from .agent import Agent
 from .on_policy.advantages import OneHead, TwoHeads
@@ -49,12 +61,18 @@ class PPOConfig(PolicySettings):
     """Passes over each rollout."""
     clip: Positive = 0.2
     """How far from 1 the ratio of new to old action probability is still rewarded for moving."""
+    target_kl: NonNegative = 0.0
+    """An update ends early once a minibatch's `approx_kl` passes 1.5 times this; 0 never ends it."""
     entropy_weight: NonNegative = 0.0
     """The bonus for keeping the policy random."""
     value_weight: NonNegative = 0.5
     """The weight of the value function's squared error."""
     max_grad_norm: Positive = 0.5
     """Longer gradients are shortened to this."""
+    critic_hidden: Widths | None = None
+    """The hidden layers of the value network, where they are not to be `hidden`."""
+    critic_fields: tuple[str, ...] = ()
+    """Fields that the value network sees besides the observation. The policy never sees them."""
     memory: MemoryKind = "none"
     """`gru` or `lstm` gives the policy and the value network a memory of the episode."""
     initial_log_std: Annotated[float, Range(-10, 5)] = 0.0
@@ -67,6 +85,11 @@ class PPOConfig(PolicySettings):
     """Give bonuses a value head of their own, whose return runs on across the ends of episodes."""
     intrinsic_gamma: Fraction = 0.99
     """The discount of that return."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.critic_hidden is not None:
+            vars(self)["critic_hidden"] = checked("algo.critic_hidden", self.critic_hidden, Widths)
 
 
 def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
@@ -93,11 +116,12 @@ class PPO(Agent):
     def build(self) -> None:
         config = self.config
         self.policy = self.make_policy(memory=config.memory, initial_log_std=config.initial_log_std)
-        heads = 2 if config.intrinsic_head else 1
-        self.critic = ValueNetwork(
-            self.policy.preprocessor, config.hidden, config.activation, config.memory, heads
+        self.critic_fields = (
+            CriticFields(config.critic_fields, self.env.fields).to(self.device)
+            if config.critic_fields
+            else None
         )
-        self.critic.to(self.device)
+        self.critic = ValueNetwork(self.policy.preprocessor, **self._critic_arguments()).to(self.device)
         parameters = [*self.policy.parameters(), *self.critic.parameters()]
         self.optimizer = Adam(parameters, config.lr, eps=1e-5, max_grad_norm=config.max_grad_norm)
         self.reward_scaler = RewardScaler(self.env.num_envs, config.gamma).to(self.device)
@@ -105,10 +129,14 @@ class PPO(Agent):
         self.collector = self.make_collector(config.rollout_steps)
 
         kind = Feedforward if config.memory == "none" else Recurrent
-        self._networks = kind(self.policy, self.critic, self.collector, config.minibatch_size)
+        self._networks = kind(
+            self.policy, self.critic, self.collector, config.minibatch_size, self.critic_fields
+        )
         scaler = self.reward_scaler if config.normalize_reward else None
         estimator = self._networks, scaler, config.gamma, config.gae_lambda
-        self._returns = TwoHeads(*estimator, config.intrinsic_gamma) if heads == 2 else OneHead(*estimator)
+        self._returns = (
+            TwoHeads(*estimator, config.intrinsic_gamma) if config.intrinsic_head else OneHead(*estimator)
+        )
 
         self._fused: Fused | None = None
         self._checked_loss: object = None
@@ -146,15 +174,24 @@ class PPO(Agent):
         config = self.config
         if config.memory != "none":
             return super().result_files()
-        shape: dict[str, Any] = {"hidden": config.hidden, "activation": config.activation, "memory": "none"}
-        shape["heads"] = self.critic.value.out_features
         unit = 1 / self.reward_scaler.factor().item() if config.normalize_reward else 1.0
-        return {**super().result_files(), "value.pt": ValueFunction(self.policy, self.critic, shape, unit)}
+        value = ValueFunction(self.policy, self.critic, self._critic_arguments(), unit, self.critic_fields)
+        return {**super().result_files(), "value.pt": value}
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         # In version 1, the memories were parts of the agent itself.
         parts = {"_networks": state["parts"], **state["parts"]}
         super().restore_checkpoint({**state, "parts": parts}, new_constants=new_constants)
+
+    def _critic_arguments(self) -> dict[str, Any]:
+        config = self.config
+        return {
+            "hidden": config.critic_hidden or config.hidden,
+            "activation": config.activation,
+            "memory": config.memory,
+            "heads": 2 if config.intrinsic_head else 1,
+            "privileged_size": self.critic_fields.size if self.critic_fields else 0,
+        }
 
     def _act(self, obs: Tree) -> tuple[Tensor, Tree]:
         features, mask = self.policy.preprocessor(obs), self.env.current_action_mask()
@@ -176,28 +213,45 @@ class PPO(Agent):
         return {f"reward/{name}": term.mean() for name, (_, term) in terms.items()}
 
     def _learn_from_rollout(self) -> dict[str, Tensor]:
+        config = self.config
         batch, sequences, explained_variance = self._prepare_batch()
         size = len(batch.advantage)
-        count = math.ceil(size * self._distributed.world_size / self.config.minibatch_size)
+        count = math.ceil(size * self._distributed.world_size / config.minibatch_size)
         find_gradient = self._fused.gradient if self._fused else self._gradient
-        last_epoch = []
-        for epochs_left in reversed(range(self.config.epochs)):
-            for rows, chosen in self._networks.minibatches(size, count, sequences, self.generator):
-                gradient, measure = find_gradient(batch, rows, chosen)
-                metrics = {} if epochs_left else measure()
-                gradient_norm = self.optimizer.step(self._distributed.mean(gradient))
-                if metrics:
-                    last_epoch.append(metrics | {"gradient_norm": gradient_norm})
+        minibatches = (
+            (epoch, minibatch)
+            for epoch in range(config.epochs)
+            for minibatch in self._networks.minibatches(size, count, sequences, self.generator)
+        )
+        last_epoch: deque[dict[str, Tensor]] = deque(maxlen=count)
+        for epoch, (rows, chosen) in minibatches:
+            gradient, measure = find_gradient(batch, rows, chosen)
+            metrics = measure() if config.target_kl or epoch == config.epochs - 1 else {}
+            must_stop = bool(config.target_kl) and self._passes_target_kl(metrics["approx_kl"])
+            gradient_norm = self.optimizer.step(self._distributed.mean(gradient))
+            if metrics:
+                last_epoch.append(metrics | {"gradient_norm": gradient_norm})
+            if must_stop:
+                break
         means = tree_map(lambda *values: torch.stack(values).mean(), *last_epoch)
         return means | {"explained_variance": explained_variance}
+
+    def _passes_target_kl(self, approx_kl: Tensor) -> bool:
+        """A CUDA graph cannot leave its loop, so past the limit the rate is 0 until the next iteration."""
+        is_within = self._distributed.mean(approx_kl.clone()) <= 1.5 * self.config.target_kl
+        self.optimizer.lr *= is_within
+        return self.device.type == "cpu" and not is_within
 
     @torch.no_grad()
     def _prepare_batch(self) -> tuple[Batch, Sequences, Tensor]:
         """The rollout with its advantages, and how much of the returns' variance the critic explained."""
-        steps, preprocessor = self.collector.rollout.flatten(), self.policy.preprocessor
+        steps = self.collector.rollout.flatten()
         action, log_prob, memory = self.collector.extras
-        preprocessor.update(steps.obs)
-        features, next_features = preprocessor.prepare(steps.obs), preprocessor.prepare(steps.next_obs)
+        self.policy.preprocessor.update(steps.obs)
+        if self.critic_fields:
+            self.critic_fields.update(steps.fields)
+        features = self._networks.prepare(steps.obs, steps.fields)
+        next_features = self._networks.prepare(steps.next_obs, steps.next_fields)
         values, next_values, sequences = (self._fused or self._networks).values(
             features, next_features, memory
         )
@@ -265,7 +319,8 @@ class PPO(Agent):
                 f"algo.minibatch_size must be at least the {processes} processes that share it."
             )
         self.optimizer.flat.copy_(self._distributed.on_rank_zero(lambda: self.optimizer.flat))
-        for module in (*self.policy.modules(), *self.reward_scaler.modules()):
+        parts = [part for part in (self.policy, self.reward_scaler, self.critic_fields) if part]
+        for module in torch.nn.ModuleList(parts).modules():
             if isinstance(module, RunningMoments):
                 module.distributed = self._distributed
 

@@ -73,13 +73,14 @@ class ValuePotential(nn.Module):
             )
         # Checkpoints hold the two networks under these names.
         self.policy, self.critic, self._evaluate = function.policy, function.critic, function.forward
+        self.critic_fields = function.critic_fields
 
     def bind(self, context: RewardContext) -> tuple[str, ...]:
         self.policy.check_spaces(context.observation_space, context.action_space, "this task")
-        return ()
+        return self.critic_fields.names if self.critic_fields else ()
 
     def forward(self, obs: Tree, fields: dict[str, Tensor]) -> Tensor:
-        return self._evaluate(obs)
+        return self._evaluate(obs, fields)
 
     def settings(self) -> str:
         """A digest, so that a run refuses to resume once the earlier one has been trained further."""

@@ -88,7 +88,7 @@ class TwoHeads(OneHead):
         return by_head.sum(1)
 
     def _bonus_values_at_start(self) -> Tensor:
-        policy, critic, env = self.networks.policy, self.networks.critic, self.collector.env
+        critic, env = self.networks.critic, self.collector.env
         blank = critic.memory.initial_state(env.num_envs, env.device)
-        values: Tensor = critic(policy.preprocessor(self.collector.obs), blank)[0]
+        values: Tensor = critic(self.networks.current_features(), blank)[0]
         return values[:, 1]

@@ -40,7 +40,6 @@ def can_fuse(policy: Policy, critic: ValueNetwork, optimizer: object) -> bool:
         and (spec.action.continuous or len(spec.action.sizes) == 1)
         and can_tile(policy.torso, _last_layer(policy))
         and type(critic) is ValueNetwork
-        and critic.torso.width == policy.torso.width
         and can_tile(critic.torso, critic.value)
     )
 
@@ -50,7 +49,7 @@ class Fused(Feedforward):
 
     def __init__(self, plain: Feedforward, optimizer: Adam, loss_weights: tuple[float, float, float]) -> None:
         """`loss_weights` are the clip range, and the weights of the entropy and of the value loss."""
-        super().__init__(plain.policy, plain.critic, plain.collector, plain.chunk_size)
+        super().__init__(plain.policy, plain.critic, plain.collector, plain.chunk_size, plain.critic_fields)
         self.optimizer, self.loss_weights = optimizer, loss_weights
         self.tiled_actor = TiledNetwork(self.policy.torso, _last_layer(self.policy), optimizer)
         self.tiled_critic = TiledNetwork(self.critic.torso, self.critic.value, optimizer)
@@ -80,8 +79,15 @@ class Fused(Feedforward):
             actor.make_room(threads)
             critic.make_room(threads)
         sums = np.zeros((threads, LOG_STD + len(self._log_std) + _CACHE_LINE))
-        networks = actor.network, actor.partial, critic.network, critic.partial
-        add_gradients(*networks, self._inputs, self._loss_inputs, rows.numpy(), actor.tiles, sums)
+        shares_tiles = not self.critic_fields and actor.tiles.hidden.shape == critic.tiles.hidden.shape
+        of_actor = actor.network, actor.partial, self._inputs, actor.tiles
+        of_critic = (
+            critic.network,
+            critic.partial,
+            self._critic_inputs,
+            (actor if shares_tiles else critic).tiles,
+        )
+        add_gradients(*of_actor, *of_critic, shares_tiles, self._loss_inputs, rows.numpy(), sums)
         means = sums.sum(0) / len(rows)
         actor.move_gradient(self._gradient.numpy())
         critic.move_gradient(self._gradient.numpy())
@@ -116,10 +122,11 @@ class Fused(Feedforward):
         def noise(*shape: int) -> Tensor:
             return torch.randn(shape, generator=generator)
 
-        dense, codes, *rest = self.policy.preprocessor(self.collector.obs)
+        dense, codes, *_ = self.policy.preprocessor(self.collector.obs)
         rows = torch.arange(_CHECKED_ROWS) % self.collector.env.num_envs
         dense = None if dense is None else noise(_CHECKED_ROWS, dense.shape[1])
-        features = Features(dense, tuple(each[rows] for each in codes), *rest)
+        privileged = noise(_CHECKED_ROWS, self.critic_fields.size) if self.critic_fields else None
+        features = Features(dense, tuple(each[rows] for each in codes), privileged=privileged)
         distribution, values = self.policy.distribution(features, None)[0], self.critic(features)[0]
         action = distribution.sample(generator)
         log_prob = distribution.log_prob(action) + noise(_CHECKED_ROWS)
@@ -130,12 +137,13 @@ class Fused(Feedforward):
     def _value(
         self, features: Features, memory: Any = None, starts: Tensor | None = None
     ) -> tuple[Tensor, Any]:
-        return self.tiled_critic(features).squeeze(1), None
+        return self.tiled_critic(features.for_critic()).squeeze(1), None
 
     def _use(self, batch: Batch) -> None:
         targets = batch.value_target.view(len(batch.advantage), -1)
         columns = (batch.action.float(), batch.log_prob, batch.advantage, targets, self._log_std)
         self._batch, self._inputs = batch, self.tiled_actor.inputs(batch.features)
+        self._critic_inputs = self.tiled_critic.inputs(batch.features.for_critic())
         arrays = [each.contiguous().numpy() for each in columns]
         self._loss_inputs = LossInputs._make([*arrays, *self.loss_weights])
 

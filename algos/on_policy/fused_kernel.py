@@ -116,21 +116,17 @@ def _value_gradients(
 
 @borrowing()
 def _add_share(
-    networks: Any,
-    inputs: Inputs,
-    loss: LossInputs,
-    rows: np.ndarray,
-    tiles: Tile,
-    sums: np.ndarray,
-    thread: int,
+    networks: Any, shares_tiles: bool, loss: LossInputs, rows: np.ndarray, sums: np.ndarray, thread: int
 ) -> None:
     own = rows[len(rows) * thread // len(sums) : len(rows) * (thread + 1) // len(sums)]
-    tile, share = tile_of(tiles, thread), 1 / len(rows)
+    share = 1 / len(rows)
     for start in range(0, len(own), TILE):
         part = own[start : start + TILE]
-        gather(inputs, part, tile)
         for index in range(len(networks)):
-            network, gradients = networks[index]
+            network, gradients, inputs, tiles = networks[index]
+            tile = tile_of(tiles, thread)
+            if index != _CRITIC or not shares_tiles:
+                gather(inputs, part, tile)
             outputs = tile.outputs[: len(part) * network.outputs].reshape(len(part), network.outputs)
             run_forward(network, tile, outputs)
             if index == _CRITIC:
@@ -145,16 +141,27 @@ def _add_share(
 def _add_gradients_source(
     actor: Network,
     of_actor: np.ndarray,
+    actor_inputs: Inputs,
+    actor_tiles: Tile,
     critic: Network,
     of_critic: np.ndarray,
-    inputs: Inputs,
+    critic_inputs: Inputs,
+    critic_tiles: Tile,
+    shares_tiles: bool,
     loss: LossInputs,
     rows: np.ndarray,
-    tiles: Tile,
     sums: np.ndarray,
 ) -> None:
+    """With `shares_tiles`, the critic finds its inputs where the actor has gathered them."""
     for thread in prange(len(sums)):
-        _add_share(((actor, of_actor), (critic, of_critic)), inputs, loss, rows, tiles, sums, np.intp(thread))
+        _add_share(
+            ((actor, of_actor, actor_inputs, actor_tiles), (critic, of_critic, critic_inputs, critic_tiles)),
+            shares_tiles,
+            loss,
+            rows,
+            sums,
+            np.intp(thread),
+        )
 
 
 add_gradients = cpu_kernel(_add_gradients_source, *SOURCES, parallel=True)

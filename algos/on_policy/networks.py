@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ...core.nn.critic_fields import CriticFields
 from ...core.nn.features import Features
 from ...core.nn.networks import ValueNetwork
 from ...core.policy import Policy
@@ -40,10 +41,28 @@ class Batch(NamedTuple):
 class Feedforward:
     """Networks without memory, which can learn from transitions in any order."""
 
-    def __init__(self, policy: Policy, critic: ValueNetwork, collector: Collector, chunk_size: int) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        critic: ValueNetwork,
+        collector: Collector,
+        chunk_size: int,
+        critic_fields: CriticFields | None = None,
+    ) -> None:
         self.policy, self.critic, self.collector = policy, critic, collector
+        self.critic_fields = critic_fields
         self.chunk_size = chunk_size
         """How many images are encoded at once."""
+
+    def prepare(self, obs: Tree, fields: Mapping[str, Tensor]) -> Features:
+        """The inputs of both networks, before any learned encoder."""
+        features = self.policy.preprocessor.prepare(obs)
+        return features._replace(privileged=self.critic_fields(fields)) if self.critic_fields else features
+
+    def current_features(self) -> Features:
+        """The encoded inputs for the states that will be acted on next."""
+        features = self.prepare(self.collector.obs, self.collector.env.current_fields())
+        return self.policy.preprocessor.encode(features)
 
     def act(self, features: Features, mask: Tensor | None) -> tuple[Any, Tree]:
         """The distribution of the next actions, and what `values` will need to know of this step."""
@@ -80,8 +99,15 @@ class Feedforward:
 class Recurrent(Feedforward):
     """Networks with memory, which learn from whole rollouts of environments."""
 
-    def __init__(self, policy: Policy, critic: ValueNetwork, collector: Collector, chunk_size: int) -> None:
-        super().__init__(policy, critic, collector, chunk_size)
+    def __init__(
+        self,
+        policy: Policy,
+        critic: ValueNetwork,
+        collector: Collector,
+        chunk_size: int,
+        critic_fields: CriticFields | None = None,
+    ) -> None:
+        super().__init__(policy, critic, collector, chunk_size, critic_fields)
         env = collector.env
         self.actor_memory: Any = policy.memory.initial_state(env.num_envs, env.device)
         self.critic_memory: Any = critic.memory.initial_state(env.num_envs, env.device)

@@ -23,6 +23,15 @@ class Features(NamedTuple):
     """Grids and large categories, each (batch, elements), counting from 0."""
     unencoded: Tree = ()
     """The input of each learned encoder, until `Preprocessor.encode` has added its output to `dense`."""
+    privileged: Tensor | None = None
+    """What `CriticFields` gave. No policy reads it."""
+
+    def for_critic(self) -> "Features":
+        """Encoded features, with `privileged` at the end of `dense`."""
+        if self.privileged is None:
+            return self
+        dense = self.privileged if self.dense is None else torch.cat([self.dense, self.privileged], 1)
+        return Features(dense, self.codes)
 
 
 class _OneHot(nn.Module):
@@ -146,7 +155,7 @@ class Preprocessor(nn.Module):
         for encoder, inputs in zip(self.encoders, features.unencoded, strict=True):
             parts = [inputs] if rows_at_once is None else _split(inputs, rows_at_once)
             dense.append(torch.cat([encoder(part) for part in parts]).float())
-        return Features(_joined(dense), features.codes)
+        return features._replace(dense=_joined(dense), unencoded=())
 
     def shift_images(self, features: Features, share: float, generator: torch.Generator) -> Features:
         """Prepared features, with each image moved at random by up to `share` of its sides."""

@@ -44,9 +44,9 @@ def orthogonal_linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> 
 class InputLayer(nn.Module):
     """One linear layer over the dense features and the one-hot form of the codes, side by side."""
 
-    def __init__(self, preprocessor: Preprocessor, width: int) -> None:
+    def __init__(self, preprocessor: Preprocessor, width: int, extra_inputs: int = 0) -> None:
         super().__init__()
-        widths = [preprocessor.dense_size, *map(sum, preprocessor.code_sizes)]
+        widths = [preprocessor.dense_size + extra_inputs, *map(sum, preprocessor.code_sizes)]
         dense, *tables = nn.init.orthogonal_(torch.empty(width, sum(widths)), math.sqrt(2)).split(widths, 1)
         # Stored as (inputs, outputs): the gradient of a narrow input is several times faster that way.
         self.weight = nn.Parameter(dense.T.contiguous()) if widths[0] else None
@@ -65,16 +65,18 @@ class InputLayer(nn.Module):
 
 
 class Torso(nn.Module):
-    """The hidden layers: features in, shape (batch, width) out."""
+    """The hidden layers: features in, shape (batch, width) out. `extra_inputs` lengthen `dense`."""
 
-    def __init__(self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation) -> None:
+    def __init__(
+        self, preprocessor: Preprocessor, hidden: Sequence[int], activation: Activation, extra_inputs: int = 0
+    ) -> None:
         super().__init__()
         inputs = preprocessor.dense_size + sum(map(sum, preprocessor.code_sizes))
         weights = training_bytes([inputs, *hidden])
         require_memory(weights, torch.device("cpu"), "A network", "algo.hidden or reward.hidden")
         self.width = hidden[-1]
         self.activation = ACTIVATIONS[activation]
-        self.input = InputLayer(preprocessor, hidden[0])
+        self.input = InputLayer(preprocessor, hidden[0], extra_inputs)
         self.layers = nn.ModuleList(orthogonal_linear(*pair) for pair in itertools.pairwise(hidden))
 
     def forward(self, features: Features) -> Tensor:
@@ -115,9 +117,10 @@ class ValueNetwork(nn.Module):
         activation: Activation,
         memory: MemoryKind,
         heads: int = 1,
+        privileged_size: int = 0,
     ) -> None:
         super().__init__()
-        self.torso = Torso(preprocessor, hidden, activation)
+        self.torso = Torso(preprocessor, hidden, activation, privileged_size)
         self.memory = Memory(memory, self.torso.width)
         # Values start near 0: random ones would drown a sparse reward in the first advantages.
         self.value = orthogonal_linear(self.torso.width, heads, gain=0.01)
@@ -126,7 +129,7 @@ class ValueNetwork(nn.Module):
         self, features: Features, memory: Tensor | None = None, starts: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """Values of shape (batch,), or (batch, heads), and the new memory. `starts` is as for `Memory`."""
-        hidden, memory = self.memory(self.torso(features), memory, starts)
+        hidden, memory = self.memory(self.torso(features.for_critic()), memory, starts)
         if self.value.out_features > 1:
             return self.value(hidden), memory
         return torch.addmv(self.value.bias, hidden, self.value.weight[0]), memory

@@ -7,8 +7,10 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
+from ..env import Field
 from ..errors import ConfigError, StorageError
 from ..files import PathLike, load_tensors, save_tensors
+from ..nn.critic_fields import CriticFields
 from ..nn.critics import CriticEnsemble
 from ..nn.networks import ValueNetwork, seeded_initialization
 from ..run.directory import RunDirectory
@@ -26,17 +28,28 @@ class ValueFunction(nn.Module):
         critic: Of several heads, the first counts. Q is averaged over its members and the policy's actions.
         arguments: Those of the critic's constructor, after the preprocessor and any action spec.
         unit: The reward that one unit of the critic's output stands for.
+        critic_fields: The fields that the critic reads besides the observation.
     """
 
     def __init__(
-        self, policy: Policy, critic: ValueNetwork | CriticEnsemble, arguments: Mapping[str, Any], unit: float
+        self,
+        policy: Policy,
+        critic: ValueNetwork | CriticEnsemble,
+        arguments: Mapping[str, Any],
+        unit: float,
+        critic_fields: CriticFields | None = None,
     ) -> None:
         super().__init__()
         self.policy, self.critic = policy, critic
         self.arguments, self.unit = dict(arguments), unit
+        self.critic_fields = critic_fields
 
-    def forward(self, obs: Tree) -> Tensor:
+    def forward(self, obs: Tree, fields: Mapping[str, Tensor] | None = None) -> Tensor:
         features = self.policy.preprocessor(obs)
+        if self.critic_fields:
+            if missing := [name for name in self.critic_fields.names if name not in (fields or {})]:
+                raise ConfigError(f"This value function also needs the fields {', '.join(missing)}.")
+            features = features._replace(privileged=self.critic_fields(fields))
         values: Tensor
         if isinstance(self.critic, ValueNetwork):
             values = self.critic(features)[0]
@@ -54,6 +67,7 @@ class ValueFunction(nn.Module):
             "reads_actions": isinstance(self.critic, CriticEnsemble),
             "arguments": self.arguments,
             "unit": self.unit,
+            "fields": self.critic_fields.shapes if self.critic_fields else {},
             "weights": {name: values.cpu().clone() for name, values in self.state_dict().items()},
         }
         save_tensors(Path(path).expanduser(), "value function", FORMAT_VERSION, contents)
@@ -79,7 +93,9 @@ class ValueFunction(nn.Module):
                     if saved["reads_actions"]
                     else ValueNetwork(policy.preprocessor, **saved["arguments"])
                 )
-            function = cls(policy, critic, saved["arguments"], saved["unit"])
+            fields = {name: Field("", shape) for name, shape in saved.get("fields", {}).items()}
+            critic_fields = CriticFields(tuple(fields), fields) if fields else None
+            function = cls(policy, critic, saved["arguments"], saved["unit"], critic_fields)
             function.load_state_dict(saved["weights"])
         except (KeyError, TypeError, RuntimeError) as error:
             raise StorageError(f"The value function in {directory.path} is damaged.") from error

@@ -30,11 +30,13 @@ class Collector:
     rollout: Transition
     extras: Tree
 
-    def __init__(self, env: Env, objective: Objective, frames: FrameStack, steps: int) -> None:
+    def __init__(
+        self, env: Env, objective: Objective, frames: FrameStack, steps: int, fields: tuple[str, ...] = ()
+    ) -> None:
+        """`fields` are recorded besides those that the reward reads."""
         self.env, self.objective, self.frames, self.steps = env, objective, frames, steps
-        self.fields = tuple(
-            dict.fromkeys(objective.fields + ((ACTION_MASK,) if ACTION_MASK in env.fields else ()))
-        )
+        mask = (ACTION_MASK,) if ACTION_MASK in env.fields else ()
+        self.fields = tuple(dict.fromkeys(objective.fields + fields + mask))
         self.capturable = env.capturable and objective.capturable
         self.leaves = observation_leaves(env.observation_space)
         self.obs = tree_map(torch.clone, frames.push(frames.blank(env.num_envs, env.device), env.reset()))

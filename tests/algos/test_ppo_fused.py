@@ -20,6 +20,8 @@ CASES = {
     "only codes": (GRID, {"ignore_obs": ("direction",), "activation": "tanh"}),
     "flat": (GRID, {"encoder": "flat", "activation": "tanh"}),
     "two values": ("CartPole-v1", {"intrinsic_head": True}),
+    "a critic of its own size": (GRID, {"critic_hidden": (128, 128, 128)}),
+    "critic fields": (GRID, {"critic_fields": ("agent_position",), "ignore_obs": ("direction",)}),
 }
 
 
