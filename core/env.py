@@ -182,6 +182,13 @@ class Env(ABC):
     def set_wrapper_moments(self, moments: Sequence[Moments], frozen: bool) -> None:  # noqa: B027 (most have none)
         """Give every copy of `normalizers` these statistics. `frozen` keeps steps from changing them."""
 
+    def take_metrics(self) -> dict[str, float]:
+        """What the task itself logs, such as the means of its reward's terms since the last call."""
+        return {}
+
+    def finish_curricula(self) -> None:  # noqa: B027 (most have none)
+        """Draw later episodes from the last level of every curriculum, as evaluations do."""
+
     def state_dict(self) -> dict[str, Any] | None:
         """Copies, as tensors and plain values, of all that decides the future; None if that is unknown."""
         return None

@@ -12,12 +12,14 @@ from .library import quiet_mujoco
 from .locomotion import TASKS as LOCOMOTION
 from .maze_ant import MazeAnt
 from .noise import Noise
+from .quadruped import QuadrupedJoystick
 from .state import State
 from .task import MujocoTask, field
 
 __all__ = [
     "MujocoTask",
     "Noise",
+    "QuadrupedJoystick",
     "State",
     "field",
     "is_task",
@@ -28,7 +30,19 @@ __all__ = [
     "task_ids",
 ]
 
-TASKS: dict[str, type[MujocoTask]] = {**LOCOMOTION, MazeAnt.name: MazeAnt}
+TASKS: dict[str, type[MujocoTask]] = {
+    **LOCOMOTION,
+    MazeAnt.name: MazeAnt,
+    QuadrupedJoystick.name: QuadrupedJoystick,
+}
+_BATCHED_ONLY = (
+    "parameters",
+    "curriculum",
+    "observation_noise",
+    "start_keyframe",
+    "max_contacts",
+    "max_constraints",
+)
 TaskSource = str | MujocoTask | type[MujocoTask]
 
 
@@ -48,6 +62,11 @@ def supports(env_id: TaskSource, env_kwargs: Mapping[str, Any] | None = None) ->
     except ConfigError as error:
         return str(error)
     return None
+
+
+def batched_only_settings(env_kwargs: Mapping[str, Any]) -> list[str]:
+    """Those of these arguments that our locomotion tasks take and Gymnasium's do not."""
+    return [name for name in env_kwargs if name in _BATCHED_ONLY]
 
 
 def make_mujoco(

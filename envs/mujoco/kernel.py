@@ -15,14 +15,23 @@ from numba.extending import intrinsic, register_jitable
 
 from ...core.kernels.jit import cpu_kernel
 
-_FUNCTIONS = ("mj_step", "mj_forward", "mj_resetData", "mj_rnePostConstraint", "mj_getState", "mj_setState")
+_FUNCTIONS = (
+    *("mj_step", "mj_forward", "mj_resetDataKeyframe", "mj_rnePostConstraint"),
+    *("mj_getState", "mj_setState", "mj_setConst"),
+)
 _SIZES = ("num_envs", "nq", "nv", "nu", "nbody", "ngeom", "state_size", "row_size", "copy_count")
-_SETTINGS = ("state_parts", "frame_skip", "needs_forces", "ground_column", "contact_stride")
-_SHARED = ("model", "queue", "states", "previous", "successor", "current", "actions", "starts", "faults")
+_SETTINGS = ("state_parts", "frame_skip", "needs_forces", "keyframe", "contact_stride")
+_COLUMNS = ("touches_ground", "geom_touches_ground", "geom_in_contact", "episode_step")
+_MODEL = ("model", "model_values", "model_size", "model_copies", "model_copy_count", "sets_constants")
+_SHARED = ("queue", "states", "previous", "successor", "current", "actions", "starts", "faults")
 _TABLES = ("geom_body", "body_weld", "fatal_warnings", "warning_count")
 _OWN = ("data", "qpos", "qvel", "ctrl", "ncon", "contact_geoms", "contact_excluded", "warnings", "copies")
-JOB = np.dtype([(name, np.int64) for name in (*_FUNCTIONS, *_SIZES, *_SETTINGS, *_SHARED, *_TABLES, *_OWN)])
-"""What one thread needs. Each thread has its own MjData, and the addresses in `_OWN` point into it."""
+_ENTRIES = (*_FUNCTIONS, *_SIZES, *_SETTINGS, *_COLUMNS, *_MODEL, *_SHARED, *_TABLES, *_OWN)
+JOB = np.dtype([(name, np.int64) for name in _ENTRIES])
+"""What one thread needs. Each thread has its own MjData, and the addresses in `_OWN` point into it.
+
+Where physics differs between environments, it has its own model too. A column that rows lack is -1.
+"""
 
 # The queue: the next position to take, how many environments wait, what to do, then their indices.
 CURSOR, LENGTH, OPERATION, FIRST_INDEX = range(4)
@@ -78,6 +87,13 @@ def _copy(source: Any, target: Any) -> None:
 
 
 @register_jitable
+def _cleared(row: Any, column: int, size: int) -> Any:
+    part = row[column : column + size] if column >= 0 else row[:0]
+    part[:] = 0.0
+    return part
+
+
+@register_jitable
 def _all_below(values: Any, limit: float) -> bool:
     below = True
     for value in values:
@@ -111,16 +127,34 @@ def _store(job: Any, env: int) -> None:
         address, column, size = copies[index, 0], copies[index, 1], copies[index, 2]
         _copy(_row(address, 0, size), row[column : column + size])
 
-    touches_ground = row[job.ground_column : job.ground_column + job.nbody]
-    touches_ground[:] = 0.0
+    touches_ground = _cleared(row, job.touches_ground, job.nbody)
+    geom_touches_ground = _cleared(row, job.geom_touches_ground, job.ngeom)
+    geom_in_contact = _cleared(row, job.geom_in_contact, job.ngeom)
     geom_body, body_weld = _integers(job.geom_body, job.ngeom), _integers(job.body_weld, job.nbody)
     for contact in range(_integers(job.ncon, 1)[0]):
         geoms = _integers(job.contact_geoms + contact * job.contact_stride, 2)
         excluded = _integers(job.contact_excluded + contact * job.contact_stride, 1)[0]
         if not excluded and geoms[0] >= 0 and geoms[1] >= 0:
             for side in range(2):
+                if len(geom_in_contact):
+                    geom_in_contact[geoms[side]] = 1.0
                 if body_weld[geom_body[geoms[1 - side]]] == 0:
                     touches_ground[geom_body[geoms[side]]] = 1.0
+                    if len(geom_touches_ground):
+                        geom_touches_ground[geoms[side]] = 1.0
+
+
+@register_jitable
+def _exchange_model(job: Any, env: int, load: bool) -> None:
+    """Give the thread's model the values that are `env`'s own, or take them from it."""
+    values = _row(job.model_values, env, job.model_size)
+    copies = carray(_pointer(job.model_copies), (job.model_copy_count, 3), np.int64)
+    for index in range(job.model_copy_count):
+        address, column, size = copies[index, 0], copies[index, 1], copies[index, 2]
+        if load:
+            _copy(values[column : column + size], _row(address, 0, size))
+        else:
+            _copy(_row(address, 0, size), values[column : column + size])
 
 
 @register_jitable
@@ -128,6 +162,7 @@ def _step(job: Any, env: int) -> int:
     action = _row(job.actions, env, job.nu)
     if not _all_below(action, np.inf):
         return BAD_ACTION
+    _exchange_model(job, env, True)
     _call(job.mj_setState, (job.model, job.data, job.states + 8 * env * job.state_size, job.state_parts))
     _copy(action, _row(job.ctrl, 0, job.nu))
     for _ in range(job.frame_skip):
@@ -137,6 +172,7 @@ def _step(job: Any, env: int) -> int:
     current = _row(job.current, env, job.row_size)
     _copy(current, _row(job.previous, env, job.row_size))
     _store(job, env)
+    current[job.episode_step] += 1.0
     _copy(current, _row(job.successor, env, job.row_size))
     return _take_fault(job)
 
@@ -144,10 +180,18 @@ def _step(job: Any, env: int) -> int:
 @register_jitable
 def _reset(job: Any, env: int) -> int:
     start = _row(job.starts, env, job.nq + job.nv)
-    _call(job.mj_resetData, (job.model, job.data))
+    _exchange_model(job, env, True)
+    if job.sets_constants:
+        _call(
+            job.mj_resetDataKeyframe, (job.model, job.data, -1)
+        )  # or another episode's mocap poses would count
+        _call(job.mj_setConst, (job.model, job.data))
+        _exchange_model(job, env, False)
+    _call(job.mj_resetDataKeyframe, (job.model, job.data, job.keyframe))
     _copy(start[: job.nq], _row(job.qpos, 0, job.nq))
     _copy(start[job.nq :], _row(job.qvel, 0, job.nv))
     _call(job.mj_forward, (job.model, job.data))
+    _row(job.current, env, job.row_size)[job.episode_step :] = 0.0
     _store(job, env)
     return _take_fault(job)
 

@@ -1,14 +1,24 @@
-"""Fields named after the joints, bodies and sensors of a model."""
+"""Fields named after the joints, bodies, sensors, sites and geoms of a model."""
 
 import keyword
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from .state import OPTIONAL_ARRAYS, STANDARD_ARRAYS, Quantity, State
+from .state import GEOM_CONTACTS, OPTIONAL_ARRAYS, STANDARD_ARRAYS, Array, Quantity, State
 
 RESERVED_NAMES = frozenset(
-    {*STANDARD_ARRAYS, *OPTIONAL_ARRAYS, "touches_ground", "rows", "xp", "dt", "previous", *dir(State)}
+    {
+        *STANDARD_ARRAYS,
+        *OPTIONAL_ARRAYS,
+        *GEOM_CONTACTS,
+        "touches_ground",
+        "rows",
+        "xp",
+        "dt",
+        "previous",
+        *dir(State),
+    }
 )
 
 _SENSOR_UNITS = {
@@ -24,13 +34,16 @@ _SENSOR_UNITS = {
     "rad/s, or m/s for a slide": ("jointvel",),
 }
 _QUATERNION = "as a quaternion (w, x, y, z)"
+_POSITION = "Position x, y, z of {} in the world (m)"
+_TOUCHES_GROUND = "1 if {} touches the ground or anything else fixed to the world, else 0"
 
 
 def model_fields(model: Any, taken: Collection[str] = ()) -> dict[str, Quantity]:
     fields: dict[str, Quantity] = {}
     reserved = RESERVED_NAMES.union(taken)
-    for kind, found in (("joint", _joints(model)), ("body", _bodies(model)), ("sensor", _sensors(model))):
-        for raw_name, quantity in found:
+    finders = {"joint": _joints, "body": _bodies, "sensor": _sensors, "site": _sites, "geom": _geoms}
+    for kind, find in finders.items():
+        for raw_name, quantity in find(model):
             # Fields are read as attributes, and MJCF lets a joint, a body and a sensor share a name.
             name = re.sub(r"\W", "_", raw_name)
             while name in fields or name in reserved or keyword.iskeyword(name) or name[0].isdigit():
@@ -41,7 +54,7 @@ def model_fields(model: Any, taken: Collection[str] = ()) -> dict[str, Quantity]
 
 def entry(description: str, array: str, index: int | slice) -> Quantity:
     """A field that is a part of one of the state's arrays."""
-    return Quantity(description, lambda state: getattr(state, array)[:, index])
+    return Quantity(description, lambda state: getattr(state, array)[:, index], (array,))
 
 
 def _joints(model: Any) -> Iterator[tuple[str, Quantity]]:
@@ -71,18 +84,41 @@ def _joints(model: Any) -> Iterator[tuple[str, Quantity]]:
 def _bodies(model: Any) -> Iterator[tuple[str, Quantity]]:
     for body in range(1, model.nbody):
         if name := model.body(body).name:
-            yield f"{name}_position", entry(f"Position x, y, z of {name} in the world (m)", "xpos", body)
+            yield f"{name}_position", entry(_POSITION.format(name), "xpos", body)
             yield f"{name}_orientation", entry(f"Orientation of {name}, {_QUATERNION}", "xquat", body)
-            yield f"{name}_velocity", _body_velocity(name, body)
-            text = f"1 if {name} touches the ground or anything else fixed to the world, else 0"
-            yield f"{name}_touches_ground", entry(text, "touches_ground", body)
+            yield f"{name}_velocity", _velocity(name, "xpos", body)
+            yield f"{name}_touches_ground", entry(_TOUCHES_GROUND.format(name), "touches_ground", body)
 
 
-def _body_velocity(name: str, body: int) -> Quantity:
-    return Quantity(
-        f"Velocity x, y, z of {name} over the last step (m/s)",
-        lambda state: (state.xpos[:, body] - state.previous.xpos[:, body]) / state.dt,
-    )
+def _sites(model: Any) -> Iterator[tuple[str, Quantity]]:
+    for site in range(model.nsite):
+        if name := model.site(site).name:
+            yield f"{name}_position", entry(_POSITION.format(f"the site {name}"), "site_xpos", site)
+            yield f"{name}_velocity", _velocity(f"the site {name}", "site_xpos", site)
+
+
+def _geoms(model: Any) -> Iterator[tuple[str, Quantity]]:
+    for geom in range(model.ngeom):
+        if name := model.geom(geom).name:
+            subject = f"the geom {name}"
+            yield f"{name}_position", entry(_POSITION.format(subject), "geom_xpos", geom)
+            yield (
+                f"{name}_in_contact",
+                entry(f"1 if {subject} touches anything, else 0", "geom_in_contact", geom),
+            )
+            if model.body_weldid[model.geom_bodyid[geom]]:
+                yield f"{name}_velocity", _velocity(subject, "geom_xpos", geom)
+                yield (
+                    f"{name}_touches_ground",
+                    entry(_TOUCHES_GROUND.format(subject), "geom_touches_ground", geom),
+                )
+
+
+def _velocity(name: str, array: str, index: int) -> Quantity:
+    def compute(state: State) -> Array:
+        return (getattr(state, array)[:, index] - getattr(state.previous, array)[:, index]) / state.dt
+
+    return Quantity(f"Velocity x, y, z of {name} over the last step (m/s)", compute, (array,))
 
 
 def _sensors(model: Any) -> Iterator[tuple[str, Quantity]]:

@@ -32,7 +32,7 @@ class ModelGuard:
             raise ConfigError(
                 f"{self._task_name} writes to model.{next(changed, 'opt')}, which would change every "
                 "environment at once, in the middle of their episodes. Change the model only in setup(). "
-                "Give what differs between episodes a joint, and set that in initial_state()."
+                "Vary masses, friction and the like with `parameters`, and places with a joint or task state."
             )
 
     def _contents(self) -> list[bytes]:

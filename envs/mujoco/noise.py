@@ -1,4 +1,4 @@
-"""Random numbers for the start of an episode: one stream for each environment, on NumPy or torch."""
+"""Random numbers for tasks: one stream for each environment, on NumPy or torch."""
 
 import math
 from typing import Any
@@ -25,7 +25,7 @@ class Noise:
         self.streams = streams
         self.xp = xp
 
-    def uniform(self, low: float, high: float, size: int) -> Array:
+    def uniform(self, low: float | Array, high: float | Array, size: int) -> Array:
         counters = self.xp.arange(size + 1, device=self.streams.device) * _INCREMENT + self.streams[:, None]
         self.streams, bits = counters[:, -1], counters[:, 1:]
         for shift, multiplier in _MIXERS:
@@ -33,7 +33,7 @@ class Noise:
         mantissa = _shift_right(bits ^ _shift_right(bits, 31), 11)
         return low + self.xp.asarray(mantissa, dtype=self.xp.float64) * ((high - low) / 2**53)
 
-    def normal(self, deviation: float, size: int) -> Array:
+    def normal(self, deviation: float | Array, size: int) -> Array:
         draws = self.uniform(0.0, 1.0, 2 * size)
         radius = self.xp.sqrt(-2.0 * self.xp.log1p(-draws[:, :size]))
         return deviation * radius * self.xp.cos(math.tau * draws[:, size:])

@@ -1,9 +1,11 @@
 """Many simulations of one model on numba's threads.
 
 A simulation is a row of MuJoCo's integration state. Each thread loads rows into one MjData of its own,
-which stays in that core's cache, so memory grows by kilobytes and not by megabytes per environment.
+which stays in that core's cache, so memory grows by kilobytes and not by megabytes per environment. With
+randomised physics, it loads the few arrays that differ into a model of its own in the same way.
 """
 
+import copy
 import ctypes
 import weakref
 from typing import Any
@@ -16,7 +18,8 @@ from ...core.kernels.jit import kernel_threads
 from . import kernel
 from .faults import BAD_ACTION_MESSAGE, DIVERGED_MESSAGE
 from .library import function_address, shared_library
-from .state import StateLayout
+from .randomization import RandomPhysics
+from .state import GEOM_CONTACTS, StateLayout
 
 _STATE_PARTS = mujoco.mjtState.mjSTATE_INTEGRATION
 _FATAL_WARNINGS = {
@@ -37,7 +40,16 @@ _MESSAGES = {
 class SimulationPool:
     """`step` moves `current` to `previous` and writes both `successor` and `current`; `reset`, `current`."""
 
-    def __init__(self, name: str, model: Any, layout: StateLayout, num_envs: int, frame_skip: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        model: Any,
+        layout: StateLayout,
+        num_envs: int,
+        frame_skip: int,
+        keyframe: int,
+        physics: RandomPhysics,
+    ) -> None:
         for flag in ("mjENBL_SLEEP", "mjENBL_IPC"):
             if model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, flag, 0)):
                 feature = flag.removeprefix("mjENBL_").lower()
@@ -49,6 +61,15 @@ class SimulationPool:
         self.previous, self.successor, self.current = np.zeros((3, num_envs, layout.width))
         self.actions = np.zeros((num_envs, model.nu))
         self.starts = np.zeros((num_envs, model.nq + model.nv))
+        self.applied = {
+            "qfrc_applied": self._state_part(mujoco.mjtState.mjSTATE_QFRC_APPLIED),
+            "xfrc_applied": self._state_part(mujoco.mjtState.mjSTATE_XFRC_APPLIED),
+        }
+        self._model_arrays = (*physics.scaled, *physics.derived)
+        self.model_values = np.zeros(
+            (num_envs, sum(getattr(model, each).size for each in self._model_arrays))
+        )
+        """Each simulation's scaled arrays, which the caller sets before a reset, then the derived ones."""
         self._queue = np.zeros(kernel.FIRST_INDEX + num_envs, np.int64)
         self._faults = np.zeros(num_envs, np.uint8)
         self._fatal_warnings = np.zeros(int(mujoco.mjtWarning.mjNWARNING), np.int32)
@@ -58,14 +79,18 @@ class SimulationPool:
         self._shared = {
             **{name: function_address(name) for name in kernel.JOB.names or () if name.startswith("mj_")},
             **{size: getattr(model, size) for size in ("nq", "nv", "nu", "nbody", "ngeom")},
-            "model": model._address,
+            **dict.fromkeys(GEOM_CONTACTS, -1),
+            **{name: part.start for name, part in layout.columns.items() if name not in layout.copied},
+            "model_values": self.model_values.ctypes.data,
+            "model_size": self.model_values.shape[1],
+            "sets_constants": bool(physics.derived),
+            "keyframe": keyframe,
             "num_envs": num_envs,
             "frame_skip": frame_skip,
             "needs_forces": layout.needs_forces,
             "state_parts": int(_STATE_PARTS),
             "state_size": self.states.shape[1],
             "row_size": layout.width,
-            "ground_column": layout.columns["touches_ground"].start,
             "states": self.states.ctypes.data,
             "previous": self.previous.ctypes.data,
             "successor": self.successor.ctypes.data,
@@ -96,6 +121,10 @@ class SimulationPool:
         # The kernel holds raw addresses, so a copy would go on writing to the original.
         raise TypeError(f"{self._name} cannot be copied. Make another, and use load_state_dict.")
 
+    def _state_part(self, part: Any) -> np.ndarray:
+        start = mujoco.mj_stateSize(self._model, int(_STATE_PARTS) & (int(part) - 1))
+        return self.states[:, start : start + mujoco.mj_stateSize(self._model, part)]
+
     def _run(self, operation: int, length: int) -> None:
         queue = self._queue
         queue[kernel.CURSOR], queue[kernel.LENGTH], queue[kernel.OPERATION] = 0, length, operation
@@ -114,7 +143,7 @@ class SimulationPool:
 
     def _hire(self, count: int) -> None:
         while len(self._workers) < count:
-            self._workers.append(_Worker(self._model, self._layout, self._shared))
+            self._workers.append(_Worker(self._model, self._model_arrays, self._layout, self._shared))
         self._guards_and_jobs = np.array([(worker.guard, worker.job_address) for worker in self._workers])
 
     def _raise_fault(self) -> None:
@@ -130,16 +159,26 @@ class SimulationPool:
 class _Worker:
     """One thread's MjData, and the record that tells the kernel where everything is."""
 
-    def __init__(self, model: Any, layout: StateLayout, shared: dict[str, int]) -> None:
+    def __init__(
+        self, model: Any, own_arrays: tuple[str, ...], layout: StateLayout, shared: dict[str, int]
+    ) -> None:
+        self._model = model = copy.copy(model) if own_arrays else model
+        arrays = [getattr(model, name) for name in own_arrays]
+        ends = np.cumsum([array.size for array in arrays])
+        self._model_copies = _copy_table(
+            [(each, end - each.size) for each, end in zip(arrays, ends, strict=True)]
+        )
         self._data = data = mujoco.MjData(model)
-        sources = [(getattr(data, name), layout.columns[name].start) for name in layout.copied]
-        self._copies = np.array(
-            [(array.ctypes.data, start, array.size) for array, start in sources], np.int64
+        self._copies = _copy_table(
+            [(getattr(data, name), layout.columns[name].start) for name in layout.copied]
         )
         values = {
             **shared,
             **_locate_contacts(model, data),
             **{name: getattr(data, name).ctypes.data for name in ("qpos", "qvel", "ctrl")},
+            "model": model._address,
+            "model_copies": self._model_copies.ctypes.data,
+            "model_copy_count": len(self._model_copies),
             "data": data._address,
             "warnings": data.warning.number.ctypes.data,
             "copies": self._copies.ctypes.data,
@@ -172,6 +211,12 @@ class _Worker:
         read = shared_library().mjb_error
         read.restype = ctypes.c_char_p
         return " ".join(read(ctypes.c_void_p(self.guard), 0).decode(errors="replace").split())
+
+
+def _copy_table(arrays_and_columns: list[tuple[np.ndarray, int]]) -> np.ndarray:
+    return np.array(
+        [(array.ctypes.data, column, array.size) for array, column in arrays_and_columns], np.int64
+    )
 
 
 def _locate_contacts(model: Any, data: Any) -> dict[str, int]:

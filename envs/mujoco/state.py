@@ -19,6 +19,7 @@ OPTIONAL_ARRAYS = (
     *("xipos", "site_xpos", "geom_xpos", "subtree_com", "cinert", "cvel"),
     *("qfrc_actuator", "actuator_force", "ten_length", "ten_velocity", *FORCE_ARRAYS),
 )
+GEOM_CONTACTS = ("geom_touches_ground", "geom_in_contact")
 
 
 class UnknownName(ConfigError, AttributeError):
@@ -35,25 +36,42 @@ class Quantity:
 
     description: str
     compute: Callable[["State"], Array]
+    arrays: tuple[str, ...] = ()
+    """The optional arrays that it reads."""
 
 
 class StateLayout:
-    """Where each array lies in the row of numbers that is kept for one environment."""
+    """Where each array lies in the row of numbers that is kept for one environment.
 
-    def __init__(self, data: Any, extra_arrays: Iterable[str]) -> None:
-        for name in extra_arrays:
-            if name not in STANDARD_ARRAYS + OPTIONAL_ARRAYS:
-                raise ConfigError(f"A task's arrays can hold {', '.join(OPTIONAL_ARRAYS)}; got {name!r}.")
-        self.copied = tuple(dict.fromkeys((*STANDARD_ARRAYS, *extra_arrays)))
+    The physics fills the first `physics_width` columns, and `reserve` hands out those after them.
+    """
+
+    def __init__(self, data: Any, task_arrays: Iterable[str], field_arrays: Iterable[str] = ()) -> None:
+        known = (*STANDARD_ARRAYS, *OPTIONAL_ARRAYS, *GEOM_CONTACTS)
+        for name in task_arrays:
+            if name not in known:
+                optional = ", ".join(OPTIONAL_ARRAYS + GEOM_CONTACTS)
+                raise ConfigError(f"A task's arrays can hold {optional}; got {name!r}.")
+        # Stored rows have this order, and those of the first release end with `touches_ground`.
+        names = dict.fromkeys(
+            (*STANDARD_ARRAYS, *task_arrays, "touches_ground", *field_arrays, "episode_step")
+        )
+        computed = {"touches_ground": (len(data.xpos),), "episode_step": ()}
+        computed |= dict.fromkeys(GEOM_CONTACTS, (len(data.geom_xpos),))
+        self.copied = tuple(name for name in names if name not in computed)
         """The arrays that come straight from MuJoCo's data."""
         self.needs_forces = any(name in FORCE_ARRAYS for name in self.copied)
-        self.shapes: dict[str, tuple[int, ...]] = {name: getattr(data, name).shape for name in self.copied}
-        self.shapes["touches_ground"] = (len(data.xpos),)
-        self.columns: dict[str, slice] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {
+            name: computed[name] if name in computed else getattr(data, name).shape for name in names
+        }
         self.width = 0
-        for name, shape in self.shapes.items():
-            self.columns[name] = slice(self.width, self.width + math.prod(shape))
-            self.width += math.prod(shape)
+        self.columns = {name: self.reserve(math.prod(shape)) for name, shape in self.shapes.items()}
+        self.physics_width = self.columns["episode_step"].start
+        del self.shapes["episode_step"]  # tasks read `time`
+
+    def reserve(self, size: int) -> slice:
+        self.width += size
+        return slice(self.width - size, self.width)
 
     def views(self, rows: Array) -> dict[str, Array]:
         return {
@@ -65,8 +83,9 @@ class StateLayout:
 class State:
     """A batch of simulations. Every MuJoCo array and every named field is an attribute: do not modify them.
 
-    Arrays have MuJoCo's names and shapes behind a batch axis. `ctrl` is the last action, and
-    `touches_ground[:, body]` is 1 where that body is in contact with something fixed to the world.
+    Arrays have MuJoCo's names and shapes behind a batch axis. `action` is the last action and `ctrl` the
+    controls that came of it. `time` is the seconds since the episode began, and `touches_ground[:, body]` is
+    1 where that body is in contact with something fixed to the world.
     """
 
     xp: Any
@@ -108,7 +127,7 @@ class State:
                 "This reads further back than the task did on its trial run, and no earlier state is kept. "
                 "Read earlier states on every call, and choose between values with `xp.where`."
             )
-        if name in OPTIONAL_ARRAYS:
+        if name in OPTIONAL_ARRAYS + GEOM_CONTACTS:
             raise UnknownName(f"To read {name}, add it to the task's `arrays`.")
         known = [*self.__dict__, *self.__dict__.get("_quantities", ())]
         raise UnknownName(f"The state has no array or field named {name!r}.{did_you_mean(name, known)}")
@@ -136,3 +155,9 @@ def history(state: State) -> list[State]:
     while "previous" in vars(states[-1]):
         states.append(states[-1].previous)
     return states
+
+
+def forget_fields(state: State) -> None:
+    """Have `state` and the earlier ones compute their fields anew."""
+    for each in history(state):
+        each.forget_fields()

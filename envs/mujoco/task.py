@@ -23,7 +23,9 @@ from .state import Array, Quantity, State
 
 Method = TypeVar("Method", bound=Callable[..., Array])
 
-_COUNTS = ("frame_skip", "max_episode_steps", "max_contacts", "max_constraints", "max_geom")
+_COUNTS = ("frame_skip", "max_episode_steps", "max_contacts", "max_constraints", "max_geom", "action_size")
+_MERGED = ("parameters", "curriculum")
+"""The settings whose entries are changed one by one."""
 _RULES = ("observation", "reward", "final_reward", "terminated")
 """The methods that can be fields as well."""
 _SMALLEST_PICTURE = 16
@@ -52,13 +54,25 @@ class MujocoTask:
     """Defaults to the name of the class."""
     arrays: ClassVar[tuple[str, ...]] = ()
     """Further MuJoCo arrays that the task reads, such as `site_xpos` or `cfrc_ext`."""
+    logged_fields: ClassVar[tuple[str, ...]] = ()
+    """Fields whose means are logged during training."""
 
     xml_file: str | Path = ""
     """In a class, relative to the file that defines the class; as an argument, to the working directory."""
     frame_skip: int = 1
     """Physics steps in one environment step."""
     max_episode_steps: int | None = 1000
+    start_keyframe: str | None = "home"
+    """The keyframe that episodes start from. With None, or without a `home`, it is the pose at rest."""
     reset_noise_scale: float = 0.01
+    action_size: int | None = None
+    """With `action_to_ctrl`, how many numbers from -1 to 1 an action has; by default, one a control."""
+    observation_noise: Any = 0.0
+    """The standard deviation of Gaussian noise: a number or one for each entry, or those by a Dict's keys."""
+    parameters: Mapping[str, Any] = MappingProxyType({})
+    """Numbers, or ranges that each episode draws from: the task's own, and factors such as `mass`."""
+    curriculum: Mapping[str, Any] = MappingProxyType({})
+    """For some of `parameters`, where training starts and how it moves on: `{"start": 0, "steps": 1e6}`."""
     max_contacts: int | None = None
     """Under Warp, the room kept for each environment, as is `max_constraints`. None suits most models."""
     max_constraints: int | None = None
@@ -88,12 +102,12 @@ class MujocoTask:
     def setup(self, model: Any) -> None:
         """Called once with the loaded `mujoco.MjModel`: look up ids here, or adjust the model."""
 
-    def observation(self, state: State) -> Array:
-        """Shape (environments, size). By default, every joint's position and velocity."""
+    def observation(self, state: State) -> Array | dict[str, Array]:
+        """Shape (environments, size), or a dictionary of such. By default, `qpos` and `qvel`."""
         return state.xp.concatenate([state.qpos, state.qvel], axis=1)
 
-    def reward(self, state: State) -> Array:
-        """The reward for the step from `state.previous` to `state`."""
+    def reward(self, state: State) -> Array | dict[str, Array]:
+        """The reward for the step from `state.previous` to `state`, or named terms that add up to it."""
         raise ConfigError(f"{self.title} must define reward(self, state).")
 
     def final_reward(self, state: State) -> Array | None:
@@ -105,16 +119,49 @@ class MujocoTask:
         return None
 
     def initial_state(self, qpos: Array, qvel: Array, noise: Noise) -> tuple[Array, Array]:
-        """The positions and velocities that episodes start from, given the model's pose at rest."""
+        """The positions and velocities that episodes start from, given those of `start_keyframe`.
+
+        A subclass can add arguments that are named after `parameters`, to get their values.
+        """
         scale = self.reset_noise_scale
         return (
             qpos + noise.uniform(-scale, scale, qpos.shape[1]),
             qvel + noise.uniform(-scale, scale, qvel.shape[1]),
         )
 
+    def initial_task_state(self, state: State, noise: Noise) -> dict[str, Array]:
+        """What the task remembers, such as a command or a timer, as an episode begins. Each is a field."""
+        return {}
+
+    def next_task_state(self, state: State, noise: Noise) -> dict[str, Array]:
+        """The entries of the task's state that change. It runs after the physics, and before the reward."""
+        return {}
+
+    def action_to_ctrl(self, state: State, action: Array) -> Array:
+        """The actuators' controls for an action that is taken in `state`."""
+        return action
+
+    def applied_forces(self, state: State) -> dict[Any, Array]:
+        """External forces during the next step, by the name or id of what they act on.
+
+        A hinge or a slide takes shape (environments,). A body takes a force at its centre of mass, of shape
+        (environments, 3) in the world's axes, or 6 with a torque.
+        """
+        return {}
+
     def model_fields(self, model: Any) -> dict[str, Quantity]:
-        """The fields that come from the model: by default, its named joints, bodies and sensors."""
+        """The fields that come from the model: by default, those of its named parts."""
         return model_fields(model, taken=self._own_fields())
+
+    def find_keyframe(self, model: Any) -> int:
+        """The index of `start_keyframe`, or -1 for the pose at rest."""
+        names = [model.key(index).name for index in range(model.nkey)]
+        if self.start_keyframe in names:
+            return names.index(self.start_keyframe)
+        if self.start_keyframe not in (None, "home"):
+            hint = did_you_mean(str(self.start_keyframe), names)
+            raise ConfigError(f"{self.title}'s model has no keyframe named {self.start_keyframe}.{hint}")
+        return -1
 
     def load_model(self) -> Any:
         return load_model(self.model_path())
@@ -138,6 +185,13 @@ class MujocoTask:
         """Every field: the methods marked with `field`, then those of the model."""
         own = self._own_fields()
         return own | {name: value for name, value in self.model_fields(model).items() if name not in own}
+
+    def overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(MujocoTask, method)
+
+    def declared_parameters(self) -> list[str]:
+        """Those that the classes name. Settings can change them, and add only factors on the model."""
+        return list(self._inherited("parameters"))
 
     def with_settings(self, **settings: Any) -> Self:
         task = copy.copy(self)
@@ -163,6 +217,13 @@ class MujocoTask:
             fields[name] = Quantity(description, functools.partial(method, self))
         return fields
 
+    def _inherited(self, setting: str) -> dict[str, Any]:
+        """A subclass's entries are added to those of its parents."""
+        entries: dict[str, Any] = {}
+        for base in reversed(type(self).__mro__):
+            entries = _merged(setting, entries, vars(base).get(setting, {}))
+        return entries
+
     def _setting_names(self) -> list[str]:
         return [
             name
@@ -177,7 +238,12 @@ class MujocoTask:
             values = [inspect.getattr_static(owner, name) for owner in (type(self), self)]
             if all(map(_is_picture_side, values)):
                 picture[name] = values[-1]
+        for name in _MERGED:
+            present = vars(self)[name] if name in vars(self) else self._inherited(name)
+            setattr(self, name, _merged(name, present, settings.get(name, {})))
         for name, value in settings.items():
+            if name in _MERGED:
+                continue
             if name not in known:
                 raise ConfigError(f"{self.title} has no setting named {name}.{did_you_mean(name, known)}")
             default = getattr(type(self), name, None)
@@ -190,6 +256,19 @@ class MujocoTask:
             raise ConfigError("Give camera_id or camera_name, not both.")
 
 
+def _merged(setting: str, entries: Mapping[str, Any], changes: Any) -> dict[str, Any]:
+    """`entries` with `changes`, at any depth. None removes an entry, or all of them."""
+    if changes is None:
+        return {}
+    if not isinstance(changes, Mapping) or not all(isinstance(name, str) for name in changes):
+        raise ConfigError(f"{setting} must map names to values, as {setting}.NAME=... does; got {changes!r}.")
+    merged = dict(entries)
+    for name, value in changes.items():
+        is_nested = isinstance(value, Mapping) and isinstance(merged.get(name), Mapping)
+        merged[name] = _merged(f"{setting}.{name}", merged[name], value) if is_nested else value
+    return {name: value for name, value in merged.items() if value is not None}
+
+
 def _checked(name: str, value: Any, default: Any) -> Any:
     """`value`, if it is the same kind of thing as the setting's default. A number can be infinite."""
 
@@ -199,12 +278,16 @@ def _checked(name: str, value: Any, default: Any) -> Any:
 
     if name == "max_episode_steps" and value in (None, -1):
         return default if value is None else None  # as in `gymnasium.make`, where -1 removes the limit
-    if name in ("max_contacts", "max_constraints") and value is None:
+    if name in ("max_contacts", "max_constraints", "action_size") and value is None:
         return None
+    if name == "observation_noise":
+        return value  # it is checked against the observation
     if name in _COUNTS:
         return checked(name, value, PositiveInt)
     if name == "render_mode":
         require(value in (None, "rgb_array"), "rgb_array on the batched MuJoCo backends")
+    elif name == "start_keyframe":
+        require(isinstance(value, str | None), "the name of a keyframe, or null")
     elif name == "xml_file":
         require(isinstance(value, str | os.PathLike), "a path")
     elif name == "reset_noise_scale":

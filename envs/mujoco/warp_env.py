@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...core.env import FieldValues, Seed, Step
 from ...core.errors import TrainingError
 from ...core.graphs import Graphed
+from ...core.tree import Tree
 from .base import TaskEnv
 from .faults import BAD_ACTION_MESSAGE, DIVERGED_MESSAGE
-from .noise import Noise, seed_streams
-from .state import State, history
+from .noise import Noise
+from .rules import storage_key
+from .state import State, forget_fields
 from .task import MujocoTask
 from .warp_physics import WarpPhysics
 
@@ -27,30 +30,31 @@ class WarpEnv(TaskEnv):
     """All state lives in tensors that are updated in place, so that replaying a graph advances it."""
 
     backend = "warp"
+    _row_type = np.float32
 
     def __init__(
         self, task: MujocoTask, num_envs: int, seed: Seed, device: torch.device, env_kwargs: Mapping[str, Any]
     ) -> None:
-        super().__init__(task, num_envs, device, env_kwargs)
-        resting_rows = torch.tensor(self._resting_rows(), dtype=torch.float32, device=self.device)
-        self._describe(resting_rows)
-        self._resting = self._view(resting_rows)
-        self._successor, self.state = (
-            self._view_history([resting_rows.clone() for _ in range(self._steps_back + 1)]) for _ in range(2)
-        )
-        self._streams = torch.tensor(seed_streams(seed, self.num_envs), device=self.device)
+        super().__init__(task, num_envs, seed, device, env_kwargs)
+        home_rows = self._home_rows()
+        self._home_state = self._view_history([home_rows])
+        self._successor_rows, self._rows = (home_rows.repeat(self._steps_back + 1, 1, 1) for _ in range(2))
+        self._successor = self._view_history(self._successor_rows.unbind())
+        self.state = self._view_history(self._rows.unbind())
 
         def zeros(dtype: torch.dtype, *shape: int) -> Tensor:
             return torch.zeros(self.num_envs, *shape, dtype=dtype, device=self.device)
 
-        self._actions = zeros(torch.float32, self.model.nu)
+        self._actions = zeros(torch.float32, self._rules.action_size)
         self._episode_steps = zeros(torch.int64)
         self._faults = zeros(torch.bool, len(_FAULT_MESSAGES))
-        obs_shape = self.observation_space.shape or ()
-        self._obs = zeros(torch.float64, *obs_shape)
+        self._obs, self._final_obs = (
+            {name: zeros(torch.float64, size) for name, size in self._observation_sizes.items()}
+            for _ in range(2)
+        )
         self._result = Step(
-            obs=self._obs,
-            final_obs=zeros(torch.float64, *obs_shape),
+            obs=self._observation_tree(self._obs),
+            final_obs=self._observation_tree(self._final_obs),
             reward=zeros(torch.float32),
             terminated=zeros(torch.bool),
             truncated=zeros(torch.bool),
@@ -58,20 +62,24 @@ class WarpEnv(TaskEnv):
         )
         self._current_fields = FieldValues(self.fields, lambda name: _read(self.state, name))
 
-        self._physics = WarpPhysics(task, self.model, self._layout, self.num_envs, self.device)
+        self._physics = WarpPhysics(
+            task, self.model, self._layout, self.num_envs, self.device, self._keyframe, self._random_physics
+        )
         self.capturable = self._physics.capturable
         self._replay = Graphed(self._advance, self.device, enabled=self.capturable)
         # Kernels compile at their first launch, which must not fall inside a capture.
         self._advance()
-        self._streams.copy_(torch.from_numpy(seed_streams(seed, self.num_envs)))
+        self._seed(seed)
+        for counts in self._rules.batch_arrays().values():
+            counts.zero_()
 
-    def reset(self, seed: Seed | None = None) -> Tensor:
+    def reset(self, seed: Seed | None = None) -> Tree:
         if seed is not None:
-            self._streams.copy_(torch.from_numpy(seed_streams(seed, self.num_envs)))
+            self._seed(seed)
         self._faults.zero_()
         self._restart(torch.ones_like(self._result.terminated))
         self._running = True
-        return self._obs
+        return self._result.obs
 
     def step(self, actions: Tensor) -> Step:
         self._require_running("step")
@@ -104,42 +112,45 @@ class WarpEnv(TaskEnv):
         self._require_running("current_fields")
         return self._current_fields
 
-    def state_dict(self) -> dict[str, Any]:
-        self._physics.save()
-        copies = {key: value.to("cpu", copy=True) for key, value in self._saved().items()}
-        return {"running": self._running, **copies}
+    def _to_backend(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, device=self.device)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> Tensor:
-        targets = self._saved()
-        self._restore(state, targets)
-        for earlier, rows in zip(history(self.state)[2:], targets.get("earlier", ()), strict=True):
-            earlier.rows.copy_(rows)
-        self._faults.zero_()
-        self._physics.load()
-        return self._obs
-
-    def _saved(self) -> dict[str, Tensor]:
-        earlier = [state.rows for state in history(self.state)[2:]]
-        return ({"earlier": torch.stack(earlier)} if earlier else {}) | {
+    def _instance_arrays(self) -> dict[str, Tensor]:
+        return {
             "physics": self._physics.saved,
-            "current": self.state.rows,
-            "previous": self.state.previous.rows,
-            "obs": self._obs,
-            "streams": self._streams,
+            "current": self._rows[0],
+            "previous": self._rows[1],
+            "earlier": self._rows[2:],
             "episode_steps": self._episode_steps,
+            **{storage_key(name): part for name, part in self._obs.items()},
         }
 
+    def _before_saving(self) -> None:
+        self._physics.save()
+
+    def _after_loading(self) -> None:
+        self._faults.zero_()
+        self._physics.load()
+        self._scale_models(self.state.rows[:, self._rules.parameter_columns])
+
     def _advance(self) -> None:
-        task, successor, result = self.task, self._successor, self._result
-        usable = self._actions.isfinite().all(1)
-        for target, source in zip(history(successor)[1:], history(self.state), strict=False):
-            target.rows.copy_(source.rows)
-        successor.rows.copy_(self._physics.step(torch.where(usable[:, None], self._actions, 0.0)))
+        task, rules, successor, result = self.task, self._rules, self._successor, self._result
+        forget_fields(self.state)
+        controls = task.action_to_ctrl(self.state, self._actions.clone())
+        usable = self._actions.isfinite().all(1) & controls.isfinite().all(1)
+        if rules.applies_forces:
+            self._physics.apply(rules.forces(self.state))
+        self._successor_rows[1:] = self._rows[:-1]
+        width = self._layout.physics_width
+        successor.rows[:, :width] = self._physics.step(torch.where(usable[:, None], controls, 0.0))
+        successor.rows[:, width:] = self.state.rows[:, width:]
+        successor.rows[:, self._layout.columns["episode_step"]] += 1
         self._faults |= torch.stack([~usable, *self._physics.faults()], dim=1)
 
-        _forget_fields(successor)
-        result.final_obs.copy_(task.observation(successor))
-        result.reward.copy_(task.reward(successor)).masked_fill_(self._faults.any(1), torch.nan)
+        rules.advance(successor, self._actions)
+        for name, part in rules.observe(successor).items():
+            self._final_obs[name].copy_(part)
+        result.reward.copy_(rules.reward(successor)).masked_fill_(self._faults.any(1), torch.nan)
         if (terminated := task.terminated(successor)) is not None:
             result.terminated.copy_(terminated)
         self._episode_steps += 1
@@ -148,29 +159,39 @@ class WarpEnv(TaskEnv):
         ended = result.terminated | result.truncated
         if (final_reward := task.final_reward(successor)) is not None:
             result.reward.add_(torch.where(ended, final_reward, 0))
+        rules.count_step(successor, ended)
         self._restart(ended)
 
-    def _restart(self, finished: Tensor) -> None:
-        """Start new episodes where `finished`; elsewhere, carry on from the successor."""
-        noise = Noise(self._streams, torch)
-        qpos, qvel = self.task.initial_state(self._resting.qpos.clone(), self._resting.qvel.clone(), noise)
-        fresh = self._physics.reset(finished, qpos, qvel)
-        self._streams.copy_(torch.where(finished, noise.streams, self._streams))
-        self._episode_steps.masked_fill_(finished, 0)
-        for target, source in zip(history(self.state), history(self._successor), strict=True):
-            target.rows.copy_(torch.where(finished[:, None], fresh, source.rows))
-        _forget_fields(self.state)
-        self._obs.copy_(
-            torch.where(finished[:, None], self.task.observation(self.state), self._result.final_obs)
+    def _restart(self, starting: Tensor) -> None:
+        """Start new episodes where `starting`; elsewhere, carry on from the successor."""
+        rules, noise, is_new = self._rules, Noise(self._streams, torch), starting[:, None]
+        qpos, qvel, parameters = rules.draw_start(
+            self._home_state.qpos.clone(), self._home_state.qvel.clone(), noise
         )
+        self._streams.copy_(torch.where(starting, noise.streams, self._streams))
+        fresh = torch.zeros_like(self.state.rows)
+        if parameters is not None:
+            columns = rules.parameter_columns
+            fresh[:, columns] = torch.where(is_new, parameters, self._successor.rows[:, columns])
+            self._scale_models(fresh[:, columns])
+            rules.parameters.begin_episodes(starting)
+        fresh[:, : self._layout.physics_width] = self._physics.reset(starting, qpos, qvel)
+        self._episode_steps.masked_fill_(starting, 0)
+        self._rows.copy_(torch.where(is_new, fresh, self._successor_rows))
+        forget_fields(self.state)
+        if rules.has_state:
+            rules.begin(self.state, starting)
+            self._rows.copy_(torch.where(is_new, self.state.rows, self._rows))
+            forget_fields(self.state)
+        for name, part in rules.observe(self.state, starting).items():
+            self._obs[name].copy_(torch.where(is_new, part, self._final_obs[name]))
 
-
-def _forget_fields(state: State) -> None:
-    for each in history(state):
-        each.forget_fields()
+    def _scale_models(self, parameters: Tensor) -> None:
+        if self._random_physics.scaled:
+            self._physics.set_models(self._random_physics.arrays(parameters, torch))
 
 
 def _read(state: State, name: str) -> Tensor:
-    _forget_fields(state)  # a replayed graph changes the arrays without running any Python
+    forget_fields(state)  # a replayed graph changes the arrays without running any Python
     value: Tensor = getattr(state, name).to(torch.float32, copy=True)
     return value

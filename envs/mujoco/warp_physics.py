@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import mujoco
@@ -14,6 +14,7 @@ import warp as wp
 from torch import Tensor
 
 from ...core.errors import ConfigError
+from .randomization import RandomPhysics
 from .state import FORCE_ARRAYS, StateLayout
 from .task import MujocoTask
 
@@ -26,7 +27,14 @@ class WarpPhysics:
     """Steps and resets worlds with fixed shapes and no reads by the host, so a CUDA graph can hold it."""
 
     def __init__(
-        self, task: MujocoTask, model: Any, layout: StateLayout, num_envs: int, device: torch.device
+        self,
+        task: MujocoTask,
+        model: Any,
+        layout: StateLayout,
+        num_envs: int,
+        device: torch.device,
+        keyframe: int,
+        physics: RandomPhysics,
     ) -> None:
         if wp.config.log_level == wp.LOG_INFO:  # the default, which reports every module that it loads
             wp.config.log_level = wp.LOG_WARNING
@@ -36,9 +44,10 @@ class WarpPhysics:
         # Warp has no PGS, which Humanoid asks for. All of MuJoCo's solvers converge to the same forces.
         model = copy.copy(model)
         model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+        own_arrays = [name for name in (*physics.scaled, *physics.derived) if _can_differ_by_world(name)]
         with wp.ScopedDevice(self._device):
             try:
-                self._model = mjw.put_model(model)
+                self._model = mjw.put_model(model, batch_sizes=dict.fromkeys(own_arrays, num_envs))
             except (NotImplementedError, ValueError) as error:
                 raise ConfigError(
                     f"MuJoCo Warp cannot run {task.title}: {error} Use backend=mujoco."
@@ -64,6 +73,19 @@ class WarpPhysics:
         data = self._data
         names = [name for name in layout.copied if np.prod(layout.shapes[name])]
         self._arrays = {name: wp.to_torch(getattr(data, name)) for name in names}
+        self._applied = {
+            name: wp.to_torch(getattr(data, name)).flatten(1) for name in ("qfrc_applied", "xfrc_applied")
+        }
+        self._scaled = {name: wp.to_torch(getattr(self._model, name)).flatten(1) for name in physics.scaled}
+        self._sets_constants = bool(physics.derived)
+        self._keyframe = [
+            (
+                wp.to_torch(getattr(data, name)).flatten(1),
+                torch.tensor(values[keyframe], dtype=torch.float32, device=device),
+            )
+            for name, values in _keyframe_arrays(model).items()
+            if keyframe >= 0 and values.size
+        ]
         self._contacts = {
             name: wp.to_torch(getattr(data.contact, name))
             for name in ("geom", "worldid", "dist", "includemargin", "type")
@@ -74,8 +96,24 @@ class WarpPhysics:
         self._geom_body = torch.tensor(model.geom_bodyid, dtype=torch.int64, device=device)
         self._geom_is_fixed = torch.tensor(model.body_weldid[model.geom_bodyid] == 0, device=device)
 
+    def apply(self, forces: Iterable[tuple[str, slice, Tensor]]) -> None:
+        """Replace the external forces."""
+        for applied in self._applied.values():
+            applied.zero_()
+        for array, columns, values in forces:
+            self._applied[array][:, columns] = values
+
+    def set_models(self, arrays: Mapping[str, Tensor]) -> None:
+        """Give each world its own arrays of the model, and the constants that follow from them."""
+        for name, values in arrays.items():
+            self._scaled[name].copy_(values)
+        if self._sets_constants:
+            groups = mjw.SetConstGroup.FIXED | mjw.SetConstGroup.KIN0 | mjw.SetConstGroup.INERT0
+            with self._launching():
+                mjw.set_const(self._model, self._data, groups, restore=False)
+
     def step(self, actions: Tensor) -> Tensor:
-        """Advance every world, and return the rows of the layout."""
+        """Advance every world, and return the physics' columns of the layout."""
         self._arrays["ctrl"].copy_(actions)
         with self._launching():
             for _ in range(self._frame_skip):
@@ -89,8 +127,8 @@ class WarpPhysics:
         self._mask_tensor.copy_(mask)
         with self._launching():
             mjw.reset_data(self._model, self._data, self._mask)
-        for name, start in (("qpos", qpos), ("qvel", qvel)):
-            self._arrays[name].copy_(torch.where(mask[:, None], start, self._arrays[name]))
+        for array, start in ((self._arrays["qpos"], qpos), (self._arrays["qvel"], qvel), *self._keyframe):
+            array.copy_(torch.where(mask[:, None], start, array))
         for name in self._arrays.keys() & FORCE_ARRAYS:
             self._arrays[name].zero_()  # as after mj_resetData; the next step computes them anew
         # This runs on every world, but it leaves alone all that a step starts from.
@@ -143,11 +181,12 @@ class WarpPhysics:
             theirs.wait_stream(own)
 
     def _rows(self) -> Tensor:
-        return torch.cat([*(array.flatten(1) for array in self._arrays.values()), self._touches_ground()], 1)
+        arrays = self._arrays | self._contact_arrays()
+        return torch.cat([arrays[name].flatten(1) for name in self._layout.shapes if name in arrays], 1)
 
-    def _touches_ground(self) -> Tensor:
+    def _contact_arrays(self) -> dict[str, Tensor]:
         # All worlds share one list of contacts, whose entries past the count are stale.
-        contacts, worlds, (bodies,) = self._contacts, len(self.saved), self._layout.shapes["touches_ground"]
+        contacts, worlds = self._contacts, len(self.saved)
         active = (
             (self._contact_slots < self._contact_count)
             & (contacts["dist"] < contacts["includemargin"])
@@ -157,10 +196,34 @@ class WarpPhysics:
         geoms = torch.where(active[:, None], contacts["geom"], 0).long()
         world = torch.where(active, contacts["worldid"], 0).long()
         grounded = active[:, None] & self._geom_is_fixed[geoms].flip(1)
-        cells = world[:, None] * bodies + self._geom_body[geoms]
-        counts = self.saved.new_zeros(worlds * bodies)
-        counts.scatter_add_(0, cells.flatten(), grounded.flatten().float())
-        return counts.clamp_(max=1).view(worlds, bodies)
+        sides = {
+            "touches_ground": (self._geom_body[geoms], grounded),
+            "geom_touches_ground": (geoms, grounded),
+            "geom_in_contact": (geoms, active[:, None].expand_as(geoms)),
+        }
+        arrays = {}
+        for name in sides.keys() & self._layout.shapes.keys():
+            (parts, touching), (size,) = sides[name], self._layout.shapes[name]
+            counts = self.saved.new_zeros(worlds * size)
+            counts.scatter_add_(0, (world[:, None] * size + parts).flatten(), touching.flatten().float())
+            arrays[name] = counts.clamp_(max=1).view(worlds, size)
+        return arrays
+
+
+def _can_differ_by_world(array: str) -> bool:
+    """Warp lacks some of the model's arrays, and shares others between the worlds."""
+    declared = mjw.Model.__dataclass_fields__.get(array)
+    return declared is not None and declared.type.shape[0] == "*"
+
+
+def _keyframe_arrays(model: Any) -> dict[str, np.ndarray]:
+    """What keyframes set, besides positions and velocities."""
+    return {
+        "act": model.key_act,
+        "ctrl": model.key_ctrl,
+        "mocap_pos": model.key_mpos,
+        "mocap_quat": model.key_mquat,
+    }
 
 
 @functools.cache
