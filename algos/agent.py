@@ -286,7 +286,7 @@ class Agent(RecordsArguments, ABC):
         return Iteration(metrics, steps)
 
     def logged_metrics(self) -> dict[str, float]:
-        return self.collector.episodes.take(self._distributed)
+        return self.collector.episodes.take(self._distributed) | self.env.take_metrics()
 
     def run_evaluation(self, episodes: int) -> Evaluation:
         evaluation = self._distributed.on_rank_zero(lambda: self._play_episodes(episodes))

@@ -33,7 +33,8 @@ def batch_for_playing(
     """A new batch of up to `count`. Where none can be built, one that is open is borrowed, whatever its size.
 
     Without a `backend`, the new one is the reference. A borrowed batch gets its state back if it can save
-    it, and is else marked `was_borrowed`, so that its owner begins new episodes.
+    it, and is else marked `was_borrowed`, so that its owner begins new episodes. Either plays the last level
+    of every curriculum.
     """
     source, kwargs = env, keyword_arguments(env_kwargs)
     if isinstance(env, Env):
@@ -57,6 +58,7 @@ def batch_for_playing(
                 raise
             batch = _borrowed(lender)
     with batch as opened:
+        opened.finish_curricula()
         yield opened
 
 

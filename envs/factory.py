@@ -180,6 +180,8 @@ def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | Non
     if is_mujoco_task(target.creator):
         return None if backend in ("mujoco", "warp") else "it is a MuJoCo task class"
     if backend == "gymnasium":
+        if settings := _batched_only_settings(target, kwargs):
+            return f"only the mujoco and warp backends take {settings[0]}"
         known = target.creator is not None or registry.find_spec(target.name)
         return None if known else "Gymnasium has no such id"
     if target.creator is not None:
@@ -192,6 +194,14 @@ def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | Non
         return "the id has been registered again, as another task"
     reason: str | None = _package(backend).supports(target.name, kwargs)
     return reason and reason.rstrip(".")
+
+
+def _batched_only_settings(target: Target, kwargs: dict[str, Any]) -> list[str]:
+    """The arguments that our version of a MuJoCo task takes, and Gymnasium's does not."""
+    is_ours = kwargs and target.creator is None and target.name in _task_ids("mujoco")
+    if not is_ours or registry.is_redefined(target.name):
+        return []
+    return [name for name in kwargs if name in _package("mujoco").BATCHED_ONLY_SETTINGS]
 
 
 def _backend_and_note(backend: str, target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
@@ -215,7 +225,7 @@ def _fastest(target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
     reason = _obstacle(owner, target, kwargs) if owner else None
     if owner and reason is None:
         return owner, ""
-    if registry.find_spec(target.name):
+    if _obstacle("gymnasium", target, kwargs) is None:
         return "gymnasium", f" The faster {owner} backend cannot be used: {reason}." if owner else ""
     if reason := reason or _obstacle("envpool", target, kwargs):
         raise ConfigError(f"Cannot build {target.name}: {reason}.")

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from ...core.env import Env
 from ...core.tree import path_name, tree_items, tree_map
 from ..gymnasium.masks import MaskFormat
+from ..mujoco.limits import joints_beyond_limits
 from .report import Report, brief
 from .values import FINITE_FIX
 
@@ -21,6 +23,8 @@ def check_batch(env: Env, report: Report, seconds: float, judge_episodes: bool) 
     report.facts.setdefault("observations", brief(env.observation_space))
     report.facts.setdefault("actions", brief(env.action_space))
     first = tree_map(torch.clone, env.reset(1))
+    if judge_episodes and env.backend == "mujoco":
+        _check_start(env, report)
     _play(env, report, seconds)
     if not judge_episodes:
         return
@@ -32,6 +36,15 @@ def check_batch(env: Env, report: Report, seconds: float, judge_episodes: bool) 
         report.facts["time limit"] = f"{env.max_episode_steps:,} steps"
     else:
         report.warning("time limit", "There is no time limit.", "Set max_episode_steps.")
+
+
+def _check_start(env: Any, report: Report) -> None:
+    if joints := joints_beyond_limits(env.model, env.state.qpos):
+        report.warning(
+            "start",
+            f"Episodes start outside the limits of these joints, which then jerk back: {'; '.join(joints)}.",
+            "Give the model a keyframe named home, set start_keyframe, or change initial_state.",
+        )
 
 
 def _play(env: Env, report: Report, seconds: float) -> None:

@@ -35,14 +35,11 @@ TASKS: dict[str, type[MujocoTask]] = {
     MazeAnt.name: MazeAnt,
     QuadrupedJoystick.name: QuadrupedJoystick,
 }
-_BATCHED_ONLY = (
-    "parameters",
-    "curriculum",
-    "observation_noise",
-    "start_keyframe",
-    "max_contacts",
-    "max_constraints",
+BATCHED_ONLY_SETTINGS = (
+    *("parameters", "curriculum", "observation_noise", "start_keyframe"),
+    *("max_contacts", "max_constraints"),
 )
+"""What our locomotion tasks take and Gymnasium's do not."""
 TaskSource = str | MujocoTask | type[MujocoTask]
 
 
@@ -62,11 +59,6 @@ def supports(env_id: TaskSource, env_kwargs: Mapping[str, Any] | None = None) ->
     except ConfigError as error:
         return str(error)
     return None
-
-
-def batched_only_settings(env_kwargs: Mapping[str, Any]) -> list[str]:
-    """Those of these arguments that our locomotion tasks take and Gymnasium's do not."""
-    return [name for name in env_kwargs if name in _BATCHED_ONLY]
 
 
 def make_mujoco(

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 import torch
 
+from scoutrl.algos import PPO
 from scoutrl.core import ConfigError, StorageError, TrainingError
-from scoutrl.envs import make
+from scoutrl.envs import make, make_reference
+from scoutrl.envs.check import check
 from scoutrl.envs.mujoco import MujocoTask, field
 
 MODEL = """
@@ -432,3 +434,32 @@ def test_warp_matches_mujoco_and_resumes():
     assert_equal([snapshot(ours, action) for action in actions[20:]], expected)
     ours.restore_instances(torch.tensor([2]), one, with_rng=True)
     assert ours.step(actions[20].flip(0)).reward[2] == expected[0]["reward"][0]
+
+
+def test_check_reports_a_start_outside_the_limits():
+    assert not check(Plain, seconds=0.1).findings
+    (warning,) = check(Plain, {"start_keyframe": None, "reset_noise_scale": 0}, seconds=0.1).warnings
+    assert "elbow at 0.00, not 0.17 to 1.57" in warning.problem
+
+
+def test_a_randomised_built_in_body_never_falls_back_on_gymnasiums():
+    heavy = {"parameters": {"mass": 2}}
+    assert make_reference("Hopper-v5", env_kwargs=heavy).backend == "mujoco"
+    assert make_reference("Hopper-v5", env_kwargs={"frame_skip": 2}).backend == "gymnasium"
+    with pytest.raises(ConfigError, match="only the mujoco and warp backends take parameters"):
+        make("Hopper-v5", backend="gymnasium", env_kwargs=heavy)
+    with pytest.raises(ConfigError, match="no setting named frame_skp"):
+        make("Hopper-v5", env_kwargs=heavy | {"frame_skp": 2})
+
+
+def test_training_logs_terms_and_levels_and_evaluates_at_the_last_level():
+    task = variant(
+        parameters={"help": 0},
+        curriculum={"help": {"start": 1, "steps": 1000}},
+        reward=lambda self, s: {"help": s.help, "alive": 0 * s.help + 1},
+    )
+    rows = []
+    agent = PPO(task, PPO.Config(rollout_steps=8, hidden=(8,)), num_envs=4)
+    summary = agent.learn(32, eval_episodes=2, callback=rows.append, progress=False)
+    assert (rows[0]["task/reward_help"], rows[0]["curriculum/help"], rows[0]["episode_return"]) == (1, 0, 14)
+    assert summary["eval_return"] == 7
