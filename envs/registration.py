@@ -3,6 +3,7 @@
 from gymnasium.envs import registration
 
 CRAFTER = "Crafter-v0"
+_LONG_MULTI_ROOM = "MiniGrid-MultiRoom-N12-S10-v0"
 _OWN_IDS = ("Curling-v0", "HardMaze-v0", "RedundantArm-v0")
 _ENTRY_POINT = f"{__package__}.native.single:SingleEnv"
 
@@ -10,6 +11,9 @@ _ENTRY_POINT = f"{__package__}.native.single:SingleEnv"
 def register_own_ids() -> None:
     if CRAFTER not in registration.registry:
         registration.register(CRAFTER, f"{__package__}.crafter.env:CrafterEnv", max_episode_steps=10_000)
+    if _LONG_MULTI_ROOM not in registration.registry:
+        rooms = {"minNumRooms": 12, "maxNumRooms": 12, "maxRoomSize": 10}
+        registration.register(_LONG_MULTI_ROOM, "minigrid.envs:MultiRoomEnv", kwargs=rooms)
     # These end by themselves, and give a reward only then, so they get no time limit from outside.
     for env_id in _OWN_IDS:
         if env_id not in registration.registry:

@@ -100,7 +100,7 @@ def _shipped(package: str) -> dict[str, EnvSpec]:
             sys.modules[package].register_minigrid_envs()
         else:
             runpy.run_path(gym.envs.__file__)
-            register_own_ids()
+        register_own_ids()
         return registration.registry
     finally:
         registration.registry = live

@@ -17,7 +17,7 @@ from ...core.normalizers import layers
 from .. import registry
 from ..faults import describe_fault
 from ..sources import Target
-from . import level_seeds
+from . import grid_views, level_seeds
 from .robotics import patch_robotics
 
 PlainEnv: TypeAlias = gym.Env[Any, Any]
@@ -26,6 +26,13 @@ OLD_API = (
     "In Gymnasium, reset(*, seed, options) returns (observation, info), and step returns (observation, "
     "reward, terminated, truncated, info). Port it, or wrap it with the shimmy package."
 )
+
+_WRAPPERS: dict[str, Callable[[PlainEnv, Any], PlainEnv]] = {
+    level_seeds.KEY: level_seeds.LevelSeeds,
+    grid_views.FULL_VIEW: grid_views.with_full_view,
+    grid_views.NOISY_TV: grid_views.NoisyTV,
+}
+"""The `env_kwargs` that each add a wrapper, from the inside out, unless the environment takes them itself."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Recipe:
                 quiet_mujoco()
             patch_robotics()
             kwargs = dict(self.kwargs)
-            seeds = None if level_seeds.KEY in parameters else kwargs.pop(level_seeds.KEY, None)
+            ours = {key: kwargs.pop(key, None) for key in _WRAPPERS if key not in parameters}
             if self.render and "render_mode" in parameters:
                 kwargs["render_mode"] = "rgb_array"
             if isinstance(self.creator, EnvSpec):
@@ -69,7 +76,10 @@ class Recipe:
             raise ConfigError(self._explain(error, parameters)) from error
         patch_robotics()
         if isinstance(env, gym.Env):
-            return env if seeds is None else level_seeds.LevelSeeds(env, seeds)
+            for key, value in ours.items():
+                if value is not None and value is not False:
+                    env = _WRAPPERS[key](env, value)
+            return env
         if any(base.__module__ == "gym.core" for base in type(env).__mro__):
             raise ConfigError(f"{self.name} is written for the old Gym package. {OLD_API}")
         raise ConfigError(f"{self.name} must return one gymnasium.Env, but returned {type(env).__name__}.")
@@ -96,7 +106,7 @@ class Recipe:
     def _explain(self, error: Exception, parameters: list[str]) -> str:
         for key in self.kwargs:
             if isinstance(error, TypeError) and f"unexpected keyword argument {key!r}" in str(error):
-                hint = did_you_mean(key, {*parameters, level_seeds.KEY} - {key})
+                hint = did_you_mean(key, {*parameters, *_WRAPPERS} - {key})
                 return f"{self.name} takes no argument named {key!r} in env_kwargs.{hint}"
         # Gymnasium raises a copy of a constructor's TypeError, which has lost the place.
         cause = error.__context__ if "was raised from the environment creator" in str(error) else None

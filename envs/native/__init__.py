@@ -25,6 +25,8 @@ _Limit = Annotated[int, Range(1, 2**63 - 1)]
 _KINDS: dict[str, tuple[Any, tuple[Any, ...]]] = {
     "max_episode_steps": (_Limit, (None, -1)),
     "max_steps": (_Limit, (None,)),
+    "full_view": (bool, ()),
+    "noisy_tv": (bool, ("remote",)),
     "g": (float, ()),
     "goal_velocity": (float, ()),
     "sutton_barto_reward": (bool, (0, 1)),
@@ -70,7 +72,8 @@ def _checked_options(env_id: str, env_kwargs: Mapping[str, Any] | None) -> dict[
     options = dict(env_kwargs or {})
     for key, value in options.items():
         if key not in accepted:
-            raise ConfigError(f"the native {env_id} takes {' and '.join(accepted)}, not {key}")
+            listed = " and ".join(filter(None, (", ".join(accepted[:-1]), accepted[-1])))
+            raise ConfigError(f"the native {env_id} takes {listed}, not {key}")
         kind, others = _KINDS[key]
         options[key] = value if np.ndim(value) == 0 and value in others else checked(key, value, kind)
     return options

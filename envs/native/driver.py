@@ -136,6 +136,15 @@ class NativeEnv(Env):
         self._launch(OBSERVE)
         return self._result.obs
 
+    def host_states(self) -> np.ndarray:
+        """The states of a batch on the CPU, not copied. Call `observe` after writing to them."""
+        return self._batch.state.numpy()  # type: ignore[no-any-return]
+
+    def observe(self) -> Tree:
+        """Compute the observations to act on again, from the states as they are now."""
+        self._launch(OBSERVE)
+        return self._result.obs
+
     def _seed(self, seed: Seed) -> None:
         seeds = instance_seeds(seed, self.num_envs).view(np.int64)
         self._batch.rng.copy_(torch.from_numpy(seeds)[:, None])

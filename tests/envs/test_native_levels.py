@@ -14,6 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 
 CAN_LOSE_A_KEY = [f"MiniGrid-ObstructedMaze-{name}-v0" for name in ("2Dlhb", "1Q", "2Q", "Full")]
 """In these, as in the reference, a ball can be put on top of a box."""
+TWELVE_ROOMS = "MiniGrid-MultiRoom-N12-S10-v0"
+"""The reference takes 0.2 s for each of its levels. Their generator is that of the shorter chains."""
 
 
 def generate(env_id, count, **env_kwargs):
@@ -115,7 +117,12 @@ def reference_levels(env_id, count):
     return np.array(levels)
 
 
-@pytest.mark.parametrize("env_id", GRID_IDS)
+def test_twelve_rooms_are_always_joined_by_eleven_doors():
+    _, states = generate(TWELVE_ROOMS, 300)
+    assert ((kind_of(states[:, CELLS:]) == layout.DOOR).sum(axis=1) == 11).all()
+
+
+@pytest.mark.parametrize("env_id", [env_id for env_id in GRID_IDS if env_id != TWELVE_ROOMS])
 def test_levels_are_distributed_as_the_references(env_id, count=200):
     env, ours = generate(env_id, 15 * count)
     assert largest_surprise(reference_levels(env_id, count), ours, env.task.params.width) < 15

@@ -9,9 +9,12 @@ from .state import (
     ALL_COLORS,
     BALL,
     BLUE,
+    CELLS,
     CLOSED,
     DOOR,
     DOOR_AT,
+    DRAW_BITS,
+    DRAW_PARTS,
     EAST,
     EMPTY,
     GOAL_AT,
@@ -31,6 +34,13 @@ from .state import (
     Y,
     colored,
 )
+
+
+@register_jitable
+def draw_only(state: Array, layout: GridLayout, rng: Array) -> None:
+    """Draw the number that chooses a level, and leave it to Python to lay that level out."""
+    for part in range(DRAW_PARTS):
+        state[CELLS + layout.width * layout.height + part] = integer(rng, 0, 1 << DRAW_BITS)
 
 
 @register_jitable

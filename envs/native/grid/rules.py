@@ -3,8 +3,10 @@
 import numpy as np
 from numba.extending import register_jitable
 
+from ..rng import integer
 from ..task import Array
 from .state import (
+    AGENT,
     BOX,
     CARRIED,
     CELLS,
@@ -13,13 +15,18 @@ from .state import (
     DIRECTION,
     DOOR,
     DOOR_AT,
+    DOOR_SHIFT,
     EMPTY,
     HOLDS_KEY,
     KEY,
     LOCKED,
+    RED,
     SHUT,
     TARGET,
     TRAP,
+    TV_ON,
+    TV_PICTURE,
+    TV_WITH_REMOTE,
     VIEW,
     WALL,
     WALL_CELL,
@@ -68,35 +75,65 @@ def step(state: Array, action: int, step_count: int, layout: GridLayout, rng: Ar
             # The level's main door must be open too: in Unlock it is this one, in RedBlueDoors the red one.
             lost = state[CELLS + state[DOOR_AT]] & SHUT != 0
             won = not lost
+    if layout.tv == TV_ON or (layout.tv == TV_WITH_REMOTE and action == DONE):
+        state[TV_PICTURE] = integer(rng, 0, 1 << 15)
     return 1 - 0.9 * (step_count / layout.max_steps) if won else 0.0, won or lost
 
 
 @register_jitable
 def observe(state: Array, layout: GridLayout, obs: tuple[Array, ...]) -> None:
-    """Sweep the view away from the agent, holding each row's visibility in seven bits."""
     direction, image = obs
     direction[0] = state[DIRECTION]
-    for index in range(VIEW * VIEW * 3):
+    draw_image(state, layout, image, VIEW)  # a constant size lets the compiler unroll the rows
+
+
+@register_jitable(forceinline=True)
+def draw_image(state: Array, layout: GridLayout, image: Array, view: int) -> None:
+    if layout.full_view:
+        _draw_grid(state, layout, image)
+    else:
+        _draw_view(state, layout, image, view)
+
+
+@register_jitable
+def _draw_grid(state: Array, layout: GridLayout, image: Array) -> None:
+    for x in range(layout.width):
+        for y in range(layout.height):
+            _draw(image, x * layout.height + y, state[CELLS + y * layout.width + x])
+    agent = colored(AGENT, RED) | state[DIRECTION] << DOOR_SHIFT
+    _draw(image, state[X] * layout.height + state[Y], agent)
+
+
+@register_jitable(forceinline=True)
+def _draw_view(state: Array, layout: GridLayout, image: Array, view: int) -> None:
+    """Sweep the view away from the agent, holding each row's visibility in one bit for each column."""
+    for index in range(view * view * 3):
         image[index] = 0
     dx, dy = heading(state[DIRECTION])
-    x, y = state[X] + VIEW // 2 * dy, state[Y] - VIEW // 2 * dx  # the left end of the agent's row
-    reached = 1 << VIEW // 2
-    for row in range(VIEW - 1, -1, -1):
+    x, y = state[X] + view // 2 * dy, state[Y] - view // 2 * dx  # the left end of the agent's row
+    reached = 1 << view // 2
+    is_packed = view <= VIEW  # seven cells of nine bits fit one integer, which saves reading them twice
+    for row in range(view - 1, -1, -1):
         clear = codes = 0
-        for column in range(VIEW):
+        for column in range(view):
             cell = _cell(state, layout, x - column * dy, y + column * dx)
             clear |= (not _is_opaque(cell)) << column
-            codes |= (cell & (1 << CONTENT_SHIFT) - 1) << CONTENT_SHIFT * column  # seven times nine bits
-        lit = _spread(reached, (1 << VIEW) - 1 if layout.see_through_walls else clear)
+            if is_packed:
+                codes |= (cell & (1 << CONTENT_SHIFT) - 1) << CONTENT_SHIFT * column
+        lit = _spread(reached, (1 << view) - 1 if layout.see_through_walls else clear, view)
         beside = lit | lit << 1 | lit >> 1
         visible = reached | beside
-        for column in range(VIEW):
-            _draw(image, column, row, (codes >> CONTENT_SHIFT * column) * (visible >> column & 1))
+        for column in range(view):
+            if is_packed:
+                cell = codes >> CONTENT_SHIFT * column
+            else:
+                cell = _cell(state, layout, x - column * dy, y + column * dx)
+            _draw(image, column * view + row, cell * (visible >> column & 1))
         if not lit:
             break
         reached = beside
         x, y = x + dx, y + dy
-    _draw(image, VIEW // 2, VIEW - 1, state[CARRIED])
+    _draw(image, view // 2 * view + view - 1, state[CARRIED])
 
 
 @register_jitable
@@ -111,16 +148,16 @@ def _is_opaque(cell: int) -> bool:
     return (kind_of(cell) == WALL) | (cell & SHUT != 0)
 
 
-@register_jitable
-def _spread(reached: int, clear: int) -> int:
+@register_jitable(forceinline=True)
+def _spread(reached: int, clear: int, view: int) -> int:
     """The clear cells of a row that are joined to a reached one through other clear cells."""
     lit = reached & clear
-    for _ in range(VIEW - 1):
+    for _ in range(view - 1):
         lit |= (lit << 1 | lit >> 1) & clear
     return lit
 
 
 @register_jitable
-def _draw(image: Array, column: int, row: int, cell: int) -> None:
-    at = (column * VIEW + row) * 3
+def _draw(image: Array, place: int, cell: int) -> None:
+    at = place * 3
     image[at], image[at + 1], image[at + 2] = kind_of(cell), color_of(cell), door_state_of(cell)

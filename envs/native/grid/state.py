@@ -6,10 +6,12 @@ from numba.extending import register_jitable
 
 # The header. GOAL_AT and DOOR_AT hold cell numbers, y * width + x.
 X, Y, DIRECTION, CARRIED, GOAL_AT, DOOR_AT, KEY_ROOM_COLOR, CELLS = range(8)
+TV_PICTURE = KEY_ROOM_COLOR
+"""Five digits of three bits. Only LockedRoom has a room's colour here, and its kernel has no TV."""
 
 # A cell packs MiniGrid's three codes and what they leave out:
 # bits 0-3 kind, 4-6 colour, 7-8 door state, 9-11 colour of the key in a box, 12-14 flags.
-UNSEEN, EMPTY, WALL, FLOOR, DOOR, KEY, BALL, BOX, GOAL, LAVA = range(10)
+UNSEEN, EMPTY, WALL, FLOOR, DOOR, KEY, BALL, BOX, GOAL, LAVA, AGENT = range(11)
 RED, GREEN, BLUE, PURPLE, YELLOW, GREY = range(6)
 KIND_BITS, COLOR_SHIFT, DOOR_SHIFT, CONTENT_SHIFT = 15, 4, 7, 9
 CLOSED, LOCKED = 1 << DOOR_SHIFT, 2 << DOOR_SHIFT
@@ -27,6 +29,9 @@ ALL_COLORS = 0b111111
 
 EAST, SOUTH, WEST, NORTH = range(4)
 VIEW = 7
+TV_OFF, TV_ON, TV_WITH_REMOTE = range(3)
+DRAW_PARTS, DRAW_BITS = 4, 15
+"""Where Python lays out the levels, the scratch holds the random number that chooses one, in such parts."""
 
 
 class GridLayout(NamedTuple):
@@ -49,6 +54,11 @@ class GridLayout(NamedTuple):
     blocked_doors: bool = False
     keys_last: bool = False
     """Whether keys are placed after the balls that block doors, which then cannot cover them."""
+    full_view: bool = False
+    """Whether the image is the whole grid, as `FullyObsWrapper` gives it."""
+    view_size: int = VIEW
+    """The side of the view. `rules.observe` has only the usual one."""
+    tv: int = TV_OFF
 
 
 # These four serve kernels, NumPy and torch alike.
