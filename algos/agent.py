@@ -220,7 +220,7 @@ class Agent(RecordsArguments, ABC):
                 raise ConfigError("target_return is judged by evaluation, so eval_episodes must be above 0.")
         chosen = RunOptions.of(options, log_every=budget // 500, has_directory=bool(self._run.directory))
         require_same_parts(self, self._held_parts)
-        self.objective.plan(budget)
+        self.objective.plan(budget // self._distributed.world_size)
         loop = TrainingLoop(self, self._run, self._plan(budget, chosen), chosen)
         try:
             summary = loop.learn()
@@ -302,6 +302,7 @@ class Agent(RecordsArguments, ABC):
             **evaluation_summary(evaluation, greedy=self.policy.deterministic),
             **self._evaluations.summary(),
             "reward_fields": list(reward.fields if reward else ()),
+            "bonus_fields": self.objective.bonus_fields,
         }
 
     def result_files(self) -> Mapping[str, Saveable]:
@@ -372,4 +373,4 @@ class Agent(RecordsArguments, ABC):
         return self.Config() if config is None else config
 
     def _reward_context(self) -> RewardContext:
-        return reward_context(self.env, self.config, self.seed)
+        return reward_context(self.env, self.config, self.seed, self._run)

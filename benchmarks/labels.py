@@ -66,10 +66,18 @@ def caveats(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
         each["eval_episodes_cut"] for each in summaries if is_number(each.get("eval_episodes_cut"))
     ):
         said.append(f"{cut:,} of its evaluation episodes had not ended, and were cut at the step limit")
-    listed = (each["reward_fields"] for each in summaries if isinstance(each.get("reward_fields"), list))
-    if fields := sorted({str(name) for names in listed for name in names}):
+    hidden = _listed(summaries, "bonus_fields")
+    if hidden:
+        said.append(f"its bonus read hidden fields ({', '.join(hidden)})")
+    elif any(each.get("bonus_fields") == [] for each in summaries):
+        said.append("its bonus read no hidden fields")
+    if fields := [name for name in _listed(summaries, "reward_fields") if name not in hidden]:
         said.append(f"its reward read fields besides the observation ({', '.join(fields)})")
     return said
+
+
+def _listed(summaries: Sequence[Mapping[str, Any]], key: str) -> list[str]:
+    return sorted({str(name) for each in summaries if isinstance(each.get(key), list) for name in each[key]})
 
 
 def _fault(fields: dict[str, Any]) -> str | None:

@@ -2,12 +2,20 @@
 
 import contextlib
 import gc
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 
 Result = TypeVar("Result")
+_graphs: "weakref.WeakSet[Graphed[Any]]" = weakref.WeakSet()
+
+
+def release_graphs() -> None:
+    """Call this after replacing a tensor that a graph may read: a recording would go on using the old one."""
+    for graph in _graphs:
+        graph.release()
 
 
 class Graphed(Generic[Result]):
@@ -30,6 +38,7 @@ class Graphed(Generic[Result]):
         self._generators = [generator for generator in generators if generator.device.type == "cuda"]
         self._stream: torch.cuda.Stream | None = None
         self._recording: tuple[torch.cuda.CUDAGraph, Result] | None = None
+        _graphs.add(self)
 
     def __call__(self) -> Result:
         if self.device.type != "cuda":

@@ -1,7 +1,9 @@
 """The one interface through which any reward reaches any learner."""
 
+import dataclasses
 import functools
 import inspect
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -20,6 +22,8 @@ from .tree import Tree
 
 if TYPE_CHECKING:
     from .datasets import Dataset
+
+logger = logging.getLogger("scoutrl")
 
 Stream: TypeAlias = Literal["task", "intrinsic"]
 
@@ -40,6 +44,10 @@ class RewardContext:
     render: Callable[[int], np.ndarray] | None = None
     """Draws one of the environments as it is now; None where there are only logged data."""
     render_fps: float = 30.0
+    task_weight: float = 1.0
+    """The weight of the environment's own reward."""
+    stored: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """This reward's `settings` in the run that is being resumed. A newer default must not replace them."""
 
     @classmethod
     def of(cls, env: Env, gamma: float, seed: Seed) -> "RewardContext":
@@ -136,6 +144,15 @@ class Reward(RecordsArguments, nn.Module):
         """`terms`, each with the return that it belongs to."""
         return {name: (self.stream, term) for name, term in self.terms(batch).items()}
 
+    def bonuses(self) -> list["Reward"]:
+        """The exploration bonuses that it is, or is made of."""
+        return [self] if self.stream == "intrinsic" else []
+
+    def description(self) -> str:
+        """What the log says of a bonus at start-up, after its name."""
+        fields = ", ".join(self.fields)
+        return f"reads fields that the policy may not see ({fields})" if fields else "reads no hidden fields"
+
     def settings(self) -> dict[str, Any]:
         """What a run records of this reward: each constructor argument that is kept under its own name."""
         names = ["weight", *inspect.signature(type(self)).parameters]
@@ -183,11 +200,16 @@ class Objective(nn.Module):
                     f"This {each.name} has been used already, and a second use would wipe what it holds. "
                     "Build a new one; a learned one can be saved, and passed on with load_reward."
                 )
-            each.bind(context)
+            each.bind(dataclasses.replace(context, task_weight=task_weight))
             each.is_bound = True
         self.fields = tuple(dict.fromkeys(name for each in self._watchers for name in each.fields))
         self.capturable = reward is None or reward.capturable
         self._nested = [each for each in self.modules() if isinstance(each, Reward)]
+        bonuses = reward.bonuses() if reward is not None else []
+        self.bonus_fields = [*dict.fromkeys(name for b in bonuses for name in b.fields)] if bonuses else None
+        """The named fields that bonuses read beside the observation, or None if there is no bonus."""
+        for bonus in bonuses:
+            logger.info(f"The bonus {bonus.name} {bonus.description()}.")
 
     @property
     def is_ready(self) -> bool:

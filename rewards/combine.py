@@ -31,8 +31,10 @@ class Combination(Reward):
         self._describe()
 
     def bind(self, context: RewardContext) -> None:
+        stored = dict(enumerate(context.stored.get("parts", ())))
         for index, part in enumerate(self._parts()):
-            part.bind(dataclasses.replace(context, seed=branch(context.seed, str(index))))
+            seed = branch(context.seed, str(index))
+            part.bind(dataclasses.replace(context, seed=seed, stored=stored.get(index, {})))
         self._describe()
 
     def observe(self, step: Transition) -> Tree:
@@ -52,6 +54,9 @@ class Combination(Reward):
     def fit(self, dataset: Dataset) -> None:
         for part in self._parts():
             part.fit(dataset)
+
+    def bonuses(self) -> list[Reward]:
+        return [bonus for part in self._parts() for bonus in part.bonuses()]
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"parts": self._parts()}

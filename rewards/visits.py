@@ -13,10 +13,10 @@ from ..core.reward import Reward, RewardContext, field_names
 from ..core.settings import Positive, PositiveInt, checked
 from ..core.transition import Transition
 from .bonuses.cells import RESOLUTION
-from .bonuses.counts import observation_and_position
+from .bonuses.counts import POSITION
 from .bonuses.keys import StateKeys
 from .bonuses.table import CountTable
-from .common.inputs import StateView, stored_fields
+from .common.inputs import OBSERVATION, StateView, stored_fields
 
 _CELLS = 128
 
@@ -58,7 +58,8 @@ class Visits(Reward):
     Args:
         map: Fields that hold the map's two coordinates between them, such as `agent_position`.
         fields: What identifies a state; by default the observation, with `agent_position` where there is one.
-        resolution: As for the count bonuses, and so is `capacity`.
+        resolution: As for the count bonuses.
+        capacity: The most states that are counted, at 24 bytes each.
     """
 
     def __init__(
@@ -75,7 +76,8 @@ class Visits(Reward):
         self.capacity: int = checked("visits.capacity", capacity, PositiveInt)
 
     def bind(self, context: RewardContext) -> None:
-        self.names = self.names or observation_and_position(context)
+        # In a partial view, many places look alike.
+        self.names = self.names or ((OBSERVATION, POSITION) if POSITION in context.fields else (OBSERVATION,))
         self.fields = tuple(dict.fromkeys(stored_fields(self.names) + self.map))
         super().bind(context)
         sizes = {name: math.prod(context.fields[name].shape) for name in self.map}

@@ -48,13 +48,13 @@ def require_kinds(**arguments: object) -> None:
             raise ConfigError(f"{name} must be an instance of {in_words}, got {value!r}.")
 
 
-def reward_context(env: Env, config: Any, seed: int) -> RewardContext:
+def reward_context(env: Env, config: Any, seed: int, run: Run) -> RewardContext:
     """A reward is shown the observations that the policy sees."""
     space = FrameStack(visible_leaves(env, config), config.frame_stack).space(env.observation_space)
     if isinstance(space, spaces.Dict):
         space = spaces.Dict([(key, space[key]) for key in space if key not in config.ignore_obs])
     context = RewardContext.of(env, getattr(config, "gamma", 1.0), branch(seed, "reward"))
-    return dataclasses.replace(context, observation_space=space)
+    return dataclasses.replace(context, observation_space=space, stored=run.stored.get("reward") or {})
 
 
 def set_up(

@@ -1,52 +1,90 @@
-"""What all bonuses share: a weight that suits the task, and running normalisation."""
+"""What all bonuses share: a calibrated weight, and running normalisation."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...core.actions import ActionSpec
 from ...core.datasets import Dataset
 from ...core.reward import Reward, RewardContext
 from ...core.settings import checked
 from ...core.transition import Transition
 from ..scaling import Normalization, RunningScale
+from .calibration import Calibration
 
 _SAMPLED_ROWS = 4096
 
 
 class Bonus(Reward):
-    """A reward for novelty. Subclasses write `novelty`, which is then normalised and weighted."""
+    """A reward for novelty. Subclasses write `novelty`, which is then normalised and weighted.
+
+    Args:
+        weight: Multiplies the normalised bonus. By default it is calibrated on the task's rewards.
+        normalize: With a given weight, divide by the running `mean` size, the `std`, the `std` of the
+            `return`, or `none`.
+    """
 
     stream = "intrinsic"
-    default_weights: ClassVar[tuple[float, float]] = (0.002, 0.5)
-    """For discrete actions, tuned on MiniGrid, and for continuous ones, tuned on MountainCarContinuous."""
+    calibration: Calibration | None
 
     def __init__(self, weight: float | None = None, normalize: Normalization = "mean") -> None:
-        Reward.__init__(self, self.default_weights[0] if weight is None else weight)
+        Reward.__init__(self, 1.0 if weight is None else weight)
         self._choose(weight, normalize)
 
     def _choose(self, weight: float | None, normalize: Normalization) -> None:
-        self._has_own_weight = weight is not None
+        self._has_fixed_weight, self._is_factor = weight is not None, False
         self.normalize: Normalization = checked("reward.normalize", normalize, Normalization)
+
+    def become_factor(self) -> None:
+        """A product is normalised and weighted as a whole."""
+        self.normalize, self._is_factor = "none", True
 
     def bind(self, context: RewardContext) -> None:
         super().bind(context)
-        if not self._has_own_weight:
-            self.weight = self.default_weights[ActionSpec.of(context.action_space).continuous]
-        self.scale = RunningScale(self.normalize, context)
+        if not self._has_fixed_weight and context.stored.get("weight") is not None:
+            self.weight, self._has_fixed_weight = context.stored["weight"], True
+        is_calibrated = not (self._has_fixed_weight or self._is_factor)
+        self.calibration = Calibration(self.name, context) if is_calibrated else None
+        self.scale = RunningScale("mean" if is_calibrated else self.normalize, context)
 
     def novelty(self, batch: Transition) -> Tensor:
         """The bonus as its paper defines it, before normalisation and weight."""
         raise NotImplementedError(f"{type(self).__name__} must define novelty(batch).")
 
+    def plan(self, total_steps: int) -> None:
+        if self.calibration is not None:
+            self.calibration.budget = total_steps
+
+    def fit(self, dataset: Dataset) -> None:
+        super().fit(dataset)
+        if self.calibration is not None:  # a dataset holds what there is to find
+            self.calibration.give_up_lead()
+
     def absorb(self, rollout: Transition) -> None:
         super().absorb(rollout)
         self.scale.update(self.novelty, rollout)
+        if self.calibration is not None:
+            self.calibration.update(rollout)
 
     def score(self, batch: Transition) -> Tensor:
         return self.novelty(batch) * self.scale.factor
+
+    def terms(self, batch: Transition) -> dict[str, Tensor]:
+        terms = super().terms(batch)
+        if self.calibration is None:
+            return terms
+        return {name: self.calibration.weight * term for name, term in terms.items()}
+
+    def bonuses(self) -> list[Reward]:
+        return [self]
+
+    def description(self) -> str:
+        weight = f"{self.weight:g}" if self.calibration is None else "calibrated on the task's rewards"
+        return f"{super().description()}; its weight is {weight}"
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({} if self._has_fixed_weight else {"weight": None})
 
 
 def observe_again(bonus: Bonus, rollout: Transition) -> None:

@@ -21,19 +21,15 @@ from .keys import StateKeys
 from .table import CountTable
 
 _MEMORY_WITHOUT_TIME_LIMIT = 1000
-_POSITION = "agent_position"
+_CAPACITY = 4_000_000
+POSITION = "agent_position"
 
 
-def observation_and_position(context: RewardContext) -> tuple[str, ...]:
-    """In a partial view, many places look alike."""
-    return (OBSERVATION, _POSITION) if _POSITION in context.fields else (OBSERVATION,)
-
-
-def count_arrivals(history: Tensor, length: Tensor, keys: Tensor, ended: Tensor) -> Tensor:
-    """Adds each key to its row of `history`, a ring, and counts it there. An ended row is then cleared."""
+def count_arrivals(history: Tensor, length: Tensor, keys: Tensor, ended: Tensor, most: int) -> Tensor:
+    """Add each key to its row of the ring `history`, count it there up to `most`, and clear ended rows."""
     keys, continuing = keys.unsqueeze(1), ~ended.unsqueeze(1)
     history.scatter_(1, length % history.shape[1], keys)
-    visits = (history == keys).sum(1)
+    visits = (history == keys).sum(1).clamp_(max=most)
     history.mul_(continuing)
     length.add_(1).mul_(continuing)
     return visits
@@ -41,7 +37,7 @@ def count_arrivals(history: Tensor, length: Tensor, keys: Tensor, ended: Tensor)
 
 @cpu_kernel
 def count_arrivals_on_host(
-    history: np.ndarray, length: np.ndarray, keys: np.ndarray, ended: np.ndarray
+    history: np.ndarray, length: np.ndarray, keys: np.ndarray, ended: np.ndarray, most: int
 ) -> np.ndarray:
     if not len(keys) == len(ended) == len(history):
         raise ValueError("An episodic count must observe one step of each environment.")
@@ -49,10 +45,13 @@ def count_arrivals_on_host(
     for row, key in enumerate(keys):
         history[row, length[row, 0] % history.shape[1]] = key
         length[row, 0] += 1
-        count = 0
-        for slot in range(min(length[row, 0], history.shape[1])):
-            count += history[row, slot] == key
-        visits[row] = count
+        # From the back, where a revisit's last arrival usually is, in blocks that the compiler vectorises.
+        count, end = 0, min(length[row, 0], history.shape[1])
+        while end > 0 and count < most:
+            for earlier in history[row, max(0, end - 64) : end]:
+                count += earlier == key
+            end -= 64
+        visits[row] = min(count, most)
         if ended[row]:
             history[row], length[row] = 0, 0
     return visits
@@ -60,7 +59,6 @@ def count_arrivals_on_host(
 
 class _Counting(Bonus):
     capturable = True
-    default_weights = (0.005, 1.0)
 
     def __init__(
         self, weight: float | None, normalize: Normalization, fields: Sequence[str], resolution: float | None
@@ -77,6 +75,7 @@ class _Counting(Bonus):
         self.keys = StateKeys(self.view, self.resolution, context.seed)
 
     def fit(self, dataset: Dataset) -> None:
+        super().fit(dataset)
         self.keys.calibrate(self.view.after(even_sample(dataset, self.fields)))
 
     def absorb(self, rollout: Transition) -> None:
@@ -98,8 +97,8 @@ class EpisodicCount(_Counting):
     """1/√N, where N counts the episode's arrivals at this state, the present one included.
 
     Args:
-        fields: What identifies a state; `obs` is the observation. By default that does, together with
-            `agent_position` where the task has that field.
+        fields: What identifies a state; `obs` is the observation. By default `agent_position` does
+            where the task has that field, and otherwise the observation.
         first_visit: Give 1 for the first arrival and nothing after it.
         resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
             own units. By default a twentieth of its range, which is measured if need be.
@@ -124,7 +123,9 @@ class EpisodicCount(_Counting):
         self.memory = None if memory is None else checked("reward.memory", memory, PositiveInt)
 
     def bind(self, context: RewardContext) -> None:
-        self.names = self.names or observation_and_position(context)
+        # In a partial view many places look alike, and moving an object makes new views in one place.
+        default = POSITION if POSITION in context.fields else OBSERVATION
+        self.names = self.names or tuple(context.stored.get("fields") or (default,))
         super().bind(context)
         memory = self.memory or context.max_episode_steps or _MEMORY_WITHOUT_TIME_LIMIT
         require_memory(8 * context.num_envs * memory, context.device, "The episodic count", "reward.memory")
@@ -133,9 +134,10 @@ class EpisodicCount(_Counting):
 
     def observe(self, step: Transition) -> Tensor:
         arguments = (self.history, self.length, self.keys(self.view.after(step)), step.ended)
+        most = 2 if self.first_visit else self.history.shape[1]
         if self.history.is_cpu:
-            return torch.from_numpy(count_arrivals_on_host(*(each.numpy() for each in arguments)))
-        return count_arrivals(*arguments)
+            return torch.from_numpy(count_arrivals_on_host(*(each.numpy() for each in arguments), most))
+        return count_arrivals(*arguments, most)
 
     def forget_episodes(self) -> None:
         self.history.zero_()
@@ -153,7 +155,7 @@ class GlobalCount(_Counting):
         fields: What identifies a state; by default the observation, which is `obs`.
         resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
             own units. By default a twentieth of its range, which is measured if need be.
-        capacity: The most states that are counted, at 24 bytes each.
+        capacity: The most states that the table grows to, at 24 bytes each; by default 4 million.
     """
 
     def __init__(
@@ -162,15 +164,16 @@ class GlobalCount(_Counting):
         *,
         fields: Sequence[str] = (),
         resolution: float | None = None,
-        capacity: int = 1_000_000,
+        capacity: int | None = None,
         normalize: Normalization = "none",
     ) -> None:
         super().__init__(weight, normalize, fields, resolution)
-        self.capacity: int = checked("reward.capacity", capacity, PositiveInt)
+        self.capacity = None if capacity is None else checked("reward.capacity", capacity, PositiveInt)
 
     def bind(self, context: RewardContext) -> None:
         super().bind(context)
-        self.table = CountTable(self.capacity, context.device, "reward.capacity")
+        self.capacity = self.capacity or context.stored.get("capacity") or _CAPACITY
+        self.table = CountTable(self.capacity, context.device, "reward.capacity", forgets=True)
 
     def count(self, rollout: Transition) -> None:
         self.table.add(self.keys(self.view.after(rollout.flatten())))

@@ -73,6 +73,7 @@ class LearnedBonus(Bonus):
         raise NotImplementedError
 
     def fit(self, dataset: Dataset) -> None:
+        super().fit(dataset)
         self._preprocessor().update(self.view.after(even_sample(dataset, self.fields)))
 
     def absorb(self, rollout: Transition) -> None:

@@ -45,10 +45,10 @@ class BonusProduct(Bonus, Combination):
             _factor("episodic", episodic, _EPISODIC, fields),
             _factor("lifelong", lifelong, _GLOBAL, fields),
         )
-        Combination.__init__(self, *factors, weight=self.default_weights[0] if weight is None else weight)
+        Combination.__init__(self, *factors, weight=1.0 if weight is None else weight)
         self._choose(weight, normalize)
         for factor in factors:
-            factor.normalize = "none"
+            factor.become_factor()
 
     @property
     def name(self) -> str:
@@ -73,10 +73,10 @@ class Count(BonusProduct):
 
     Args:
         fields: What identifies a state over all of training; by default the observation, which is `obs`.
-        episodic_fields: The same within an episode; by default with `agent_position`, where the task has it.
+        episodic_fields: The same within an episode; by default `agent_position`, where the task has it.
         resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
             own units. By default a twentieth of its range, which is measured if need be.
-        capacity: The most states that are counted, at 24 bytes each.
+        capacity: The most states that the table grows to, at 24 bytes each; by default 4 million.
     """
 
     name = "count"
@@ -88,7 +88,7 @@ class Count(BonusProduct):
         fields: Sequence[str] = (),
         episodic_fields: Sequence[str] = (),
         resolution: float | None = None,
-        capacity: int = 1_000_000,
+        capacity: int | None = None,
         normalize: Normalization = "mean",
     ) -> None:
         episodic = EpisodicCount(fields=episodic_fields or fields, first_visit=True, resolution=resolution)
@@ -102,7 +102,7 @@ class NovelD(BonusProduct):
     Args:
         alpha: The share of the earlier state's error that is subtracted.
         fields: What the networks read; by default the observation, which is `obs`.
-        episodic_fields: What identifies a state; by default with `agent_position`, where the task has it.
+        episodic_fields: What identifies a state; by default `agent_position`, where the task has it.
         resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
             own units. By default a twentieth of its range, which is measured if need be.
     """
@@ -131,7 +131,7 @@ class RIDE(BonusProduct):
 
     Args:
         fields: What the networks read; by default the observation, which is `obs`.
-        episodic_fields: What identifies a state; by default with `agent_position`, where the task has it.
+        episodic_fields: What identifies a state; by default `agent_position`, where the task has it.
         resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
             own units. By default a twentieth of its range, which is measured if need be.
     """

@@ -155,3 +155,11 @@ def test_cut_evaluations_and_fields_that_a_reward_read_are_stated(tmp_path):
     cut, fields = analysed(tmp_path).warnings
     assert cut.startswith("count on t: 6 of its evaluation episodes") and "cut at the step limit" in cut
     assert fields.startswith("count on t") and "agent_position" in fields
+
+
+def test_a_report_says_whether_each_bonus_read_hidden_fields(tmp_path):
+    labelled(tmp_path, "t", "count", [1], reward_fields=["place"], bonus_fields=["place"])
+    labelled(tmp_path, "t", "rnd", [1], reward_fields=[], bonus_fields=[])
+    count, rnd = analysed(tmp_path).warnings
+    assert "count on t: its bonus read hidden fields (place)" in count
+    assert "rnd on t: its bonus read no hidden fields" in rnd

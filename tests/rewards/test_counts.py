@@ -65,23 +65,43 @@ def test_both_forms_of_the_hash_agree():
     assert torch.equal(hash_on_host(codes, multipliers), hash_codes(codes, multipliers))
 
 
-def test_both_forms_of_the_episodic_count_agree_also_once_the_ring_is_full():
+@pytest.mark.parametrize(("memory", "most"), [(5, 5), (70, 2), (70, 70)])
+def test_both_forms_of_the_episodic_count_agree_also_once_the_ring_is_full(memory, most):
     generator = torch.Generator().manual_seed(0)
-    state = [torch.zeros(4, size, dtype=torch.int64) for size in (5, 1)]
+    state = [torch.zeros(4, size, dtype=torch.int64) for size in (memory, 1)]
     arrays = [each.numpy().copy() for each in state]
     for _ in range(100):
-        keys, ended = torch.randint(1, 4, (4,), generator=generator), torch.rand(4, generator=generator) < 0.1
-        visits = count_arrivals_on_host(*arrays, keys.numpy(), ended.numpy())
-        assert visits.tolist() == count_arrivals(*state, keys, ended).tolist()
+        keys = torch.randint(1, memory, (4,), generator=generator)
+        ended = torch.rand(4, generator=generator) < 0.5 / memory
+        visits = count_arrivals_on_host(*arrays, keys.numpy(), ended.numpy(), most)
+        assert visits.tolist() == count_arrivals(*state, keys, ended, most).tolist()
         assert [each.tolist() for each in arrays] == [each.tolist() for each in state]
 
 
-def test_a_full_table_says_so_once_and_goes_on_counting_what_it_holds(caplog, monkeypatch):
+def test_a_full_table_says_so_once_and_forgets_its_rarest_states(caplog):
     count = bound(GlobalCount(1, capacity=3), num_envs=1)
-    bonuses = one_at_a_time(count, [0, 1, 2, 3, 3, 0], [0] * 6)
-    assert bonuses == pytest.approx([1, 1, 1, 1, 1, 2**-0.5])
-    assert count.update(None) == {"count/states": 3, "count/uncounted_visits": 2}
+    bonuses = one_at_a_time(count, [0, 0, 1, 2, 3, 3, 0], [0] * 7)
+    assert bonuses == pytest.approx([1, 2**-0.5, 1, 1, 1, 2**-0.5, 3**-0.5])
+    assert count.update(None) == {"count/states": 2, "count/uncounted_visits": 2}
     assert caplog.text.count("full at 3 states") == 1
+
+
+def test_a_full_table_of_the_first_release_keeps_what_it_holds():
+    count = bound(GlobalCount(1, capacity=3), num_envs=1)
+    count.load_state_dict({key: each for key, each in count.state_dict().items() if key != "table.forgets"})
+    assert one_at_a_time(count, [0, 1, 2, 3, 3, 0], [0] * 6) == pytest.approx([1, 1, 1, 1, 1, 2**-0.5])
+
+
+def test_the_table_grows_up_to_its_bound_and_loads_at_any_size():
+    table, copy = (CountTable(100_000, CPU, "", forgets=True) for _ in range(2))
+    keys = torch.randint(-(2**62), 2**62, (30, 10_000), generator=torch.Generator().manual_seed(0)) | 1
+    sizes = []
+    for new in keys:
+        table.add(torch.cat([keys[0], new]))
+        sizes.append(table.keys.nbytes + table.counts.nbytes)
+    assert sizes[0] < sizes[-1] == max(sizes) == 24 * 100_000
+    copy.load_state_dict(table.state_dict())
+    assert (copy(keys[0]) == 31).all() and copy(keys[-2]).float().mean() > 0.99 and not copy(keys[1]).any()
 
 
 def distinct(space, states):

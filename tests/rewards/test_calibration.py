@@ -1,0 +1,108 @@
+"""The weight that a bonus chooses for itself."""
+
+import json
+import logging
+
+import pytest
+import torch
+from reward_support import bound, feed, rollout
+
+from scoutrl.algos import PPO
+from scoutrl.rewards import RND, Bonus, Count, PotentialShaping, Sum
+
+ENVS, LIMIT = 16, 10  # so one rollout of LIMIT steps is the whole survey
+
+
+class Flat(Bonus):
+    def novelty(self, batch):
+        return torch.full_like(batch.reward, 7.0)
+
+
+def calibrated(budget=10**9):
+    bonus = bound(Flat(), num_envs=ENVS, gamma=0.99, limit=LIMIT)
+    bonus.plan(budget)
+    return bonus
+
+
+def weight_after(bonus, step=0.0, goal=0.0, winners=0):
+    """Every environment plays one episode, in which the first `winners` end at a goal."""
+    rewards, terminated = torch.full((LIMIT, ENVS), step), torch.zeros(LIMIT, ENVS, dtype=torch.bool)
+    rewards[-1, :winners], terminated[-1, :winners] = goal, True
+    truncated = torch.zeros_like(terminated)
+    truncated[-1, winners:] = True
+    steps = rollout(torch.zeros(LIMIT, ENVS), ended=truncated, reward=rewards, terminated=terminated)
+    return feed(bonus, steps).mean().item()
+
+
+@pytest.mark.parametrize("goal", [1e-3, 1, 1e4])
+def test_the_weight_takes_the_scale_of_the_goal_and_fades_as_episodes_reach_it(goal):
+    bonus = calibrated()
+    assert weight_after(bonus) == pytest.approx(0.05 / LIMIT)
+    assert weight_after(bonus, goal=goal, winners=1) == pytest.approx(0.05 * goal / LIMIT, rel=0.01)
+    weights = [weight_after(bonus, goal=goal, winners=ENVS) for _ in range(100)]
+    assert weights == sorted(weights, reverse=True)
+    assert weights[-1] == pytest.approx(0.005 * goal / LIMIT, rel=0.01)
+
+
+def test_it_outweighs_a_cost_for_each_step_until_a_goal_stops_the_clock(caplog):
+    caplog.set_level(logging.INFO, "scoutrl")
+    bonus = calibrated()
+    assert [weight_after(bonus, step=-3.0) for _ in range(3)] == pytest.approx([(2 + 0.05) * 3] * 3)
+    assert weight_after(bonus, step=-3.0, goal=-3.0, winners=1) == pytest.approx((1.96 + 0.05) * 3, rel=1e-3)
+    assert [weight_after(bonus, step=-3.0, goal=-3.0, winners=ENVS) for _ in range(40)][-1] < 0.01 * 3
+    choice, found = caplog.messages
+    assert "weight 6.2" in choice and "costs 3 on average" in choice and "found by step 640" in found
+
+
+def test_a_common_small_reward_is_not_what_the_search_is_for():
+    bonus = calibrated()
+    assert [weight_after(bonus, goal=0.1, winners=8) for _ in range(50)][-1] > 2 * 0.1 / LIMIT
+    assert [weight_after(bonus, goal=1.0, winners=8) for _ in range(50)][-1] < 0.05 / LIMIT
+
+
+def test_with_nothing_to_find_the_lead_ends_by_half_of_the_budget_for_good():
+    bonus = calibrated(budget=8 * ENVS * LIMIT)
+    weights = [weight_after(bonus, step=-1.0) for _ in range(5)]
+    assert weights == pytest.approx([2.05, 2.05, 1.05, 0.05, 0.05])
+    bonus.plan(10**9)
+    assert weight_after(bonus, step=-1.0) == pytest.approx(0.05)
+
+
+def test_a_given_weight_stays_whatever_the_task_pays():
+    bonus = bound(Flat(0.3), num_envs=ENVS, limit=LIMIT)
+    assert [weight_after(bonus, -5.0, 100.0, winners) for winners in (0, 1, ENVS)] == pytest.approx([0.3] * 3)
+
+
+def test_the_survey_is_the_same_however_the_steps_are_split_or_saved():
+    generator = torch.Generator().manual_seed(0)
+    terminated = torch.rand(LIMIT, ENVS, generator=generator) < 0.05
+    rewards = 20 * terminated - torch.rand(LIMIT, ENVS, generator=generator)
+    steps = rollout(torch.zeros(LIMIT, ENVS), reward=rewards, terminated=terminated)
+    whole, first, second = calibrated(), calibrated(), calibrated()
+    feed(whole, steps), feed(first, steps.map(lambda values: values[:3]))
+    second.load_state_dict(first.state_dict())
+    feed(second, steps.map(lambda values: values[3:]))
+    assert vars(second.calibration.evidence) == pytest.approx(vars(whole.calibration.evidence))
+
+
+@pytest.mark.parametrize(
+    ("build", "fields", "words"),
+    [
+        (
+            lambda: Count(),
+            ["agent_position"],
+            "count reads fields that the policy may not see (agent_position)",
+        ),
+        (lambda: Sum(RND(), PotentialShaping("has_key")), [], "rnd reads no hidden fields"),
+        (lambda: None, None, ""),
+    ],
+)
+def test_the_log_and_the_summary_say_whether_a_bonus_read_hidden_fields(
+    build, fields, words, tmp_path, caplog
+):
+    caplog.set_level(logging.INFO, "scoutrl")
+    config = PPO.Config(rollout_steps=8, epochs=1, hidden=(8,))
+    agent = PPO("MiniGrid-DoorKey-5x5-v0", config, reward=build(), num_envs=4, run_dir=tmp_path)
+    agent.learn(32, eval_episodes=0, progress=False)
+    assert json.loads((tmp_path / "summary.json").read_text())["bonus_fields"] == fields
+    assert words in caplog.text and ("The bonus" in caplog.text) == (fields is not None)
