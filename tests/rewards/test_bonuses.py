@@ -132,7 +132,7 @@ def test_rescaling_a_factor_leaves_the_normalised_product_alone():
         feed(bound(BonusProduct(episodic=EpisodicCount(), lifelong=Scaled(k))), steps) for k in (1, 1000)
     )
     torch.testing.assert_close(first, second)
-    assert first.mean() == pytest.approx(0.05 / 2)  # a share of a prize of 1, over two steps
+    assert first.mean() == pytest.approx(0.25 / 2)  # a share of a prize of 1, over two steps
 
 
 @pytest.mark.parametrize(

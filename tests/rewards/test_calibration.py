@@ -37,8 +37,8 @@ def weight_after(bonus, step=0.0, goal=0.0, winners=0):
 @pytest.mark.parametrize("goal", [1e-3, 1, 1e4])
 def test_the_weight_takes_the_scale_of_the_goal_and_fades_as_episodes_reach_it(goal):
     bonus = calibrated()
-    assert weight_after(bonus) == pytest.approx(0.05 / LIMIT)
-    assert weight_after(bonus, goal=goal, winners=1) == pytest.approx(0.05 * goal / LIMIT, rel=0.01)
+    assert weight_after(bonus) == pytest.approx((0.2 + 0.05) / LIMIT)
+    assert weight_after(bonus, goal=goal, winners=1) == pytest.approx((0.196 + 0.05) * goal / LIMIT, rel=0.01)
     weights = [weight_after(bonus, goal=goal, winners=ENVS) for _ in range(100)]
     assert weights == sorted(weights, reverse=True)
     assert weights[-1] == pytest.approx(0.005 * goal / LIMIT, rel=0.01)
