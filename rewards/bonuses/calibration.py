@@ -16,10 +16,11 @@ from ...core.transition import Transition
 logger = logging.getLogger("scoutrl")
 
 _SHARE = 0.05  # the bonus's return over the best gain: small enough that finishing beats wandering on
+_EARLY_SHARE = 0.2  # is added at first, or a few lucky episodes would drown the bonus that led to them
+_PRIZE_AMONG_COSTS = 0.1  # the share of their return that stands in for a best gain, while there is none
 _LEAD = 2.0  # how many times the bonus outweighs the rewards that come without searching
-_LEAST_LEAD = 0.1  # of the best gain, or the first lucky episodes would drown the bonus that led to them
 _LEAD_ENDS = (0.25, 0.5)  # the shares of the budget between which the lead is given up
-_LEAD_KEPT = 0.98  # at each find, since a learner needs many of them before it can do without the bonus
+_KEPT_AT_A_FIND = 0.98  # since a learner needs many finds before it can do without the bonus
 _FIND = 3.0  # how many times larger than the common gains a find is
 _COMMON = 0.1  # the share of the survey's windows in which a gain must occur, to be common
 _FEWEST_WINDOWS, _LONGEST_WINDOW = 16, 1000
@@ -100,11 +101,12 @@ class Calibration(nn.Module):
     def _weight(self) -> float:
         evidence = self.evidence
         common_return = max(evidence.peak_size * self.horizon, evidence.common_gain)
+        kept = _KEPT_AT_A_FIND**evidence.finds
         # With no reward yet there is no scale either, and most tasks will pay about 1.
-        prize = evidence.best_gain or common_return or 1.0
-        lead = evidence.lead * _LEAD_KEPT**evidence.finds * max(common_return, _LEAST_LEAD * prize)
+        prize = evidence.best_gain or _PRIZE_AMONG_COSTS * common_return or 1.0
         mastery = min(1, evidence.episode_gain / prize)
-        return (lead + _SHARE * prize * (1 - (1 - _LEFT_AT_MASTERY) * mastery)) / self.horizon
+        share = (_SHARE + kept * _EARLY_SHARE) * (1 - (1 - _LEFT_AT_MASTERY) * mastery)
+        return (kept * evidence.lead * common_return + share * prize) / self.horizon
 
     def _reason(self) -> str:
         evidence = self.evidence

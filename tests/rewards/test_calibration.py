@@ -47,11 +47,11 @@ def test_the_weight_takes_the_scale_of_the_goal_and_fades_as_episodes_reach_it(g
 def test_it_outweighs_a_cost_for_each_step_until_a_goal_stops_the_clock(caplog):
     caplog.set_level(logging.INFO, "scoutrl")
     bonus = calibrated()
-    assert [weight_after(bonus, step=-3.0) for _ in range(3)] == pytest.approx([(2 + 0.05) * 3] * 3)
-    assert weight_after(bonus, step=-3.0, goal=-3.0, winners=1) == pytest.approx((1.96 + 0.05) * 3, rel=1e-3)
+    assert [weight_after(bonus, step=-3.0) for _ in range(3)] == pytest.approx([(2 + 0.025) * 3] * 3)
+    assert weight_after(bonus, step=-3.0, goal=-3.0, winners=1) == pytest.approx((1.96 + 0.246) * 3, rel=1e-3)
     assert [weight_after(bonus, step=-3.0, goal=-3.0, winners=ENVS) for _ in range(40)][-1] < 0.01 * 3
     choice, found = caplog.messages
-    assert "weight 6.2" in choice and "costs 3 on average" in choice and "found by step 640" in found
+    assert "weight 6.1" in choice and "costs 3 on average" in choice and "found by step 640" in found
 
 
 def test_a_common_small_reward_is_not_what_the_search_is_for():
@@ -63,9 +63,9 @@ def test_a_common_small_reward_is_not_what_the_search_is_for():
 def test_with_nothing_to_find_the_lead_ends_by_half_of_the_budget_for_good():
     bonus = calibrated(budget=8 * ENVS * LIMIT)
     weights = [weight_after(bonus, step=-1.0) for _ in range(5)]
-    assert weights == pytest.approx([2.05, 2.05, 1.05, 0.05, 0.05])
+    assert weights == pytest.approx([2.025, 2.025, 1.025, 0.025, 0.025])
     bonus.plan(10**9)
-    assert weight_after(bonus, step=-1.0) == pytest.approx(0.05)
+    assert weight_after(bonus, step=-1.0) == pytest.approx(0.025)
 
 
 def test_a_given_weight_stays_whatever_the_task_pays():
