@@ -24,8 +24,11 @@ from ..core.run.arguments import RecordsArguments
 from ..core.run.state import generators, load_state, mark_as_built, save_state
 from ..core.seeding import branch, integer_seed, make_generator
 from ..core.settings import PositiveInt, Settings, checked, plain
+from ..envs.factory import task_arguments
+from ..envs.sources import Source
 from ..rewards import Visits
-from .training.evaluation import Evaluation, evaluate
+from .training.evaluation import Evaluation
+from .training.evaluation_task import EvaluationTask, evaluate_run
 from .training.evaluations import EvaluationRecord, evaluation_row, evaluation_summary
 from .training.held_parts import held_parts, require_same_parts
 from .training.identity import (
@@ -63,7 +66,8 @@ class Agent(RecordsArguments, ABC):
         run_dir: Where to log and checkpoint. A run that is already there is resumed.
         fresh: Move that run aside instead, and start again.
         allow_code_change: Resume that run even though your code or its arguments have changed.
-        num_envs, device, backend, env_kwargs, workers: For `make`, when `env` is not built yet.
+        num_envs, device, backend, env_kwargs, wrappers, workers: For `make`, unless `env` came from it.
+        eval_env, eval_env_kwargs, eval_wrappers: The task to evaluate on, where it differs from `env`.
     """
 
     name: ClassVar[str]
@@ -84,7 +88,7 @@ class Agent(RecordsArguments, ABC):
 
     def __init__(
         self,
-        env: Env | str | Callable[..., Any],
+        env: "Env | Source",
         config: Settings | None = None,
         *,
         reward: Reward | None = None,
@@ -99,7 +103,11 @@ class Agent(RecordsArguments, ABC):
         device: str | torch.device = "auto",
         backend: str = "auto",
         env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Any = None,
         workers: int = 0,
+        eval_env: Any = None,
+        eval_env_kwargs: Mapping[str, Any] | None = None,
+        eval_wrappers: Any = None,
     ) -> None:
         keep_freed_memory()
         self._distributed = distributed = (
@@ -112,8 +120,18 @@ class Agent(RecordsArguments, ABC):
         if task_weight is None:
             task_weight = 1.0 if reward is None else reward.task_weight
         task_weight = checked("task_weight", task_weight, float)
+        env, env_kwargs = task_arguments(env, env_kwargs, wrappers)
+        self._eval_task = eval_task = EvaluationTask.of(
+            env,
+            env_kwargs,
+            wrappers,
+            eval_env=eval_env,
+            eval_env_kwargs=eval_env_kwargs,
+            eval_wrappers=eval_wrappers,
+        )
         identity = identify(
             env=environment_parts(env, env_kwargs),
+            eval_env=eval_task and environment_parts(eval_task.source, eval_task.kwargs),
             reward=reward,
             encoder=encoder,
             algo=algorithm_parts(type(self), config, self.passed_arguments()),
@@ -139,6 +157,7 @@ class Agent(RecordsArguments, ABC):
             require_training_memory(env, self.config)
             env.allow_graphs(self.config.cuda_graphs)
             self._load_inputs()
+            eval_spaces = eval_task.spaces() if eval_task else None
             run.make_room()
             if run.directory and run.stored:
                 keep_stored_encoding(env, run.directory.policy_file)
@@ -148,6 +167,8 @@ class Agent(RecordsArguments, ABC):
             self.objective.to(self.device)
             with seeded_initialization(branch(self.seed, "networks")):
                 self.build()
+            if eval_spaces:
+                self.policy.check_spaces(*eval_spaces)
             # An environment that the user built may have the same seed in every process.
             if not (distributed.is_rank_zero or self._owns_env):
                 self.restart_episodes(distributed.own_seed(self.seed))
@@ -267,6 +288,7 @@ class Agent(RecordsArguments, ABC):
             reward=self.objective.reward,
             task_weight=self.objective.task_weight,
             visits=self.objective.monitor,
+            **(self._eval_task.settings() if self._eval_task else {}),
         )
 
     @property
@@ -347,7 +369,9 @@ class Agent(RecordsArguments, ABC):
         return Plan([Stage(budget)], description, {"algo": algo, "steps": budget})
 
     def _play_episodes(self, episodes: int, deterministic: bool | None = None) -> Evaluation:
-        return evaluate(self.policy, self.env, episodes, seed=self.seed, deterministic=deterministic)
+        return evaluate_run(
+            self.policy, self.env, self._eval_task, episodes, seed=self.seed, deterministic=deterministic
+        )
 
     def _restart_seed(self) -> Seed:
         return branch(self._distributed.own_seed(self.seed), f"restart at {self.steps}")

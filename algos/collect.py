@@ -35,6 +35,8 @@ from ..core.settings import Fraction, NonNegative, PositiveInt, Whole, checked, 
 from ..core.tree import Tree, tree_map
 from ..envs import registry
 from ..envs.borrowing import batch_for_playing
+from ..envs.gymnasium.wrappers import KEY as WRAPPERS
+from ..envs.gymnasium.wrappers import wrapper_spec
 from .loading import load_policy
 
 RANDOM = "random"
@@ -57,6 +59,7 @@ def collect(
     fields: str | Sequence[str] | None = None,
     deterministic: bool | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = None,
     backend: str = "auto",
     num_envs: int | None = None,
     max_steps: int | None = None,
@@ -92,7 +95,7 @@ def collect(
     if num_envs is None:
         largest = max(part.budget for part in parts)
         num_envs = min(_MOST_ENVS, largest if episodes else math.ceil(largest / _STEPS_FOR_EACH_ENV))
-    with batch_for_playing(env, num_envs, env_kwargs=env_kwargs, backend=backend) as batch:
+    with batch_for_playing(env, num_envs, env_kwargs=env_kwargs, wrappers=wrappers, backend=backend) as batch:
         limit = batch.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
         limit = limit if max_steps is None else checked("max_steps", max_steps, PositiveInt)
         stream, recorder = branch(seed, "collection"), Recorder(batch, _chosen_fields(batch, fields), limit)
@@ -262,6 +265,8 @@ def _env_spec(env: Env) -> dict[str, str]:
     kwargs = {**spec.kwargs, **env.env_kwargs}
     limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)
     try:
-        return {"env_spec": dataclasses.replace(spec, kwargs=kwargs, max_episode_steps=limit).to_json()}
+        wrappers = (*spec.additional_wrappers, *map(wrapper_spec, kwargs.pop(WRAPPERS, ())))
+        spec = dataclasses.replace(spec, kwargs=kwargs, max_episode_steps=limit, additional_wrappers=wrappers)
+        return {"env_spec": spec.to_json()}
     except (TypeError, ValueError):
         return {}

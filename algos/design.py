@@ -15,6 +15,7 @@ from ..core.policy import Policy
 from ..core.run.directory import RunDirectory
 from ..core.settings import PositiveInt, Settings, Whole, checked, plain
 from ..envs import make
+from ..envs.factory import task_arguments
 from ..rewards.design.candidates import ranked
 from ..rewards.design.directory import DesignDirectory
 from ..rewards.design.fitness import Fitness
@@ -66,6 +67,7 @@ def design_reward(
     progress: bool = True,
     seed: int = 0,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = None,
     mapper: Callable[[Callable[[TrainingJob], Any], Sequence[TrainingJob]], Iterable[Any]] = map,
     **agent_options: Any,
 ) -> Design:
@@ -97,6 +99,7 @@ def design_reward(
     if stored and stored.settings["algo"]["name"] == algo.name:  # a newer preset must not replace these
         config, steps = _over_stored(algo, config, stored.settings["algo"]), steps or stored.settings["steps"]
         agent_options["num_envs"] = agent_options.get("num_envs") or stored.settings["num_envs"]
+    env, env_kwargs = task_arguments(env, env_kwargs, wrappers)
     learner = functools.partial(algo, env, config, seed=seed, env_kwargs=env_kwargs, **agent_options)
     with learner() as probe:  # a mistake in its settings must show before the model is paid
         recorded, budget = probe.settings(), steps or probe.default_steps

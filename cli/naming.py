@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ..core.errors import OtherRunError
 from ..core.settings import PositiveInt, Settings, Whole, checked, plain
+from ..envs.gymnasium.wrappers import checked_wrappers
 
 logger = logging.getLogger("scoutrl")
 Opened = TypeVar("Opened")
@@ -29,6 +30,7 @@ def run_name(
         else checked("num_envs", values["num_envs"], PositiveInt),
         "backend": None if values["backend"] == "auto" else values["backend"],
         **{key: values.get(key) for key in _AFFECT_LEARNING},
+        "wrappers": checked_wrappers(values["wrappers"]) if values.get("wrappers") else None,
         **more,
     }
     chosen = _whole_floats_as_ints(

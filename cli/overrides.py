@@ -10,10 +10,21 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 # Keys that hold a path even when it is new and reads like a number or a list, as in run_dir=2024.10.
-_PATH_KEYS = ("run_dir", "run", "runs", "suite", "data", "out", "video", "dataset", "reward.labels")
+_PATH_KEYS = (
+    "run_dir",
+    "run",
+    "runs",
+    "suite",
+    "data",
+    "out",
+    "video",
+    "dataset",
+    "reward.labels",
+    "init_from",
+)
 _NAMES_A_PATH = re.compile(r"[._](path|file|dir|folder|run|dataset)$")  # the same, if it exists
 _LISTS_OF_PATHS = ("run", "runs")
-_TEXT_KEYS = ("task", "feedback", "fitness", "control", "title", "baseline")
+_TEXT_KEYS = ("task", "feedback", "fitness", "control", "title", "baseline", "name")
 # Their keys are checked by whatever they are passed to.
 _OPEN_GROUPS = re.compile(r"(algo|reward|encoder|\w*env_kwargs|columns|llm|hydra\.launcher\.ray)\.")
 _FLAGS_WITH_PATHS = ("--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..core.env import Env
-from ..core.errors import ScoutError, TrainingError
-from .factory import env_name, keyword_arguments, make, make_reference
+from ..core.errors import ConfigError, ScoutError, TrainingError
+from .factory import env_name, make, make_reference, task_arguments
 from .gymnasium.env import GymnasiumEnv
 from .gymnasium.values import same_values
 from .sources import Source, resolve
@@ -27,6 +27,7 @@ def batch_for_playing(
     count: int = 1,
     *,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = None,
     backend: str | None = None,
     render: bool = False,
 ) -> Iterator[Env]:
@@ -36,10 +37,10 @@ def batch_for_playing(
     it, and is else marked `was_borrowed`, so that its owner begins new episodes. Either plays the last level
     of every curriculum.
     """
-    source, kwargs = env, keyword_arguments(env_kwargs)
+    source, kwargs = task_arguments(env, env_kwargs)
     if isinstance(env, Env):
         source, kwargs = env.source, {**env.env_kwargs, **kwargs}
-    assert not isinstance(source, Env)
+    source, kwargs = task_arguments(source, kwargs, wrappers)
 
     def build(size: int) -> Env:
         if backend is None:
@@ -48,6 +49,8 @@ def batch_for_playing(
 
     batch: contextlib.AbstractContextManager[Env]
     if isinstance(env, Env) and source is None:
+        if wrappers:
+            raise ConfigError("env is already built, and cannot be built again under wrappers.")
         batch = _borrowed(env)
     else:
         try:

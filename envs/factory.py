@@ -10,12 +10,15 @@ import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
+import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from ..core.errors import ConfigError, did_you_mean, missing_extra
 from ..core.host_memory import host_room
 from ..core.settings import Range, Whole, checked
 from . import registry
+from .gymnasium.wrappers import KEY as WRAPPERS
+from .gymnasium.wrappers import checked_wrappers
 from .sources import Source, Target, is_mujoco_task, resolve
 
 if TYPE_CHECKING:
@@ -39,24 +42,28 @@ def make(
     device: str | torch.device = "cpu",
     backend: str = "auto",
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = None,
     workers: int = 0,
 ) -> Env:
     """Build a batch of `num_envs` environments.
 
     `env` is a Gymnasium id, `module:Name`, a function or class that returns a Gymnasium environment, or a
     MuJoCo task class. `backend="auto"` picks the fastest one that implements the same task with these
-    `env_kwargs`. `workers` spreads the gymnasium backend over that many processes.
+    `env_kwargs`. `wrappers` go around each environment, the first innermost, and need the gymnasium backend.
+    `workers` spreads that backend over so many processes.
 
+    A Gymnasium environment that is already built is copied, with its arguments and wrappers.
     A Gymnasium `VectorEnv` that is already built becomes a batch of its own size, which closes it.
     """
     from .device_choice import choose_device
 
     num_envs = checked("num_envs", num_envs, Annotated[int, Range(1, MAX_ENVS)])
+    env, env_kwargs = task_arguments(env, env_kwargs, wrappers)
     if isinstance(env, VectorEnv):
         if num_envs not in (1, env.num_envs) or backend not in ("auto", "gymnasium") or env_kwargs or workers:
             raise ConfigError(
                 f"env is a VectorEnv that is already built, with {env.num_envs} environments. "
-                "Leave out num_envs, backend, env_kwargs and workers."
+                "Leave out num_envs, backend, env_kwargs, wrappers and workers."
             )
         return _adopt(env, seed, choose_device(device, "gymnasium"))
     workers = min(checked("workers", workers, Whole), num_envs)
@@ -79,6 +86,7 @@ def make_reference(
     *,
     seed: Seed = 0,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = None,
     render: bool = False,
 ) -> Env:
     """The batch to evaluate in, on the CPU: plain Gymnasium, or else the one backend that has the task.
@@ -88,16 +96,30 @@ def make_reference(
     import torch
 
     num_envs = checked("num_envs", num_envs, Annotated[int, Range(1, MAX_ENVS)])
-    kwargs, target = keyword_arguments(env_kwargs), _known_target(env)
+    env, kwargs = task_arguments(env, env_kwargs, wrappers)
+    target = _known_target(env)
     backend = _fastest(target, kwargs)[0] if _obstacle("gymnasium", target, kwargs) else "gymnasium"
     built = _build(backend, target, num_envs, seed, torch.device("cpu"), kwargs, render=render)
     built.source = env
     return built
 
 
+def task_arguments(env: Any, env_kwargs: Any, wrappers: Any = None) -> tuple[Any, dict[str, Any]]:
+    """The source and the `env_kwargs` that build a task. Its wrappers become one of the `env_kwargs`."""
+    kwargs = keyword_arguments(env_kwargs)
+    if isinstance(env, gym.Env):
+        from .gymnasium.instances import recipe_of
+
+        env, own = recipe_of(env)
+        kwargs = own | kwargs
+    inner = kwargs.pop(WRAPPERS, None)
+    entries = [entry for each in (inner, wrappers) if each is not None for entry in checked_wrappers(each)]
+    return env, kwargs | ({WRAPPERS: entries} if entries else {})
+
+
 def env_name(env: Source) -> str:
     """The `name` that `make(env)` will have. Refuses an unknown id, and builds nothing."""
-    return _known_target(env).name
+    return _known_target(task_arguments(env, None)[0]).name
 
 
 def task_id(env: Env | Source, env_kwargs: Mapping[str, Any] | None = None) -> str:
@@ -111,12 +133,14 @@ def task_id(env: Env | Source, env_kwargs: Mapping[str, Any] | None = None) -> s
 
     if isinstance(env, Env):
         return env.task_id or (env.name if env.source is None else task_id(env.source, env.env_kwargs))
-    target, kwargs = _known_target(env), keyword_arguments(env_kwargs)
+    env, kwargs = task_arguments(env, env_kwargs)
+    target = _known_target(env)
     if is_mujoco_task(target.creator):
         kind = target.creator if isinstance(target.creator, type) else type(target.creator)
         tasks = _package("mujoco").TASKS
         return next((name for base in kind.__mro__ for name in tasks if tasks[name] is base), target.name)
-    if target.creator is None and not registry.is_redefined(target.name):
+    is_wrapped = WRAPPERS in kwargs and registry.find_spec(target.name)  # it may show images instead
+    if target.creator is None and not (is_wrapped or registry.is_redefined(target.name)):
         return target.name
     if target.creator is None and registry.is_robotics(registry.find_spec(target.name)):
         return target.name
@@ -177,6 +201,8 @@ def _known_target(env: Source) -> Target:
 
 def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | None:
     """Why `backend` cannot run the target, as a clause; None if it can."""
+    if WRAPPERS in kwargs and backend != "gymnasium":
+        return "only the gymnasium backend applies wrappers"
     if is_mujoco_task(target.creator):
         return None if backend in ("mujoco", "warp") else "it is a MuJoCo task class"
     if backend == "gymnasium":
@@ -219,6 +245,8 @@ def _backend_and_note(backend: str, target: Target, kwargs: dict[str, Any]) -> t
 
 def _fastest(target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
     """The backend for `auto`, and a sentence for the log if a faster one had to be passed over."""
+    if WRAPPERS in kwargs and (reason := _obstacle("gymnasium", target, kwargs)):
+        raise ConfigError(f"wrappers need the gymnasium backend, which cannot run {target.name}: {reason}.")
     if target.creator is not None:
         return "mujoco" if is_mujoco_task(target.creator) else "gymnasium", ""
     owner = next((name for name in ("native", "mujoco") if target.name in _task_ids(name)), None)

@@ -17,7 +17,7 @@ from .faults import describe_fault
 if TYPE_CHECKING:
     from .mujoco import MujocoTask
 
-Source: TypeAlias = "str | Callable[..., Any] | MujocoTask"
+Source: TypeAlias = "str | Callable[..., Any] | MujocoTask | gym.Env[Any, Any]"
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,6 @@ def resolve(source: Source) -> Target:
     """Import what `source` refers to. Whether a bare id exists is for the backends to say."""
     if isinstance(source, gym.vector.VectorEnv):
         raise ConfigError("env is a VectorEnv that is already built. Pass scoutrl.envs.make(env) instead.")
-    if isinstance(source, gym.Env):
-        raise ConfigError(
-            f"env is a {type(source).__name__} that is already built, but a batch needs copies of it. "
-            "Pass its id, or a function that returns one new Gymnasium environment."
-        )
     if callable(source) or is_mujoco_task(source):
         return Target(_qualified_name(source), source)
     if not isinstance(source, str) or not source:

@@ -35,7 +35,9 @@ from .phases import Phases
 from .presets import offline_preset
 from .settings import FineTuningConfig, OfflineConfig
 
-_ONLY_WITH_ENV = {"num_envs": None, "backend": "auto", "env_kwargs": None, "workers": 0}
+_ONLY_WITH_ENV = {"backend": "auto", "workers": 0} | dict.fromkeys(
+    ("num_envs", "env_kwargs", "wrappers", "eval_env", "eval_env_kwargs", "eval_wrappers")
+)
 
 
 class OfflineAgent(Agent, Algorithm):

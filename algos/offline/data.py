@@ -147,7 +147,8 @@ class TrainingData:
         low, high = self.reference_returns or (0, 0)
         if evaluation is None or low == high:
             return {}
-        return {"normalized_score": 100 * (evaluation.mean - low) / (high - low)}
+        own = evaluation.on_train_env or evaluation  # the reference returns are those of that task
+        return {"normalized_score": 100 * (own.mean - low) / (high - low)}
 
     def summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         dataset = self.dataset

@@ -20,8 +20,9 @@ from ...core.settings import PositiveInt, checked
 from ...envs import env_name, task_id
 from ...envs.arenas import ARENAS
 from ...envs.device_choice import choose_device
-from ...envs.factory import backend_for
-from ..training.evaluation import Evaluation, evaluate
+from ...envs.factory import backend_for, task_arguments
+from ..training.evaluation import Evaluation
+from ..training.evaluation_task import EvaluationTask, evaluate_run
 from ..training.evaluations import evaluation_row, evaluation_summary
 from ..training.identity import algorithm_parts, environment_parts, identify, learner_settings
 from ..training.learner import Iteration, Plan, RunOptions, Saveable, Stage
@@ -48,7 +49,7 @@ class PolicySearch:
         config: Settings that replace those of the task's preset.
         descriptor: Your own description of a behaviour, in place of `config.descriptor`.
         run_dir: Where to log and checkpoint. A run that is already there is resumed.
-        fresh, allow_code_change: As for `Agent`.
+        fresh, allow_code_change, wrappers, eval_env, eval_env_kwargs, eval_wrappers: As for `Agent`.
         num_envs, device, backend, env_kwargs, workers: For `Population`.
     """
 
@@ -70,7 +71,11 @@ class PolicySearch:
         device: str | torch.device = "auto",
         backend: str = "auto",
         env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Any = None,
         workers: int = 0,
+        eval_env: Any = None,
+        eval_env_kwargs: Mapping[str, Any] | None = None,
+        eval_wrappers: Any = None,
     ) -> None:
         started = clock.now()
         distributed = single_process("a population method")
@@ -82,8 +87,18 @@ class PolicySearch:
             raise ConfigError(f"descriptor must be a Descriptor(function, fields), got {descriptor!r}.")
         if isinstance(config, FrameSettings) and (descriptor or config.descriptor not in ("final", "mean")):
             raise ConfigError(f"{method.name} learns its descriptor from images, so it takes no other.")
+        env, env_kwargs = task_arguments(env, env_kwargs, wrappers)
+        self._eval_task = eval_task = EvaluationTask.of(
+            env,
+            env_kwargs,
+            wrappers,
+            eval_env=eval_env,
+            eval_env_kwargs=eval_env_kwargs,
+            eval_wrappers=eval_wrappers,
+        )
         identity = identify(
             env=environment_parts(env, env_kwargs),
+            eval_env=eval_task and environment_parts(eval_task.source, eval_task.kwargs),
             descriptor=descriptor,
             algo=algorithm_parts(method, config, {}),
         )
@@ -114,6 +129,9 @@ class PolicySearch:
         try:
             with run.generators.active(self.device):
                 self._build(method, descriptor)
+            if eval_task:
+                blank = self.population.policy(np.zeros(self.population.genome_size))
+                blank.check_spaces(*eval_task.spaces())
             mark_as_built(self.search)
             if run.directory:
                 self.checkpoint_state()  # refuses, before any work is done, what it could not hold
@@ -181,7 +199,7 @@ class PolicySearch:
         return {"evaluations": self.evaluations, **self.coverage_map.metrics(), **own}
 
     def run_evaluation(self, episodes: int) -> Evaluation:
-        return evaluate(self.policy, self.population.env, episodes, seed=self.seed)
+        return evaluate_run(self.policy, self.population.env, self._eval_task, episodes, seed=self.seed)
 
     def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
         return self.logged_metrics() | evaluation_row(evaluation)
@@ -211,6 +229,7 @@ class PolicySearch:
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is found, as plain values."""
         more = {"num_envs": self.population.num_envs, "seed": self.seed, "descriptor": self._own_descriptor}
+        more |= self._eval_task.settings() if self._eval_task else {}
         return learner_settings(self.search.name, self.config, self.population.env, **more)
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ from ...core.settings import PositiveInt, Widths, checked
 from ...core.spaces import observation_leaves
 from ...envs import make
 from ...envs.device_choice import choose_device
-from ...envs.factory import backend_for
+from ...envs.factory import backend_for, task_arguments
 from ...envs.native.driver import NativeEnv
 from .descriptors import Descriptor, sample_times
 from .genome import RAW, Network, network_spec, observed_ranges
@@ -69,6 +69,7 @@ class Population:
     ) -> None:
         if isinstance(env, Env):
             raise ConfigError("A population needs batches of several sizes, so pass the id, not a built env.")
+        env, env_kwargs = task_arguments(env, env_kwargs)
         hidden = checked("hidden", hidden, Widths)
         self._options: dict[str, Any] = {
             "device": choose_device(device, backend_for(env, backend, env_kwargs)),

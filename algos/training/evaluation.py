@@ -1,7 +1,7 @@
 """Measuring a policy by the environment's own reward."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from ...core.seeding import GlobalGenerators, branch, make_generator
 from ...core.settings import PositiveInt, Whole, checked
 from ...core.tree import tree_map
 from ...envs.borrowing import batch_for_playing
+from ...envs.sources import Source
 
 logger = logging.getLogger("scoutrl")
 _EPISODES_AT_ONCE = 10
@@ -30,6 +31,8 @@ class Evaluation:
     """The share of episodes in which the `success` field was ever set; None without that field."""
     episodes_cut: int = 0
     """How many episodes had not ended at the step limit. Their returns so far are among `returns`."""
+    on_train_env: "Evaluation | None" = None
+    """For a run that is evaluated on another task: the same on the task of its training."""
 
     @property
     def mean(self) -> float:
@@ -48,17 +51,19 @@ class Evaluation:
         success = "" if self.success_rate is None else f", {self.success_rate:.0%} success"
         cut = f", {self.episodes_cut} cut at the step limit" if self.episodes_cut else ""
         figures = f"{self.mean:.{digits}f} ± {self.std:.{digits}f}"
-        return f"return {figures} over {len(self.returns)} episodes, {actions} actions{success}{cut}"
+        own = f"; {self.on_train_env.mean:.{digits}f} on the task of training" if self.on_train_env else ""
+        return f"return {figures} over {len(self.returns)} episodes, {actions} actions{success}{cut}{own}"
 
 
 def evaluate(
     policy: Policy,
-    env: Env | str | Callable[..., Any],
+    env: "Env | Source",
     episodes: int = 100,
     *,
     seed: int = 0,
     deterministic: bool | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = None,
     backend: str | None = None,
     max_steps: int | None = None,
 ) -> Evaluation:
@@ -77,7 +82,7 @@ def evaluate(
     count = min(episodes, _EPISODES_AT_ONCE)
     with (
         GlobalGenerators(branch(stream, "global")).active(),
-        batch_for_playing(env, count, env_kwargs=env_kwargs, backend=backend) as batch,
+        batch_for_playing(env, count, env_kwargs=env_kwargs, wrappers=wrappers, backend=backend) as batch,
     ):
         # Each environment plays one episode a round, so that short episodes are not counted more often.
         for index in range(-(-episodes // batch.num_envs)):

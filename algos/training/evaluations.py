@@ -53,9 +53,17 @@ def evaluation_summary(evaluation: Evaluation | None, *, greedy: bool) -> dict[s
         "eval_episodes": len(evaluation.returns) if evaluation else 0,
         "eval_episodes_cut": evaluation.episodes_cut if evaluation else 0,
         "eval_actions": "greedy" if greedy else "sampled",
+        **_on_train_env(evaluation),
     }
 
 
 def evaluation_row(evaluation: Evaluation) -> dict[str, float]:
     success = {} if evaluation.success_rate is None else {"eval_success_rate": evaluation.success_rate}
-    return {"eval_return": evaluation.mean, **success}
+    return {"eval_return": evaluation.mean, **success, **_on_train_env(evaluation)}
+
+
+def _on_train_env(evaluation: Evaluation | None) -> dict[str, float]:
+    if evaluation is None or (own := evaluation.on_train_env) is None:
+        return {}
+    success = {} if own.success_rate is None else {"train_env_success_rate": own.success_rate}
+    return {"train_env_return": own.mean, **success}

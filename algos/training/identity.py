@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 
 from ...core.env import Env
 from ...core.errors import OtherRunError
+from ...core.run.digests import digest_of
 from ...core.run.directory import RunDirectory, differences
-from ...core.run.provenance import Provenance, digest_of
+from ...core.run.provenance import Provenance
 from ...core.run.user_code import is_ours, is_users_class
 from ...core.settings import Settings, is_recorded_by_name, plain
 from ...envs import registry
+from ...envs.gymnasium.wrappers import KEY as WRAPPERS
 from ...envs.sources import resolve, source_record
 
 Identity: TypeAlias = dict[str, dict[str, Any]]
@@ -20,8 +22,15 @@ Identity: TypeAlias = dict[str, dict[str, Any]]
 def learner_settings(name: str, config: Settings, env: Env, **more: Any) -> dict[str, Any]:
     """Everything that decides what is learned, as plain values."""
     algo = {key: value for key, value in config.to_dict().items() if key not in config.execution_only}
-    task = {"env": env.name, **source_record(env.source), "env_kwargs": env.env_kwargs}
+    task = task_record(env.name, env.source, env.env_kwargs)
     return dict(plain({"algo": {"name": name, **algo}, **task, "backend": env.backend, **more}))
+
+
+def task_record(name: str, source: Any, env_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run stores of a task, under the keys of the command line."""
+    kwargs = {key: value for key, value in env_kwargs.items() if key != WRAPPERS}
+    wrappers = {"wrappers": env_kwargs[WRAPPERS]} if WRAPPERS in env_kwargs else {}
+    return {"env": name, **source_record(source), "env_kwargs": kwargs, **wrappers}
 
 
 def encoder_attributes(encoder: object | None) -> dict[str, Any] | None:

@@ -2,13 +2,13 @@
 
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import torch
 
-from ...core.errors import ConfigError
+from ...core.errors import ConfigError, did_you_mean
 from ...core.settings import NonNegative, PositiveInt, Whole, checked
 from .evaluation import Evaluation
 
@@ -94,6 +94,11 @@ class RunOptions:
     @classmethod
     def of(cls, given: Mapping[str, Any], *, log_every: int, has_directory: bool) -> Self:
         """What was given, with defaults for the rest. Nothing is evaluated that nothing would record."""
+        known = [field.name for field in fields(cls)]
+        for name in given.keys() - known:
+            is_early = name.startswith(("eval_env", "eval_wrappers", "init_from"))
+            hint = " Pass it to the constructor." if is_early else did_you_mean(name, known)
+            raise ConfigError(f"learn has no option {name!r}.{hint}")
         eval_episodes = 100 if has_directory or given.get("eval_every") else 0
         defaults = {"eval_episodes": eval_episodes, "log_every": max(1, log_every)}
         chosen = {name: value for name, value in given.items() if value is not None or name not in defaults}

@@ -12,8 +12,8 @@ from ...core.distributed import Distributed
 from ...core.errors import ConfigError, OtherRunError, StorageError
 from ...core.files import PathLike
 from ...core.run import clock
+from ...core.run.digests import digest_of
 from ...core.run.directory import RunDirectory
-from ...core.run.provenance import digest_of
 from ...core.seeding import GlobalGenerators, branch
 from ...core.settings import Settings, Whole, checked, is_recorded_by_name, plain
 from .evaluation import Evaluation
@@ -149,6 +149,7 @@ class Run:
         self.summary = {
             "algo": self.name,
             **{key: self.settings[key] for key in ("env", "backend", "seed")},
+            **{key: self.settings[key] for key in ("eval_env", "init_from") if key in self.settings},
             "device": str(learner.device),
             "code": digest_of(files)[:8] if files else None,
             "steps": self.counters.steps,
@@ -213,9 +214,8 @@ class Run:
     def _require_same_settings(self, directory: RunDirectory, stored: dict[str, Any]) -> None:
         wanted = self.settings
         if stored["env"] is None:  # a run that had no environment can be given one
-            stored = stored | {
-                key: wanted[key] for key in wanted if key.startswith(("env", "backend", "num_envs"))
-            }
+            of_task = ("env", "wrappers", "eval_", "backend", "num_envs")
+            stored = stored | {key: wanted[key] for key in wanted if key.startswith(of_task)}
         defaults = plain(self._defaults() | dict(self._config_type.when_absent))
         try:
             directory.require_same_run(stored, wanted, defaults, allow_code_change=self._allows_code_change)

@@ -69,7 +69,7 @@ def set_up(
     """What `options` leave open comes from the run that is being resumed, or else from the preset."""
     if isinstance(env, Env):
         if options not in (EnvOptions(), EnvOptions(env_kwargs={})):
-            raise ConfigError("env is already built: give num_envs, device and the like to make() instead.")
+            raise ConfigError("env is already built: give num_envs, wrappers and the like to make() instead.")
         return env, find_preset(task_id(env), env.capturable, config)
 
     backend, num_envs = run.stored_batch(env_name(env), options.backend, options.num_envs)

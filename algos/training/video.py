@@ -1,6 +1,6 @@
 """Recording a policy."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ...core.seeding import GlobalGenerators, branch
 from ...core.settings import PositiveInt, checked
 from ...core.video import write_video
 from ...envs.borrowing import batch_for_playing
+from ...envs.sources import Source
 from .evaluation import evaluation_seed, play
 
 _HIGHEST_FPS = 30  # faster simulations skip frames, so that the video still plays in real time
@@ -20,20 +21,21 @@ _HIGHEST_FPS = 30  # faster simulations skip frames, so that the video still pla
 
 def record_video(
     policy: Policy,
-    env: str | Callable[..., Any],
+    env: Source,
     path: PathLike,
     episodes: int = 3,
     *,
     seed: int = 0,
     deterministic: bool | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Any = None,
     max_steps: int | None = None,
 ) -> None:
     """Write episodes in the reference environment to an .mp4 or .gif file. No display is needed."""
     episodes = checked("video_episodes", episodes, PositiveInt)
     with (
         GlobalGenerators(branch(evaluation_seed(seed), "global")).active(),
-        batch_for_playing(env, env_kwargs=env_kwargs, render=True) as one,
+        batch_for_playing(env, env_kwargs=env_kwargs, wrappers=wrappers, render=True) as one,
     ):
         stride = max(1, round(one.render_fps / _HIGHEST_FPS))
         frames = _frames(policy, one, episodes, stride, seed, deterministic, max_steps)

@@ -18,7 +18,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ...core.errors import StorageError
-from ...core.run.provenance import digest_of, source_digest
+from ...core.run.digests import digest_of, source_digest
 from ...core.run.user_code import is_users_module
 
 # Compiled libraries open these without an audit event, so they count wherever the user's code names them.

@@ -14,7 +14,7 @@ import torch
 
 from ...core.errors import StorageError
 from ...core.files import require_version, write_text, writing
-from ...core.run.provenance import digest_of
+from ...core.run.digests import digest_of
 from ..json_files import read_json_object
 from .job_reads import as_lines, digest_now, file_digests, read_notes
 from .jobs import Job

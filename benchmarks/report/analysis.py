@@ -32,9 +32,15 @@ class Analysis:
 
 
 def analyse(
-    places: Sequence[PathLike], *, metric: str | None, baseline: str | None, repetitions: int, seed: int
+    places: Sequence[PathLike],
+    *,
+    metric: str | None,
+    baseline: str | None,
+    repetitions: int,
+    seed: int,
+    evaluations: Sequence[str] = (),
 ) -> Analysis:
-    runs, left_out = read_runs(find_runs(places), metric)
+    runs, left_out = read_runs(find_runs(places), metric, evaluations)
     tasks = [Task(name, methods) for name, methods in name_runs(runs).items()]
     methods = sorted({method for task in tasks for method in task.methods}, key=natural_order)
     if baseline is not None and baseline not in methods:

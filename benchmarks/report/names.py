@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypeAlias, TypeVar
 
+from ...envs.gymnasium.wrappers import wrapper_text
 from .runs import Run, printable
 
 _LEARNING = (
@@ -13,7 +14,7 @@ _LEARNING = (
     "online_steps",
 )
 # These make another method only where a seed was run with several of their values.
-_CIRCUMSTANCES = ("steps", "evaluations", "backend", "device", "algo.cuda_graphs", "code")
+_CIRCUMSTANCES = ("steps", "evaluations", "backend", "device", "algo.cuda_graphs", "code", "init_from")
 _LONGEST_VALUE = 30
 _FEW_SETTINGS = 3
 
@@ -61,19 +62,33 @@ def _task_names(runs: Sequence[Run]) -> dict[str, str]:
 
 
 def _task(run: Run, *, whole_path: bool = False) -> str:
+    stored = f" [{run.evaluation}]" if run.evaluation else ""
     if run.label:
-        return run.label.task
+        return run.label.task + stored
     config = run.config
-    arguments = _flattened(config.get("env_arguments") or {}) | _flattened(config.get("env_kwargs") or {})
-    words = [str(config["env"] or ""), *(f"{key}={value}" for key, value in sorted(arguments.items()))]
+    words = _environment(config)
     if dataset := str(config.get("dataset") or run.summary.get("dataset") or ""):
         words.append(f"from {dataset if whole_path else PurePath(dataset).name}")
-    return " ".join(words).strip()
+    if config.get("eval_env") and not stored:
+        words += ["→", *(_environment(config, "eval_"))]
+    return " ".join(words).strip() + stored
+
+
+def _environment(config: Mapping[str, Any], prefix: str = "") -> list[str]:
+    arguments: _Settings = {}
+    for key in ("env_arguments", "env_kwargs"):
+        arguments |= _flattened(config.get(prefix + key) or {})
+    words = [
+        str(config[f"{prefix}env"] or ""),
+        *(f"{key}={value}" for key, value in sorted(arguments.items())),
+    ]
+    return words + [wrapper_text(entry) for entry in config.get(f"{prefix}wrappers") or ()]
 
 
 def _family(run: Run) -> str:
     parts = (run.config["algo"], run.config.get("reward"))
-    return " + ".join(str(part.get("name") if isinstance(part, dict) else part) for part in parts if part)
+    names = " + ".join(str(part.get("name") if isinstance(part, dict) else part) for part in parts if part)
+    return f"{names}, warm start" if run.config.get("init_from") else names
 
 
 def _differences(by_task: Sequence[Sequence[Run]]) -> Iterator[tuple[str, list[str]]]:

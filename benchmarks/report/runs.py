@@ -1,9 +1,10 @@
 """Reading one run: its score, its costs and its logged metrics."""
 
+import itertools
 import os
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...core.errors import ConfigError, ScoutError, StorageError, did_you_mean
 from ...core.files import require_version
 from ...core.run.directory import FORMAT_VERSION, RunDirectory
 from ...core.run.metrics import read_metrics
+from ...core.run.stored_evaluations import StoredEvaluations
 from ...core.text import read_text
 from ..json_files import is_number, read_json_object
 from ..labels import Label, read_label, scored_by
@@ -26,6 +28,9 @@ class Run:
     config: dict[str, Any] = field(default_factory=dict)
     rows: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    evaluation: str | None = None
+    """The name of the stored evaluation that it is scored by, in place of its own."""
+    evaluated_with: dict[str, Any] = field(default_factory=dict)
 
     @property
     def score(self) -> float:
@@ -47,14 +52,21 @@ class Run:
         return self.summary[key] if is_number(self.summary.get(key)) else None
 
 
-def read_runs(directories: Mapping[str, Path], metric: str | None) -> tuple[list[Run], dict[str, str]]:
+def read_runs(
+    directories: Mapping[str, Path], metric: str | None, evaluations: Sequence[str] = ()
+) -> tuple[list[Run], dict[str, str]]:
     """The runs that have a score, and for each other one the reason why it is left out."""
     runs, left_out, keys = [], {}, set[str]()
-    for name, path in directories.items():
+    for (name, path), evaluation in itertools.product(
+        directories.items(), dict.fromkeys(evaluations or [""])
+    ):
+        name += f" [{evaluation}]" if evaluation else ""
         try:
             label, summary = _read_result(RunDirectory(path))
-            keys |= {key for key in summary if is_number(summary[key])}
             run = Run(printable(name), label, summary, metric or scored_by(label, summary))
+            if evaluation:
+                run = _scored_by_stored(run, RunDirectory(path), evaluation, metric)
+            keys |= {key for key in run.summary if is_number(run.summary[key])}
             _require_score(run, RunDirectory(path))
             _add_config(run, RunDirectory(path))
             _add_metrics(run, RunDirectory(path).metrics_file)
@@ -88,6 +100,27 @@ def _read_result(directory: RunDirectory) -> tuple[Label | None, dict[str, Any]]
     summary = read_json_object(directory.summary_file)
     require_version(directory.summary_file, summary.get("format_version", 1), FORMAT_VERSION)
     return label, summary
+
+
+def _scored_by_stored(run: Run, directory: RunDirectory, name: str, metric: str | None) -> Run:
+    evaluations = StoredEvaluations(directory)
+    if not evaluations.file(name).exists():
+        hint = f" It has: {', '.join(evaluations.names())}." if evaluations.names() else ""
+        raise ConfigError(f"{directory.path} has no evaluation named {name!r}.{hint}")
+    stored = evaluations.read(name)
+    if stored.get("steps") != run.summary.get("steps"):
+        raise ConfigError(f"{directory.path} was trained further after the evaluation {name!r}. Repeat that.")
+    results = {key: value for key, value in stored.items() if key.startswith("eval_")}
+    # The other returns in the summary were earned on the run's own task.
+    summary = {key: run.summary[key] for key in run.summary.keys() - {"normalized_score", "best_return"}}
+    return replace(
+        run,
+        label=run.label and replace(run.label, score_range=None),
+        summary=summary | results,
+        metric=metric or "eval_return",
+        evaluation=name,
+        evaluated_with=stored["settings"],
+    )
 
 
 def _require_score(run: Run, directory: RunDirectory) -> None:
@@ -131,6 +164,8 @@ def _add_metrics(run: Run, file: Path) -> None:
     except StorageError as error:
         run.warnings.append(f"{error} The run is scored, but has no curve.")
         return
+    if run.evaluation:  # those along the way were of another kind
+        run.rows = [{key: row[key] for key in row if not key.startswith("eval_")} for row in run.rows]
     if skipped:
         run.warnings.append(f"{file} is damaged: the curves skip {skipped:,} of its lines.")
     if num_envs := run.config.get("num_envs") or run.number("num_envs"):

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ...core.run.directory import differences
 from ..labels import caveats
 from ..training_returns import is_mean_of_ended
 from .runs import Run, printable
@@ -71,6 +72,11 @@ class Task:
     def warnings(self) -> Iterator[str]:
         if len(self.label_ranges) > 1:
             yield f"The labels on {self.name} give different ranges, so none of them is used."
+        first = self.runs[0]
+        for run in self.runs:
+            if changes := list(differences(first.evaluated_with, run.evaluated_with)):
+                yield printable(f"{first.name} and {run.name} differ in evaluation: {'; '.join(changes)}.")
+                break
         for method, runs in self.methods.items():
             for caveat in caveats([run.summary for run in runs]):
                 yield printable(f"{method} on {self.name}: {caveat}.")

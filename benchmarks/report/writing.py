@@ -30,6 +30,7 @@ def write_report(
     title: str | None = None,
     notes: Sequence[str] = (),
     metric: str | None = None,
+    evaluation: str | Sequence[str] | None = None,
     baseline: str | None = None,
     repetitions: int = 10_000,
     seed: int = 0,
@@ -43,6 +44,7 @@ def write_report(
         title: The page's heading.
         notes: Lines of plain text for the top of the page.
         metric: The key of summary.json to score by, in place of each run's own.
+        evaluation: The name of a stored result of `scoutrl eval` to score by. Several are a task each.
         baseline: The method to give every probability of improvement against.
         repetitions: Bootstrap resamples.
         seed: Of the resampling.
@@ -53,7 +55,10 @@ def write_report(
         raise ConfigError(
             f"A 95% interval needs {_FEWEST_REPETITIONS} repetitions or more, got {repetitions}."
         )
-    analysis = analyse(places, metric=metric, baseline=baseline, repetitions=repetitions, seed=seed)
+    names = [evaluation] if isinstance(evaluation, str) else list(evaluation or ())
+    analysis = analyse(
+        places, metric=metric, evaluations=names, baseline=baseline, repetitions=repetitions, seed=seed
+    )
     folder = first_folder(places[0]) / "report" if out is None else Path(out).expanduser()
     if os.path.isfile(folder):
         raise ConfigError(f"{folder} is a file, and a report needs a folder. Choose another with out=.")

@@ -10,6 +10,7 @@ noise: 0                 # Gaussian, in half action ranges, or the chance of a r
 shares: null             # each run's part of steps or episodes, like [1,3]; by default equal
 env: null                # by default the run's
 env_kwargs: {}           # added to the run's
+wrappers: null           # in place of the run's
 fields: null             # the named fields to store: a list, or all; by default those of up to three numbers
 seed: 0
 deterministic: null      # true for greedy actions, false for sampled; by default each policy's own choice

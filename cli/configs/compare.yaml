@@ -6,6 +6,7 @@ rewards: []              # any of: task, a program's file, a learned reward's ru
 env: null                # by default the run's
 run: null                # its policy plays the episodes, and its reward is plotted against its true return
 env_kwargs: {}
+wrappers: null           # in place of the run's
 episodes: 20
 gamma: 0.99
 seed: 0

@@ -21,6 +21,7 @@ episodes: 100            # for each measurement of fitness
 steps: null              # the most that one candidate is trained; by default the preset's
 task_weight: 0           # the weight of the environment's own reward
 env_kwargs: {}
+wrappers: null           # Gymnasium wrappers, like [ClipAction,{FrameStackObservation:{stack_size:4}}]
 num_envs: null
 backend: auto
 workers: 0

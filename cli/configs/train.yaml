@@ -7,6 +7,10 @@ defaults:
 
 env: null                # a Gymnasium id, or module:Name
 env_kwargs: {}
+wrappers: null           # Gymnasium wrappers, like [ClipAction,{FrameStackObservation:{stack_size:4}}]
+eval_env: null           # the task to evaluate on; by default env
+eval_env_kwargs: {}      # its arguments; for the same task, they are added to env_kwargs
+eval_wrappers: null      # its wrappers; by default those of training
 dataset: null            # for offline RL: a Minari id or folder, or an HDF5, NPZ, Parquet or CSV file
 columns: {}              # the dataset's names for ours: columns.obs=[x,y] columns.reward=score
 max_episode_steps: null  # the time limit, for a dataset that does not mark it; by default the env's

@@ -7,11 +7,10 @@ from typing import Any
 from ...algos import load_policy
 from ...algos.collect import RANDOM, collect
 from ...core.errors import ConfigError
-from ...core.run.directory import RunDirectory
-from ...envs.factory import keyword_arguments
+from ...envs import env_name
 from ..hydra_app import verb_main
 from ..registry import build_encoder
-from .eval import stored_task
+from .run_task import run_of, stored_task
 
 
 @verb_main("collect")
@@ -22,24 +21,24 @@ def main(values: dict[str, Any]) -> None:
     if out is None:
         raise ConfigError("Say which new folder to write, such as out=data/hopper.")
     names = [str(run) for run in (runs if isinstance(runs, list) else [runs])]
-    env, values["env_kwargs"] = _environment(
-        names, values.pop("env"), keyword_arguments(values["env_kwargs"])
-    )
+    task = {key: values.pop(key) for key in ("env", "env_kwargs", "wrappers")}
+    env, values["env_kwargs"] = stored_task(_config_of_run(names, task["env"]), task)
     policies = [
         name if encoder is None or name == RANDOM else load_policy(name, encoder=encoder) for name in names
     ]
     print(collect(policies, env, str(out), progress=True, **values).describe())
 
 
-def _environment(runs: Sequence[str], env: Any, env_kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The environment and its arguments, filled in from the first run that was trained in it."""
+def _config_of_run(runs: Sequence[str], env: Any) -> dict[str, Any]:
+    """That of the first run that was trained in `env`, or else of the first that had any environment."""
+    configs = []
     for path in (Path(run).expanduser() for run in runs if run != RANDOM):
         if not path.exists():
             load_policy(path)  # which explains that better than a missing environment would
-        run = RunDirectory(path if path.is_dir() else path.parent)
-        stored = run.read_config() if run.config_file.exists() and run.checkpoint_file.exists() else {}
-        if task := stored_task(stored, env, env_kwargs):
-            return task
-    if env is None:
+        run = run_of(path)
+        if run.config_file.exists() and run.checkpoint_file.exists() and (stored := run.read_config())["env"]:
+            configs.append(stored)
+    if env is None and not configs:
         raise ConfigError("Say which environment to play in, such as env=Hopper-v5.")
-    return env, env_kwargs
+    same = [stored for stored in configs if env is None or stored["env"] == env_name(env)]
+    return next(iter(same + configs), {})

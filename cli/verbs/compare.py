@@ -16,7 +16,7 @@ from ...rewards import Program, load_reward
 from ...rewards.analysis import Comparison, compare_rewards
 from ..hydra_app import verb_main
 from ..registry import build_reward, reward_configs
-from .eval import task_of
+from .run_task import stored_task, task_of
 
 
 @verb_main("compare")
@@ -32,9 +32,7 @@ def main(values: dict[str, Any]) -> None:
     out = Path(str(values["out"])).expanduser() if values["out"] else run if run and run.is_dir() else None
     if entries:
         policy = None if run is None else load_policy(run)
-        env, env_kwargs = values["env"], values["env_kwargs"]
-        if run:
-            env, env_kwargs = task_of(run, env, env_kwargs)
+        env, env_kwargs = task_of(run, values) if run else stored_task({}, values)
         rewards = {
             each if isinstance(each, str) else f"reward {index}": _reward(each)
             for index, each in enumerate(entries, 1)

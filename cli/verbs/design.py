@@ -24,7 +24,17 @@ from ..launch import Failure, launch, runs_elsewhere, swept_keys
 from ..naming import open_named_run, run_name
 from ..registry import build_algorithm, build_model, register_algorithms
 
-_PASSED_ON = ("steps", "task_weight", "seed", "env_kwargs", "num_envs", "backend", "workers", "device")
+_PASSED_ON = (
+    "steps",
+    "task_weight",
+    "seed",
+    "env_kwargs",
+    "wrappers",
+    "num_envs",
+    "backend",
+    "workers",
+    "device",
+)
 _SWITCHES = ("video", "progress", "fresh", "allow_code_change")
 
 

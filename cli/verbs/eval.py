@@ -1,15 +1,27 @@
 """`scoutrl eval`."""
 
+import json
+import logging
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ...algos import evaluate, load_policy, record_video
-from ...core.errors import ConfigError
-from ...core.run.directory import RunDirectory
+from ...algos.training.evaluation import Evaluation
+from ...algos.training.evaluations import evaluation_summary
+from ...algos.training.identity import task_record
+from ...core.errors import ConfigError, StorageError
+from ...core.run.digests import digest_of
+from ...core.run.stored_evaluations import StoredEvaluations
+from ...core.settings import PositiveInt, checked, plain
 from ...envs import env_name
+from ...envs.gymnasium.wrappers import wrapper_text
 from ..hydra_app import verb_main
 from ..registry import build_encoder
+from .run_task import run_of, task_of
+
+logger = logging.getLogger("scoutrl")
 
 
 @verb_main("eval")
@@ -17,41 +29,64 @@ def main(values: dict[str, Any]) -> float:
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to evaluate, such as run=runs/hopper.")
     path = Path(str(values["run"])).expanduser()
+    run = run_of(path)
+    steps = run.read_summary().get("steps")  # before the policy: the run may still be training
     policy = load_policy(path, encoder=build_encoder(values["encoder"]), near=values["near"])
-    run = RunDirectory(path if path.is_dir() else path.parent)
-    env, env_kwargs = task_of(path, values["env"], values["env_kwargs"])
+    split = checked("split", values["split"], Literal["eval", "train"])
+    env, env_kwargs = task_of(path, values, for_evaluation=split == "eval")
     shared = {key: values[key] for key in ("seed", "deterministic", "max_steps")}
-    shared["env_kwargs"] = env_kwargs
+    settings = _settings(path, values, task_record(env_name(env), env, env_kwargs))
+
+    is_in_run = steps is not None and run.config_file.exists() and settings["policy"].endswith(".pt")
+    is_stored = checked("store", values["store"], bool) and is_in_run
+    stored = StoredEvaluations(run)
+    name = _default_name(settings) if values["name"] is None else str(values["name"])
+    if is_stored:
+        stored.require_free(name, settings)
+    elif values["name"] is not None:
+        cause = "store=false stores nothing" if is_in_run else f"{path} is not in a run directory"
+        raise ConfigError(f"name= is for storing the result in a run, but {cause}.")
+
     if values["video"]:  # first, so that a bad path or a missing renderer costs no waiting
         video = run.path / "video.mp4" if values["video"] is True else Path(str(values["video"])).expanduser()
-        record_video(policy, env, video, values["video_episodes"], **shared)
+        record_video(policy, env, video, values["video_episodes"], env_kwargs=env_kwargs, **shared)
         print(f"Wrote {video}")
-    evaluation = evaluate(policy, env, values["episodes"], backend=values["backend"], **shared)
-    print(f"{env}: {evaluation}")
+    evaluation = evaluate(
+        policy, env, values["episodes"], backend=values["backend"], env_kwargs=env_kwargs, **shared
+    )
+    print(f"{_task_text(settings)}: {evaluation}")
+    if is_stored:
+        _store(stored, name, {"settings": settings, "steps": steps}, evaluation)
     return evaluation.mean
 
 
-def task_of(path: Path, env: Any, env_kwargs: Any) -> tuple[Any, dict[str, Any]]:
-    """The environment and arguments that were asked for, or else those of the run at `path`."""
-    run, env_kwargs = RunDirectory(path if path.is_dir() else path.parent), env_kwargs or {}
-    if not isinstance(env_kwargs, dict):
-        raise ConfigError(f"env_kwargs must map argument names to values, got {env_kwargs!r}.")
-    if run.config_file.exists() and (env is None or run.checkpoint_file.exists()):
-        env, env_kwargs = stored_task(run.read_config(), env, env_kwargs) or (env, env_kwargs)
-    if env is None:
-        raise ConfigError(
-            f"{path} does not say which environment it was trained in. Add env=... to the command."
-        )
-    return env, env_kwargs
+def _settings(path: Path, values: Mapping[str, Any], task: Mapping[str, Any]) -> dict[str, Any]:
+    """All that decides the result, besides the policy's weights."""
+    settings = {
+        "policy": "policy.pt" if path.is_dir() else path.name,
+        **task,
+        "episodes": checked("episodes", values["episodes"], PositiveInt),
+        **{key: values[key] for key in ("near", "seed", "deterministic", "max_steps", "backend")},
+    }
+    chosen = {key: value for key, value in plain(settings).items() if value not in (None, {})}
+    return dict(json.loads(json.dumps(chosen)))
 
 
-def stored_task(
-    stored: Mapping[str, Any], env: Any, env_kwargs: dict[str, Any]
-) -> tuple[Any, dict[str, Any]] | None:
-    """`env` and its arguments, filled in from a run's config; None if the run had another environment."""
-    if not stored.get("env") or (env is not None and env_name(env) != stored["env"]):
-        return None
-    name, module = str(stored["env"]), stored.get("env_module")
-    source = f"{module}:{name}" if module and ":" not in name else name  # that module registers the id
-    bound = (stored.get("env_arguments") or {}).get("keywords", {})
-    return env or source, bound | stored["env_kwargs"] | env_kwargs
+def _task_text(settings: Mapping[str, Any]) -> str:
+    arguments = (f"{key}={value}" for key, value in settings.get("env_kwargs", {}).items())
+    return " ".join([settings["env"], *arguments, *map(wrapper_text, settings.get("wrappers", ()))])
+
+
+def _default_name(settings: Mapping[str, Any]) -> str:
+    """It is the same in every run that is evaluated in this way, so that a report can ask for it."""
+    task = re.sub(r"[^\w.=+-]+", "_", _task_text(settings))[:60].strip("_.=+-")
+    return f"{task}-{digest_of(settings)[:8]}"
+
+
+def _store(stored: StoredEvaluations, name: str, head: Mapping[str, Any], evaluation: Evaluation) -> None:
+    episodes = {"returns": list(evaluation.returns), "lengths": list(evaluation.lengths)}
+    results = evaluation_summary(evaluation, greedy=evaluation.deterministic) | episodes
+    try:
+        logger.info(f"Stored as {stored.write(name, {**head, **results})}.")
+    except StorageError as error:  # somebody else's run can still be evaluated
+        logger.warning(f"The result is not stored. {error}")

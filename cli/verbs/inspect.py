@@ -14,7 +14,9 @@ def main(values: dict[str, Any]) -> None:
         raise ConfigError("Say which dataset to inspect, such as dataset=logs.csv.")
     task: dict[str, Any] = {}
     if values["env"] is not None:
-        with make_reference(values["env"], env_kwargs=values["env_kwargs"]) as env:
+        with make_reference(
+            values["env"], env_kwargs=values["env_kwargs"], wrappers=values["wrappers"]
+        ) as env:
             task = {
                 key: getattr(env, key) for key in ("observation_space", "action_space", "max_episode_steps")
             }

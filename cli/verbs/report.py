@@ -13,11 +13,13 @@ def main(values: dict[str, Any]) -> None:
         None if values[key] in (None, "") else str(values[key])
         for key in ("out", "title", "metric", "baseline")
     )
+    names = values["evaluation"] if isinstance(values["evaluation"], list) else [values["evaluation"]]
     page = write_report(
         [str(each) for each in runs if each not in (None, "")],
         out,
         title=title,
         metric=metric,
+        evaluation=[str(each) for each in names if each not in (None, "")],
         baseline=baseline,
         repetitions=values["repetitions"],
         seed=values["seed"],

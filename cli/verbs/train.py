@@ -19,6 +19,7 @@ from ...core.errors import ConfigError
 from ...core.nn.networks import seeded_initialization
 from ...core.seeding import GlobalGenerators, branch
 from ...core.settings import Settings, Threads, Whole, checked
+from ...envs.gymnasium.wrappers import checked_wrappers
 from ...rewards import Visits
 from ..hydra_app import resolved, run_verb
 from ..launch import swept_keys
@@ -33,10 +34,17 @@ from ..registry import (
     register_algorithms,
 )
 
-_RUN_KEYS = ("seed", "fresh", "allow_code_change", "num_envs", "device", "backend", "env_kwargs", "workers")
+_RUN_KEYS = (
+    *("seed", "fresh", "allow_code_change", "num_envs", "device", "backend", "workers"),
+    *("env_kwargs", "wrappers", "eval_env", "eval_env_kwargs", "eval_wrappers"),
+)
 _LEARN_KEYS = ("eval_episodes", "eval_every", "target_return", "log_every", "checkpoint_seconds", "progress")
 _DATASET_KEYS = ("columns", "max_episode_steps")
-_ALSO_PRINTED = {"normalized_score": "normalised score", "held_out/action_error": "held-out action error"}
+_ALSO_PRINTED = {
+    "train_env_return": "on the task of training",
+    "normalized_score": "normalised score",
+    "held_out/action_error": "held-out action error",
+}
 # These leave a run's name alone, so that it can be extended or moved, unless a sweep varies them.
 _SHARE_A_NAME = {"steps", "online_steps", "evaluations", "device", "threads", "workers", *_LEARN_KEYS}
 _ONLY_FOR_AGENTS = ("steps", "reward", "task_weight", "encoder", "visits")
@@ -83,6 +91,9 @@ def _name(algorithm: Method, settings: Settings, values: Mapping[str, Any]) -> s
     words = [algorithm.name, reward.name if reward else None]
     more = {"visits": values["visits"] or None, "processes": processes if processes > 1 else None}
     more |= {key: values[key] for key in swept_keys() & _SHARE_A_NAME}
+    more |= {key: values[key] for key in ("eval_env", "eval_env_kwargs")}
+    if values["eval_wrappers"] is not None:
+        more["eval_wrappers"] = checked_wrappers(values["eval_wrappers"])
     if issubclass(algorithm, WithDataset):
         words.insert(0, Path(str(values["dataset"])).stem[:60])
         more |= {key: values[key] for key in _DATASET_KEYS} | {"dataset": _dataset_name(values)}
@@ -171,6 +182,6 @@ def _learn(agent: Agent, values: Mapping[str, Any], run_dir: Path, plot: bool) -
     score: float | None = summary["eval_return"]
     evaluated = "" if score is None else f", return {score:.5g} ({summary['eval_actions']} actions)"
     for key, label in _ALSO_PRINTED.items():
-        evaluated += "" if summary.get(key) is None else f", {label} {summary[key]:.3g}"
+        evaluated += "" if summary.get(key) is None else f", {label} {summary[key]:.4g}"
     print(f"{run_dir}: {summary['steps']:,} steps at {summary['steps_per_second']:,.0f} steps/s{evaluated}")
     return score

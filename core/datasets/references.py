@@ -23,6 +23,10 @@ def mismatch(measured: Mapping[str, Any], env: Env) -> str | None:
     wanted = dict(measured.get("kwargs") or {})
     if measured.get("max_episode_steps") is not None:
         wanted["max_episode_steps"] = measured["max_episode_steps"]
+    if wrappers := given.pop("additional_wrappers", None):
+        theirs = measured.get("additional_wrappers") or ()
+        if wrappers != [{"_target_": each["entry_point"], **(each["kwargs"] or {})} for each in theirs]:
+            return "the dataset's own wrappers="
     actual, expected = defaults | given, defaults | wanted
     odd = [key for key in actual | expected if key != "render_mode" and actual.get(key) != expected.get(key)]
     advice = [f"env={name}"] * (name != env.name)

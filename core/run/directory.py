@@ -17,7 +17,7 @@ from ..errors import ConfigError, OtherRunError, StorageError
 from ..files import PathLike, load_tensors, move_aside, require_version, save_tensors, write_text, writing
 from ..text import read_text
 from .definitions import text_of
-from .provenance import digest_of
+from .digests import digest_of
 
 FORMAT_VERSION = 1
 CHECKPOINT_VERSION = 2

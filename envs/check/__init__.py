@@ -9,7 +9,7 @@ from typing import Any
 from ...core.errors import ConfigError, ScoutError
 from .. import registry
 from ..borrowing import one_if_not_several
-from ..factory import env_name, keyword_arguments, make
+from ..factory import env_name, make, task_arguments
 from ..faults import describe_fault
 from ..gymnasium.recipe import Recipe
 from ..native.driver import NativeEnv
@@ -32,11 +32,12 @@ def check(
     env: "Source | Task | NativeEnv",
     env_kwargs: Mapping[str, Any] | None = None,
     *,
+    wrappers: Any = None,
     seconds: float = 10.0,
     timeout: float = 120.0,
 ) -> Report:
     """Play `env` at random for about `seconds` at most. `timeout` interrupts one that hangs."""
-    kwargs = keyword_arguments(env_kwargs)
+    env, kwargs = task_arguments(env, env_kwargs, wrappers)
     if task := _native_task(env):
         if kwargs:
             raise ConfigError(f"The native task {task.name} takes no env_kwargs. Its numbers are its params.")

@@ -17,7 +17,7 @@ from ...core.normalizers import layers
 from .. import registry
 from ..faults import describe_fault
 from ..sources import Target
-from . import grid_views, level_seeds
+from . import grid_views, level_seeds, wrappers
 from .robotics import patch_robotics
 
 PlainEnv: TypeAlias = gym.Env[Any, Any]
@@ -61,7 +61,7 @@ class Recipe:
 
                 quiet_mujoco()
             patch_robotics()
-            kwargs = dict(self.kwargs)
+            kwargs = {key: value for key, value in self.kwargs.items() if key != wrappers.KEY}
             ours = {key: kwargs.pop(key, None) for key in _WRAPPERS if key not in parameters}
             if self.render and "render_mode" in parameters:
                 kwargs["render_mode"] = "rgb_array"
@@ -79,7 +79,7 @@ class Recipe:
             for key, value in ours.items():
                 if value is not None and value is not False:
                     env = _WRAPPERS[key](env, value)
-            return env
+            return wrappers.apply_wrappers(env, self.kwargs.get(wrappers.KEY) or [])
         if any(base.__module__ == "gym.core" for base in type(env).__mro__):
             raise ConfigError(f"{self.name} is written for the old Gym package. {OLD_API}")
         raise ConfigError(f"{self.name} must return one gymnasium.Env, but returned {type(env).__name__}.")

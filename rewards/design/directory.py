@@ -6,8 +6,8 @@ from typing import Any
 
 from ...core.errors import ConfigError, OtherRunError, StorageError
 from ...core.files import PathLike, atomic_write, move_aside
+from ...core.run.digests import digest_of
 from ...core.run.directory import RunDirectory, differences
-from ...core.run.provenance import digest_of
 from ...core.settings import plain
 from ..llm import LanguageModel
 from ..llm.records import read_exchanges

@@ -16,7 +16,7 @@ from torch import Tensor
 from ...core.actions import ActionSpec
 from ...core.env import Field
 from ...core.rollout.recording import Episodes
-from ...core.run.provenance import digest_of
+from ...core.run.digests import digest_of
 from ..llm import Message
 from .candidates import Trial
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.errors import ConfigError, StorageError
 from ...core.files import PathLike
-from ...core.run.provenance import digest_of
+from ...core.run.digests import digest_of
 from ...core.settings import checked
 from .model import Message, ModelError, Reply
 from .records import FILE_NAME, read_exchanges

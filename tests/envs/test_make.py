@@ -134,7 +134,6 @@ SHARED = Counter()
         ({"env": "no_such_module:Task-v0"}, "no module named 'no_such_module'"),
         ({"env": "tasks/maze.py:Maze"}, "not a module name"),
         ({"env": None}, "env must be an id"),
-        ({"env": SHARED}, "already built"),
         ({"env": lambda: SHARED, "num_envs": 2}, "same object"),
         ({"env": lambda: None}, "must return one gymnasium.Env"),
         ({"env": lambda: 1 / 0}, r"ZeroDivisionError.*test_make.py:\d+"),

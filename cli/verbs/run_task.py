@@ -1,0 +1,54 @@
+"""The task that a verb plays in: that of a stored run, with whatever the command changes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import ConfigError
+from ...core.run.directory import RunDirectory
+from ...core.settings import is_recorded_by_name
+from ...envs import env_name
+from ...envs.factory import keyword_arguments, task_arguments
+from ...envs.gymnasium.wrappers import KEY as WRAPPERS
+from ...envs.gymnasium.wrappers import wrapper_text
+
+
+def run_of(path: Path) -> RunDirectory:
+    """The directory itself, or the one that holds the file."""
+    return RunDirectory(path if path.is_dir() else path.parent)
+
+
+def task_of(path: Path, values: Mapping[str, Any], *, for_evaluation: bool = False) -> tuple[Any, Any]:
+    """The environment and its arguments, from a verb's `env`, `env_kwargs` and `wrappers` and the run."""
+    run = run_of(path)
+    is_run = run.config_file.exists() and (values["env"] is None or run.checkpoint_file.exists())
+    stored = run.read_config() if is_run else {}
+    if values["env"] is None and not stored.get("env"):
+        raise ConfigError(
+            f"{path} does not say which environment it was trained in. Add env=... to the command."
+        )
+    return stored_task(stored, values, for_evaluation=for_evaluation)
+
+
+def stored_task(
+    stored: Mapping[str, Any], values: Mapping[str, Any], *, for_evaluation: bool = False
+) -> tuple[Any, dict[str, Any]]:
+    """A run's arguments belong to its own environment, but its wrappers to the policy, wherever it plays."""
+    env, kwargs, wrappers = values["env"], keyword_arguments(values["env_kwargs"]), values["wrappers"]
+    prefixes = ("eval_", "") if for_evaluation else ("", "eval_")
+    prefixes = tuple(each for each in prefixes if stored.get(f"{each}env"))
+    matching = [each for each in prefixes if env is None or env_name(env) == stored[f"{each}env"]]
+    prefix = next(iter(matching), "")
+    if matching:
+        name, module = str(stored[f"{prefix}env"]), stored.get(f"{prefix}env_module")
+        env = env or (f"{module}:{name}" if module and ":" not in name else name)  # it registers the id
+        bound = (stored.get(f"{prefix}env_arguments") or {}).get("keywords", {})
+        kwargs = bound | stored[f"{prefix}env_kwargs"] | kwargs
+    if wrappers is None and WRAPPERS not in kwargs:
+        wrappers = stored.get(f"{prefix}wrappers") or []
+        for entry in filter(is_recorded_by_name, wrappers):
+            raise ConfigError(
+                f"The run was trained under the wrapper {wrapper_text(entry)}, whose code it does not hold. "
+                "List its wrappers with wrappers=[module:Name], or do this in Python."
+            )
+    return task_arguments(env, kwargs, wrappers)
