@@ -5,6 +5,7 @@ Worker processes import this file, so torch and the backends are imported inside
 
 from __future__ import annotations
 
+import functools
 import importlib
 import logging
 from collections.abc import Mapping
@@ -55,7 +56,9 @@ def make(
     A Gymnasium environment that is already built is copied, with its arguments and wrappers.
     A Gymnasium `VectorEnv` that is already built becomes a batch of its own size, which closes it.
     """
+    from . import own_levels
     from .device_choice import choose_device
+    from .gymnasium.recipe import Recipe
 
     num_envs = checked("num_envs", num_envs, Annotated[int, Range(1, MAX_ENVS)])
     env, env_kwargs = task_arguments(env, env_kwargs, wrappers)
@@ -70,13 +73,25 @@ def make(
     if workers and backend not in ("auto", "gymnasium"):
         raise ConfigError(f"workers is for the gymnasium backend; {backend} does not use processes.")
     kwargs, target = keyword_arguments(env_kwargs), _known_target(env)
-    backend, note = _backend_and_note(backend, target, kwargs)
-    chosen_device = choose_device(device, backend)
+    chosen, note = _backend_and_note(backend, target, kwargs)
+    device = choose_device(device, chosen)
+    build = functools.partial(_build, chosen, target, num_envs, seed, device, kwargs, workers=workers)
+    if chosen == "gymnasium" != backend and not workers and _may_be_own_level(target, kwargs):
+        built, about_level = own_levels.make_level(
+            Recipe.of(target, kwargs, render=False),
+            fallback=build if backend == "auto" else None,
+            num_envs=num_envs,
+            seed=seed,
+            device=device,
+            env_kwargs=kwargs,
+        )
+        note = about_level or note
+    else:
+        built = build()
     if workers:
-        note += f" Workers: {workers}." if backend == "gymnasium" else " It needs no workers."
-    built = _build(backend, target, num_envs, seed, chosen_device, kwargs, workers=workers)
+        note += f" Workers: {workers}." if chosen == "gymnasium" else " It needs no workers."
     built.source = env
-    logger.info("%s × %d on %s, with the %s backend.%s", target.name, num_envs, chosen_device, backend, note)
+    logger.info("%s × %d on %s, with the %s backend.%s", target.name, num_envs, device, built.backend, note)
     return built
 
 
@@ -148,7 +163,10 @@ def task_id(env: Env | Source, env_kwargs: Mapping[str, Any] | None = None) -> s
 
 
 def backend_for(env: Source, backend: str, env_kwargs: Mapping[str, Any] | None) -> str:
-    """The `backend` that `make` will use. It builds nothing."""
+    """The `backend` that decides the device and the preset for `make`. It builds nothing.
+
+    A MiniGrid level that its own class lays out counts as `gymnasium`, since it too steps on the host.
+    """
     return _backend_and_note(backend, _known_target(env), keyword_arguments(env_kwargs))[0]
 
 
@@ -211,7 +229,7 @@ def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | Non
         known = target.creator is not None or registry.find_spec(target.name)
         return None if known else "Gymnasium has no such id"
     if target.creator is not None:
-        return "only the gymnasium backend runs environments written in Python"
+        return "it is a Python environment, which needs gymnasium unless it is a MiniGrid level"
     if backend == "envpool" and not registry.installed("envpool"):
         raise missing_extra("backend=envpool", "envpool")
     if target.name not in _task_ids(backend):
@@ -230,6 +248,14 @@ def _batched_only_settings(target: Target, kwargs: dict[str, Any]) -> list[str]:
     return [name for name in kwargs if name in _package("mujoco").BATCHED_ONLY_SETTINGS]
 
 
+def _may_be_own_level(target: Target, kwargs: dict[str, Any]) -> bool:
+    from . import own_levels
+    from .gymnasium.recipe import Recipe
+
+    is_plain = _obstacle("gymnasium", target, kwargs) is None
+    return is_plain and own_levels.may_be_level(Recipe.of(target, kwargs, render=False))
+
+
 def _backend_and_note(backend: str, target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
     if backend == "auto":
         return _fastest(target, kwargs)
@@ -239,6 +265,8 @@ def _backend_and_note(backend: str, target: Target, kwargs: dict[str, Any]) -> t
             + did_you_mean(str(backend), ("auto", *BACKENDS))
         )
     if reason := _obstacle(backend, target, kwargs):
+        if backend == "native" and _may_be_own_level(target, kwargs):
+            return "gymnasium", ""
         raise ConfigError(f"backend={backend} cannot run {target.name}: {reason}. Use backend=auto.")
     return backend, ""
 

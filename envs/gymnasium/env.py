@@ -66,7 +66,7 @@ class GymnasiumEnv(Env):
         self._was_borrowed = value
 
     def _start(self, found: Description) -> None:
-        self.observation_space = _with_grid_codes(with_words(found.observation_space), found.grids)
+        self.observation_space = batch_observation_space(found)
         self.action_space = found.action_space
         self.task_id, self.is_minigrid, self.normalizers = found.task, found.is_minigrid, found.normalizers
         self.has_true_steps = found.has_true_steps
@@ -228,6 +228,10 @@ class GymnasiumEnv(Env):
         ]
         values = self._call_owner(0, "judge_goals", function, *goals, infos)
         return torch.tensor(values, device=achieved.device)
+
+
+def batch_observation_space(found: Description) -> spaces.Space[Any]:
+    return _with_grid_codes(with_words(found.observation_space), found.grids)
 
 
 def _with_grid_codes(space: Any, grids: Mapping[Path, tuple[int, ...]], path: Path = ()) -> spaces.Space[Any]:

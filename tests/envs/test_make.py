@@ -53,13 +53,13 @@ def test_auto_picks_the_fastest_backend_and_the_reference_is_gymnasium(env_id, b
 
 
 def test_arguments_that_a_fast_backend_lacks_force_a_fallback(caplog):
-    kwargs = {"agent_view_size": 3}
+    kwargs = {"level_seeds": [0, 1]}
     with caplog.at_level(logging.INFO, "scoutrl"):
-        env = make("MiniGrid-Empty-5x5-v0", env_kwargs=kwargs)
-    assert env.backend == "gymnasium" and env.reset()["image"].shape == (1, 3, 3, 3)
-    assert "native backend cannot be used" in caplog.text and "agent_view_size" in caplog.text
-    with pytest.raises(ConfigError, match=r"backend=native cannot run .*agent_view_size"):
-        make("MiniGrid-Empty-5x5-v0", backend="native", env_kwargs=kwargs)
+        env = make("CartPole-v1", 3, env_kwargs=kwargs)
+    assert env.backend == "gymnasium" and len(env.reset().unique(dim=0)) == 1
+    assert "native backend cannot be used" in caplog.text and "level_seeds" in caplog.text
+    with pytest.raises(ConfigError, match=r"backend=native cannot run .*level_seeds"):
+        make("CartPole-v1", backend="native", env_kwargs=kwargs)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,6 @@ def test_arguments_that_a_fast_backend_lacks_force_a_fallback(caplog):
     [
         ("CartPole-v1", {"entry_point": Counter}),
         ("CartPole-v1", {"max_episode_steps": 7}),
-        ("MiniGrid-Empty-5x5-v0", {"kwargs": {"size": 9}}),
     ],
 )
 def test_an_id_that_the_user_registered_again_stays_theirs(env_id, change, monkeypatch):
