@@ -50,8 +50,8 @@ def make(
 
     `env` is a Gymnasium id, `module:Name`, a function or class that returns a Gymnasium environment, or a
     MuJoCo task class. `backend="auto"` picks the fastest one that implements the same task with these
-    `env_kwargs`. `wrappers` go around each environment, the first innermost, and need the gymnasium backend.
-    `workers` spreads that backend over so many processes.
+    `env_kwargs`. `wrappers` go around each environment, the first innermost, and most need the
+    gymnasium backend. `workers` spreads that backend over so many processes.
 
     A Gymnasium environment that is already built is copied, with its arguments and wrappers.
     A Gymnasium `VectorEnv` that is already built becomes a batch of its own size, which closes it.
@@ -229,7 +229,7 @@ def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | Non
         known = target.creator is not None or registry.find_spec(target.name)
         return None if known else "Gymnasium has no such id"
     if target.creator is not None:
-        return "it is a Python environment, which needs gymnasium unless it is a MiniGrid level"
+        return "only the gymnasium backend runs environments written in Python, but for MiniGrid levels"
     if backend == "envpool" and not registry.installed("envpool"):
         raise missing_extra("backend=envpool", "envpool")
     if target.name not in _task_ids(backend):

@@ -52,6 +52,12 @@ measurements:
     quick: {peers: [sb3, sb3+envpool]}
   sac Hopper: {<<: *sac, peers: [sb3, sbx], quick: {peers: [sb3]}}
   sb3 on our DoorKey: {<<: *ppo, peer_on_our_envs: true, peers: [sb3], minutes: 0.6}
+  own levels:
+    function: scoutrl.benchmarks.measurements.own_levels:compare_backends
+    native_steps: 1000000
+    gymnasium_steps: 40000
+    minutes: 1.5
+    quick: false
   step DoorKey: {<<: *step, env: MiniGrid-DoorKey-8x8-v0, num_envs: 256, peers: [envpool], quick: {}}
   step Hopper: &body {<<: *step, env: Hopper-v5, num_envs: 64, peers: [envpool, physics]}
   step Walker2d: {<<: *body, env: Walker2d-v5}

@@ -65,6 +65,7 @@ def step_both(ours, reference, action):
         (functools.partial(levels.Cluttered, see_through_walls=True), {}),
         (lambda: ImgObsWrapper(FullyObsWrapper(levels.Cluttered())), {}),
         (lambda: gym.make("Cluttered-v0"), {"full_view": True}),
+        (ImgObsWrapper(levels.Cluttered()), {"agent_view_size": 5}),
         (levels.Steering, {}),
         ("MiniGrid-DistShift1-v0", {"max_steps": 40}),
     ],
