@@ -16,14 +16,13 @@ from torch import Tensor
 
 from ..core.actions import ActionScaler, ActionSpec
 from ..core.datasets import Dataset
-from ..core.datasets.dataset import observation_fields
 from ..core.datasets.formats.minari_spaces import require_minari
 from ..core.datasets.guards import require_room
 from ..core.datasets.minari_writer import require_vacant, write_minari
 from ..core.datasets.raw_steps import link
 from ..core.datasets.record import Origin
 from ..core.datasets.recorder import Recorder
-from ..core.env import ACTION_MASK, Env, Seed
+from ..core.env import ACTION_MASK, Env, Seed, observation_fields
 from ..core.errors import ConfigError, did_you_mean
 from ..core.files import PathLike
 from ..core.policy import Policy
@@ -32,6 +31,7 @@ from ..core.rollout.recording import STEPS_WITHOUT_TIME_LIMIT
 from ..core.run.progress import Progress
 from ..core.seeding import branch, make_generator
 from ..core.settings import Fraction, NonNegative, PositiveInt, Whole, checked, plain
+from ..core.spaces import observation_leaves
 from ..core.tree import Tree, tree_map
 from ..envs import registry
 from ..envs.borrowing import batch_for_playing
@@ -234,7 +234,7 @@ def _chosen_fields(env: Env, fields: str | Sequence[str] | None) -> list[str]:
             hint = did_you_mean(name, env.fields) or f" It has: {', '.join(env.fields)}."
             raise ConfigError(f"{env.name} has no field named {name!r}.{hint}")
     names += [ACTION_MASK] * (ACTION_MASK in env.fields)
-    return sorted(set(names) - observation_fields(env.observation_space).keys())
+    return sorted(set(names) - observation_fields(observation_leaves(env.observation_space)).keys())
 
 
 def _references(returns: Sequence[float] | None) -> tuple[float, float] | None:

@@ -1,7 +1,7 @@
 """The protocol that every environment backend implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from .errors import did_you_mean
 from .normalizers import Moments, NormalizerSpec
-from .tree import Tree
+from .spaces import Leaf
+from .tree import Path, Tree, path_name
 
 Seed: TypeAlias = int | np.random.SeedSequence
 Infos: TypeAlias = Sequence[Mapping[str, Any]]
@@ -33,6 +34,17 @@ class Field:
     """One line, with the unit."""
     shape: tuple[int, ...] = ()
     """The shape for one environment."""
+
+
+def observation_fields(leaves: Iterable[Leaf]) -> dict[str, tuple[Path, Field]]:
+    """A field for each array of an observation: `obs`, `goal`, `arm_angle` (nested), `obs_0` (in a tuple)."""
+    fields: dict[str, tuple[Path, Field]] = {}
+    for leaf in leaves:
+        parts = leaf.path if leaf.path and isinstance(leaf.path[0], str) else ("obs", *leaf.path)
+        description = path_name(leaf.path) if leaf.path else "The observation"
+        fields.setdefault("_".join(map(str, parts)), (leaf.path, Field(description, leaf.shape)))
+    fields.pop(ACTION_MASK, None)  # learners take a field of this name for a checked, flat mask
+    return fields
 
 
 class FieldValues(Mapping[str, Tensor]):

@@ -12,7 +12,7 @@ from ..core.env import ACTION_MASK, Field, Seed, Step, TrueStep
 from ..core.errors import ConfigError
 from ..core.seeding import instance_seeds
 from ..core.spaces import Leaf, Words, tensor_dtype
-from ..core.tree import Path, Tree, path_name, tree_get
+from ..core.tree import Path, Tree, tree_get
 from .layout import BlockLayout
 
 MAX_WORDS = 256
@@ -115,17 +115,6 @@ def _space_tree(space: spaces.Space[Any], leaf: Callable[[Path], Any], path: Pat
     if isinstance(space, spaces.Tuple):
         return tuple(_space_tree(branch, leaf, (*path, key)) for key, branch in enumerate(space.spaces))
     return leaf(path)
-
-
-def observation_fields(leaves: Iterable[Leaf]) -> dict[str, tuple[Path, Field]]:
-    """A field for each array of an observation: `obs`, `goal`, `arm_angle` (nested), `obs_0` (in a tuple)."""
-    fields: dict[str, tuple[Path, Field]] = {}
-    for leaf in leaves:
-        parts = leaf.path if leaf.path and isinstance(leaf.path[0], str) else ("obs", *leaf.path)
-        description = path_name(leaf.path) if leaf.path else "The observation"
-        fields.setdefault("_".join(map(str, parts)), (leaf.path, Field(description, leaf.shape)))
-    fields.pop(ACTION_MASK, None)  # learners take a field of this name for a checked, flat mask
-    return fields
 
 
 class ActionConverter:

@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..actions import ActionSpec
-from ..env import ACTION_MASK, Env, Field
+from ..env import ACTION_MASK, Env, Field, observation_fields
 from ..errors import ConfigError, did_you_mean
 from ..settings import PositiveInt, checked
 from ..spaces import observation_leaves
 from ..transition import Transition
-from ..tree import Path, Tree, path_name, tree_from_items, tree_get, tree_map
+from ..tree import Tree, path_name, tree_from_items, tree_get, tree_map
 from .diagnostics import diagnose
 from .endings import without_dead_ends
 from .fitting import fit
@@ -81,7 +81,7 @@ class Dataset:
         self._rows, self._next_rows = map(torch.from_numpy, (record.rows, record.next_rows))
         self._states = tree_from_items((path, torch.from_numpy(each)) for path, each in record.states.items())
 
-        from_obs = observation_fields(self.observation_space)
+        from_obs = observation_fields(observation_leaves(self.observation_space))
         self._field_paths = {name: path for name, (path, _) in from_obs.items()}
         stored = {name: values for name, values in record.fields.items() if name not in from_obs}
         self._ignores_mask = _breaks_mask(record, ActionSpec.of(self.action_space))
@@ -220,14 +220,3 @@ def _breaks_mask(record: Record, spec: ActionSpec) -> bool:
     first_columns = np.cumsum((0, *spec.sizes[:-1])) - spec.starts
     columns = record.action.reshape(len(record.action), -1) + first_columns
     return bool((masks.reshape(len(masks), -1)[record.rows[:, None], columns] <= 0).any())
-
-
-def observation_fields(space: gym.Space[Any]) -> dict[str, tuple[Path, Field]]:
-    """A field for each array of an observation, named as the gymnasium backend names it."""
-    fields: dict[str, tuple[Path, Field]] = {}
-    for leaf in observation_leaves(space):
-        parts = leaf.path if leaf.path and isinstance(leaf.path[0], str) else ("obs", *leaf.path)
-        description = path_name(leaf.path) if leaf.path else "The observation"
-        fields.setdefault("_".join(map(str, parts)), (leaf.path, Field(description, leaf.shape)))
-    fields.pop(ACTION_MASK, None)
-    return fields

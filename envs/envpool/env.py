@@ -14,13 +14,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ...core.env import Env, FieldValues, Seed, Step
+from ...core.env import Env, FieldValues, Seed, Step, observation_fields
 from ...core.errors import ConfigError, TrainingError
 from ...core.host_memory import bytes_for_each, host_room
 from ...core.spaces import GridCodes, Words, observation_leaves
 from ...core.tree import Tree, tree_get
 from ...core.words import encode_words
-from ..batches import ActionConverter, StepBlock, observation_fields, small_seeds, step_layout
+from ..batches import ActionConverter, StepBlock, small_seeds, step_layout
 from ..missions import mission_length
 from . import catalog, library
 from .fields import Reading, task_readings

@@ -10,21 +10,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ...core.env import ACTION_MASK, Env, Field, FieldValues, Infos, Seed, Step
+from ...core.env import ACTION_MASK, Env, Field, FieldValues, Infos, Seed, Step, observation_fields
 from ...core.errors import ConfigError, TrainingError
 from ...core.normalizers import Moments, pooled
 from ...core.spaces import GridCodes, observation_leaves
 from ...core.tree import Path, Tree, path_name, tree_get
-from ..batches import (
-    ActionConverter,
-    StepBlock,
-    mask_field,
-    observation_fields,
-    small_seeds,
-    step_layout,
-    text_paths,
-    with_words,
-)
+from ..batches import ActionConverter, StepBlock, mask_field, small_seeds, step_layout, text_paths, with_words
 from .hosts import Host
 from .masks import MaskFormat
 from .probe import Description

@@ -7,10 +7,9 @@ from gymnasium import spaces
 
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset, load_dataset
-from scoutrl.core.datasets.dataset import observation_fields
+from scoutrl.core.env import observation_fields
 from scoutrl.core.graphs import Graphed
 from scoutrl.core.spaces import GridCodes, observation_leaves
-from scoutrl.envs import batches
 
 
 def build(sample, **changes):
@@ -83,11 +82,14 @@ def test_dict_and_image_observations_with_fields(sample):
         dataset.read(torch.tensor([0]), ["tyme"])
 
 
-def test_observation_fields_are_named_as_the_gymnasium_backend_names_them():
+def test_each_array_of_an_observation_is_a_field():
     vector = spaces.Box(0, 1, (2,))
     nested = spaces.Dict(a=spaces.Dict(b=vector), c=spaces.Tuple([vector]), action_mask=spaces.MultiBinary(2))
-    for space in (vector, spaces.Tuple([vector, vector]), nested):
-        assert observation_fields(space) == batches.observation_fields(observation_leaves(space))
+    names = [
+        list(observation_fields(observation_leaves(each)))
+        for each in (vector, spaces.Tuple([vector] * 2), nested)
+    ]
+    assert names == [["obs"], ["obs_0", "obs_1"], ["a_b", "c_0"]]
 
 
 @pytest.mark.gpu
