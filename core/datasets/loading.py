@@ -1,10 +1,11 @@
 """Finding a dataset, and choosing its reader by what the file holds."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -20,7 +21,6 @@ from .raw_steps import RawSteps, link
 from .record import listed
 
 _FORMATS = "a Minari id, a Minari, LeRobot or imitation folder, or an HDF5, NPZ, Parquet or CSV file"
-_Spaces: TypeAlias = tuple[gym.Space[Any] | None, gym.Space[Any] | None]
 
 
 def load_dataset(
@@ -53,8 +53,10 @@ def load_dataset(
     elif not isinstance(source, str | os.PathLike) or source == "":
         raise ConfigError(f"dataset must be {_FORMATS}; got {source!r:.60}.")
     else:
-        spaces = observation_space, actions if isinstance(actions, gym.Space) else None
-        raw = _read(os.fspath(source), mapped, spaces)
+        known = actions if isinstance(actions, gym.Space) else None
+        raw = _read(
+            os.fspath(source), dataclasses.replace(mapped, observations=observation_space, actions=known)
+        )
         raw.trusts_ends |= mapped.trust_ends
         record = link(raw)
         del raw  # its next observations are a second copy of the states
@@ -85,7 +87,7 @@ def _fitted_again(
     return dataset
 
 
-def _read(source: str, columns: ColumnMap, spaces: _Spaces) -> RawSteps:
+def _read(source: str, columns: ColumnMap) -> RawSteps:
     path = Path(source).expanduser()
     try:
         if folder := _minari_folder(path):
@@ -94,27 +96,27 @@ def _read(source: str, columns: ColumnMap, spaces: _Spaces) -> RawSteps:
         if not path.exists():
             raise _missing(source, path)
         if path.is_dir():
-            return _read_folder(path, columns, spaces)
+            return _read_folder(path, columns)
         with path.open("rb") as file:
             opening = file.read(8)
     except OSError as error:
         raise StorageError(f"Cannot read {path}: {error.strerror}.") from error
-    return _read_file(path, opening, columns, spaces)
+    return _read_file(path, opening, columns)
 
 
 # The readers are imported where they are needed, because their libraries take time and memory to load.
-def _read_folder(path: Path, columns: ColumnMap, spaces: _Spaces) -> RawSteps:
+def _read_folder(path: Path, columns: ColumnMap) -> RawSteps:
     from .formats.imitation import read_saved_folder
     from .formats.lerobot import INFO, read_lerobot
     from .formats.parquet import read_parquet
 
     if (path / INFO).is_file():
-        return read_lerobot(path, columns, *spaces)
+        return read_lerobot(path, columns)
     if (path / "state.json").is_file():
         columns.require_unmapped(path, "a Hugging Face dataset")
         return read_saved_folder(path)
     if shards := sorted(path.glob("data/train-*.parquet")):  # a download from the Hugging Face Hub
-        return read_parquet(path, shards, columns, *spaces)
+        return read_parquet(path, shards, columns)
     if splits := sorted(str(file.parent) for file in path.glob("*/state.json")):
         raise StorageError(f"{path} holds the splits of a Hugging Face dataset. Give one: {listed(splits)}.")
     raise StorageError(
@@ -122,7 +124,7 @@ def _read_folder(path: Path, columns: ColumnMap, spaces: _Spaces) -> RawSteps:
     )
 
 
-def _read_file(path: Path, opening: bytes, columns: ColumnMap, spaces: _Spaces) -> RawSteps:
+def _read_file(path: Path, opening: bytes, columns: ColumnMap) -> RawSteps:
     suffix = path.suffix.lower()
     if not opening:
         raise StorageError(f"{path} is empty.")
@@ -136,7 +138,7 @@ def _read_file(path: Path, opening: bytes, columns: ColumnMap, spaces: _Spaces) 
     if opening.startswith(b"PAR1"):
         from .formats.parquet import read_parquet
 
-        return read_parquet(path, [path], columns, *spaces)
+        return read_parquet(path, [path], columns)
     if opening.startswith(b"\x89HDF") or suffix in (".h5", ".hdf5"):
         from .formats.hdf5_layouts import read_hdf5
 
@@ -145,7 +147,7 @@ def _read_file(path: Path, opening: bytes, columns: ColumnMap, spaces: _Spaces) 
         raise StorageError(f"{path} is damaged or in another format. A dataset is {_FORMATS}.")
     from .formats.csv import read_csv
 
-    return read_csv(path, columns, *spaces)
+    return read_csv(path, columns)
 
 
 def _minari_folder(path: Path) -> Path | None:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import gymnasium as gym
+
 from ..errors import ConfigError, did_you_mean
 from ..settings import PositiveInt, checked
 from ..tree import Path, tree_items
@@ -60,13 +62,16 @@ _NOW = frozenset({"t", "cur", "curr", "current", "now"})
 
 @dataclass(frozen=True)
 class ColumnMap:
-    """What the user said about a source with `columns`."""
+    """What the user said about a source: its `columns`, and the spaces that it must fit."""
 
     parts: dict[str, dict[Path, list[str]]] = field(default_factory=dict)
     """For each part that was mapped, the source's names for each of its arrays. Empty: ignore the part."""
     action_space: Any = None
     num_envs: int | None = None
     trust_ends: bool = False
+    observations: gym.Space[Any] | None = None
+    actions: gym.Space[Any] | None = None
+    """The spaces, where they are known before reading. They help to assign a table's columns."""
 
     @classmethod
     def of(cls, columns: Mapping[str, Any] | None) -> "ColumnMap":

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -25,17 +24,15 @@ _NAME = re.compile(r"\W*(?!(true|false|yes|no|nan)\W*$)[^\W\d]", re.IGNORECASE)
 _NUMBER = re.compile(r"[\[\s]*[-+−]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)($|[\s\]])", re.IGNORECASE)
 
 
-def read_csv(
-    path: Path, columns: ColumnMap, observations: gym.Space[Any] | None, actions: gym.Space[Any] | None
-) -> RawSteps:
+def read_csv(path: Path, columns: ColumnMap) -> RawSteps:
     with reading(path, "a table"):
         opening, encoding = _opening(path)
-        header, roles = _find_header(path, opening, columns, observations, actions)
+        header, roles = _find_header(path, opening, columns)
         rows = [line for line in opening[header.line :] if line.strip()] or [opening[header.line - 1]]
         line_bytes = sum(map(len, rows)) // len(rows) + 1
         require_room(path, 8 * len(header.names) * (path.stat().st_size // line_bytes))
         origin = Origin(name=str(path), format="CSV", line_word="line")
-        table = Table(origin, header.names, roles, observations, actions)
+        table = Table(origin, header.names, roles)
         for cells, lines in _batches(path, encoding, header, _width(header, rows), line_bytes):
             table.add(cells, lines)
     return table.raw_steps()
@@ -47,13 +44,7 @@ def _opening(path: Path) -> tuple[list[str], str]:
     return text.split("\n", 2 * OPENING_LINES)[: 2 * OPENING_LINES], encoding
 
 
-def _find_header(
-    path: Path,
-    opening: list[str],
-    columns: ColumnMap,
-    observations: gym.Space[Any] | None,
-    actions: gym.Space[Any] | None,
-) -> tuple[Header, ColumnRoles]:
+def _find_header(path: Path, opening: list[str], columns: ColumnMap) -> tuple[Header, ColumnRoles]:
     """The line with the most names that has the columns we need. Titles and notes may stand above it."""
 
     def names(header: Header) -> int:
@@ -67,7 +58,7 @@ def _find_header(
         below = next((line for line in opening[header.line :] if line.strip()), "")
         nested = [index for index, cell in enumerate(split_row(below, header.delimiter)) if "[" in cell]
         try:
-            return header, assign_columns(str(path), header.names, columns, observations, actions, nested)
+            return header, assign_columns(str(path), header.names, columns, nested)
         except ConfigError as error:
             errors.append(error)
     if any("\0" in line for line in opening):

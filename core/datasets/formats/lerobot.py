@@ -2,9 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from ...errors import ConfigError, StorageError
@@ -18,9 +16,7 @@ from .parquet import read_parquet
 INFO = "meta/info.json"
 
 
-def read_lerobot(
-    folder: Path, columns: ColumnMap, observations: gym.Space[Any] | None, actions: gym.Space[Any] | None
-) -> RawSteps:
+def read_lerobot(folder: Path, columns: ColumnMap) -> RawSteps:
     with reading(folder / INFO, "LeRobot's metadata"):
         info = json.loads(read_text(folder / INFO))
         features, expected = info.get("features", {}), int(info.get("total_episodes", 0))
@@ -34,7 +30,7 @@ def read_lerobot(
         and not any(name.startswith("observation") for name in features.keys() - cameras)
     ):
         raise ConfigError(f"{folder} observes only through cameras ({listed(cameras)}), which are not read.")
-    raw = read_parquet(folder, files, columns, observations, actions, ignored=cameras)
+    raw = read_parquet(folder, files, columns, ignored=cameras)
     raw.origin.format, raw.trusts_ends = "LeRobot", True
     if cameras:
         raw.notes.append(f"Its cameras are not read, so a policy will act without them: {listed(cameras)}.")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
@@ -23,12 +22,7 @@ _BATCH_BYTES = 2**17
 
 
 def read_parquet(
-    source: Path,
-    files: Sequence[Path],
-    columns: ColumnMap,
-    observations: gym.Space[Any] | None,
-    actions: gym.Space[Any] | None,
-    ignored: Sequence[str] = (),
+    source: Path, files: Sequence[Path], columns: ColumnMap, ignored: Sequence[str] = ()
 ) -> RawSteps:
     """`files` are the parts of one table, which is named after `source`."""
     size = 0
@@ -46,11 +40,9 @@ def read_parquet(
         ).schema
     kinds = [getattr(kind, "storage_type", kind) for kind in schema.types]
     nested = [index for index, kind in enumerate(kinds) if is_list(kind)]
-    roles = assign_columns(str(source), schema.names, columns, observations, actions, nested)
-    table, row = (
-        Table(Origin(name=str(source), format="Parquet"), schema.names, roles, observations, actions),
-        0,
-    )
+    roles = assign_columns(str(source), schema.names, columns, nested)
+    table = Table(Origin(name=str(source), format="Parquet"), schema.names, roles)
+    row = 0
     for path in files:
         with (
             reading(path, "Parquet"),

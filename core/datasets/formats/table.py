@@ -28,19 +28,12 @@ _LABELS = ("episode", "env")
 
 
 class Table:
-    def __init__(
-        self,
-        origin: Origin,
-        header: Sequence[str],
-        roles: ColumnRoles,
-        observations: gym.Space[Any] | None,
-        actions: gym.Space[Any] | None,
-    ) -> None:
+    def __init__(self, origin: Origin, header: Sequence[str], roles: ColumnRoles) -> None:
         self.origin, self._header, self._roles = origin, [name.strip() for name in header], roles
         self._parts, self._notes = dict(roles.parts), list(roles.notes)
         self._filter = RowFilter(self._header, roles, is_text_file=origin.line_word == "line")
-        self._precision = {"obs": _precision(observations), "action": _precision(actions), "step": np.float64}
-        self._precision["next_obs"] = self._precision["obs"]
+        observed, acted = _precision(roles.columns.observations), _precision(roles.columns.actions)
+        self._precision = {"obs": observed, "next_obs": observed, "action": acted, "step": np.float64}
         self._cells, self._columns = Cells(), Columns()
         self._labels: dict[int, dict[str, int]] = {}
 

@@ -40,12 +40,7 @@ class ColumnRoles:
 
 
 def assign_columns(
-    source: str,
-    header: Sequence[str],
-    columns: ColumnMap,
-    observations: gym.Space[Any] | None,
-    actions: gym.Space[Any] | None,
-    nested: Iterable[int] = (),
+    source: str, header: Sequence[str], columns: ColumnMap, nested: Iterable[int] = ()
 ) -> ColumnRoles:
     """`nested` gives the columns that have an array in each cell."""
     names, mapped, nested = canonical(header), columns.parts, set(nested)
@@ -70,7 +65,7 @@ def assign_columns(
         _require_distinct(
             source, header, {index: free[index] for index in suffixes} if role == "env" else suffixes
         )
-        space = actions if role == "action" else observations
+        space = columns.actions if role == "action" else columns.observations
         if role in _ABOUT:
             suffixes, doubtful[role] = _members(role, suffixes, space, nested)
         if suffixes and role in ("obs", "next_obs"):
