@@ -23,12 +23,10 @@ _EPISODE_LISTS = re.compile(r"(?:meta_)?(?:episode|ep|traj|trajectory)_(len|end|
 class Stored(Protocol):
     """An array in a file, of which only the description has been read."""
 
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype: ...
-    @property
-    def nbytes(self) -> int: ...
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    nbytes: int
+
     def read(self) -> np.ndarray: ...
 
 
