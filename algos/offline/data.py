@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 
 from ...core.actions import ActionSpec
 from ...core.datasets import Dataset, load_dataset
+from ...core.datasets.references import unversioned
 from ...core.env import Env
 from ...core.errors import ConfigError, did_you_mean
 from ...core.files import PathLike
@@ -65,7 +65,7 @@ class TrainingData:
 
     def load_for(self, env: Env) -> None:
         self.env = env
-        self._task = _unversioned(task_id(env))
+        self._task = unversioned(task_id(env))
         if not self.has_own_spaces:
             self.dataset = load_dataset(
                 self._source,
@@ -160,8 +160,8 @@ class TrainingData:
         }
 
     def _is_logged_here(self) -> bool:
-        logged_in = _unversioned(self.dataset.env_id or self.env.name)
-        return logged_in in (self._task, _unversioned(self.env.name))
+        logged_in = unversioned(self.dataset.env_id or self.env.name)
+        return logged_in in (self._task, unversioned(self.env.name))
 
     def _require_rewards(self, algorithm: str, objective: Objective) -> None:
         dataset, reward = self.dataset, objective.reward
@@ -174,7 +174,3 @@ class TrainingData:
             if name not in dataset.fields:
                 hint = did_you_mean(name, dataset.fields) or f" It has: {', '.join(dataset.fields)}."
                 raise ConfigError(f"The reward reads the field {name!r}, which {dataset.name} lacks.{hint}")
-
-
-def _unversioned(env_id: str) -> str:
-    return re.sub(r"-v\d+$", "", env_id)

@@ -13,7 +13,7 @@ from ..settings import plain
 
 def mismatch(measured: Mapping[str, Any], env: Env) -> str | None:
     """The settings that would make `env` the task of `measured`, a Gymnasium spec; None if it is so."""
-    if _task(measured.get("id") or env.name) != _task(env.name):
+    if unversioned(measured.get("id") or env.name) != unversioned(env.name):
         name, given = measured["id"], {}
     else:
         name, given = env.name, json.loads(json.dumps(plain(env.env_kwargs)))
@@ -40,5 +40,5 @@ def _typed(key: str, value: Any) -> str:
     return f"{key}={text}" if re.fullmatch(r"[\w.+-]+", text) else f"'{key}={text}'"
 
 
-def _task(env_id: str) -> str:
+def unversioned(env_id: str) -> str:
     return re.sub(r"-v\d+$", "", env_id)
