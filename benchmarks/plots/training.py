@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -19,22 +19,33 @@ from ..json_files import Row
 from ..training_returns import with_unbiased_returns
 
 _STRETCHES = 40  # of training, each averaged into one point
-
-
-class Series(NamedTuple):
-    label: str
-    style: str
-    points: list[tuple[float, float]]
+_RETURNS = {"episode_return": ("training episodes", "-"), "eval_return": ("evaluation", "o")}
+_LOSSES = {"actor_loss": ("training", "-"), "held_out/actor_loss": ("held out", "-")}
 
 
 def plot_learning_curve(run_dir: PathLike) -> None:
-    """Draw a run's training and evaluation returns into its curve.png."""
+    """Draw a run's returns into its curve.png, or the actor's losses if it had a dataset and no returns."""
     run = RunDirectory(run_dir)
-    series = [
-        Series("training episodes", "-", _points(run, "episode_return")),
-        Series("evaluation", "o", _points(run, "eval_return")),
-    ]
-    save_curves(curve_axes(series, run_title(run), "mean return"), run.path / "curve.png")
+    config, rows = run.read_config(), logged_rows(run)
+    shows_returns = not config.get("dataset") or any(name in row for row in rows for name in _RETURNS)
+    figure = Figure(figsize=(6.4, 3.8), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    for name, (label, style) in (_RETURNS if shows_returns else _LOSSES).items():
+        if points := [(row["steps"], row[name]) for row in rows if name in row]:
+            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1.2)
+
+    unit = "updates" if config.get("dataset") else "environment steps"
+    if config.get("online_steps"):
+        axes.axvline(config["steps"], color="grey", linestyle=":", label="hand-over")
+        unit = "updates, then environment steps"
+    axes.set_title(run_title(run), parse_math=False)
+    axes.set(xlabel=unit, ylabel="mean return" if shows_returns else "actor loss", xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    if axes.lines:
+        axes.legend(frameon=False)
+    save_figure(figure, run.path / "curve.png")
 
 
 def plot_visits(visits: Visits, file: PathLike) -> None:
@@ -101,7 +112,8 @@ def logged_rows(run: RunDirectory) -> list[Row]:
 
 def run_title(run: RunDirectory) -> str:
     config = run.read_config()
-    return f"{config['algo'].get('name')} on {config['env']}, seed {config.get('seed')}"
+    source = Path(config["dataset"]).name if config.get("dataset") else config["env"]
+    return f"{config['algo'].get('name')} on {source}, seed {config.get('seed')}"
 
 
 def save_figure(figure: Figure, path: Path) -> None:
@@ -120,29 +132,3 @@ def text_legend(
     legend = owner.legend(handles, ["name"] * len(names), frameon=False, **options)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, parse_math=False)
-
-
-def _points(run: RunDirectory, metric: str) -> list[tuple[float, float]]:
-    return [(row["steps"], row[metric]) for row in logged_rows(run) if metric in row]
-
-
-def curve_axes(series: Sequence[Series], title: str, quantity: str) -> Axes:
-    figure = Figure(figsize=(6.4, 3.8), dpi=130, layout="constrained")
-    axes = figure.subplots()
-    for label, style, points in series:
-        if points:
-            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1.2)
-    axes.set_title(title, parse_math=False)
-    axes.set(xlabel="environment steps", ylabel=quantity)
-    return axes
-
-
-def save_curves(axes: Axes, path: Path) -> None:
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.grid(alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
-    if axes.lines:
-        text_legend(axes, list(axes.lines), [str(line.get_label()) for line in axes.lines])
-    assert isinstance(axes.figure, Figure)
-    save_figure(axes.figure, path)

@@ -173,10 +173,9 @@ def _learn(agent: Agent, values: Mapping[str, Any], run_dir: Path, plot: bool) -
     if not join_processes().is_rank_zero:
         return None
     if plot:
-        from ...benchmarks.plots.offline import plot_offline_curve
         from ...benchmarks.plots.training import plot_learning_curve, plot_visits
 
-        (plot_offline_curve if is_offline else plot_learning_curve)(run_dir)
+        plot_learning_curve(run_dir)
         if isinstance(visits, Visits) and visits.map:
             plot_visits(visits, run_dir / "visits.png")
     score: float | None = summary["eval_return"]
