@@ -59,7 +59,8 @@ def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[st
     OmegaConf.register_new_resolver("text", decode_text, replace=True)
     Plugins.instance()  # registers the readers
     SourcesRegistry.instance().resolve("file").load_config = _load_config_file  # type: ignore[method-assign]
-    job = _explaining_mistakes(job, verb) if sweeping else _exiting_on_mistakes(job)
+    # If a mistake reached Hydra, it would print the whole command before the message.
+    job = _explaining_mistakes(job, verb) if sweeping else exit_on_mistake()(job)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra prints a traceback and exits before we can explain
     own_arguments, sys.argv = sys.argv, [f"scoutrl {verb}", *overrides, *flags]
     try:
@@ -95,17 +96,6 @@ def resolved(config: DictConfig, verb: str) -> dict[str, Any]:
         if key not in defaults:
             raise ConfigError(_unknown_key(str(key), verb))
     return defaults | {str(key): value for key, value in values.items()}
-
-
-def _exiting_on_mistakes(job: Callable[[DictConfig], Any]) -> Callable[[DictConfig], Any]:
-    """Hydra would print the whole command before the message."""
-
-    @functools.wraps(job)
-    def guarded(config: DictConfig) -> Any:
-        with exit_on_mistake():
-            return job(config)
-
-    return guarded
 
 
 def _explaining_mistakes(job: Callable[[DictConfig], Any], verb: str) -> Callable[[DictConfig], Any]:
