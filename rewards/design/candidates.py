@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pydantic
 from torch import Tensor
 
 from ...core.errors import StorageError
@@ -102,9 +103,9 @@ class Ledger:
     """All that a design run has found out."""
 
     settings: dict[str, Any]
-    candidates: list[Candidate] = field(default_factory=list)
-    controls: list[Candidate] = field(default_factory=list)
-    feedback: list[str] = field(default_factory=list)
+    candidates: list[Candidate]
+    controls: list[Candidate]
+    feedback: list[str]
     identity: dict[str, Any] = field(default_factory=dict)
     """Digests of the user's code and of the prompts. Searches of the first release have none."""
 
@@ -128,17 +129,6 @@ class Ledger:
         try:
             saved = json.loads(read_text(file))
             require_version(file, saved["format_version"], FORMAT_VERSION)
-            candidates = [_candidate(**each) for each in saved["candidates"]]
-            controls = [_candidate(**each) for each in saved["controls"]]
-            identity = dict(saved.get("identity", {}))
-            return cls(dict(saved["settings"]), candidates, controls, list(saved["feedback"]), identity)
+            return pydantic.TypeAdapter(cls).validate_python(saved)
         except (ValueError, KeyError, TypeError) as error:
             raise StorageError(f"{file} is damaged. Restore it, or choose another run_dir.") from error
-
-
-def _candidate(trials: list[dict[str, Any]], **rest: Any) -> Candidate:
-    def trial(fitness: dict[str, float], own_return: dict[str, float] | None, **rest: Any) -> Trial:
-        own = None if own_return is None else Estimate(**own_return)
-        return Trial(fitness=Estimate(**fitness), own_return=own, **rest)
-
-    return Candidate(trials=[trial(**each) for each in trials], **rest)

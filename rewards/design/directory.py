@@ -42,7 +42,7 @@ class DesignDirectory(RunDirectory):
 
     def new_ledger(self, settings: Mapping[str, Any]) -> Ledger:
         self.sample_file.unlink(missing_ok=True)  # left by a start that went no further
-        return Ledger(dict(settings))
+        return Ledger(dict(settings), candidates=[], controls=[], feedback=[])
 
     def move_aside(self) -> Path | None:
         if not self.ledger_file.exists():
