@@ -57,12 +57,15 @@ class RunDirectory:
         finally:
             lock.release()
 
+    def holds_run(self) -> bool:
+        if self.config_file.exists() and not self.checkpoint_file.exists() and not self.metrics_file.exists():
+            self.read_config()  # it may be somebody else's folder
+        return self.config_file.exists() or self.checkpoint_file.exists()
+
     def move_aside(self) -> Path | None:
         """Make room for a new run, and return where the old one is now; None if there was none."""
-        if not any(file.exists() for file in (self.config_file, self.checkpoint_file)):
+        if not self.holds_run():
             return None
-        if not self.checkpoint_file.exists() and not self.metrics_file.exists():
-            self.read_config()  # it may be somebody else's folder
         if Path.cwd().is_relative_to(self.path.resolve()):
             raise ConfigError(
                 f"fresh=true cannot move {self.path} aside, since it holds the working directory."

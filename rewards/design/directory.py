@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import ConfigError, OtherRunError, StorageError
-from ...core.files import PathLike, atomic_write, move_aside
+from ...core.errors import OtherRunError, StorageError
+from ...core.files import PathLike, atomic_write
 from ...core.run.digests import digest_of
 from ...core.run.directory import RunDirectory, differences
 from ...core.settings import plain
@@ -44,14 +44,8 @@ class DesignDirectory(RunDirectory):
         self.sample_file.unlink(missing_ok=True)  # left by a start that went no further
         return Ledger(dict(settings), candidates=[], controls=[], feedback=[])
 
-    def move_aside(self) -> Path | None:
-        if not self.ledger_file.exists():
-            return None
-        if Path.cwd().is_relative_to(self.path.resolve()):
-            raise ConfigError(f"fresh=true cannot move {self.path} aside: it holds the working directory.")
-        with self.locked():  # to see that no search is running in it
-            pass
-        return move_aside(self.path)
+    def holds_run(self) -> bool:
+        return self.ledger_file.exists()
 
     def require_same_model(self, model: LanguageModel) -> None:
         """Refuse a model whose settings differ from those of the last one that was asked here."""
