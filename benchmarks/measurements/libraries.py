@@ -1,7 +1,6 @@
 """How each library is made to do a workload. Each function imports only the library that it measures."""
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -119,11 +118,5 @@ def train_peer(trial: Trial, meter: Meter) -> None:
     model.learn(work.steps, callback=Report(meter.update))
 
 
-Runner = Callable[[Trial, Meter], None]
-STEPPERS: dict[str, Runner] = {"scoutrl": step_scoutrl, "envpool": step_envpool, "physics": step_physics}
-TRAINERS: dict[str, Runner] = {
-    "scoutrl": train_scoutrl,
-    "sb3": train_peer,
-    "sb3+envpool": train_peer,
-    "sbx": train_peer,
-}
+STEPPERS = {"scoutrl": step_scoutrl, "envpool": step_envpool, "physics": step_physics}
+TRAINERS = {"scoutrl": train_scoutrl, "sb3": train_peer, "sb3+envpool": train_peer, "sbx": train_peer}

@@ -7,7 +7,6 @@ import numpy as np
 from ...algos.qd import CMAMAE, MapElites, Search
 from ...core.kernels.jit import cpu_kernel
 
-METHODS = ("map_elites", "line", "cma_mae")
 GENERATIONS, BATCH = 10_000, 540
 _SIZE, _CELLS, _RANGES = 100, 100, [(-256.0, 256.0)] * 2
 _STEP, _LINE, _EMITTERS, _ARCHIVE_LR = 0.5, 0.2, 15, 0.01

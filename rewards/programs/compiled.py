@@ -47,11 +47,6 @@ class CompiledProgram:
             dict.fromkeys(name for owner, name in read if owner in ("s", "prev"))
         )
 
-    @property
-    def operations(self) -> int:
-        """The number of tensor operations in a call."""
-        return len(self._plan)
-
     def initial_memory(self, num_envs: int, device: torch.device | str = "cpu") -> Tensor:
         """Empty memories, one in each row. Set a row to zero when its episode ends."""
         memory = torch.zeros(num_envs, self._memory_width, dtype=torch.float64, device=device)

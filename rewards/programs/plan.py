@@ -82,9 +82,6 @@ class Plan:
             self._steps.append((node, fetch, places[node]))
         self._outputs = [places[node] for node in outputs]
 
-    def __len__(self) -> int:
-        return len(self._steps)
-
     def run(self, inputs: Sequence[Tensor], device: torch.device) -> list[Tensor]:
         """Inputs and results have the batch first. Results may be views of inputs, or have a batch of 1."""
         steps, start = self.prepare(device)

@@ -20,6 +20,10 @@ S = {
 }
 
 
+def operations(program):
+    return len(program._plan._steps)
+
+
 def compiled(body, parameters="s", **options):
     return compile_reward(f"def reward({parameters}):\n{textwrap.indent(body, '    ')}\n", FIELDS, **options)
 
@@ -247,7 +251,7 @@ def test_numbers_of_mixed_types_are_computed_once():
         compiled(f"r = {zero}\nif s.speed > 0: r += s.effort\nreturn 2 * max(r - 1, {zero})")
         for zero in ("0", "0.0")
     )
-    assert mixed.operations == real.operations
+    assert operations(mixed) == operations(real)
 
 
 def test_a_long_history_that_starts_with_integers_is_within_the_limits():
@@ -262,7 +266,7 @@ def test_constants_are_folded_and_unused_work_is_dropped():
         "s, memory",
     )
     assert (program.fields, program.uses_memory) == (("speed",), False)
-    assert program.operations == compiled("return s.speed * 2").operations
+    assert operations(program) == operations(compiled("return s.speed * 2"))
 
 
 def test_results_share_no_storage_with_inputs_or_constants():
