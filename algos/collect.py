@@ -87,7 +87,7 @@ def collect(
         checked(unit, steps if episodes is None else episodes, PositiveInt),
         checked("seed", seed, Whole),
     )
-    greedy = None if deterministic is None else checked("deterministic", deterministic, bool)
+    greedy = checked("deterministic", deterministic, bool | None)
     folder, references = Path(out).expanduser(), _references(reference_returns)
     require_minari("Collecting a dataset")
     require_vacant(folder)

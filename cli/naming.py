@@ -25,9 +25,7 @@ def run_name(
         "algo": {
             key: value for key, value in settings.explicit().items() if key not in settings.execution_only
         },
-        "num_envs": None
-        if values["num_envs"] is None
-        else checked("num_envs", values["num_envs"], PositiveInt),
+        "num_envs": checked("num_envs", values["num_envs"], PositiveInt | None),
         "backend": None if values["backend"] == "auto" else values["backend"],
         **{key: values.get(key) for key in _AFFECT_LEARNING},
         "wrappers": checked_wrappers(values["wrappers"]) if values.get("wrappers") else None,

@@ -49,8 +49,7 @@ def export_policy(
     is_onnx = file.suffix == SUFFIXES["onnx"]
     if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise missing_extra("Exporting to ONNX", "onnx")
-    if deterministic is not None:
-        checked("deterministic", deterministic, bool)
+    checked("deterministic", deterministic, bool | None)
     if not all(weights.isfinite().all() for weights in policy.parameters()):
         raise ConfigError("The policy has weights that are not finite, so it cannot be exported.")
     # A copy, because the original may be on a GPU, in training or in the middle of an episode.

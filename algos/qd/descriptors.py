@@ -55,8 +55,7 @@ class Descriptor:
 
     def __post_init__(self) -> None:
         self.__dict__["fields"] = checked("A descriptor's fields", self.fields, tuple[str, ...])
-        if self.samples is not None:
-            self.__dict__["samples"] = checked("A descriptor's samples", self.samples, PositiveInt)
+        self.__dict__["samples"] = checked("A descriptor's samples", self.samples, PositiveInt | None)
 
     def settings(self) -> dict[str, Any]:
         return dict(vars(self))

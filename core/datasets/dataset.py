@@ -58,11 +58,7 @@ class Dataset:
         v1_spaces: bool = False,
     ) -> None:
         """Takes `record` over, and may change its arrays. The arguments are those of `load_dataset`."""
-        limit = (
-            None
-            if max_episode_steps is None
-            else checked("max_episode_steps", max_episode_steps, PositiveInt)
-        )
+        limit = checked("max_episode_steps", max_episode_steps, PositiveInt | None)
         self.has_inferred_observations = observation_space is None and record.origin.observation_space is None
         self.has_inferred_actions = action_space is None and record.origin.action_space is None
         record, self.observation_space, self.action_space = fit(

@@ -84,7 +84,7 @@ class ColumnMap:
         return cls(
             {_role(key, value): dict(tree_items(_as_lists(value))) for key, value in given.items()},
             action_space,
-            None if num_envs is None else checked("columns.num_envs", num_envs, PositiveInt),
+            checked("columns.num_envs", num_envs, PositiveInt | None),
             checked("columns.trust_ends", trust_ends or False, bool),
         )
 

@@ -131,7 +131,7 @@ class GAIL(_Adversarial):
     ) -> None:
         super().__init__(penalty, fields, hidden, lr, weight)
         self._source = dataset
-        self.episodes = None if episodes is None else checked("reward.episodes", episodes, PositiveInt)
+        self.episodes = checked("reward.episodes", episodes, PositiveInt | None)
 
     def build(self, context: RewardContext) -> Discriminator:
         return Discriminator(context, self.names, self.hidden)

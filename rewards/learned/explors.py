@@ -64,7 +64,7 @@ class Explors(LearnedReward):
         super().__init__(weight, fields, hidden, lr)
         self.limit: float = checked("reward.limit", limit, NonNegative)
         self.bonus: float = checked("reward.bonus", bonus, NonNegative)
-        self.resolution = None if resolution is None else checked("reward.resolution", resolution, Positive)
+        self.resolution = checked("reward.resolution", resolution, Positive | None)
 
     def build(self, context: RewardContext) -> ActionRewards:
         if not isinstance(context.action_space, spaces.Discrete):

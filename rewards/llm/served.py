@@ -45,9 +45,7 @@ class ServedModel(abc.ABC):
         api_key_env: str | None = None,
     ) -> None:
         self.model = model_name(model)
-        self.temperature = (
-            None if temperature is None else checked("llm.temperature", temperature, NonNegative)
-        )
+        self.temperature = checked("llm.temperature", temperature, NonNegative | None)
         self.max_tokens: int = checked("llm.max_tokens", max_tokens, PositiveInt)
         self.timeout: float = checked("llm.timeout", timeout, Positive)
         self.retries: int = checked("llm.retries", retries, Whole)

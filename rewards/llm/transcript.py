@@ -23,7 +23,7 @@ class Transcript:
         self, model: LanguageModel, file: PathLike, token_budget: int | None = None, *, seed: int = 0
     ) -> None:
         self.model, self.file = model, Path(file)
-        self.token_budget = None if token_budget is None else checked("token_budget", token_budget, Whole)
+        self.token_budget = checked("token_budget", token_budget, Whole | None)
         self.seed: int = checked("seed", seed, Whole)
         self.exchanges: list[Exchange] = read_exchanges(self.file) if self.file.exists() else []
 
