@@ -22,8 +22,8 @@ from ..core.datasets.minari_writer import require_vacant, write_minari
 from ..core.datasets.raw_steps import link
 from ..core.datasets.record import Origin
 from ..core.datasets.recorder import Recorder
-from ..core.env import ACTION_MASK, Env, Seed, observation_fields
-from ..core.errors import ConfigError, did_you_mean
+from ..core.env import ACTION_MASK, Env, Seed, observation_fields, require_fields
+from ..core.errors import ConfigError
 from ..core.files import PathLike
 from ..core.policy import Policy
 from ..core.policy.policy import PolicyState
@@ -229,10 +229,7 @@ def _chosen_fields(env: Env, fields: str | Sequence[str] | None) -> list[str]:
         names = [name for name, each in env.fields.items() if math.prod(each.shape) <= _LARGEST_DEFAULT_FIELD]
     else:
         names = list(env.fields if fields == "all" else checked("fields", fields, tuple[str, ...]))
-    for name in names:
-        if name not in env.fields:
-            hint = did_you_mean(name, env.fields) or f" It has: {', '.join(env.fields)}."
-            raise ConfigError(f"{env.name} has no field named {name!r}.{hint}")
+    require_fields(names, "The setting `fields`", env.fields, env.name)
     names += [ACTION_MASK] * (ACTION_MASK in env.fields)
     return sorted(set(names) - observation_fields(observation_leaves(env.observation_space)).keys())
 

@@ -1,7 +1,7 @@
 """The protocol that every environment backend implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .errors import did_you_mean
+from .errors import ConfigError, did_you_mean
 from .normalizers import Moments, NormalizerSpec
 from .spaces import Leaf
 from .tree import Path, Tree, path_name
@@ -34,6 +34,14 @@ class Field:
     """One line, with the unit."""
     shape: tuple[int, ...] = ()
     """The shape for one environment."""
+
+
+def require_fields(names: Iterable[str], reader: str, known: Collection[str], owner: str) -> None:
+    """Refuse a name that is not among the `known` fields of `owner`."""
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, known) or f" It has: {', '.join(known) or 'none'}."
+            raise ConfigError(f"{reader} asks for the field {name!r}, which {owner} lacks.{hint}")
 
 
 def observation_fields(leaves: Iterable[Leaf]) -> dict[str, tuple[Path, Field]]:

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .env import Env, Field, Seed
-from .errors import ConfigError, did_you_mean
+from .env import Env, Field, Seed, require_fields
+from .errors import ConfigError
 from .run.arguments import RecordsArguments
 from .settings import checked
 from .transition import Transition
@@ -101,12 +101,7 @@ class Reward(RecordsArguments, nn.Module):
 
     def bind(self, context: RewardContext) -> None:
         """Check that the task suits this reward, and build its state. Overrides call this first."""
-        for name in self.fields:
-            if name not in context.fields:
-                hint = (
-                    did_you_mean(name, context.fields) or f" It has: {', '.join(context.fields) or 'none'}."
-                )
-                raise ConfigError(f"The reward reads the field {name!r}, which the environment lacks.{hint}")
+        require_fields(self.fields, "The reward", context.fields, "the environment")
 
     def plan(self, total_steps: int) -> None:
         """Be told the run's budget, at the start of each `learn`. It is called on nested rewards too."""

@@ -11,8 +11,8 @@ import torch
 from ...core.actions import ActionSpec
 from ...core.datasets import Dataset, load_dataset
 from ...core.datasets.references import unversioned
-from ...core.env import Env
-from ...core.errors import ConfigError, did_you_mean
+from ...core.env import Env, require_fields
+from ...core.errors import ConfigError
 from ...core.files import PathLike
 from ...core.reward import Objective, RewardContext
 from ...core.settings import Positive, Settings, plain
@@ -170,7 +170,5 @@ class TrainingData:
                 f"{dataset.name} has no rewards, which {algorithm} needs. Name their column with "
                 "columns.reward=, supply them with reward=, or imitate the data with algo=bc."
             )
-        for name in reward.fields if reward is not None else ():
-            if name not in dataset.fields:
-                hint = did_you_mean(name, dataset.fields) or f" It has: {', '.join(dataset.fields)}."
-                raise ConfigError(f"The reward reads the field {name!r}, which {dataset.name} lacks.{hint}")
+        if reward is not None:
+            require_fields(reward.fields, "The reward", dataset.fields, dataset.name)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ...core.env import Env, Seed
-from ...core.errors import ConfigError, TrainingError, did_you_mean
+from ...core.env import Env, Seed, require_fields
+from ...core.errors import ConfigError, TrainingError
 from ...core.memory import require_memory
 from ...core.policy import Policy
 from ...core.seeding import branch
@@ -119,9 +119,7 @@ class Population:
         return self.network.policy(np.asarray(genome))
 
     def field_size(self, name: str) -> int:
-        if name not in self.env.fields:
-            hint = did_you_mean(name, self.env.fields) or f" Its fields are: {', '.join(self.env.fields)}."
-            raise ConfigError(f"{self.env.name} has no field named {name!r}.{hint}")
+        require_fields([name], "The descriptor", self.env.fields, self.env.name)
         return math.prod(self.env.fields[name].shape)
 
     def evaluate(

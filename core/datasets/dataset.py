@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..actions import ActionSpec
-from ..env import ACTION_MASK, Env, Field, observation_fields
-from ..errors import ConfigError, did_you_mean
+from ..env import ACTION_MASK, Env, Field, observation_fields, require_fields
 from ..settings import PositiveInt, checked
 from ..spaces import observation_leaves
 from ..transition import Transition
@@ -132,6 +131,7 @@ class Dataset:
 
     def read(self, index: Tensor, fields: Sequence[str] = ()) -> Transition:
         """The transitions at `index`, with the named fields. A CUDA graph can hold the call."""
+        require_fields(fields, "This call", self.fields, self.name)
         if index.ndim != 1:
             flat = self.read(index.reshape(-1), fields)
             return flat.map(lambda values: values.reshape(*index.shape, *values.shape[1:]))
@@ -199,12 +199,8 @@ class Dataset:
         for name in names:
             if name in self._field_paths:
                 fields[name] = tree_get(obs, self._field_paths[name]).float()
-            elif name in self._field_values:
-                fields[name] = self._field_values[name].index_select(0, rows)
             else:
-                raise ConfigError(
-                    f"{self.name} has no field named {name!r}.{did_you_mean(name, self.fields)}"
-                )
+                fields[name] = self._field_values[name].index_select(0, rows)
         return obs, fields
 
 

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...core.env import Env
-from ...core.errors import ConfigError, TrainingError, did_you_mean
+from ...core.env import Env, require_fields
+from ...core.errors import ConfigError, TrainingError
 from ...core.files import load_tensors, save_tensors, write_text
 from ...core.policy import Policy
 from ...core.reward import Reward
@@ -97,9 +97,7 @@ class DesignSession:
             "action_shape": space.shape,
             "whole_actions": has_whole_actions(space),
         }
-        for name in settings.fields:
-            if name not in env.fields:
-                raise ConfigError(f"fields: {env.name} has no {name!r}.{did_you_mean(name, env.fields)}")
+        require_fields(settings.fields, "The setting `fields`", env.fields, env.name)
         readable = [name for name, field in env.fields.items() if np.prod(field.shape) <= _MOST_VALUES]
         self.fields = {name: env.fields[name] for name in settings.fields or readable}
         self.fitness = Fitness(settings.fitness, settings.fitness_reduce, env)

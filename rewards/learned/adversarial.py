@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ...core.datasets import Dataset, load_dataset
-from ...core.errors import ConfigError, did_you_mean
+from ...core.env import require_fields
+from ...core.errors import ConfigError
 from ...core.files import PathLike
 from ...core.nn.features import Features
 from ...core.policy.raw_inputs import observation_tensors
@@ -90,11 +91,7 @@ class _Adversarial(LearnedReward):
         )
         # Many formats have one flag for both endings, and a time-out taken for a termination rewards falling.
         dataset = load(max_episode_steps=context.max_episode_steps)
-        for name in self.fields:
-            if name not in dataset.fields:
-                raise ConfigError(
-                    f"{dataset.name} lacks the field {name!r}.{did_you_mean(name, dataset.fields)}"
-                )
+        require_fields(self.fields, "The reward", dataset.fields, dataset.name)
         # The data as given identifies a run: the time limit is the environment's.
         self._fingerprint = load(
             columns=None if isinstance(source, Dataset) else {"trust_ends": True}

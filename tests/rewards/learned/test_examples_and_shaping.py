@@ -107,7 +107,7 @@ def test_the_tasks_time_limit_settles_resets_that_the_demonstrations_do_not_mark
 def test_demonstrations_that_do_not_fit_are_refused():
     with pytest.raises(ConfigError, match="has 4"):
         PPO(Slider, reward=GAIL(demonstrations(1), episodes=5))
-    with pytest.raises(ConfigError, match="lacks the field 'x'"):
+    with pytest.raises(ConfigError, match=r"the field 'x', which .* lacks"):
         PPO(Slider, reward=GAIL(demonstrations(1), fields=["x"]))
     with pytest.raises(ConfigError, match="finite"):
         PPO(Slider, reward=SuccessClassifier(np.float32([[np.nan]])))
