@@ -1,6 +1,6 @@
 """The true measure by which candidates are ranked."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from ...core.env import Env
 from ...core.errors import ConfigError
 from ...core.rollout.recording import Episodes
-from ..programs import ProgramError, compile_expression, has_whole_actions
+from ..programs import ProgramError, action_arguments, compile_expression
 
 Reduction: TypeAlias = Literal["sum", "mean", "max", "final"]
 
@@ -17,11 +17,10 @@ class Fitness:
     """One number for each episode. Without an expression: whether it ever had `success`, or its return."""
 
     def __init__(self, expression: str, reduction: Reduction, env: Env) -> None:
-        fields, space = env.fields, env.action_space
+        fields, actions = env.fields, action_arguments(env.action_space)
         if not expression:
             expression, reduction = ("s.success", "max") if "success" in fields else ("", "sum")
         try:
-            actions: dict[str, Any] = {"action_shape": space.shape, "whole_actions": has_whole_actions(space)}
             self.program = compile_expression(expression, fields, **actions) if expression else None
         except ProgramError as error:
             raise ConfigError(f"fitness={expression}: {error}") from error

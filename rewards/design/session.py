@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -25,10 +25,10 @@ from ..programs import (
     CompiledProgram,
     Program,
     ProgramError,
+    action_arguments,
     compile_expression,
     compile_reward,
     extract_program,
-    has_whole_actions,
 )
 from . import prompting
 from .candidates import Candidate, Estimate, Ledger, Trial
@@ -92,11 +92,7 @@ class DesignSession:
         self.env, self.task, self.settings, self.transcript = env, task, settings, transcript
         self.ledger, self.directory, self.form, self._train = ledger, directory, form, train
         self._seed = branch(seed, "fitness")
-        space = env.action_space
-        self._actions: dict[str, Any] = {
-            "action_shape": space.shape,
-            "whole_actions": has_whole_actions(space),
-        }
+        self._actions = action_arguments(env.action_space)
         require_fields(settings.fields, "The setting `fields`", env.fields, env.name)
         readable = [name for name, field in env.fields.items() if np.prod(field.shape) <= _MOST_VALUES]
         self.fields = {name: env.fields[name] for name in settings.fields or readable}

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +12,7 @@ from ...core.settings import NonNegative, checked
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..common.history import History
-from ..programs import ProgramError, compile_expression, has_whole_actions
+from ..programs import ProgramError, action_arguments, compile_expression
 from .base import LearnedReward, updates_due
 from .models import Ensemble
 from .preferences import preference_loss
@@ -68,8 +67,8 @@ class Heron(LearnedReward):
         return Ensemble(context, self.names, self.hidden, output="mean", caution=0.0)
 
     def bind(self, context: RewardContext) -> None:
-        self._programs, space = [], context.action_space
-        actions: dict[str, Any] = {"action_shape": space.shape, "whole_actions": has_whole_actions(space)}
+        self._programs = []
+        actions = action_arguments(context.action_space)
         for text in self.factors:
             expression = re.sub(r"^(-?)([A-Za-z_]\w*)$", r"\1s.\2", text)  # a bare field
             try:

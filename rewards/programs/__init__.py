@@ -1,7 +1,7 @@
 """Rewards written as plain Python for one environment, and translated into batched tensor operations."""
 
 from .compiled import CompiledProgram
-from .compiler import compile_expression, compile_reward, has_whole_actions
+from .compiler import action_arguments, compile_expression, compile_reward
 from .limits import ProgramError
 from .replies import extract_program
 from .reward import Program
@@ -10,8 +10,8 @@ __all__ = [
     "CompiledProgram",
     "Program",
     "ProgramError",
+    "action_arguments",
     "compile_expression",
     "compile_reward",
     "extract_program",
-    "has_whole_actions",
 ]

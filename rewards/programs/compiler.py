@@ -93,9 +93,9 @@ def compile_expression(
     raise ProgramError("this must be one expression that gives one number, such as -s.x_velocity.")
 
 
-def has_whole_actions(space: gym.Space[Any]) -> bool:
-    """What `whole_actions` should be for an action space."""
-    return space.dtype is not None and space.dtype.kind != "f"
+def action_arguments(space: gym.Space[Any]) -> dict[str, Any]:
+    """The `action_shape` and `whole_actions` of an action space."""
+    return {"action_shape": space.shape, "whole_actions": space.dtype is not None and space.dtype.kind != "f"}
 
 
 class _Translation:

@@ -13,7 +13,7 @@ from ...core.text import read_text
 from ...core.transition import Transition
 from . import syntax
 from .compiled import CompiledProgram
-from .compiler import compile_reward, has_whole_actions
+from .compiler import action_arguments, compile_reward
 from .limits import ProgramError
 
 _MEMORIES = ("memory", "memory_before_rollout")
@@ -52,13 +52,8 @@ class Program(Reward):
 
     def bind(self, context: RewardContext) -> None:
         try:
-            self.program = compile_reward(
-                self.source,
-                context.fields,
-                action_shape=context.action_space.shape,
-                whole_actions=has_whole_actions(context.action_space),
-                function=self.function,
-            )
+            actions = action_arguments(context.action_space)
+            self.program = compile_reward(self.source, context.fields, function=self.function, **actions)
         except ProgramError as error:
             if self._file is None:
                 raise
