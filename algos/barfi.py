@@ -210,7 +210,4 @@ class BARFI(Agent):
         distribution, _ = self.policy.distribution(
             self.policy.preprocessor(flat.obs), legal_actions(flat.fields)
         )
-        objective: Tensor = (
-            distribution.log_prob(action) * advantage + entropy_weight * distribution.entropy()
-        ).mean()
-        return objective
+        return (distribution.log_prob(action) * advantage + entropy_weight * distribution.entropy()).mean()

@@ -67,8 +67,7 @@ def build_reward(node: Mapping[str, Any] | str | None) -> Reward | None:
         raise ConfigError(
             f"reward.* keys need a reward. Add reward= with one of: {', '.join(reward_configs())}."
         )
-    reward: Reward = _instantiate(node, "reward")
-    return reward
+    return _instantiate(node, "reward")
 
 
 def build_model(node: Any) -> Any:

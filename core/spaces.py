@@ -101,8 +101,7 @@ def without_codes(space: Any, leaf: Leaf, path: Path = ()) -> gym.Space[Any]:
         return spaces.Box(
             0, 255 if leaf.kind == "image" else max(space.sizes), leaf.shape, space.low.dtype.type
         )
-    unchanged: gym.Space[Any] = space
-    return unchanged
+    return space
 
 
 def categories(space: gym.Space[Any], name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -118,5 +117,4 @@ def tensor_dtype(dtype: Any) -> torch.dtype:
     """The torch dtype that holds a NumPy dtype: its own, except where torch cannot compute with it."""
     name = np.dtype(dtype).name
     widened = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
-    result: torch.dtype = getattr(torch, widened.get(name, name))
-    return result
+    return getattr(torch, widened.get(name, name))

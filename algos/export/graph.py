@@ -105,8 +105,7 @@ def perturbed_mode(distribution: Any, noise: Tensor | None) -> Tensor:
     if noise is not None:
         shifted = distribution.mean + distribution.log_std.exp() * noise
         distribution = type(distribution)(shifted, distribution.log_std)
-    action: Tensor = distribution.mode()
-    return action
+    return distribution.mode()
 
 
 def choice_scores(distribution: Categorical, noise: Tensor | None) -> Tensor:

@@ -122,8 +122,7 @@ class Autoencoder(nn.Module):
 
     @torch.no_grad()
     def reconstruct(self, frames: Array) -> Array:
-        copies: Array = self(frames)[1].clamp(0, 1).mul(255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
-        return copies
+        return self(frames)[1].clamp(0, 1).mul(255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
 
     def fit(self, frames: Array, epochs: int, random: np.random.Generator, *, stop_early: bool) -> int:
         """Train on from the present weights, and return the epochs run. `stop_early` holds a fifth out."""

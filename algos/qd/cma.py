@@ -42,8 +42,7 @@ class Strategies(Stateful):
         """From unit noise of shape (strategies, batch, size) to solutions of that shape."""
         self.noise = noise.astype(np.float64)
         self.steps = torch.bmm(torch.from_numpy(self.noise), torch.from_numpy(self.factor).mT).numpy()
-        solutions: Array = self.mean[:, None] + self.step_size[:, None, None] * self.steps
-        return solutions
+        return self.mean[:, None] + self.step_size[:, None, None] * self.steps
 
     def adapt(self, order: Array, parents: Array) -> Array:
         """Move towards the first `parents` of the last sample in `order`. Returns which have degenerated."""
@@ -79,8 +78,7 @@ class Strategies(Stateful):
         diagonal = self.factor.diagonal(axis1=1, axis2=2)
         std = self.step_size * diagonal.max(1)
         is_sound = (diagonal.max(1) < 1e7 * diagonal.min(1)) & (std > 1e-11) & (std < 1e100)
-        degenerate: Array = (failed.numpy() > 0) | ~is_sound
-        return degenerate
+        return (failed.numpy() > 0) | ~is_sound
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -85,8 +85,7 @@ def _samples_of(names: Sequence[str], episodes: Episodes) -> Array:
 
 def _mean_of(names: Sequence[str], episodes: Episodes) -> Array:
     happened = (episodes.times > 0) & (episodes.times <= episodes.lengths[:, None])
-    mean: Array = episodes.path(names).mean(1, where=happened[:, :, None])
-    return mean
+    return episodes.path(names).mean(1, where=happened[:, :, None])
 
 
 def _signature_of(config: SearchSettings, episodes: Episodes) -> Array:

@@ -32,10 +32,7 @@ class Grid:
     def cell_of(self, descriptors: Array) -> Array:
         low, high = self.ranges.T
         shares = (descriptors.clip(low, high) - low) / (high - low)
-        cells: Array = (
-            np.minimum((shares * self.shape[0]).astype(np.int64), self.shape[0] - 1) @ self._strides
-        )
-        return cells
+        return np.minimum((shares * self.shape[0]).astype(np.int64), self.shape[0] - 1) @ self._strides
 
 
 class Centroids:

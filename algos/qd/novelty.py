@@ -120,8 +120,7 @@ def novelty(
         _offer(queries, queries, nearest, True)
     nearest = nearest[:, are_members:]
     found = np.isfinite(nearest)
-    mean: Array = np.sqrt(nearest).sum(1, where=found) / found.sum(1).clip(1)
-    return mean
+    return np.sqrt(nearest).sum(1, where=found) / found.sum(1).clip(1)
 
 
 @cpu_kernel

@@ -164,8 +164,7 @@ class SERENE(Search):
         if len(self.reward_archive) > self.config.neighbours:  # before that, a mean over more can be larger
             bounds[rows] = scores
         fresh = order[:measured]
-        best: Array = rows[fresh[np.argsort(-scores[fresh], kind="stable")[:count]]]
-        return best
+        return rows[fresh[np.argsort(-scores[fresh], kind="stable")[:count]]]
 
     def _pick_emitter(self) -> None:
         """One from the Pareto front of improvement and novelty, or back to exploring."""

@@ -37,8 +37,7 @@ class STAX(SERENE):
         self.chunks = self.trainings = self.epochs = 0
 
     def checked_descriptors(self, descriptors: ArrayLike, count: int) -> Array:
-        frames: Array = self.config.checked_frames(descriptors, count)
-        return frames
+        return self.config.checked_frames(descriptors, count)
 
     def described(self, solutions: Array, fitness: Array, descriptors: Array) -> Table:
         return self.autoencoder.describe({"solutions": solutions, "fitness": fitness, "frames": descriptors})

@@ -68,8 +68,7 @@ def _result(operation: str, argument: Any, operands: list[Any]) -> Any:
 
 def as_dict(value: Any) -> dict[str, Any]:
     """The items of a `dict` or an `OrderedDict`."""
-    items: dict[str, Any] = value.items if isinstance(value, Call) else value
-    return items
+    return value.items if isinstance(value, Call) else value
 
 
 def is_dict(value: Any) -> bool:

@@ -15,8 +15,7 @@ from .workload import Meter, Trial, Workload
 def run_trial(trial: Trial, folder: Path) -> dict[str, Any]:
     """Run `trial` in a new process that works in `folder`."""
     command = [sys.executable, "-m", f"{__package__}.trial", json.dumps(asdict(trial)), repr(time.time())]
-    result: dict[str, Any] = json.loads(run_process(command, folder).splitlines()[-1])
-    return result
+    return json.loads(run_process(command, folder).splitlines()[-1])
 
 
 def run_process(command: list[str], folder: Path) -> str:

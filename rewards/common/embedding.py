@@ -25,8 +25,7 @@ class Embedding(nn.Module):
         return self.from_prepared(self.preprocessor.prepare(states))
 
     def from_prepared(self, features: Features) -> Tensor:
-        embedded: Tensor = self.output(self.torso(self.preprocessor.encode(features, rows_at_once=1024)))
-        return embedded
+        return self.output(self.torso(self.preprocessor.encode(features, rows_at_once=1024)))
 
 
 class ActionCodes(nn.Module):

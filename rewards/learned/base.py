@@ -28,8 +28,7 @@ class ModelReward(Reward):
     model: Any
 
     def score(self, batch: Transition) -> Tensor:
-        rewards: Tensor = self.model.reward(batch)
-        return rewards
+        return self.model.reward(batch)
 
     def save(self, path: PathLike) -> None:
         """Write the model as it stands, for `load_reward`."""

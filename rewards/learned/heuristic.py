@@ -36,5 +36,4 @@ class WeighedHeuristic(Combination, ModelReward):
 
     def score(self, batch: Transition) -> Tensor:
         constant, of_task, of_heuristic = self.model.weights(batch)
-        rewards: Tensor = constant + of_task * batch.reward + of_heuristic * self.heuristic(batch)
-        return rewards
+        return constant + of_task * batch.reward + of_heuristic * self.heuristic(batch)

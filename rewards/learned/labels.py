@@ -83,8 +83,7 @@ class LabelFolder:
                 raise ConfigError(f"The clips in {self.path} need reward.clip_steps={len(saved['running'])}.")
             clips[name] = {key: saved[key] for key in ("inputs", "running")}
         ordered = [clips[name] for label in labels for name in label[:2]]
-        pairs: Clips = tree_map(lambda *each: torch.stack(each).unflatten(0, (-1, 2)), *ordered)
-        return pairs
+        return tree_map(lambda *each: torch.stack(each).unflatten(0, (-1, 2)), *ordered)
 
     def append(self, left: str, right: str, answer: str = "") -> None:
         """Once this returns, the row is on the disk. Without an answer it is a question."""

@@ -42,8 +42,7 @@ class DelayedReturn(Reward):
         self.so_far.zero_()
 
     def score(self, batch: Transition) -> Tensor:
-        returns: Tensor = batch.note
-        return returns
+        return batch.note
 
 
 def decomposition_loss(predicted: Tensor, lengths: Tensor, mean_reward: Tensor) -> Tensor:
@@ -175,8 +174,7 @@ class LaRe(Program):
         return torch.stack(list(self.values(batch).values()), 1)
 
     def _decode(self, factors: Tensor) -> Tensor:
-        decoded: Tensor = self.decoder(self.normalizer(factors))[..., 0]
-        return decoded
+        return self.decoder(self.normalizer(factors))[..., 0]
 
     def _units(self) -> tuple[Tensor, Tensor]:
         """The decoder predicts standardised values, so that one learning rate suits rewards of any size."""

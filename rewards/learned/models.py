@@ -157,8 +157,7 @@ class ActionRewards(RewardModel):
         network[1] = orthogonal_linear(self.arguments["hidden"][-1], self.codes.size, gain=0)
 
     def of_all_actions(self, features: Features) -> Tensor:
-        rewards: Tensor = self.options["limit"] * self.networks[0](features).tanh()
-        return rewards
+        return self.options["limit"] * self.networks[0](features).tanh()
 
     def reward(self, batch: Transition) -> Tensor:
         return (self.of_all_actions(self.preprocessor(self.inputs(batch))) * self.codes(batch.action)).sum(1)

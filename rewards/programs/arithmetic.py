@@ -90,8 +90,7 @@ def of_math(g: Graph, op: str, *args: Node) -> Node:
     if op in _DOMAINS:
         problem = f"math.{op} has no value for this number. Limit the number with min or max."
         g.fail_where(arrays.outside(g, args[0], *_DOMAINS[op]), problem, op)
-    result: Node = operate(g, op, *args) if op in ("pow", "fmod") else g.map(op, *args)
-    return result
+    return operate(g, op, *args) if op in ("pow", "fmod") else g.map(op, *args)
 
 
 def to_int(g: Graph, node: Node) -> Node:

@@ -23,8 +23,7 @@ def _batch(parts: Sequence[np.ndarray]) -> int:
 def _sum(values: np.ndarray, axis: int) -> np.ndarray:
     """One by one. Left to itself, NumPy would add a batch of one in pairs."""
     is_alone = values.size == len(values) > 0
-    total: np.ndarray = np.add.accumulate(values, axis)[-1] if is_alone else np.add.reduce(values, axis)
-    return total
+    return np.add.accumulate(values, axis)[-1] if is_alone else np.add.reduce(values, axis)
 
 
 def _stack(*parts: np.ndarray) -> np.ndarray:

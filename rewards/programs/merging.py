@@ -172,8 +172,7 @@ def kind_of(value: Value) -> Hashable:
             return Items, value.is_tuple, len(value.entries)
         case Table():
             return Table
-    kind: Hashable = value
-    return kind
+    return value
 
 
 def is_plain_number(value: Value) -> bool:

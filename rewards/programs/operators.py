@@ -48,8 +48,7 @@ def truth(g: Graph, value: Value) -> Node:
             )
         return g.mask(arrays.reshape(g, value, ()))
 
-    mask: Node = each(g, of, widest(value)) or g.false
-    return mask
+    return each(g, of, widest(value)) or g.false
 
 
 def unary(g: Graph, op: ast.unaryop, value: Value) -> Value:

@@ -157,8 +157,7 @@ def pop(g: Graph, table: Table, key: Value, *default: Value) -> Value:
 def _is_key(g: Graph, value: Value, name: Hashable) -> Node:
     value = plain(widest(value))
     if isinstance(value, Choice):
-        mask: Node = each(g, lambda option: _is_key(g, option, name), value)
-        return mask
+        return each(g, lambda option: _is_key(g, option, name), value)
     if isinstance(value, Items):
         parts = certain(g, value.entries)
         if not isinstance(name, tuple) or len(name) != len(parts):

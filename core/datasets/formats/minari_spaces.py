@@ -61,5 +61,4 @@ def _rebuilt(description: Mapping[str, Any]) -> gym.Space[Any]:
         )
     if "words" in description:
         return Words(description["shape"][0])
-    space: gym.Space[Any] = deserialize_space(description)
-    return space
+    return deserialize_space(description)
