@@ -1,5 +1,6 @@
-"""Reading text files that people have edited."""
+"""Reading text files that people have edited, and laying out tables for them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -35,3 +36,10 @@ def decode(path: Path, data: bytes, *, guess: bool = False) -> tuple[str, str]:
         raise StorageError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
     text = data.decode(encoding, "replace").removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
+
+
+def aligned(rows: Sequence[Sequence[object]], indent: str = "  ") -> str:
+    """A table for the terminal, with each column as wide as its longest cell."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, map(str, row), widths)) for row in rows)
+    return "\n".join((indent + line).rstrip() for line in lines)

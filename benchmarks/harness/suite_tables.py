@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ...core.text import aligned
 from ..json_files import Row, is_number
 from ..labels import caveats, scored_by
 from .jobs import Job
@@ -64,10 +65,8 @@ def _scores(task: str, method: str, metric: str, summaries: Sequence[Record]) ->
 
 
 def _table(rows: Sequence[Mapping[str, Any]]) -> str:
-    names = dict.fromkeys(key for row in rows for key in row)
-    columns = [[name, *(_text(row.get(name)) for row in rows)] for name in names]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    return "\n".join(f"  {'  '.join(cells)}".rstrip() for cells in zip(*padded, strict=True))
+    names = list(dict.fromkeys(key for row in rows for key in row))
+    return aligned([names, *([_text(row.get(name)) for name in names] for row in rows)])
 
 
 def _text(value: Any) -> str:

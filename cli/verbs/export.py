@@ -10,6 +10,7 @@ from ...algos.export.graph import input_ports, output_ports
 from ...core.errors import ConfigError
 from ...core.run.directory import RunDirectory
 from ...core.settings import checked
+from ...core.text import aligned
 from ..hydra_app import verb_main
 from ..registry import build_encoder
 
@@ -28,14 +29,12 @@ def main(values: dict[str, Any]) -> None:
     print(f"Wrote {file}, checked against policy.act.")
     inputs = input_ports(policy, takes_float64(file, values["float64"]))
     outputs = output_ports(policy, policy.is_greedy(values["deterministic"]))
-    layouts = {
-        port: f"{port.dtype} ({', '.join(map(str, ('batch', *port.shape)))})" for port in inputs + outputs
-    }
-    name_width, layout_width = max(len(port.name) for port in layouts), max(map(len, layouts.values()))
     for title, ports in (("Inputs", inputs), ("Outputs", outputs)):
-        print(f"{title}:")
-        for port in ports:
-            print(f"  {port.name:<{name_width}}  {layouts[port]:<{layout_width}}  {port.meaning}".rstrip())
+        rows = [
+            (port.name, f"{port.dtype} ({', '.join(map(str, ('batch', *port.shape)))})", port.meaning)
+            for port in ports
+        ]
+        print(f"{title}:\n{aligned(rows)}")
 
 
 def _destination(source: Path, out: Any, format_name: Any) -> Path:

@@ -9,6 +9,7 @@ from ...algos.offline.agent import OfflineAgent
 from ...algos.qd import Search
 from ...algos.qd.presets import search_preset
 from ...core.errors import ConfigError, did_you_mean
+from ...core.text import aligned
 from ...envs import list_environments, make, task_id
 from ..registry import METHODS, choose, locate, reward_configs
 
@@ -34,14 +35,6 @@ def main(arguments: Sequence[str]) -> None:
     print("\n\n".join(sections))
 
 
-def _table(rows: Sequence[Sequence[object]]) -> str:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows
-    )
-    return "\n".join(f"  {line}".rstrip() for line in lines)
-
-
 def _summary(documented: object) -> str:
     return (inspect.getdoc(documented) or "").partition("\n")[0]
 
@@ -61,12 +54,12 @@ def _environments() -> str:
 
 
 def _algorithms() -> str:
-    return "Algorithms:\n" + _table([(name, _summary(agent)) for name, agent in METHODS.items()])
+    return "Algorithms:\n" + aligned([(name, _summary(agent)) for name, agent in METHODS.items()])
 
 
 def _rewards() -> str:
     rows = [(name, _summary(locate(node["_target_"], "reward"))) for name, node in reward_configs().items()]
-    return "Rewards:\n" + _table(rows)
+    return "Rewards:\n" + aligned(rows)
 
 
 def _environment(name: str) -> str:
@@ -76,14 +69,14 @@ def _environment(name: str) -> str:
             ("observations", env.observation_space),
             ("actions", env.action_space),
         ]
-        facts = _table(
+        facts = aligned(
             [
                 *((key, " ".join(str(value).split())) for key, value in spaces),
                 ("time limit", env.max_episode_steps),
             ]
         )
         fields = [(key, field.shape or "", field.description) for key, field in env.fields.items()]
-    return f"{env.name}:\n{facts}\n\nFields:\n{_table(fields)}"
+    return f"{env.name}:\n{facts}\n\nFields:\n{aligned(fields)}"
 
 
 def _algorithm(name: str, env: str | None) -> str:
@@ -102,7 +95,7 @@ def _algorithm(name: str, env: str | None) -> str:
         rows = [("num_envs", preset.num_envs, ""), ("steps", f"{preset.steps:,}", "")]
     values, meanings = agent.Config(**preset.settings).to_dict(), agent.Config.descriptions()
     rows += [(f"algo.{key}", override_text(value), meanings.get(key, "")) for key, value in values.items()]
-    return f"{name}, on a CPU, for {env or 'a task without a preset'}:\n{_table(rows)}"
+    return f"{name}, on a CPU, for {env or 'a task without a preset'}:\n{aligned(rows)}"
 
 
 def _reward(name: str) -> str:
@@ -112,7 +105,7 @@ def _reward(name: str) -> str:
         (f"reward.{p.name}", "(required)" if p.default is p.empty else override_text(p.default))
         for p in parameters
     ]
-    return f"{inspect.getdoc(reward)}\n\nDefaults:\n{_table(rows)}"
+    return f"{inspect.getdoc(reward)}\n\nDefaults:\n{aligned(rows)}"
 
 
 def override_text(value: object) -> str:

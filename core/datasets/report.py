@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from ..env import Field
+from ..text import aligned
 from .record import Record, listed
 
 
@@ -40,10 +41,8 @@ def describe(
         "Fingerprint": fingerprint,
     }
     shown = {title: " ".join(str(value).split()) for title, value in rows.items() if value not in (None, "")}
-    width = max(map(len, shown))
-    lines = [f"{title:<{width}}  {value}" for title, value in shown.items()]
     notes = [f"Warning: {warning}" for warning in warnings]
-    return "\n".join([*lines, "", *(notes or ["Nothing looks suspicious."])])
+    return "\n".join([aligned(list(shown.items()), indent=""), "", *(notes or ["Nothing looks suspicious."])])
 
 
 def _statistics(values: np.ndarray) -> str:
