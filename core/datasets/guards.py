@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import psutil
 
 from ..errors import ScoutError, StorageError
+from ..host_memory import host_room
 from .record import chunks
 
 
@@ -28,11 +28,11 @@ def reading(name: object, kind: str) -> Iterator[None]:
 
 def require_room(name: object, size: int) -> int:
     """Raise unless `size` bytes are free. Returns how many are."""
-    free: int = psutil.virtual_memory().available
+    free, where = host_room()
     if size > free:
         raise StorageError(
-            f"Reading {name} needs {size / 2**30:,.1f} GiB of memory, but {free / 2**30:,.1f} GiB are free. "
-            "Use a part of it."
+            f"Reading {name} needs {size / 2**30:,.1f} GiB of memory, but {max(free, 0) / 2**30:,.1f} GiB "
+            f"are free {where}. Use a part of it."
         )
     return free
 

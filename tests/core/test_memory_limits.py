@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from scoutrl.core import ConfigError, host_memory
+from scoutrl.core import ConfigError, StorageError, host_memory
+from scoutrl.core.datasets.guards import require_room
 from scoutrl.core.memory import require_memory, training_bytes
 
 MIB = 2**20
@@ -53,6 +54,8 @@ def test_a_cgroup_limits_what_is_free(layout, tmp_path, monkeypatch):
     monkeypatch.setattr(host_memory, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(host_memory, "_CGROUP_ROOT", tmp_path)
     assert host_memory.host_room().free == 30 * MIB
+    with pytest.raises(StorageError, match=r"Reading logs needs .* container's memory limit"):
+        require_room("logs", 40 * MIB)
 
 
 ULIMIT = """
