@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 
 class Cue(gym.Env):
-    """One of two cues shows at the first step only. Naming it `delay` steps later pays 1; chance gets 0.5."""
+    """One of two cues shows only at first. Naming it `delay` steps later earns 1; a guess gets 0.5."""
 
     observation_space = spaces.Box(-1, 1, (2,), np.float32)  # the cue, and whether to answer now
     action_space = spaces.Discrete(2)

@@ -17,7 +17,7 @@ MOVES = np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])
 
 
 class Delivery(gym.Env):
-    """Walk to an address on a small grid. Only arriving pays."""
+    """Walk to an address on a small grid. Only arriving is rewarded."""
 
     observation_space = spaces.Dict({key: spaces.Box(0, SIZE - 1, (2,)) for key in ("courier", "address")})
     action_space = spaces.Discrete(len(MOVES))

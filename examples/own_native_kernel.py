@@ -40,7 +40,7 @@ def observe(state, params, obs):
     obs[0][POSITION], obs[0][VELOCITY] = state[POSITION], state[VELOCITY]
 
 
-# Bring a craft to rest at the origin. Only docking pays.
+# Bring a craft to rest at the origin. Only docking is rewarded.
 DOCKING = Task(
     name="Docking",
     reset=reset,

@@ -15,7 +15,7 @@ TASK = "CartPole-v1"
 
 
 class Park(Reward):
-    """Pays 1 a step while the cart rests at `place`, and less further away, beside the task's own reward."""
+    """Gives 1 a step while the cart rests at `place`, and less further away, beside the task's own reward."""
 
     fields = ("cart_position", "cart_velocity")  # `scoutrl list env=CartPole-v1` shows what there is
 

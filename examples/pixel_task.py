@@ -1,4 +1,4 @@
-"""A control task that is seen only as a picture. Run this file for the return of random actions.
+"""A control task that is seen only as an image. Run this file for the return of random actions.
 
 python examples/pixel_task.py
 """
@@ -11,7 +11,7 @@ SIDE, DOT, SPEED, STEPS = 20, 4, 3.0, 20
 
 
 class Chase(gym.Env):
-    """Steer the red dot onto the green one, and stay. A step pays 1 there, falling to 0 half a side away."""
+    """Steer the red dot onto the green one, and stay. A step earns 1 there, falling to 0 half a side away."""
 
     observation_space = spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8)
     action_space = spaces.Box(-1, 1, (2,), np.float32)
@@ -29,11 +29,11 @@ class Chase(gym.Env):
         return self.draw(), closeness, False, self.time == STEPS, {}
 
     def draw(self):
-        picture = np.zeros((SIDE, SIDE, 3), np.uint8)
+        image = np.zeros((SIDE, SIDE, 3), np.uint8)
         for channel, corner in enumerate((self.dot, self.target)):
             row, column = corner.round().astype(int)
-            picture[row : row + DOT, column : column + DOT, channel] = 255
-        return picture
+            image[row : row + DOT, column : column + DOT, channel] = 255
+        return image
 
 
 def random_returns(episodes=100):

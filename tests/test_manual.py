@@ -118,9 +118,9 @@ def command(line):
             )
             if is_read and not Path(name).exists():
                 make(name)
-    if engine := [word for word in words if re.match("hydra[./]launcher", word)]:
-        main([verb, *engine, "--cfg", "hydra", "-p", "hydra.launcher"])  # other tests start the launchers
-    words = [re.sub(r"n_trials=\d+", "n_trials=1", word) for word in words if word not in engine]
+    if launcher := [word for word in words if re.match("hydra[./]launcher", word)]:
+        main([verb, *launcher, "--cfg", "hydra", "-p", "hydra.launcher"])  # other tests start the launchers
+    words = [re.sub(r"n_trials=\d+", "n_trials=1", word) for word in words if word not in launcher]
     main([verb, *(re.sub(r"^(seed=\d+),.*", r"\1", word) for word in words), *smaller])
 
 

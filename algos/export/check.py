@@ -42,9 +42,9 @@ def check_export(graph: PolicyGraph, run: Callable[[Arrays], Arrays]) -> None:
     """Raises `Mismatch` unless `run`, the exported form of `graph`, acts like the policy."""
     rng, noises = np.random.default_rng(0), list[bytes]()
     for rows in _BATCH_SIZES:
-        players = [copy.copy(graph.policy) for _ in range(rows)]  # the same weights, each in its own episode
-        for player in players:
-            player.reset()
+        copies = [copy.copy(graph.policy) for _ in range(rows)]  # the same weights, each in its own episode
+        for policy in copies:
+            policy.reset()
         state = {port.name: np.zeros((rows, *port.shape), port.dtype) for port in state_ports(graph.policy)}
         for step in range(1, _STEPS + 1):
             inputs = plausible_inputs(graph.policy, rows, rng)
@@ -53,8 +53,8 @@ def check_export(graph: PolicyGraph, run: Callable[[Arrays], Arrays]) -> None:
             outputs = run({port.name: given[port.name].astype(port.dtype) for port in graph.inputs})
             try:
                 _check_layout(graph, outputs, rows)
-                for row, player in enumerate(players):
-                    _check_row(player, _row(inputs, row), _row(outputs, row))
+                for row, policy in enumerate(copies):
+                    _check_row(policy, _row(inputs, row), _row(outputs, row))
             except Mismatch as error:
                 raise Mismatch(f"at step {step} of a batch of {rows}, {error}") from None
             state = {name: outputs[NEXT + name] for name in state}

@@ -18,7 +18,7 @@ class Motion:
         vectors = [values.reshape(len(values), -1) for values in record.states.values() if values.ndim < 3]
         self._parts = [(each, slice(None, None, 1 + each.shape[1] // _MOST_COLUMNS)) for each in vectors]
         self._smooth: np.ndarray | slice = slice(None)
-        self.usual_step = self.spread = np.zeros(0)
+        self.usual_step = self.usual_gap = np.zeros(0)
         generator, steps = np.random.default_rng(0), np.flatnonzero(record.rows != record.next_rows)
         if not vectors or len(steps) < 4:
             return
@@ -30,10 +30,11 @@ class Motion:
                 for each in changes.T
             ]
         )
-        spread = self.changes(*generator.choice(record.rows, (2, _SAMPLED_STEPS))).mean(0)
+        # Between two rows that are drawn at random.
+        usual_gap = self.changes(*generator.choice(record.rows, (2, _SAMPLED_STEPS))).mean(0)
         # In a few rows, even noise can look somewhat smooth.
-        self._smooth = usual_step < spread * (0.6 if len(steps) > 100 else 0.3)
-        self.usual_step, self.spread = usual_step[self._smooth], spread[self._smooth]
+        self._smooth = usual_step < usual_gap * (0.6 if len(steps) > 100 else 0.3)
+        self.usual_step, self.usual_gap = usual_step[self._smooth], usual_gap[self._smooth]
 
     @property
     def is_smooth(self) -> bool:
@@ -59,7 +60,7 @@ class Motion:
 
         A bounce or an angle that wraps around moves some columns only, and a fast stretch lasts.
         """
-        least = np.maximum(_JUMP * self.usual_step, np.minimum(self.spread / 4, 50 * self.usual_step))
+        least = np.maximum(_JUMP * self.usual_step, np.minimum(self.usual_gap / 4, 50 * self.usual_step))
         found = []
         for start in range(0, len(record.rows), _SAMPLED_STEPS):
             part = slice(start, start + _SAMPLED_STEPS)

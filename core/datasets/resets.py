@@ -148,7 +148,7 @@ def _share_at_start(record: Record, rows: np.ndarray) -> float:
 
 
 def _are_unrewarded(record: Record, steps: np.ndarray) -> bool:
-    """A step that only resets pays 0. That stands out where others pay, the log's first among them."""
+    """A step that only resets has reward 0. That stands out where others, and the log's first, do not."""
     reward = record.reward
     if reward is None or len(steps) < 3 or reward[steps].any() or reward[0] == 0:
         return False
