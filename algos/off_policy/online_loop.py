@@ -1,5 +1,7 @@
 """What every learner with a replay does in an iteration: step, store, learn, and again."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,7 @@ from ...core.replay import Replay
 from ...core.reward import sum_of_terms
 from ...core.rollout import Collector
 from ...core.rollout.recording import random_actions
+from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..training.iteration_metrics import require_finite
 from .updater import WORK_PER_ITERATION, MakeGraph, Metrics, Updater
@@ -50,7 +53,7 @@ class OnlineLoop:
                 # A NaN in the losses reaches the environment, as an action, before the iteration ends.
                 require_finite(_reward_means(terms) | metrics)
                 raise
-            step = collector.rollout.flatten()
+            step = self._latest_step
             objective.absorb(collector.rollout)
             with torch.no_grad():
                 terms.append(objective.terms(step))
@@ -64,6 +67,11 @@ class OnlineLoop:
                 metrics |= self.updater.run(steps, steps + num_envs)
         self._update_statistics(seen)
         return metrics | _reward_means(terms)
+
+    @functools.cached_property
+    def _latest_step(self) -> Transition:
+        """A view of the rollout, which the collector refills in place."""
+        return self.collector.rollout.flatten()
 
     def _update_statistics(self, seen: list[Tree]) -> None:
         """This empties `seen`. Doing it at every step would slow small networks by a tenth."""

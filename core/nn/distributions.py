@@ -6,14 +6,17 @@ distributions these take a generator and never read a value back from the device
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ..kernels import squashed
 from .networks import orthogonal_linear
 
 LOG_STD_RANGE = (-20.0, 2.0)
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_MOST_FOR_KERNEL = 16384  # moments; for more, torch's vectorised functions make up for their many calls
 _IMPOSSIBLE = -1e9  # finite, so that its probability of 0 times its logarithm is 0, not NaN
 
 
@@ -50,9 +53,65 @@ class SquashedGaussian:
 
     def sample_with_log_prob(self, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """Both are differentiable in the parameters, as the actor's loss needs."""
-        noise = torch.randn(self.mean.shape, generator=generator, device=self.mean.device)
+        return self.with_noise(torch.randn(self.mean.shape, generator=generator, device=self.mean.device))
+
+    def with_noise(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The sample that this unit noise gives, and its log-probability."""
         unsquashed = torch.addcmul(self.mean, self.log_std.exp(), noise)
         return unsquashed.tanh(), squashed_log_prob(unsquashed, noise, self.log_std).sum(1)
+
+
+class FusedSquashedGaussian(SquashedGaussian):
+    """The same from a head's output on the CPU. A sample with its log-probability is one autograd node."""
+
+    def __init__(self, moments: Tensor) -> None:
+        self.moments, self.size = moments, moments.shape[1] // 2
+
+    @property
+    def mean(self) -> Tensor:  # type: ignore[override]
+        return self.moments[:, : self.size]
+
+    @property
+    def log_std(self) -> Tensor:  # type: ignore[override]
+        return nn.functional.hardtanh(self.moments[:, self.size :], *LOG_STD_RANGE)
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        return self.sample_with_log_prob(generator)[0]
+
+    def sample_with_log_prob(self, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+        return self.with_noise(torch.randn(self.moments.shape[0], self.size, generator=generator))
+
+    def with_noise(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        fits = noise.shape == (self.moments.shape[0], self.size) and not noise.requires_grad
+        if not fits or self.moments.numel() > _MOST_FOR_KERNEL:
+            return super().with_noise(noise)
+        sample = _SquashedSample.apply if torch.is_grad_enabled() else _sample_with_kernel
+        action, log_prob = sample(self.moments, noise)
+        return action, log_prob
+
+
+class _SquashedSample(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, moments: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        action, log_prob = _sample_with_kernel(moments, noise)
+        ctx.save_for_backward(moments, noise, action)
+        return action, log_prob
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        moments, noise, action = ctx.saved_tensors
+        if torch.is_grad_enabled():  # for a loss on gradients
+            outputs = SquashedGaussian.with_noise(FusedSquashedGaussian(moments), noise)
+            return torch.autograd.grad(outputs, moments, gradients, create_graph=True)[0], None
+        arrays = (each.numpy() for each in (action, *gradients))
+        return torch.from_numpy(
+            squashed.gradient(moments.numpy(), noise.numpy(), *LOG_STD_RANGE, *arrays)
+        ), None
+
+
+def _sample_with_kernel(moments: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    action, log_prob = squashed.sample(moments.numpy(), noise.numpy(), *LOG_STD_RANGE)
+    return torch.from_numpy(action), torch.from_numpy(log_prob)
 
 
 def squashed_log_prob(unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
@@ -121,9 +180,15 @@ class SquashedGaussianHead(nn.Module):
         return self.moments
 
     def forward(self, hidden: Tensor) -> SquashedGaussian:
-        return self.distribution(self.moments(hidden))
+        return self._with_torch(self.moments(hidden))
 
     def distribution(self, moments: Tensor, mask: None = None) -> SquashedGaussian:
+        if moments.is_cpu and moments.dtype is torch.float32 and self.mean_limit is None:
+            return FusedSquashedGaussian(moments)
+        return self._with_torch(moments)
+
+    def _with_torch(self, moments: Tensor) -> SquashedGaussian:
+        """A policy acts with this, which an export can trace."""
         mean, log_std = moments.chunk(2, 1)
         if self.mean_limit is not None:
             mean = mean.clamp(-self.mean_limit, self.mean_limit)

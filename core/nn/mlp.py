@@ -99,7 +99,7 @@ class _OneNode(torch.autograd.Function):
             return None, *(next(found) if each.requires_grad else None for each in tensors)
 
         of_parameters = [torch.empty_like(each) for each in tensors[:trained]]
-        targets = np.array([each.data_ptr() for each in of_parameters], np.int64).reshape(2, -1).T.copy()
+        targets = np.array([each.data_ptr() for each in of_parameters], np.int64).reshape(2, -1)
         # At most the action needs a gradient, unless there are encoders. It comes last.
         unneeded = (*ctx.needs_input_grad[1 + trained :], True).index(True)
         widths = [each.shape[1] for each in tensors[trained + unneeded :]]
@@ -115,7 +115,8 @@ class _OneNode(torch.autograd.Function):
             sum(widths),
             _threads(torch.get_num_threads()),
         )
-        parts = of_inputs.sum(0).split_with_sizes(widths, 1) if widths else ()
+        parts = [of_inputs.sum(0)] if widths else []
+        parts = list(parts[0].split_with_sizes(widths, 1)) if len(widths) > 1 else parts
         return None, *of_parameters, *[None] * unneeded, *parts
 
 
@@ -146,7 +147,7 @@ def _with_kernel(
     """The outputs, the inputs side by side, and the hidden units."""
     joined = (torch.cat(list(inputs), 1) if len(inputs) > 1 else inputs[0]).contiguous()
     rows = joined.shape[0]
-    outputs = joined.new_empty((*members, int(table[-1, mlp_kernel.OUTPUTS]), rows))
+    outputs = joined.new_empty((*members, table.item(-1, mlp_kernel.OUTPUTS), rows))
     addresses = joined.data_ptr(), outputs.data_ptr()
     forward: Any = mlp_kernel.forward
     hidden = forward(table, *addresses, members.numel(), rows, _threads(torch.get_num_threads()))

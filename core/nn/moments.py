@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..distributed import Distributed
+from ..kernels.jit import cpu_kernel
 
 _CLIP = 10.0
 _ROUNDING = 3  # a column that varies by no more than this many rounding errors is constant
@@ -135,7 +137,9 @@ class RewardScale(nn.Module):
         self.register_buffer("size", torch.ones(()))
 
     def update(self, rewards: Tensor) -> None:
-        if self.adapts:
+        if self.adapts and rewards.is_cpu:
+            _add_rewards(rewards.numpy(), self.sums.numpy(), self.size.numpy())
+        elif self.adapts:
             rewards = rewards.double()
             squares, total = self.sums.add_(torch.stack([rewards.dot(rewards), rewards.abs().sum()]))
             self.size.copy_((squares / total).nan_to_num(nan=1.0))
@@ -147,3 +151,13 @@ class RewardScale(nn.Module):
     def forward(self, rewards: Tensor) -> Tensor:
         scaled = rewards / self.size
         return scaled + self.shift if self.shift else scaled
+
+
+@cpu_kernel
+def _add_rewards(rewards: np.ndarray, sums: np.ndarray, size: np.ndarray) -> None:
+    """`RewardScale.update` in one call, since it runs at every step."""
+    for reward in rewards:
+        sums[0] += np.float64(reward) ** 2
+        sums[1] += abs(reward)
+    ratio = sums[0] / sums[1]
+    size[()] = 1.0 if np.isnan(ratio) else ratio

@@ -1,11 +1,13 @@
 """Adam over one flat tensor."""
 
+import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor, nn
+from torch._utils import _flatten_dense_tensors
 
 from ..kernels.jit import cpu_kernel, kernel_threads
 
@@ -49,7 +51,8 @@ class Adam(nn.Module):
 
     def gradient(self, loss: Tensor) -> Tensor:
         gradients = torch.autograd.grad(loss, self.trained, materialize_grads=True)
-        return torch.cat([gradient.reshape(-1) for gradient in gradients])
+        flat: Tensor = _flatten_dense_tensors(gradients)
+        return flat
 
     def span(self, parameters: Sequence[Tensor]) -> tuple[int, int]:
         """Where neighbouring parameters start and end in a flat gradient."""
@@ -60,14 +63,18 @@ class Adam(nn.Module):
     def step(self, gradient: Tensor) -> Tensor:
         """As `minimize`, from a flat gradient, which is overwritten."""
         norm = gradient.dot(gradient).sqrt()
-        if gradient.device.type == "cpu":
+        if gradient.is_cpu:
             shrink = min(self.max_grad_norm / (norm.item() + 1e-6), 1.0) if self.max_grad_norm else 1.0
-            arrays = (self.flat, gradient, self.momentum, self.second_moment, self.count)
+            weights, *moments = self._arrays
             kernel_threads()
-            _fused_step(*[array.numpy() for array in arrays], shrink, self.lr.item(), *self.betas, self.eps)
+            _fused_step(weights, gradient.numpy(), *moments, shrink, self.lr.item(), *self.betas, self.eps)
         else:
             self.step_with_torch(gradient, norm)
         return norm
+
+    @functools.cached_property
+    def _arrays(self) -> list[np.ndarray]:
+        return [each.numpy() for each in (self.flat, self.momentum, self.second_moment, self.count)]
 
     def step_with_torch(self, gradient: Tensor, norm: Tensor) -> None:
         if self.max_grad_norm is not None:

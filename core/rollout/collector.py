@@ -1,6 +1,7 @@
 """Stepping environments with a policy, into storage that stays on the device."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -168,7 +169,7 @@ class Collector:
 
 def _require_finite(values: Tensor, fault: str) -> None:
     # One sum is far cheaper than a test of each element, and any NaN or infinity carries into it.
-    if not values.sum().isfinite() and len(faults := (~values.isfinite()).nonzero()):
+    if not math.isfinite(values.sum().item()) and len(faults := (~values.isfinite()).nonzero()):
         raise TrainingError(
             f"{fault} ({values[tuple(faults[0])].item()}, in environment {faults[0][1].item()})."
         )

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from scoutrl.algos import SAC
+from scoutrl.core.nn.distributions import FusedSquashedGaussian, SquashedGaussian
 from scoutrl.core.nn.mlp import Layer, ReluMLP
 
 
@@ -85,3 +86,33 @@ def test_the_first_frozen_member_passes_gradients_to_its_inputs_alone(dtype):
         (outputs, tuple(found)), (expected, torch.autograd.grad(expected.sum(), inputs))
     )
     assert of_weight is None
+
+
+def test_the_lower_of_two_frozen_members_has_autograds_gradient(torch_threads):
+    """Each member skips the rows where it is not the lower."""
+    torch_threads(2)
+    inputs, layers, _ = network(2, (5, 70, 20, 1), 50)
+    fused, expected = ReluMLP(layers)(inputs, frozen=True), plain(inputs, layers)
+    offset = expected.detach().mean(2, keepdim=True)
+    assert (expected - offset).argmin(0).unique().tolist() == [0, 1]
+    gradients = [torch.autograd.grad((q - offset).amin(0).sin().sum(), inputs) for q in (fused, expected)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_the_fused_squashed_sample_equals_torchs_up_to_its_second_derivative():
+    generator = torch.Generator().manual_seed(0)
+    moments = torch.randn(4, 9, generator=generator).T
+    moments[0, 0], moments[1, 2], moments[2, 3] = 50, 3, -30  # a saturated tanh, and both clips
+    moments.requires_grad_()
+    noise = torch.randn(9, 2, generator=generator)
+    results = []
+    for distribution in (
+        FusedSquashedGaussian(moments),
+        SquashedGaussian(moments[:, :2], moments[:, 2:].clamp(-20, 2)),
+    ):
+        action, log_prob = distribution.with_noise(noise)
+        loss = action.sin().sum() + (log_prob * torch.arange(9)).mean()
+        (first,) = torch.autograd.grad(loss, moments, retain_graph=True)
+        (again,) = torch.autograd.grad(loss, moments, create_graph=True)
+        results.append((action, log_prob, first, torch.autograd.grad(again.square().sum(), moments)))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
