@@ -24,7 +24,7 @@ class QuadrupedJoystick(MujocoTask):
     """
 
     name = "QuadrupedJoystick-v0"
-    arrays = ("geom_xpos", "geom_touches_ground", "actuator_force")
+    arrays = ("xmat", "geom_xpos", "geom_touches_ground", "actuator_force")
     logged_fields = ("tracking_error", "turning_error")
     xml_file = "assets/quadruped.xml"
     frame_skip = 2
@@ -118,16 +118,16 @@ class QuadrupedJoystick(MujocoTask):
         }
 
     def terminated(self, state: State) -> Array:
-        return (state.torso_upright < 0.5) | (state.torso_height < 0.45 * self._home_height)
+        return (state.gravity_direction[:, 2] > -0.5) | (state.torso_height < 0.45 * self._home_height)
 
     @field("Velocity of the torso along its own forward, left and up axes (m/s)")
     def local_velocity(self, state: State) -> Array:
-        return _in_torso_axes(state, state.qvel[:, :3])
+        torso_axes = state.xmat[:, self._torso].reshape(-1, 3, 3)
+        return (state.qvel[:, :3, None] * torso_axes).sum(1)
 
     @field("The downward direction in the torso's forward, left and up axes, as a unit vector")
     def gravity_direction(self, state: State) -> Array:
-        w, x, y, z = state.torso_orientation.T
-        return state.xp.stack([2 * (w * y - x * z), -2 * (w * x + y * z), -state.torso_upright], 1)
+        return -state.xmat[:, self._torso, 6:]
 
     @field("Distance of the forward and sideways velocity from the command that was acted on (m/s)")
     def tracking_error(self, state: State) -> Array:
@@ -177,12 +177,6 @@ def _where_due(state: State, due: Array, new: dict[str, Array]) -> dict[str, Arr
         name: state.xp.where(due if value.ndim == 1 else due[:, None], value, getattr(state, name))
         for name, value in new.items()
     }
-
-
-def _in_torso_axes(state: State, vectors: Array) -> Array:
-    w, axis = state.torso_orientation[:, :1], state.torso_orientation[:, 1:]
-    twice_cross = 2 * state.xp.linalg.cross(vectors, axis)
-    return vectors + w * twice_cross + state.xp.linalg.cross(twice_cross, axis)
 
 
 def _squared(vectors: Array) -> Array:

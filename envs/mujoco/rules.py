@@ -152,13 +152,14 @@ class Rules:
 
     def add_task_state(self, name: str, example: Array) -> Quantity:
         """Make room for values like `example`. Their field gives booleans and integers back as such."""
-        shape, dtype = tuple(example.shape[1:]), example.dtype
+        shape = tuple(example.shape[1:])
+        dtype = None if "float" in str(example.dtype) else example.dtype
         columns = self._state_columns[name] = self._layout.reserve(math.prod(shape))
 
         def read(state: State) -> Array:
             values = state.rows[:, columns].reshape(len(state.rows), *shape)
             # A copy, so that one entry's new value can be another's old one.
-            return state.xp.asarray(values, dtype=None if "float" in str(dtype) else dtype, copy=True)
+            return state.xp.asarray(values, dtype=dtype, copy=True)
 
         return Quantity(f"The task's own state {name}", read)
 

@@ -16,7 +16,7 @@ STANDARD_ARRAYS = ("qpos", "qvel", "act", "ctrl", "xpos", "xquat", "sensordata")
 FORCE_ARRAYS = ("cacc", "cfrc_ext", "cfrc_int")
 """MuJoCo computes these only on request."""
 OPTIONAL_ARRAYS = (
-    *("xipos", "site_xpos", "geom_xpos", "subtree_com", "cinert", "cvel"),
+    *("xipos", "xmat", "site_xpos", "site_xmat", "geom_xpos", "subtree_com", "cinert", "cvel"),
     *("qfrc_actuator", "actuator_force", "ten_length", "ten_velocity", *FORCE_ARRAYS),
 )
 GEOM_CONTACTS = ("geom_touches_ground", "geom_in_contact")

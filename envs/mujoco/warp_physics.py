@@ -19,6 +19,7 @@ from .state import FORCE_ARRAYS, StateLayout
 from .task import MujocoTask
 
 _DIVERGED = int(mjw.OverflowType.BADQACC)
+_ONLY_SLIDES = 2  # a value of the model's body_simple
 _HARMLESS = int(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS)
 _OUT_OF_ROOM = int(mjw.OverflowType.ALL) & ~(_DIVERGED | _HARMLESS)
 
@@ -78,6 +79,12 @@ class WarpPhysics:
         }
         self._scaled = {name: wp.to_torch(getattr(self._model, name)).flatten(1) for name in physics.scaled}
         self._sets_constants = bool(physics.derived)
+        self._inertial = {
+            name: wp.to_torch(getattr(self._model, name))
+            for name in ("body_mass", "body_invweight0", "dof_invweight0")
+        }
+        dofs = np.flatnonzero(model.body_simple[model.dof_bodyid] == _ONLY_SLIDES)
+        self._slides = torch.tensor(np.stack([dofs, model.dof_bodyid[dofs]]), device=device)
         self._keyframe = [
             (
                 wp.to_torch(getattr(data, name)).flatten(1),
@@ -111,6 +118,11 @@ class WarpPhysics:
             groups = mjw.SetConstGroup.FIXED | mjw.SetConstGroup.KIN0 | mjw.SetConstGroup.INERT0
             with self._launching():
                 mjw.set_const(self._model, self._data, groups, restore=False)
+            # MuJoCo gives a body that only slides its inverse mass. Warp's formula would stiffen its contacts.
+            dofs, bodies = self._slides
+            inverse_mass = 1 / self._inertial["body_mass"][:, bodies]
+            self._inertial["body_invweight0"][:, bodies, 0] = inverse_mass
+            self._inertial["dof_invweight0"][:, dofs] = inverse_mass
 
     def step(self, actions: Tensor) -> Tensor:
         """Advance every world, and return the physics' columns of the layout."""

@@ -1,93 +1,23 @@
 """Task state, the hooks, randomised physics and curricula, on a small model and on the quadruped."""
 
 import copy
-import importlib.util
 from typing import ClassVar
 
 import mujoco
 import numpy as np
 import pytest
 import torch
+from mujoco_support import Full, Plain
 
 from scoutrl.algos import PPO
 from scoutrl.core import ConfigError, StorageError, TrainingError
 from scoutrl.envs import make, make_reference
 from scoutrl.envs.check import check
-from scoutrl.envs.mujoco import MujocoTask, field
-
-MODEL = """
-<mujoco>
-  <option timestep="0.01"/>
-  <worldbody>
-    <geom name="floor" type="plane" size="5 5 1" friction="0.5"/>
-    <body name="puck" pos="0 0 0.099">
-      <joint name="x" type="slide" axis="1 0 0"/><joint name="z" type="slide" axis="0 0 1"/>
-      <geom name="rim" size="0.1" mass="2" friction="0.5"/>
-    </body>
-    <body name="arm" pos="1 0 1">
-      <joint name="elbow" axis="0 1 0" range="10 90" damping="0.2" armature="0.01" frictionloss="0.1"/>
-      <geom name="hand" size="0.05" pos="0.2 0 0" mass="0.5"/><site name="tip" pos="0.3 0 0"/>
-    </body>
-  </worldbody>
-  <actuator><position name="servo" joint="elbow" kp="5"/><motor joint="x" gear="20"/></actuator>
-  <keyframe><key name="home" qpos="0 0 0.5" ctrl="0.5 0"/><key name="high" qpos="0 3 1"/></keyframe>
-</mujoco>
-"""
+from scoutrl.envs.mujoco import field
 
 
-class Plain(MujocoTask):
-    frame_skip = 2
-    max_episode_steps = 7
-
-    def load_model(self):
-        return mujoco.MjModel.from_xml_string(MODEL)
-
-    def reward(self, s):
-        return s.x_speed
-
-
-class Full(Plain):
-    """It uses every hook."""
-
-    action_size = 1
-    logged_fields = ("error",)
-    observation_noise: ClassVar = {"joints": 0.1}
-    parameters: ClassVar = {"mass": (0.5, 2), "friction": (0.5, 1.5), "gain": (0.5, 2), "wind": (1, 3)}
-    curriculum: ClassVar = {"wind": {"start": 0, "success": 0.3, "levels": 4, "episodes": 3}}
-
-    def initial_task_state(self, s, noise):
-        return {"goal": noise.uniform(0.3, 1, 1)[:, 0], "is_odd": s.time < 0}
-
-    def next_task_state(self, s, noise):
-        goal = s.xp.where(s.is_odd, noise.uniform(0.3, 1, 1)[:, 0], s.goal)
-        return {"goal": goal, "is_odd": ~s.is_odd}
-
-    def action_to_ctrl(self, s, action):
-        return s.xp.concatenate([0.5 + 0.25 * action, s.action], axis=1)
-
-    def applied_forces(self, s):
-        return {"puck": s.wind[:, None] * s.constant([10.0, 0.0, 0.0]), "elbow": -s.time}
-
-    def observation(self, s):
-        return {"joints": s.qpos, "goal": s.xp.stack([s.goal, s.previous.previous.goal], 1)}
-
-    def reward(self, s):
-        return {"near": -s.error, "effort": -(s.action**2).sum(1)}
-
-    def terminated(self, s):
-        return (s.goal > 0.9) & (s.time > 0.05)
-
-    @field("Distance from the goal (rad)")
-    def error(self, s):
-        return abs(s.elbow_angle - s.previous.goal)
-
-    @field("1 near the goal")
-    def success(self, s):
-        return s.error < 0.3
-
-
-def build(task=Plain, num_envs=3, seed=0, backend="mujoco", **env_kwargs):
-    env = make(task, num_envs, seed=seed, backend=backend, env_kwargs=env_kwargs)
+def build(task=Plain, num_envs=3, seed=0, **env_kwargs):
+    env = make(task, num_envs, seed=seed, env_kwargs=env_kwargs)
     env.reset()
     return env
 
@@ -417,23 +347,6 @@ def test_a_nan_action_is_named_even_if_the_hook_hides_it():
     env = build(variant(action_to_ctrl=lambda self, s, action: s.action))
     with pytest.raises(TrainingError, match="environment 1: the action is NaN"):
         env.step(torch.tensor([[0, 0], [0, torch.nan], [0, 0]]))
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not importlib.util.find_spec("mujoco_warp"), reason="needs the warp extra")
-def test_warp_matches_mujoco_and_resumes():
-    ours, theirs = build(Full, backend="warp"), build(Full)
-    actions = random_actions(ours, 30)
-    for action in actions[:20]:
-        torch.testing.assert_close(snapshot(ours, action), snapshot(theirs, action), atol=2e-3, rtol=2e-3)
-    metrics = theirs.take_metrics()
-    assert ours.take_metrics() == pytest.approx(metrics, abs=1e-4) and metrics["curriculum/wind"] > 0
-    state, one = ours.state_dict(), ours.save_instances(torch.tensor([0]))
-    expected = [snapshot(ours, action) for action in actions[20:]]
-    ours.load_state_dict(state)
-    assert_equal([snapshot(ours, action) for action in actions[20:]], expected)
-    ours.restore_instances(torch.tensor([2]), one, with_rng=True)
-    assert ours.step(actions[20].flip(0)).reward[2] == expected[0]["reward"][0]
 
 
 def test_check_reports_a_start_outside_the_limits():

@@ -1,11 +1,13 @@
 """The Warp backend against the threaded one, which follows Gymnasium exactly."""
 
+import copy
 import importlib.util
 import runpy
 from pathlib import Path
 
 import pytest
 import torch
+from mujoco_support import Full
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from scoutrl.algos import PPO
@@ -30,7 +32,7 @@ def snapshot(env, step):
     values = {name: getattr(step, name) for name in ("obs", "final_obs", "reward", "terminated", "truncated")}
     values |= {f"{name} before the reset": value for name, value in step.fields.items()}
     values |= {f"{name} after the reset": value for name, value in env.current_fields().items()}
-    return {name: value.clone() for name, value in values.items()}
+    return copy.deepcopy(values)
 
 
 def stagger(env):
@@ -96,6 +98,27 @@ def test_resumes_bit_for_bit_on_a_cpu():
 
 
 @needs_warp
+def test_hooks_and_randomised_physics_match_mujoco_and_resume():
+    ours, theirs = build(make_warp, Full), build(make_mujoco, Full)
+    ours.reset()
+    theirs.reset()
+    actions = random_actions(ours, 30)
+    for action in actions[:20]:
+        mine, reference = (snapshot(env, env.step(action)) for env in (ours, theirs))
+        torch.testing.assert_close(mine, reference, atol=2e-3, rtol=2e-3)
+    metrics = theirs.take_metrics()
+    assert ours.take_metrics() == pytest.approx(metrics, abs=1e-4) and metrics["curriculum/wind"] > 0
+
+    state, one = ours.state_dict(), ours.save_instances(torch.tensor([0]))
+    expected = [snapshot(ours, ours.step(action)) for action in actions[20:]]
+    ours.load_state_dict(state)
+    resumed = [snapshot(ours, ours.step(action)) for action in actions[20:]]
+    torch.testing.assert_close(resumed, expected, atol=0, rtol=0)
+    ours.restore_instances(torch.tensor([2]), one, with_rng=True)
+    assert ours.step(actions[20].flip(0)).fields["x_speed"][2] == expected[0]["x_speed before the reset"][0]
+
+
+@needs_warp
 def test_faults_are_named():
     env, actions = build(make_warp, "Hopper-v5"), torch.zeros(3, 3)
     env.reset()
@@ -129,7 +152,7 @@ class RecordOperators(TorchDispatchMode):
 
 
 @needs_warp
-@pytest.mark.parametrize("task", ["Hopper-v5", "Ant-v5", Reach])
+@pytest.mark.parametrize("task", ["Hopper-v5", "Ant-v5", Reach, Full])
 def test_a_step_neither_reads_nor_uploads_values(task, monkeypatch):
     env = build(make_warp, task)
     env.reset()
