@@ -118,7 +118,7 @@ class WarpPhysics:
             groups = mjw.SetConstGroup.FIXED | mjw.SetConstGroup.KIN0 | mjw.SetConstGroup.INERT0
             with self._launching():
                 mjw.set_const(self._model, self._data, groups, restore=False)
-            # MuJoCo gives a body that only slides its inverse mass. Warp's formula would stiffen its contacts.
+            # MuJoCo gives a body that only slides its inverse mass. Warp's formula gives other contacts.
             dofs, bodies = self._slides
             inverse_mass = 1 / self._inertial["body_mass"][:, bodies]
             self._inertial["body_invweight0"][:, bodies, 0] = inverse_mass
