@@ -7,12 +7,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ..core.nn.distributions import SquashedGaussian
 from ..core.nn.features import Features
 from ..core.nn.optim import Adam
 from ..core.policy.value_function import ValueFunction
 from ..core.settings import PositiveInt, Settings
 from .off_policy import Algorithm, Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.networks import Actor, make_critics
+from .off_policy.noise import NoiseSettings
 from .off_policy.targets import Target, action_and_entropy, expectation, td_losses
 from .off_policy.temperature import Temperature, TemperatureSettings
 from .training.learner import Saveable
@@ -20,7 +22,7 @@ from .training.presets import Preset, sac_preset
 
 
 @dataclass(frozen=True, kw_only=True)
-class SACConfig(TemperatureSettings, OffPolicyConfig):
+class SACConfig(NoiseSettings, TemperatureSettings, OffPolicyConfig):
     preset: Literal["paper", "fast"] = "paper"
     """`paper` learns most from each step; `fast` uses many environments to learn sooner by the clock."""
     actor_every: PositiveInt = 1
@@ -84,8 +86,10 @@ class SoftActorCritic(Algorithm):
         return losses | {"gradient_norm": gradient_norm}
 
     def explore(self, features: Features, mask: Tensor | None) -> Tensor:
-        action: Tensor = self.actor(features, mask).sample(self.generator)
-        return action
+        policy: SquashedGaussian = self.actor(features, mask)
+        if self.pink_noise is None:
+            return policy.sample(self.generator)
+        return policy.with_noise(self.pink_noise(self.generator))[0]
 
 
 class SAC(SoftActorCritic, OffPolicyAgent):

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..core.nn.features import Features
 from ..core.nn.optim import Adam
 from ..core.settings import NonNegative, Positive, PositiveInt, Settings, Whole
 from .off_policy import Algorithm, Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.agent import narrowed
 from .off_policy.networks import Actor, make_critics
+from .off_policy.noise import NoiseSettings
 from .off_policy.targets import Target, td_losses
 from .training.presets import Preset, sac_preset
 
@@ -28,7 +30,7 @@ class TD3Settings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3Config(TD3Settings, OffPolicyConfig):
+class TD3Config(NoiseSettings, TD3Settings, OffPolicyConfig):
     layer_norm: bool = False
     """LayerNorm in the critics, which keeps values in check when there are many updates for each step."""
     lr: Positive = 1e-3
@@ -89,6 +91,15 @@ class TwinDelayed(Algorithm):
             self.target_actor.follow(self.config.tau)
             self.target_critics.follow(self.config.tau)
         return losses
+
+    def explore(self, features: Features, mask: Tensor | None) -> Tensor:
+        policy = self.actor(features)
+        action: Tensor
+        if self.pink_noise is None:
+            action = policy.sample(self.generator)
+        else:
+            action = policy.mode() + self.config.exploration_noise * self.pink_noise(self.generator)
+        return action
 
 
 class TD3(TwinDelayed, OffPolicyAgent):

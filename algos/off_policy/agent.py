@@ -19,6 +19,7 @@ from ..agent import Agent
 from ..training.presets import Preset
 from .algorithm import Algorithm
 from .migration import upgraded
+from .noise import PinkNoise
 from .online_loop import OnlineLoop
 from .sources import ReplaySource, Source
 from .updater import Updater, UpdateSchedule
@@ -84,6 +85,7 @@ class OffPolicyAgent(Agent, Algorithm):
         config, env = self.config, self.env
         self.build_networks()
         self.collector = self.make_collector(1)
+        self.pink_noise = self._pink_noise()
         self.replay = Replay(
             config.buffer_size,
             self.collector.example(random_actions(self.policy.to_env, env, self.generator)),
@@ -123,6 +125,14 @@ class OffPolicyAgent(Agent, Algorithm):
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         super().restore_checkpoint(upgraded(state, self.collector), new_constants=new_constants)
+
+    def _pink_noise(self) -> PinkNoise | None:
+        action = self.policy.spec.action
+        if getattr(self.config, "noise", "white") == "white":
+            return None
+        if not action.continuous:
+            raise ConfigError(f"algo.noise=pink needs Box actions, but these are {self.env.action_space}.")
+        return PinkNoise(self.collector.starts, action.size, self.env.max_episode_steps).to(self.device)
 
     def _hindsight(self) -> Hindsight | None:
         if not self.config.hindsight:

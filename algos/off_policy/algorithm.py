@@ -12,6 +12,7 @@ from ...core.errors import ConfigError
 from ...core.nn.features import Features
 from ...core.policy import Policy
 from .batch import Batch
+from .noise import PinkNoise
 
 
 class Algorithm(ABC):
@@ -23,6 +24,8 @@ class Algorithm(ABC):
     device: torch.device
     generator: torch.Generator
     policy: Policy
+    pink_noise: PinkNoise | None = None
+    """What `explore` perturbs actions with, under `noise="pink"`. Losses always draw independent noise."""
     takes_dataset: ClassVar[bool] = False
     uses_rewards: ClassVar[bool] = True
 

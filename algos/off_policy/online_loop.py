@@ -86,7 +86,10 @@ class OnlineLoop:
         return self._policy.to_env(self.updater.algorithm.explore(features, mask)), None
 
     def _act_randomly(self, obs: Tree) -> tuple[Tensor, None]:
-        return random_actions(self._policy.to_env, self._env, self.updater.algorithm.generator), None
+        algorithm = self.updater.algorithm
+        if algorithm.pink_noise is None:
+            return random_actions(self._policy.to_env, self._env, algorithm.generator), None
+        return self._policy.to_env(algorithm.pink_noise.uniform(algorithm.generator)), None
 
 
 def _reward_means(terms: list[dict[str, Tensor]]) -> Metrics:
