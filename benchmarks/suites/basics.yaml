@@ -26,6 +26,17 @@ tasks:
     minutes: 1.5
     methods: {sac: {}, td3: {}, sb3 td3: {seeds: [0], quick: false}}
     quick: {seeds: [0], steps: 6000, minutes: 0.5}
+  MountainCarContinuous:
+    env: MountainCarContinuous-v0
+    seeds: [0, 1, 2]
+    algo.hidden: [64, 64]
+    minutes: 0.4
+    methods:
+      sac: {}
+      pink sac: {algo: sac, algo.noise: pink}
+      td3: {steps: 16000}
+      pink td3: {algo: td3, algo.noise: pink, steps: 16000}
+    quick: false
   PointMaze:
     env: PointMaze_UMaze-v3
     needs: [gymnasium_robotics]
