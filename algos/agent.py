@@ -18,6 +18,7 @@ from ..core.memory import keep_freed_memory
 from ..core.nn.networks import seeded_initialization
 from ..core.policy import Policy
 from ..core.policy.spec import PolicySettings, PolicySpec, keep_stored_encoding
+from ..core.policy.value_function import ValueFunction
 from ..core.reward import Objective, Reward, RewardContext
 from ..core.rollout import Collector
 from ..core.run.arguments import RecordsArguments
@@ -45,10 +46,12 @@ from .training.presets import Preset
 from .training.resources import require_training_memory
 from .training.run import Run
 from .training.setup import EnvOptions, require_kinds, reward_context, set_up
+from .warm_start import WarmStart
 
 logger = logging.getLogger("scoutrl")
 
 Result = TypeVar("Result")
+_CRITIC_WARMUP_ITERATIONS = 5
 
 
 class Agent(RecordsArguments, ABC):
@@ -63,6 +66,8 @@ class Agent(RecordsArguments, ABC):
         task_weight: The weight of the environment's reward; by default, what `reward` asks for.
         encoder: Your own network from a batch of raw observations to shape (batch, features).
         visits: Counts the distinct states that training reaches, and maps them. It changes nothing learned.
+        init_from: A run, a policy or a Stable-Baselines3 agent whose networks a new run begins with.
+        critic_warmup_steps: How long its policy is then held as it is, while the critic adapts to the task.
         run_dir: Where to log and checkpoint. A run that is already there is resumed.
         fresh: Move that run aside instead, and start again.
         allow_code_change: Resume that run even though your code or its arguments have changed.
@@ -95,6 +100,8 @@ class Agent(RecordsArguments, ABC):
         task_weight: float | None = None,
         encoder: nn.Module | None = None,
         visits: Visits | None = None,
+        init_from: Any = None,
+        critic_warmup_steps: int | None = None,
         seed: int = 0,
         run_dir: PathLike | None = None,
         fresh: bool = False,
@@ -139,6 +146,9 @@ class Agent(RecordsArguments, ABC):
         self._run = run = Run(run_dir, type(self), identity, distributed, seed, fresh, allow_code_change)
         self.seed = run.seed
         self._evaluations = EvaluationRecord()
+        self._warm_start = warm_start = WarmStart.of(init_from, critic_warmup_steps, run, encoder)
+        if warm_start:
+            config = warm_start.inherited(config, self.name)
 
         self._owns_env = not isinstance(env, Env)
         self._graphs: list[Graphed[Any]] = []
@@ -151,6 +161,8 @@ class Agent(RecordsArguments, ABC):
         self._preset_steps = preset.steps
 
         with self._closing_on_error(), run.generators.active(self.device):
+            if warm_start:
+                config = warm_start.fitted_to(env, config)
             self.config = config.over(
                 run.stored_settings(config) or preset.settings_for(env.num_envs * distributed.world_size)
             )
@@ -178,6 +190,8 @@ class Agent(RecordsArguments, ABC):
         """The checkpoint is loaded last, or a subclass's constructor would overwrite what it restores."""
         with self._closing_on_error():
             vars(self)["_arguments"] = {}, {}  # they may hold a second copy of a dataset
+            if self._warm_start and self._warm_start.load_into(self, self._critic_warmup_steps()):
+                self._networks_were_loaded()
             mark_as_built(self)
             if self._run.directory:
                 save_state(self, self.device)  # refuses, before any work is done, what it could not hold
@@ -249,7 +263,13 @@ class Agent(RecordsArguments, ABC):
             self._held_parts = held_parts(self)
         if loop.last_metrics.get("updates") == 0 and self.steps >= budget:
             logger.warning("The run ended within algo.warmup_steps, so it has not begun to learn.")
+        elif self._warm_start and budget <= self.steps <= self._warm_start.critic_warmup_steps:
+            logger.warning("The run ended within critic_warmup_steps, so its policy has not begun to learn.")
         return summary
+
+    def make_value_function(self) -> ValueFunction | None:
+        """What the critic expects from each state, which a run saves as value.pt. None without a critic."""
+        return None
 
     def make_policy(self, like: Env | None = None, **spec: Any) -> Policy:
         """The policy that `config` describes, on `device`. `spec` holds further fields of `PolicySpec`.
@@ -259,6 +279,8 @@ class Agent(RecordsArguments, ABC):
         described = PolicySpec.for_env(
             like or self.env, self.config, custom_encoder=bool(self._encoders), **spec
         )
+        if self._warm_start:
+            described = self._warm_start.adapted(described)
         return Policy(described, *self._encoders).to(self.device)
 
     def make_collector(self, steps: int) -> Collector:
@@ -289,6 +311,7 @@ class Agent(RecordsArguments, ABC):
             task_weight=self.objective.task_weight,
             visits=self.objective.monitor,
             **(self._eval_task.settings() if self._eval_task else {}),
+            **(self._warm_start.record if self._warm_start else {}),
         )
 
     @property
@@ -302,7 +325,8 @@ class Agent(RecordsArguments, ABC):
         steps, is_playing = self.steps_per_iteration, self._has_episodes_under_way()
         if is_playing and self.env.was_borrowed:
             self.restart_episodes(self._restart_seed())
-        metrics = mean_metrics(self._distributed.gather(require_finite(self.iterate(progress))))
+        with self._warm_start.holding_policy(self) if self._warm_start else contextlib.nullcontext():
+            metrics = mean_metrics(self._distributed.gather(require_finite(self.iterate(progress))))
         if is_playing:
             self.policy.wrapper_statistics.update_from(self.env, self._distributed)
         return Iteration(metrics, steps)
@@ -328,7 +352,11 @@ class Agent(RecordsArguments, ABC):
         }
 
     def result_files(self) -> Mapping[str, Saveable]:
-        files = {"policy.pt": self.policy, "best_policy.pt": self.best_policy}
+        files = {
+            "policy.pt": self.policy,
+            "best_policy.pt": self.best_policy,
+            "value.pt": self.make_value_function(),
+        }
         return {name: result for name, result in files.items() if result is not None}
 
     def checkpoint_state(self) -> dict[str, Any]:
@@ -389,6 +417,15 @@ class Agent(RecordsArguments, ABC):
 
     def _load_inputs(self) -> None:
         """Read files that must fit `env`, and that the reward may depend on."""
+
+    def _critic_warmup_steps(self) -> int:
+        """The default after a warm start."""
+        return (
+            0 if self.make_value_function() is None else _CRITIC_WARMUP_ITERATIONS * self.steps_per_iteration
+        )
+
+    def _networks_were_loaded(self) -> None:
+        """A warm start has replaced the weights that `build` began with."""
 
     def _checked_arguments(self, config: Settings | None, reward: Reward | None) -> Settings:
         if config is not None and not isinstance(config, self.Config):

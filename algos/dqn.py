@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..core.nn.features import Features
 from ..core.nn.optim import Adam
+from ..core.policy.value_function import ValueFunction
 from ..core.settings import Fraction, Positive, PositiveFraction, PositiveInt, Whole, Widths
 from .off_policy import Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.networks import QNetwork
@@ -19,7 +20,7 @@ class DQNConfig(OffPolicyConfig):
     final_epsilon: Fraction = 0.05
     """The probability of a random action falls linearly from 1 to this."""
     exploration_fraction: PositiveFraction = 0.1
-    """The share of the budget over which it falls."""
+    """The share of the budget over which it falls. After `init_from` it is at its end from the start."""
     final_lr_fraction: PositiveFraction = 0.05
     """The rate falls linearly to this share of `lr` over the budget, so that the greedy policy settles."""
     max_grad_norm: Positive = 10.0
@@ -54,7 +55,7 @@ class DQN(OffPolicyAgent):
 
     def anneal(self, progress: float) -> None:
         config = self.config
-        share = min(progress / config.exploration_fraction, 1.0)
+        share = 1.0 if self._warm_start else min(progress / config.exploration_fraction, 1.0)
         self.epsilon.fill_(1 - share * (1 - config.final_epsilon))
         self.optimizer.lr.fill_(config.lr * (1 - progress * (1 - config.final_lr_fraction)))
 
@@ -65,6 +66,9 @@ class DQN(OffPolicyAgent):
         random_action = random_scores.masked_fill(q.isneginf(), -1).argmax(0)
         explores = torch.rand(q.shape[1], generator=self.generator, device=self.device) < self.epsilon
         return torch.where(explores, random_action, q.argmax(0)).unsqueeze(1)
+
+    def critics_as_value_function(self, unit: float) -> ValueFunction:
+        return ValueFunction(self.policy, None, {}, unit)
 
     def target_q(self, batch: Batch) -> Tensor:
         """The trained network chooses the next action, and the target network values it."""

@@ -37,7 +37,6 @@ from .on_policy.advantages import OneHead, TwoHeads
 from .on_policy.fused_gradient import Fused, can_fuse
 from .on_policy.networks import Batch, Feedforward, Recurrent, Sequences
 from .training.evaluation import Evaluation
-from .training.learner import Saveable
 from .training.presets import Preset, ppo_preset
 
 logger = logging.getLogger("scoutrl")
@@ -170,13 +169,9 @@ class PPO(Agent):
         used = self._run.summary.get("gradient") if self._checked_loss is None else self._gradient_path
         return super().run_summary(evaluation) | {"gradient": used}
 
-    def result_files(self) -> Mapping[str, Saveable]:
-        config = self.config
-        if config.memory != "none":
-            return super().result_files()
-        unit = 1 / self.reward_scaler.factor().item() if config.normalize_reward else 1.0
-        value = ValueFunction(self.policy, self.critic, self._critic_arguments(), unit, self.critic_fields)
-        return {**super().result_files(), "value.pt": value}
+    def make_value_function(self) -> ValueFunction:
+        unit = 1 / self.reward_scaler.factor().item() if self.config.normalize_reward else 1.0
+        return ValueFunction(self.policy, self.critic, self._critic_arguments(), unit, self.critic_fields)
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         # In version 1, the memories were parts of the agent itself.

@@ -1,6 +1,5 @@
 """SAC: its settings, its losses and its update."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,14 +9,12 @@ from torch import Tensor
 from ..core.nn.distributions import SquashedGaussian
 from ..core.nn.features import Features
 from ..core.nn.optim import Adam
-from ..core.policy.value_function import ValueFunction
 from ..core.settings import PositiveInt, Settings
 from .off_policy import Algorithm, Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.networks import Actor, make_critics
 from .off_policy.noise import NoiseSettings
 from .off_policy.targets import Target, action_and_entropy, expectation, td_losses
 from .off_policy.temperature import Temperature, TemperatureSettings
-from .training.learner import Saveable
 from .training.presets import Preset, sac_preset
 
 
@@ -105,13 +102,6 @@ class SAC(SoftActorCritic, OffPolicyAgent):
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
         return sac_preset(env_name, getattr(config, "preset", "paper"))
-
-    def result_files(self) -> Mapping[str, Saveable]:
-        config = self.config
-        shape = {"hidden": config.hidden, "activation": config.activation, "layer_norm": config.layer_norm}
-        unit = self.reward_scale.size.item()
-        value = ValueFunction(self.policy, self.critics, shape | {"members": config.critics}, unit)
-        return {**super().result_files(), "value.pt": value}
 
 
 def lower_of_two(q: Tensor, generator: torch.Generator) -> Tensor:

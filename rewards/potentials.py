@@ -67,9 +67,9 @@ class ValuePotential(nn.Module):
     def __init__(self, run: PathLike) -> None:
         super().__init__()
         function = ValueFunction.load(run)
-        if function.policy.spec.frame_stack > 1:
+        if function.policy.spec.frame_stack > 1 or function.policy.spec.memory != "none":
             raise ConfigError(
-                f"{run} was trained on stacked frames, so its value is no function of one state."
+                f"{run} has a memory or stacked frames, so its value is no function of one state."
             )
         # Checkpoints hold the two networks under these names.
         self.policy, self.critic, self._evaluate = function.policy, function.critic, function.forward
@@ -84,5 +84,5 @@ class ValuePotential(nn.Module):
 
     def settings(self) -> str:
         """A digest, so that a run refuses to resume once the earlier one has been trained further."""
-        weights = (each.cpu().numpy().tobytes() for each in self.critic.parameters())
+        weights = (each.cpu().numpy().tobytes() for each in (self.critic or self.policy).parameters())
         return hashlib.sha256(b"".join(weights)).hexdigest()[:16]

@@ -12,6 +12,7 @@ from ...core.errors import ConfigError
 from ...core.nn.moments import RewardScale
 from ...core.nn.networks import Activation
 from ...core.policy.spec import PolicySettings
+from ...core.policy.value_function import ValueFunction
 from ...core.replay import Hindsight, Replay
 from ...core.rollout.recording import random_actions
 from ...core.settings import Fraction, Positive, PositiveFraction, PositiveInt, Range, Settings, Whole, Widths
@@ -22,7 +23,7 @@ from .migration import upgraded
 from .noise import PinkNoise
 from .online_loop import OnlineLoop
 from .sources import ReplaySource, Source
-from .updater import Updater, UpdateSchedule
+from .updater import CRITIC_WARMUP_UPDATES, Updater, UpdateSchedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,8 +103,10 @@ class OffPolicyAgent(Agent, Algorithm):
         source = self.build_source(self._played)
         # The agent is its own `Algorithm`: the updater calls this object's `update`.
         updater = Updater(self, source, schedule, self.reward_scale, self.graphed)
+        # After a warm start, replay is first filled by the policy, whose values the critics must learn.
+        random_steps = 0 if self._warm_start else config.warmup_steps
         self._online = OnlineLoop(
-            self.collector, self.replay, updater, self.graphed, warmup_steps=config.warmup_steps
+            self.collector, self.replay, updater, self.graphed, warmup_steps=random_steps
         )
 
     def build_source(self, played: ReplaySource) -> Source:
@@ -123,6 +126,9 @@ class OffPolicyAgent(Agent, Algorithm):
         super().restart_episodes(seed)
         self.replay.cut()
 
+    def make_value_function(self) -> ValueFunction | None:
+        return self.critics_as_value_function(self.reward_scale.size.item())
+
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         super().restore_checkpoint(upgraded(state, self.collector), new_constants=new_constants)
 
@@ -133,6 +139,14 @@ class OffPolicyAgent(Agent, Algorithm):
         if not action.continuous:
             raise ConfigError(f"algo.noise=pink needs Box actions, but these are {self.env.action_space}.")
         return PinkNoise(self.collector.starts, action.size, self.env.max_episode_steps).to(self.device)
+
+    def _critic_warmup_steps(self) -> int:
+        if not hasattr(self, "actor_optimizer"):  # its critic is its policy
+            return 0
+        return int(self.config.warmup_steps + CRITIC_WARMUP_UPDATES / self.config.updates_per_step)
+
+    def _networks_were_loaded(self) -> None:
+        self.reset_targets()
 
     def _hindsight(self) -> Hindsight | None:
         if not self.config.hindsight:

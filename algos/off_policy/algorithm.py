@@ -9,10 +9,13 @@ from torch import Tensor
 from ...core.actions import ActionSpec
 from ...core.env import Env
 from ...core.errors import ConfigError
+from ...core.nn.critics import CriticEnsemble
 from ...core.nn.features import Features
 from ...core.policy import Policy
+from ...core.policy.value_function import ValueFunction
 from .batch import Batch
 from .noise import PinkNoise
+from .targets import Target
 
 
 class Algorithm(ABC):
@@ -51,6 +54,20 @@ class Algorithm(ABC):
 
     def anneal(self, progress: float) -> None:  # noqa: B027 (most algorithms have none)
         """Set what changes as `progress` goes from 0 to 1. While fine-tuning online it is 0 again."""
+
+    def critics_as_value_function(self, unit: float) -> ValueFunction | None:
+        """From `critics`, if there are any. `unit` is the reward that one unit of their output stands for."""
+        if not isinstance(critics := getattr(self, "critics", None), CriticEnsemble):
+            return None
+        return ValueFunction(
+            self.policy, critics, critics.arguments, unit, getattr(self, "critic_fields", None)
+        )
+
+    def reset_targets(self) -> None:
+        """Make every target network equal to the one that it follows."""
+        for part in vars(self).values():
+            if isinstance(part, Target):
+                part.follow(1.0)
 
     def require_actions(
         self, *, box: bool = True, discrete: bool = True, unbounded: bool = False, instead: str

@@ -13,6 +13,7 @@ from ...core.errors import ConfigError
 from ...core.files import PathLike
 from ...core.nn.moments import RewardScale
 from ...core.policy import Policy
+from ...core.policy.value_function import ValueFunction
 from ...core.replay import Replay
 from ...core.reward import RewardContext
 from ...core.run.directory import RunDirectory
@@ -24,7 +25,7 @@ from ..off_policy import Algorithm
 from ..off_policy.migration import upgraded
 from ..off_policy.online_loop import OnlineLoop
 from ..off_policy.sources import Mixture, ReplaySource
-from ..off_policy.updater import WORK_PER_ITERATION, Updater, UpdateSchedule
+from ..off_policy.updater import CRITIC_WARMUP_UPDATES, WORK_PER_ITERATION, Updater, UpdateSchedule
 from ..training.evaluation import Evaluation
 from ..training.learner import Plan, RunOptions, Stage
 from ..training.presets import Preset
@@ -178,6 +179,9 @@ class OfflineAgent(Agent, Algorithm):
         summary |= {"offline_steps": offline, "online_steps": self.steps - offline}
         return summary | self.phases.returns | self.held_out_losses()
 
+    def make_value_function(self) -> ValueFunction | None:
+        return self.critics_as_value_function(self.reward_scale.size.item())
+
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         if state["settings"]["env"] is None:  # nothing was collected, and there may be an environment now
             state = {**state, "parts": state["parts"] | {"collector": self.collector.state_dict()}}
@@ -225,6 +229,12 @@ class OfflineAgent(Agent, Algorithm):
 
     def _has_episodes_under_way(self) -> bool:
         return self.phases.handover is not None
+
+    def _critic_warmup_steps(self) -> int:
+        return 0 if self.make_value_function() is None else CRITIC_WARMUP_UPDATES
+
+    def _networks_were_loaded(self) -> None:
+        self.reset_targets()
 
     def _load_inputs(self) -> None:
         self.data.load_for(self.env)

@@ -11,6 +11,7 @@ from ...core.nn.distributions import GaussianHead
 from ...core.nn.features import Features
 from ...core.nn.networks import FusedTorso, ValueNetwork
 from ...core.nn.optim import Adam
+from ...core.policy.value_function import ValueFunction
 from ...core.settings import NonNegative, Positive, PositiveFraction, Range
 from ..off_policy import Batch
 from ..off_policy.networks import Actor, make_critics
@@ -71,6 +72,10 @@ class IQL(OfflineAgent):
     def v(self, features: Features) -> Tensor:
         """The value of each state, shape (batch,)."""
         return self._value(features).squeeze(1)
+
+    def critics_as_value_function(self, unit: float) -> ValueFunction:
+        shape = {"hidden": self.config.hidden, "activation": self.config.activation, "memory": "none"}
+        return ValueFunction(self.policy, self.value, shape, unit)
 
     def target_q(self, batch: Batch) -> Tensor:
         return batch.reward + batch.discount * self.v(batch.next_features)

@@ -35,7 +35,7 @@ def can_fuse(policy: Policy, critic: ValueNetwork, optimizer: object) -> bool:
         and not any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in layers)
         and all(each.requires_grad for each in parameters)
         and spec.memory == "none"
-        and not (preprocessor.encoders or spec.masked)
+        and not (preprocessor.encoders or spec.masked or spec.tanh_mean)
         and all(np.dtype(leaf.dtype) == np.uint8 and not any(leaf.starts) for leaf in preprocessor.large)
         and (spec.action.continuous or len(spec.action.sizes) == 1)
         and can_tile(policy.torso, _last_layer(policy))

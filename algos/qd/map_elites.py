@@ -64,7 +64,7 @@ class MapElites(Search):
     def propose(self) -> Array:
         config, count = self.config, self.config.batch_size
         if not len(self.archive):
-            return self.first_solutions(count)
+            return self.first_solutions(max(count, len(self._initial)))
         parents, partners = self.random.integers(len(self.archive), size=(2, count))
         along = self.random.normal(0, config.line_std, count)
         noise = self.normal(count, self.solution_size)

@@ -35,6 +35,7 @@ from .policy_archive import FILE_NAME, PolicyArchive
 from .population import Population
 from .presets import search_preset
 from .search import Array, Search, SearchSettings
+from .warm_start import first_genomes, inherited, read_origin
 
 logger = logging.getLogger("scoutrl")
 _MAP_CELLS = 50**3
@@ -48,6 +49,7 @@ class PolicySearch:
         env: An id, or anything else that `make` builds from.
         config: Settings that replace those of the task's preset.
         descriptor: Your own description of a behaviour, in place of `config.descriptor`.
+        init_from: The run or the archive of an earlier search, whose policies are the first to be evaluated.
         run_dir: Where to log and checkpoint. A run that is already there is resumed.
         fresh, allow_code_change, wrappers, eval_env, eval_env_kwargs, eval_wrappers: As for `Agent`.
         num_envs, device, backend, env_kwargs, workers: For `Population`.
@@ -63,6 +65,7 @@ class PolicySearch:
         config: SearchSettings | None = None,
         *,
         descriptor: Descriptor | None = None,
+        init_from: PathLike | PolicyArchive | None = None,
         seed: int = 0,
         run_dir: PathLike | None = None,
         fresh: bool = False,
@@ -104,6 +107,9 @@ class PolicySearch:
         )
         self._run = run = Run(run_dir, method, identity, distributed, seed, fresh, allow_code_change)
         self.seed = run.seed
+        self._origin, earlier = read_origin(init_from, run)
+        if earlier:
+            config = inherited(config, earlier)
         backend, num_envs = run.stored_batch(env_name(env), backend, num_envs)
         has_autoencoder = isinstance(config, FrameSettings)
         self.device = choose_device(
@@ -128,7 +134,7 @@ class PolicySearch:
             )
         try:
             with run.generators.active(self.device):
-                self._build(method, descriptor)
+                self._build(method, descriptor, earlier)
             if eval_task:
                 blank = self.population.policy(np.zeros(self.population.genome_size))
                 blank.check_spaces(*eval_task.spaces())
@@ -230,7 +236,7 @@ class PolicySearch:
         """Everything that decides what is found, as plain values."""
         more = {"num_envs": self.population.num_envs, "seed": self.seed, "descriptor": self._own_descriptor}
         more |= self._eval_task.settings() if self._eval_task else {}
-        return learner_settings(self.search.name, self.config, self.population.env, **more)
+        return learner_settings(self.search.name, self.config, self.population.env, **more, **self._origin)
 
     def close(self) -> None:
         self.population.close()
@@ -241,7 +247,7 @@ class PolicySearch:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _build(self, method: type[Search], own: Descriptor | None) -> None:
+    def _build(self, method: type[Search], own: Descriptor | None, earlier: PolicyArchive | None) -> None:
         size, ranges = self.population.genome_size, self._field_ranges()
         if "map_cells" not in self.config.explicit() and len(ranges) > 3:
             self.config = self.config.over({"map_cells": max(2, int(_MAP_CELLS ** (1 / len(ranges))))})
@@ -259,9 +265,10 @@ class PolicySearch:
             self._frame_options = {"frames": config.frames, "frame_size": config.frame_size}
         # The fields' ranges are not those of every descriptor.
         for_search = dataclasses.replace(config, ranges=None)
-        self.search = method(
-            size, for_search, ranges=self._descriptors[-1].ranges, seed=self.seed, device=self.device
-        )
+        options: dict[str, Any] = {"seed": self.seed, "device": self.device}
+        if earlier:
+            options["initial_solutions"] = first_genomes(earlier, self.population, self.seed)
+        self.search = method(size, for_search, ranges=self._descriptors[-1].ranges, **options)
         is_judged = place == "final" and config.fields == ("position",)
         arena = ARENAS.get(self.population.env.name) if is_judged else None
         self.coverage_map = CoverageMap(config, ranges, size, arena)

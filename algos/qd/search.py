@@ -17,6 +17,7 @@ from ...core.settings import NonNegative, PositiveInt, Range, Settings, Whole, W
 
 Array: TypeAlias = np.ndarray
 Ranges: TypeAlias = tuple[tuple[float, ...], ...]
+_REPEAT_STD = 0.05  # where there are too few initial solutions, the rest are mutations of them
 BatchSize: TypeAlias = Annotated[int, Range(1, 1_000_000)]
 
 
@@ -80,6 +81,7 @@ class Search(Stateful, ABC):
         solution_size: The length of a solution.
         ranges: The lowest and highest value of each descriptor, for the searches that keep a grid.
         device: Where a search that learns its descriptors trains its autoencoder.
+        initial_solutions: Rows to begin with in place of random ones. If only a few are needed, the first.
     """
 
     name: ClassVar[str]
@@ -97,6 +99,7 @@ class Search(Stateful, ABC):
         ranges: ArrayLike | None = None,
         seed: int = 0,
         device: str | torch.device = "cpu",
+        initial_solutions: ArrayLike | None = None,
     ) -> None:
         self.config = self.checked_config(config)
         self.solution_size: int = checked("solution_size", solution_size, PositiveInt)
@@ -104,6 +107,9 @@ class Search(Stateful, ABC):
         self._ranges = None if ranges is None else np.array(checked_ranges("ranges", ranges))
         self._seed, self._device = checked("seed", seed, Whole), torch.device(device)
         self._limit: float = self.config.gene_limit or math.inf
+        self._initial = np.empty((0, self.solution_size))
+        if initial_solutions is not None:
+            self._initial = finite("initial_solutions", initial_solutions, (None, self.solution_size))
         self._noise = torch.Generator()
         self.random = np.random.default_rng(branch(self._seed, "search"))
         self.evaluations = 0
@@ -169,6 +175,10 @@ class Search(Stateful, ABC):
         return self.clipped(solutions + std * self.normal(*solutions.shape))
 
     def first_solutions(self, count: int) -> Array:
+        if given := len(self._initial):
+            solutions = np.resize(self._initial, (count, self.solution_size))
+            solutions[given:] = self.mutated(solutions[given:], _REPEAT_STD)
+            return self.clipped(solutions)
         return self.mutated(np.zeros((count, self.solution_size)), self.config.initial_std)
 
     def clipped(self, solutions: Array) -> Array:

@@ -27,6 +27,8 @@ descriptor: null         # for a population method: your own Descriptor, as modu
 task_weight: null        # the weight of the environment's own reward
 encoder: null            # your own network, as encoder._target_=module.Class
 visits: null             # true counts distinct states; one or two fields also draw visits.png
+init_from: null          # begin with the networks of a run, a policy file or a Stable-Baselines3 agent
+critic_warmup_steps: null # how long that policy is held while the critic adapts; by default the algorithm's
 run_dir: null            # by default under runs/, named after the settings
 fresh: false             # start again; a run that is already there is moved aside
 allow_code_change: false # resume a run even though your code has changed

@@ -14,6 +14,7 @@ from ...algos import STAX, TAXONS, Agent, PolicySearch
 from ...algos.offline import WithDataset
 from ...algos.offline.agent import OfflineAgent
 from ...algos.qd import Search
+from ...algos.training.origin import origin_name
 from ...core.distributed import join_processes
 from ...core.errors import ConfigError
 from ...core.nn.networks import seeded_initialization
@@ -35,9 +36,10 @@ from ..registry import (
 )
 
 _RUN_KEYS = (
-    *("seed", "fresh", "allow_code_change", "num_envs", "device", "backend", "workers"),
+    *("seed", "init_from", "fresh", "allow_code_change", "num_envs", "device", "backend", "workers"),
     *("env_kwargs", "wrappers", "eval_env", "eval_env_kwargs", "eval_wrappers"),
 )
+_OPTIONAL = ("wrappers", "eval_env", "eval_env_kwargs", "eval_wrappers", "init_from", "critic_warmup_steps")
 _LEARN_KEYS = ("eval_episodes", "eval_every", "target_return", "log_every", "checkpoint_seconds", "progress")
 _DATASET_KEYS = ("columns", "max_episode_steps")
 _ALSO_PRINTED = {
@@ -47,7 +49,7 @@ _ALSO_PRINTED = {
 }
 # These leave a run's name alone, so that it can be extended or moved, unless a sweep varies them.
 _SHARE_A_NAME = {"steps", "online_steps", "evaluations", "device", "threads", "workers", *_LEARN_KEYS}
-_ONLY_FOR_AGENTS = ("steps", "reward", "task_weight", "encoder", "visits")
+_ONLY_FOR_AGENTS = ("steps", "reward", "task_weight", "encoder", "visits", "critic_warmup_steps")
 _ONLY_FOR_SEARCHES = ("evaluations", "descriptor")
 
 
@@ -91,7 +93,8 @@ def _name(algorithm: Method, settings: Settings, values: Mapping[str, Any]) -> s
     words = [algorithm.name, reward.name if reward else None]
     more = {"visits": values["visits"] or None, "processes": processes if processes > 1 else None}
     more |= {key: values[key] for key in swept_keys() & _SHARE_A_NAME}
-    more |= {key: values[key] for key in ("eval_env", "eval_env_kwargs")}
+    more |= {key: values[key] for key in ("eval_env", "eval_env_kwargs", "critic_warmup_steps")}
+    more["init_from"] = values["init_from"] and origin_name(values["init_from"])
     if values["eval_wrappers"] is not None:
         more["eval_wrappers"] = checked_wrappers(values["eval_wrappers"])
     if issubclass(algorithm, WithDataset):
@@ -111,11 +114,16 @@ def _build(
         options["encoder"] = build_encoder(values["encoder"])
     if wanted := values["visits"]:
         options["visits"] = Visits(() if wanted is True else wanted)
+    options["critic_warmup_steps"] = values["critic_warmup_steps"]
     source = values["env"]
     if issubclass(algorithm, WithDataset):
         source = str(values["dataset"])
         options |= {key: values[key] for key in ("env", *_DATASET_KEYS)}
     reward = build_reward(values["reward"])
+    # A user's constructor that lists its arguments need not have those that a command leaves out.
+    options = {
+        key: value for key, value in options.items() if key not in _OPTIONAL or value not in (None, {})
+    }
     return algorithm(source, settings, reward=reward, task_weight=values["task_weight"], **options)
 
 
@@ -141,10 +149,7 @@ def _check_sources(algorithm: Method, values: Mapping[str, Any]) -> None:
 def _dataset_name(values: Mapping[str, Any]) -> str:
     """So that data/x, ./data/x/ and its absolute path name the same run."""
     source = os.path.expanduser(str(values["dataset"]))
-    if not os.path.exists(source):
-        return source
-    path = Path(source).resolve()
-    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()
+    return origin_name(source) if os.path.exists(source) else source
 
 
 def _search(run: PolicySearch, values: Mapping[str, Any], run_dir: Path, plot: bool) -> float:

@@ -32,6 +32,13 @@ class CriticEnsemble(nn.Module):
     ) -> None:
         super().__init__()
         self.members, self.layer_norm, self.activation = members, layer_norm, ACTIVATIONS[activation]
+        self.arguments = {
+            "hidden": tuple(hidden),
+            "activation": activation,
+            "members": members,
+            "layer_norm": layer_norm,
+        }
+        """What builds another of this shape, after the preprocessor and the action spec."""
         dense_size = preprocessor.dense_size + (action.size if action.continuous else 0)
         widths = [dense_size, *hidden, 1 if action.continuous else action.sizes[0]]
         fan_ins = [dense_size + sum(map(len, preprocessor.code_sizes)), *hidden]

@@ -10,6 +10,7 @@ from ..distributed import Distributed
 from ..kernels.jit import cpu_kernel
 
 _CLIP = 10.0
+_IMPORTED_COUNT = 1e6  # the rows that imported statistics are taken to rest on
 _ROUNDING = 3  # a column that varies by no more than this many rounding errors is constant
 _SMALLEST = 1e-30  # and so is one whose scale would overflow float32
 
@@ -87,6 +88,19 @@ class Normalizer(nn.Module):
         if self.seen is not None:
             self._widen(self.seen, rows)
             self._set_limits(self.seen)
+
+    def prepare_to_go_on(self, also_seen: Tensor | None) -> None:
+        """Call this after loading statistics that will be updated further. `also_seen` widens their range."""
+        if self.seen is None:
+            return
+        if not self.moments.count and (self.shift.any() or (self.scale != 1).any()):
+            # Imported statistics have only their effect, which the first update would replace.
+            self.moments.count.fill_(_IMPORTED_COUNT)
+            self.moments.mean.copy_(self.shift)
+            self.moments.variance.copy_(self.scale.double() ** -2)
+            self.seen.copy_(self.shift + torch.stack([self.floor, self.ceiling]) / self.scale.double())
+        if also_seen is not None and also_seen.isfinite().all():
+            self.admit(also_seen)
 
     def forward(self, rows: Tensor) -> Tensor:
         # The offset goes first: in float32 a large one would swallow the digits that vary.

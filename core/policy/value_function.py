@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
-from ..env import Field
+from ..env import Field, legal_actions
 from ..errors import ConfigError, StorageError
 from ..files import PathLike, load_tensors, save_tensors
 from ..nn.critic_fields import CriticFields
@@ -22,10 +22,11 @@ FILE_NAME, FORMAT_VERSION = "value.pt", 1
 
 
 class ValueFunction(nn.Module):
-    """V(s) for a policy without memory, in the units of the reward.
+    """V(s) in the units of the reward.
 
     Args:
         critic: Of several heads, the first counts. Q is averaged over its members and the policy's actions.
+            None where the policy's logits are action values, as in DQN. The highest then counts.
         arguments: Those of the critic's constructor, after the preprocessor and any action spec.
         unit: The reward that one unit of the critic's output stands for.
         critic_fields: The fields that the critic reads besides the observation.
@@ -34,7 +35,7 @@ class ValueFunction(nn.Module):
     def __init__(
         self,
         policy: Policy,
-        critic: ValueNetwork | CriticEnsemble,
+        critic: ValueNetwork | CriticEnsemble | None,
         arguments: Mapping[str, Any],
         unit: float,
         critic_fields: CriticFields | None = None,
@@ -45,12 +46,20 @@ class ValueFunction(nn.Module):
         self.critic_fields = critic_fields
 
     def forward(self, obs: Tree, fields: Mapping[str, Tensor] | None = None) -> Tensor:
+        if self.policy.spec.memory != "none":
+            raise ConfigError("This value function has a memory, so it is no function of one state.")
         features = self.policy.preprocessor(obs)
         if self.critic_fields:
             if missing := [name for name in self.critic_fields.names if name not in (fields or {})]:
                 raise ConfigError(f"This value function also needs the fields {', '.join(missing)}.")
             features = features._replace(privileged=self.critic_fields(fields))
         values: Tensor
+        if self.critic is None:
+            head: Any = self.policy.head
+            values = head.layer(self.policy.torso(features))
+            if (legal := legal_actions(fields or {})) is not None:
+                values = values.masked_fill(~legal, float("-inf"))
+            return self.unit * values.amax(1)
         if isinstance(self.critic, ValueNetwork):
             values = self.critic(features)[0]
             return self.unit * values.reshape(len(values), -1)[:, 0]
@@ -88,11 +97,11 @@ class ValueFunction(nn.Module):
                 raise ConfigError(f"{directory.path} was trained with your own encoder, whose code it lacks.")
             with seeded_initialization(0):
                 policy = Policy(spec)
-                critic = (
-                    CriticEnsemble(policy.preprocessor, spec.action, **saved["arguments"])
-                    if saved["reads_actions"]
-                    else ValueNetwork(policy.preprocessor, **saved["arguments"])
-                )
+                critic: ValueNetwork | CriticEnsemble | None = None
+                if saved["reads_actions"]:
+                    critic = CriticEnsemble(policy.preprocessor, spec.action, **saved["arguments"])
+                elif saved["arguments"]:
+                    critic = ValueNetwork(policy.preprocessor, **saved["arguments"])
             fields = {name: Field("", shape) for name, shape in saved.get("fields", {}).items()}
             critic_fields = CriticFields(tuple(fields), fields) if fields else None
             function = cls(policy, critic, saved["arguments"], saved["unit"], critic_fields)
@@ -106,7 +115,7 @@ def _released(directory: RunDirectory) -> dict[str, Any]:
     """What value.pt would hold for a run of the first release, whose critic is only in its checkpoint."""
     algo, checkpoint = directory.read_config()["algo"], directory.read_checkpoint()
     if algo["name"] not in ("ppo", "sac") or algo.get("memory", "none") != "none":
-        raise ConfigError(f"{directory.path} has no {FILE_NAME}, which ppo without memory and sac save.")
+        raise ConfigError(f"{directory.path} has no {FILE_NAME}, which every agent with a critic now saves.")
     parts, is_sac, unit = checkpoint["parts"], algo["name"] == "sac", 1.0
     arguments = {"hidden": algo["hidden"], "activation": algo["activation"]}
     if is_sac:
