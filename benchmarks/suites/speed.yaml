@@ -54,8 +54,8 @@ measurements:
   sb3 on our DoorKey: {<<: *ppo, peer_on_our_envs: true, peers: [sb3], minutes: 0.6}
   own levels:
     function: scoutrl.benchmarks.measurements.own_levels:compare_backends
-    native_steps: 1000000
-    gymnasium_steps: 40000
+    native_steps: 800000
+    gymnasium_steps: 32768
     minutes: 1.5
     quick: false
   step DoorKey: {<<: *step, env: MiniGrid-DoorKey-8x8-v0, num_envs: 256, peers: [envpool], quick: {}}
