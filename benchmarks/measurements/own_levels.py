@@ -1,7 +1,6 @@
 """How fast PPO trains on MiniGrid levels that have no native version, on each of the two backends."""
 
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from minigrid.core.grid import Grid
@@ -64,22 +63,23 @@ class Offices(RoomGrid):
         self.add_distractors(num_distractors=3)
 
 
-def compare_backends(native_steps: int, gymnasium_steps: int, seed: int = 0) -> Iterator[Row]:
+_LEVELS = {level.__name__: level for level in (Vault, LavaField, Offices)}
+
+
+def compare_backends(level: str, native_steps: int, gymnasium_steps: int, seed: int = 0) -> Row:
     """Episodes get shorter as PPO learns, so `late` is the last quarter of the native run."""
-    for level in (Vault, LavaField, Offices):
-        native = _train(level, "native", native_steps, seed)
-        speed, late_speed = _speed(native), _speed(native[len(native) * 3 // 4 :])
-        gymnasium_speed = _speed(_train(level, "gymnasium", gymnasium_steps, seed))
-        last_episodes = next(row for row in reversed(native) if "episode_length" in row)
-        yield {
-            "level": level.__name__,
-            "steps_per_second": speed,
-            "gymnasium_steps_per_second": gymnasium_speed,
-            "lead": speed / gymnasium_speed,
-            "late_lead": late_speed / gymnasium_speed,
-            "late_episode_length": last_episodes["episode_length"],
-            "late_return": last_episodes["episode_return"],
-        }
+    native = _train(_LEVELS[level], "native", native_steps, seed)
+    speed, late_speed = _speed(native), _speed(native[len(native) * 3 // 4 :])
+    gymnasium_speed = _speed(_train(_LEVELS[level], "gymnasium", gymnasium_steps, seed))
+    last_episodes = next(row for row in reversed(native) if "episode_length" in row)
+    return {
+        "steps_per_second": speed,
+        "gymnasium_steps_per_second": gymnasium_speed,
+        "lead": speed / gymnasium_speed,
+        "late_lead": late_speed / gymnasium_speed,
+        "late_episode_length": last_episodes["episode_length"],
+        "late_return": last_episodes["episode_return"],
+    }
 
 
 def _train(level: type, backend: str, steps: int, seed: int) -> list[dict[str, Any]]:

@@ -52,12 +52,15 @@ measurements:
     quick: {peers: [sb3, sb3+envpool]}
   sac Hopper: {<<: *sac, peers: [sb3, sbx], quick: {peers: [sb3]}}
   sb3 on our DoorKey: {<<: *ppo, peer_on_our_envs: true, peers: [sb3], minutes: 0.6}
-  own levels:
+  own Vault: &own
     function: scoutrl.benchmarks.measurements.own_levels:compare_backends
-    native_steps: 800000
-    gymnasium_steps: 32768
-    minutes: 1.5
+    level: Vault
+    native_steps: 500000
+    gymnasium_steps: 24576
+    minutes: 0.5
     quick: false
+  own LavaField: {<<: *own, level: LavaField}
+  own Offices: {<<: *own, level: Offices}
   step DoorKey: {<<: *step, env: MiniGrid-DoorKey-8x8-v0, num_envs: 256, peers: [envpool], quick: {}}
   step Hopper: &body {<<: *step, env: Hopper-v5, num_envs: 64, peers: [envpool, physics]}
   step Walker2d: {<<: *body, env: Walker2d-v5}
