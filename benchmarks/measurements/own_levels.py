@@ -44,9 +44,9 @@ class LavaField(MiniGridEnv):
         self.grid = Grid(width, height)
         self.grid.wall_rect(0, 0, width, height)
         self.put_obj(Goal(), width - 2, height - 2)
+        self.place_agent(size=(3, 3))
         for _ in range(5):
             self.place_obj(Lava())
-        self.place_agent(size=(3, 3))
 
 
 class Offices(RoomGrid):

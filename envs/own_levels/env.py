@@ -14,6 +14,7 @@ from ...core.spaces import observation_leaves
 from ...core.tree import Tree, tree_get, tree_map
 from ..batches import observation_fields
 from ..faults import describe_fault
+from ..gymnasium.watchdog import Watchdog
 from ..native.driver import NativeEnv
 from ..native.grid.state import CELLS, DRAW_BITS, DRAW_PARTS
 from .examination import OwnLevel
@@ -34,6 +35,7 @@ class OwnLevelEnv(Env):
     ) -> None:
         self._level, task = level, level.task
         self._kernel = NativeEnv(task, num_envs=num_envs, seed=seed)
+        self._watchdog = Watchdog(task.name)  # `place_obj` never returns if no cell is free
         self._states = self._kernel.host_states()
         scratch = CELLS + task.params.width * task.params.height  # type: ignore[attr-defined]
         self._draws = self._states[:, scratch : scratch + DRAW_PARTS]
@@ -85,6 +87,7 @@ class OwnLevelEnv(Env):
         return self._published(self._kernel.restore_instances(indices, saved, with_rng=with_rng))
 
     def close(self) -> None:
+        self._watchdog.close()
         self._level.copies.close()
 
     def _lay_out(self, rows: np.ndarray) -> None:
@@ -92,7 +95,9 @@ class OwnLevelEnv(Env):
         if allowed := self._level.seeds:
             seeds = allowed.start + seeds % len(allowed)
         try:
-            self._states[rows] = self._level.generator.lay_out(seeds.tolist())
+            self._states[rows] = self._watchdog.run(
+                "_gen_grid", self._level.generator.lay_out, seeds.tolist()
+            )
         except NotNative as reason:
             raise TrainingError(
                 f"{self.name} laid out a level that the native backend cannot play, unlike those that were "

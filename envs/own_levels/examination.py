@@ -15,6 +15,7 @@ from ..gymnasium import minigrid, probe
 from ..gymnasium.env import batch_observation_space
 from ..gymnasium.level_seeds import LevelSeeds, seeded_global_generators
 from ..gymnasium.recipe import PlainEnv, Recipe, release
+from ..gymnasium.watchdog import Watchdog
 from ..native.driver import NativeEnv
 from ..native.task import Task
 from .comparison import compare_encounters, compare_episode
@@ -39,9 +40,11 @@ class OwnLevel(NamedTuple):
 
 def examine(recipe: Recipe) -> OwnLevel:
     """Raises `NotNative` unless the class only lays out its grid, and `ConfigError` if it cannot be built."""
-    with contextlib.ExitStack() as copies, seeded_global_generators(0):
+    watchdog = Watchdog(recipe.name)
+    with contextlib.closing(watchdog), contextlib.ExitStack() as copies, seeded_global_generators(0):
         try:
-            return OwnLevel(*_examine(recipe, copies), copies.pop_all())
+            task, generator, seeds, task_id = watchdog.run("its first levels", _examine, recipe, copies)
+            return OwnLevel(task, generator, seeds, task_id, copies.pop_all())
         except (NotNative, ConfigError):
             raise
         except Exception as error:

@@ -4,6 +4,7 @@ import collections
 import functools
 import logging
 import random
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +20,7 @@ from scoutrl.algos import PPO
 from scoutrl.core.errors import ConfigError, TrainingError
 from scoutrl.core.tree import tree_items
 from scoutrl.envs import make, make_reference
+from scoutrl.envs.gymnasium import watchdog
 from scoutrl.envs.gymnasium.level_seeds import check_level_ranges
 from scoutrl.envs.native.grid.rules import DONE
 from scoutrl.envs.native.grid.state import CELLS, KEY, kind_of
@@ -125,6 +127,20 @@ def test_a_later_level_that_the_kernel_cannot_play_stops_the_run(monkeypatch):
     monkeypatch.setattr(levels.Adjustable, "thing", None)
     with pytest.raises(TrainingError, match=r"failed to lay out a level: TypeError.*own_levels.py"):
         env.reset()
+
+
+def test_a_generator_that_hangs_is_named(monkeypatch, caplog):
+    def wait_to_be_noticed():
+        for _ in range(1000):
+            if "has not returned" not in caplog.text:
+                time.sleep(0.01)
+
+    monkeypatch.setattr(watchdog, "POLL_SECONDS", 0.01)
+    with make(levels.Adjustable) as env:
+        monkeypatch.setattr(levels.Adjustable, "thing", staticmethod(wait_to_be_noticed))
+        monkeypatch.setattr(watchdog, "stop_requested", lambda: True)
+        env.reset()
+    assert "Adjustable has not returned from _gen_grid" in caplog.text and __file__ in caplog.text
 
 
 def test_episodes_depend_on_the_seed_alone_and_leave_the_global_generators():
