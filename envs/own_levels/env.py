@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.env import Env, FieldValues, Seed, Step
+from ...core.env import Env, FieldValues, Seed, Step, observation_fields
 from ...core.errors import TrainingError
 from ...core.spaces import observation_leaves
 from ...core.tree import Tree, tree_get, tree_map
-from ..batches import observation_fields
 from ..faults import describe_fault
 from ..gymnasium.watchdog import Watchdog
 from ..native.driver import NativeEnv
