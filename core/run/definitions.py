@@ -86,16 +86,21 @@ def _parsed(source: str) -> tuple[ast.Module, list[CodeType]]:
     return ast.Module([], []), []
 
 
+@functools.lru_cache(64)
+def _functions_in(source: str) -> list[ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda]:
+    nodes = ast.walk(_parsed(source)[0])
+    return [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)]
+
+
 def _node_of(code: CodeType, source: str) -> ast.AST | None:
-    tree, compiled = _parsed(source)
+    _, compiled = _parsed(source)
     line, text = code.co_firstlineno, _from_bytecode(code).text
     if not any(each.co_firstlineno == line and _from_bytecode(each).text == text for each in compiled):
         return None
     found = [
         node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
-        and getattr(node, "name", "<lambda>") == code.co_name
+        for node in _functions_in(source)
+        if getattr(node, "name", "<lambda>") == code.co_name
         and min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) == line
     ]
     if len(found) > 1:  # lambdas on one line: ours is the innermost that holds all its instructions
