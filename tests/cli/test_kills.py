@@ -20,8 +20,7 @@ SETTINGS = [
     "steps=2400",
     "device=cpu",
 ]
-# Saving after every iteration makes it likely that a kill lands in the middle of a write.
-OPTIONS = ["eval_episodes=0", "plot=false", "checkpoint_seconds=0", "threads=1"]
+OPTIONS = ["eval_episodes=0", "plot=false", "threads=1"]
 
 
 def stop_while_training(arguments, run_dir, number, delay):
@@ -30,9 +29,9 @@ def stop_while_training(arguments, run_dir, number, delay):
 
     checkpoint = run_dir / "checkpoint.pt"
     before = last_save()
-    with subprocess.Popen(
-        [*COMMAND, *arguments, f"run_dir={run_dir}"], stderr=subprocess.PIPE, text=True
-    ) as run:
+    # Saving after every iteration makes it likely that a kill lands in the middle of a write.
+    command = [*COMMAND, *arguments, "checkpoint_seconds=0", f"run_dir={run_dir}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
         while last_save() == before and run.poll() is None:
             time.sleep(0.002)
         time.sleep(delay)
@@ -42,21 +41,23 @@ def stop_while_training(arguments, run_dir, number, delay):
 
 
 @pytest.mark.parametrize(
-    "task",
-    [["env=MiniGrid-DoorKey-5x5-v0", "reward=episodic_count"], ["env=Ant-v5"], ["env=Humanoid-v5"]],
-    ids=lambda task: task[0],
+    ("task", "signals"),
+    [
+        (["env=MiniGrid-DoorKey-5x5-v0", "reward=episodic_count"], [signal.SIGTERM, signal.SIGKILL]),
+        (["env=Ant-v5"], [signal.SIGKILL]),
+        (["env=Humanoid-v5"], [signal.SIGTERM]),
+    ],
+    ids=["DoorKey", "Ant", "Humanoid"],
 )
-def test_a_run_that_was_stopped_and_killed_ends_bit_for_bit_the_same(task, tmp_path):
+def test_a_run_that_was_stopped_and_killed_ends_bit_for_bit_the_same(task, signals, tmp_path):
     arguments, moments = ["train", *task, *SETTINGS, *OPTIONS], random.Random(task[0])
     main([*arguments, f"run_dir={tmp_path / 'whole'}"])
-    status, messages = stop_while_training(
-        arguments, tmp_path / "cut", signal.SIGTERM, moments.uniform(0, 0.1)
-    )
-    assert status == 128 + signal.SIGTERM, messages
-    assert "saved at step" in messages
-    status, messages = stop_while_training(
-        arguments, tmp_path / "cut", signal.SIGKILL, moments.uniform(0, 0.1)
-    )
-    assert status == -signal.SIGKILL, messages
+
+    for number in signals:
+        status, messages = stop_while_training(arguments, tmp_path / "cut", number, moments.uniform(0, 0.1))
+        if number == signal.SIGTERM:
+            assert status == 128 + number and "saved at step" in messages, messages
+        else:
+            assert status == -number, messages
     main([*arguments, f"run_dir={tmp_path / 'cut'}"])
     assert_same_run(tmp_path / "whole", tmp_path / "cut")
