@@ -40,8 +40,7 @@ def compare_starts(
         if "reward" in options:
             options["reward"] = Program(source=options["reward"])
         learner: Any = ALGORITHMS[algo]
-        agent: Agent = learner(env, learner.Config(**settings or {}), seed=seed, device="cpu", **options)
-        return agent
+        return learner(env, learner.Config(**settings or {}), seed=seed, device="cpu", **options)
 
     def score(policy: Policy) -> float:
         return evaluate(policy, env, episodes, env_kwargs=env_kwargs, backend="auto").mean

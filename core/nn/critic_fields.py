@@ -31,8 +31,7 @@ class CriticFields(nn.Module):
 
     def forward(self, fields: Mapping[str, Tensor]) -> Tensor:
         """Shape (batch, size)."""
-        standardised: Tensor = self.normalizer(self._vector(fields))
-        return standardised
+        return self.normalizer(self._vector(fields))
 
     def _vector(self, fields: Mapping[str, Tensor]) -> Tensor:
         return torch.cat(

@@ -44,8 +44,7 @@ class ImageEncoder(nn.Module):
         self.layers = nn.Sequential(*layers, nn.Flatten(), summary, nn.LayerNorm(self.size), nn.Tanh())
 
     def forward(self, images: Tensor) -> Tensor:
-        encoded: Tensor = self.layers(images.float() / 255)
-        return encoded
+        return self.layers(images.float() / 255)
 
 
 class TextEncoder(nn.Module):

@@ -51,9 +51,8 @@ class Memory(nn.Module):
         return inputs + states[:, : self.width], states
 
     def _advance(self, inputs: Tensor, state: Tensor) -> Tensor:
-        advanced: Tensor = (
+        return (
             self.cell(inputs, state)
             if self.kind == "gru"
             else torch.cat(self.cell(inputs, state.chunk(2, 1)), 1)
         )
-        return advanced

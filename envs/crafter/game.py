@@ -148,5 +148,4 @@ class Game:
 
 def _per_chunk(cells: np.ndarray) -> list[list[int]]:
     columns = np.add.reduceat(cells, _CHUNK_EDGES, axis=0, dtype=np.int32)
-    counts: list[list[int]] = np.add.reduceat(columns, _CHUNK_EDGES, axis=1).tolist()
-    return counts
+    return np.add.reduceat(columns, _CHUNK_EDGES, axis=1).tolist()

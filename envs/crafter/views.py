@@ -83,5 +83,4 @@ def _tiles(unit: int) -> np.ndarray:
 @functools.lru_cache(256)
 def _inventory(amounts: tuple[int, ...], unit: int) -> np.ndarray:
     draw = engine.ItemView(_textures(), (COLUMNS, _INVENTORY_ROWS))
-    image: np.ndarray = draw(dict(zip(constants.items, amounts, strict=True)), (unit, unit))
-    return image
+    return draw(dict(zip(constants.items, amounts, strict=True)), (unit, unit))

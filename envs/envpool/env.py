@@ -116,8 +116,7 @@ class EnvPoolEnv(Env):
         self._require_started()
         if self._family.startswith("mujoco.") and (obstacle := library.rendering_obstacle()):
             raise ConfigError(f"EnvPool cannot draw {self.name}: {obstacle}.")
-        frame: np.ndarray = self._pool.render(range(self.num_envs)[index])[0]
-        return frame
+        return self._pool.render(range(self.num_envs)[index])[0]
 
     def close(self) -> None:
         self._pool = None  # its threads end when the last reference goes

@@ -120,8 +120,7 @@ class GymnasiumEnv(Env):
     def render(self, index: int = 0) -> np.ndarray:
         self._require_reset()
         row = range(self.num_envs)[index]
-        frame: np.ndarray = self._call_owner(row, "render", row)
-        return frame
+        return self._call_owner(row, "render", row)
 
     def compute_reward(
         self, achieved_goal: Tensor, desired_goal: Tensor, infos: Infos | None = None
@@ -231,7 +230,4 @@ def _with_grid_codes(space: Any, grids: Mapping[Path, tuple[int, ...]], path: Pa
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(_with_grid_codes(each, grids, (*path, key)) for key, each in enumerate(space))
     is_plain_grid = path in grids and type(space) is spaces.Box and space.dtype.kind in "iu"
-    result: spaces.Space[Any] = (
-        GridCodes.shaped(space.shape, grids[path], space.dtype) if is_plain_grid else space
-    )
-    return result
+    return GridCodes.shaped(space.shape, grids[path], space.dtype) if is_plain_grid else space

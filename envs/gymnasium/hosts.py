@@ -105,8 +105,7 @@ class Workers:
 
     def describe(self) -> Description:
         self._exchange(self._workers, [("prepare", _registrations(), self._recipe)] * len(self._workers))
-        description: Description = self._exchange(self._workers[:1], [("describe",)])[0]
-        return description
+        return self._exchange(self._workers[:1], [("describe",)])[0]
 
     def start(self, plan: Plan, num_envs: int) -> Any:
         self._file.truncate(plan.layout.size)

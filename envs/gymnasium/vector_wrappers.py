@@ -103,5 +103,4 @@ class VectorWrappers:
     def _ask(self, *request: Any) -> Sequence[Any]:
         if self._members:
             return [member.answer(*request) for member in self._members]
-        answers: Sequence[Any] = self._base.call(_ATTRIBUTE, *request)
-        return answers
+        return self._base.call(_ATTRIBUTE, *request)

@@ -72,8 +72,7 @@ class _Server:
                 if method == "reset" and arguments[0] is not None:
                     _seed_global_generators(arguments[0][self._first_row])
                 return pickle.dumps((None, getattr(self.shard, method)(*arguments)))
-            reply: bytes = cloudpickle.dumps((None, getattr(self, method)(*arguments)))
-            return reply
+            return cloudpickle.dumps((None, getattr(self, method)(*arguments)))
         except Exception as error:
             failure = error if isinstance(error, ScoutError) else TrainingError(describe_fault(error))
             failure.add_note(

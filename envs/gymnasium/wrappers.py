@@ -102,8 +102,7 @@ def _find(name: str) -> Callable[..., Any]:
             registry.import_quietly("minigrid")
         members = vars(import_module(each))
         if callable(members.get(attribute)):
-            found: Callable[..., Any] = members[attribute]
-            return found
+            return members[attribute]
         known += [key for key, value in members.items() if callable(value)]
     hint = did_you_mean(attribute, known) or ("" if module else " For one of your own, write module:Name.")
     raise ConfigError(f"There is no wrapper named {name!r}.{hint}")

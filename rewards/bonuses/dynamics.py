@@ -171,12 +171,10 @@ class E3B(_OnDynamics):
     @torch.no_grad()
     def observe(self, step: Transition) -> Tensor:
         embedded = self.network(self.view.after(step)) * self.features**-0.5
-        bonus: Tensor = self.ellipse(embedded, step.ended)
-        return bonus
+        return self.ellipse(embedded, step.ended)
 
     def forget_episodes(self) -> None:
         self.ellipse.clear(torch.ones_like(self.ellipse.has_started))
 
     def novelty(self, batch: Transition) -> Tensor:
-        bonus: Tensor = batch.note
-        return bonus
+        return batch.note

@@ -69,8 +69,7 @@ class RND(LearnedBonus):
         super().absorb(rollout)
 
     def novelty(self, batch: Transition) -> Tensor:
-        error: Tensor = self.network(self.view.after(batch))
-        return error
+        return self.network(self.view.after(batch))
 
     def losses(self, before: Tree, action: Tensor, after: Tree) -> dict[str, Tensor]:
         return {"loss": self.network(after).mean()}
