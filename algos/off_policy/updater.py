@@ -21,7 +21,7 @@ MakeGraph: TypeAlias = Callable[[Callable[[], Any], bool], Graphed[Any]]
 """`Agent.graphed`."""
 
 WORK_PER_ITERATION = 50
-"""Steps or updates between chances to log, save and stop."""
+"""Steps or updates between opportunities to log, save and stop."""
 CRITIC_WARMUP_UPDATES = 1000
 """After a warm start, the critics make this many before the policy learns."""
 

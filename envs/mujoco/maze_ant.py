@@ -1,4 +1,4 @@
-"""Gymnasium's ant in a walled arena that pays only for where an episode ends."""
+"""Gymnasium's ant in a walled arena that rewards only where an episode ends."""
 
 from typing import Any
 
