@@ -67,8 +67,8 @@ class DQN(OffPolicyAgent):
         explores = torch.rand(q.shape[1], generator=self.generator, device=self.device) < self.epsilon
         return torch.where(explores, random_action, q.argmax(0)).unsqueeze(1)
 
-    def critics_as_value_function(self, unit: float) -> ValueFunction:
-        return ValueFunction(self.policy, None, {}, unit)
+    def make_value_function(self) -> ValueFunction:
+        return ValueFunction(self.policy, None, {}, self.reward_scale.size.item())
 
     def target_q(self, batch: Batch) -> Tensor:
         """The trained network chooses the next action, and the target network values it."""

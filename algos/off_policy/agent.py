@@ -12,8 +12,7 @@ from ...core.errors import ConfigError
 from ...core.nn.moments import RewardScale
 from ...core.nn.networks import Activation
 from ...core.policy.spec import PolicySettings
-from ...core.policy.value_function import ValueFunction
-from ...core.replay import Hindsight, Replay
+from ...core.replay import Hindsight
 from ...core.rollout.recording import random_actions
 from ...core.settings import Fraction, Positive, PositiveFraction, PositiveInt, Range, Settings, Whole, Widths
 from ..agent import Agent
@@ -23,7 +22,7 @@ from .migration import upgraded
 from .noise import PinkNoise
 from .online_loop import OnlineLoop
 from .sources import ReplaySource, Source
-from .updater import CRITIC_WARMUP_UPDATES, Updater, UpdateSchedule
+from .updater import CRITIC_WARMUP_UPDATES, UpdateSchedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +76,7 @@ def narrowed(preset: Preset, config: type[Settings]) -> Preset:
     return dataclasses.replace(preset, settings=settings)
 
 
-class OffPolicyAgent(Agent, Algorithm):
+class OffPolicyAgent(Algorithm, Agent):
     """An algorithm subclasses this and its `Config`, and writes `build_networks`, `losses` and `update`."""
 
     Config: ClassVar[type[OffPolicyConfig]] = OffPolicyConfig
@@ -87,27 +86,20 @@ class OffPolicyAgent(Agent, Algorithm):
         self.build_networks()
         self.collector = self.make_collector(1)
         self.pink_noise = self._pink_noise()
-        self.replay = Replay(
-            config.buffer_size,
+        self.reward_scale = RewardScale(adapts=config.normalize_reward).to(self.device)
+        # The agent is its own `Algorithm`: the loop calls this object's `explore` and `update`.
+        self._online = OnlineLoop(
+            self,
             self.collector.example(random_actions(self.policy.to_env, env, self.generator)),
-            generator=self.generator,
-            gamma=config.gamma,
+            self.build_source,
+            UpdateSchedule(config.updates_per_step, first_step=config.warmup_steps),
+            # After a warm start, replay is first filled by the policy, whose values the critics must learn.
+            warmup_steps=0 if self._warm_start else config.warmup_steps,
             n_step=config.n_step,
             priority_exponent=config.priority_exponent,
             hindsight=self._hindsight(),
-            max_episode_steps=env.max_episode_steps,
         )
-        self.reward_scale = RewardScale(adapts=config.normalize_reward).to(self.device)
-        self._played = ReplaySource(self.replay, self.objective)
-        schedule = UpdateSchedule(config.updates_per_step, first_step=config.warmup_steps)
-        source = self.build_source(self._played)
-        # The agent is its own `Algorithm`: the updater calls this object's `update`.
-        updater = Updater(self, source, schedule, self.reward_scale, self.graphed)
-        # After a warm start, replay is first filled by the policy, whose values the critics must learn.
-        random_steps = 0 if self._warm_start else config.warmup_steps
-        self._online = OnlineLoop(
-            self.collector, self.replay, updater, self.graphed, warmup_steps=random_steps
-        )
+        self.replay = self._online.replay
 
     def build_source(self, played: ReplaySource) -> Source:
         """Where batches come from. By default that is all replay."""
@@ -118,16 +110,13 @@ class OffPolicyAgent(Agent, Algorithm):
         return self._online.steps_per_iteration
 
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
-        self._played.importance_exponent.fill_(0.4 + 0.6 * progress)
+        self._online.played.importance_exponent.fill_(0.4 + 0.6 * progress)
         self.anneal(progress)
         return self._online.iterate(self.steps)
 
     def restart_episodes(self, seed: Seed) -> None:
         super().restart_episodes(seed)
         self.replay.cut()
-
-    def make_value_function(self) -> ValueFunction | None:
-        return self.critics_as_value_function(self.reward_scale.size.item())
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         super().restore_checkpoint(upgraded(state, self.collector), new_constants=new_constants)
@@ -144,9 +133,6 @@ class OffPolicyAgent(Agent, Algorithm):
         if not hasattr(self, "actor_optimizer"):  # its critic is its policy
             return 0
         return int(self.config.warmup_steps + CRITIC_WARMUP_UPDATES / self.config.updates_per_step)
-
-    def _networks_were_loaded(self) -> None:
-        self.reset_targets()
 
     def _hindsight(self) -> Hindsight | None:
         if not self.config.hindsight:

@@ -1,6 +1,7 @@
 """What an off-policy algorithm writes, wherever its batches come from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -11,29 +12,32 @@ from ...core.env import Env
 from ...core.errors import ConfigError
 from ...core.nn.critics import CriticEnsemble
 from ...core.nn.features import Features
+from ...core.nn.moments import RewardScale
 from ...core.policy import Policy
 from ...core.policy.value_function import ValueFunction
+from ...core.rollout import Collector
 from .batch import Batch
 from .noise import PinkNoise
 from .targets import Target
 
 
 class Algorithm(ABC):
-    """Networks, losses and an update. The agent supplies the attributes below, and `make_policy`."""
+    """Networks, losses and an update. The agent supplies the attributes below."""
 
     name: ClassVar[str]
     config: Any
     env: Env
     device: torch.device
     generator: torch.Generator
+    collector: Collector
+    reward_scale: RewardScale
+    make_policy: Callable[..., Policy]
+    graphed: Callable[..., Callable[[], Any]]
     policy: Policy
     pink_noise: PinkNoise | None = None
     """What `explore` perturbs actions with, under `noise="pink"`. Losses always draw independent noise."""
     takes_dataset: ClassVar[bool] = False
     uses_rewards: ClassVar[bool] = True
-
-    @abstractmethod
-    def make_policy(self, like: Env | None = None, **spec: Any) -> Policy: ...
 
     @abstractmethod
     def build_networks(self) -> None:
@@ -55,19 +59,12 @@ class Algorithm(ABC):
     def anneal(self, progress: float) -> None:  # noqa: B027 (most algorithms have none)
         """Set what changes as `progress` goes from 0 to 1. While fine-tuning online it is 0 again."""
 
-    def critics_as_value_function(self, unit: float) -> ValueFunction | None:
-        """From `critics`, if there are any. `unit` is the reward that one unit of their output stands for."""
+    def make_value_function(self) -> ValueFunction | None:
+        """From `critics`, if there are any."""
         if not isinstance(critics := getattr(self, "critics", None), CriticEnsemble):
             return None
-        return ValueFunction(
-            self.policy, critics, critics.arguments, unit, getattr(self, "critic_fields", None)
-        )
-
-    def reset_targets(self) -> None:
-        """Make every target network equal to the one that it follows."""
-        for part in vars(self).values():
-            if isinstance(part, Target):
-                part.follow(1.0)
+        unit, fields = self.reward_scale.size.item(), getattr(self, "critic_fields", None)
+        return ValueFunction(self.policy, critics, critics.arguments, unit, fields)
 
     def require_actions(
         self, *, box: bool = True, discrete: bool = True, unbounded: bool = False, instead: str
@@ -89,3 +86,8 @@ class Algorithm(ABC):
                 f"Give the space finite bounds, or use {instead}."
             )
         return action
+
+    def _networks_were_loaded(self) -> None:
+        for part in vars(self).values():
+            if isinstance(part, Target):
+                part.follow(1.0)

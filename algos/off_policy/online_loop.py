@@ -1,6 +1,8 @@
 """What every learner with a replay does in an iteration: step, store, learn, and again."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,35 +10,48 @@ from torch import Tensor
 from ...core.errors import TrainingError
 from ...core.replay import Replay
 from ...core.reward import sum_of_terms
-from ...core.rollout import Collector
 from ...core.rollout.recording import random_actions
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..training.iteration_metrics import require_finite
-from .updater import WORK_PER_ITERATION, MakeGraph, Metrics, Updater
+from .algorithm import Algorithm
+from .sources import ReplaySource, Source
+from .updater import WORK_PER_ITERATION, Metrics, Updater, UpdateSchedule
 
 
 class OnlineLoop:
     """Actions are uniformly random for `warmup_steps`, and then the algorithm's own.
 
     With `fixed_statistics`, observations keep the mean and the scale that a dataset gave them.
+    `example` and `replay_options` are for `Replay`, and `build_source` turns that into the source of batches.
     """
 
     def __init__(
         self,
-        collector: Collector,
-        replay: Replay,
-        updater: Updater,
-        graphed: MakeGraph,
+        algorithm: Algorithm,
+        example: Transition,
+        build_source: Callable[[ReplaySource], Source],
+        schedule: UpdateSchedule,
         *,
         warmup_steps: int = 0,
         fixed_statistics: bool = False,
+        **replay_options: Any,
     ) -> None:
-        self.collector, self.replay, self.updater = collector, replay, updater
+        self.collector = collector = algorithm.collector
+        self.replay = Replay(
+            algorithm.config.buffer_size,
+            example,
+            generator=algorithm.generator,
+            gamma=algorithm.config.gamma,
+            max_episode_steps=algorithm.env.max_episode_steps,
+            **replay_options,
+        )
+        self.played = ReplaySource(self.replay, collector.objective)
+        self.updater = Updater(algorithm, build_source(self.played), schedule)
         self.warmup_steps, self.fixed_statistics = warmup_steps, fixed_statistics
-        self._env, self._policy = collector.env, updater.algorithm.policy
-        self._collect = graphed(lambda: collector.collect(self._act), collector.capturable)
-        work_per_round = self._env.num_envs * max(updater.schedule.updates_per_step, 1)
+        self._algorithm, self._env, self._policy = algorithm, algorithm.env, algorithm.policy
+        self._collect = algorithm.graphed(lambda: collector.collect(self._act), collector.capturable)
+        work_per_round = self._env.num_envs * max(schedule.updates_per_step, 1)
         self.steps_per_iteration = self._env.num_envs * max(1, int(WORK_PER_ITERATION / work_per_round))
 
     def iterate(self, start: int) -> Metrics:
@@ -57,7 +72,7 @@ class OnlineLoop:
             objective.absorb(collector.rollout)
             with torch.no_grad():
                 terms.append(objective.terms(step))
-            self.updater.reward_scale.update(sum_of_terms(terms[-1]))
+            self._algorithm.reward_scale.update(sum_of_terms(terms[-1]))
             self.replay.add(collector.rollout)
             metrics |= objective.update(collector.rollout)
             seen.append(tree_map(torch.clone, step.obs))
@@ -83,10 +98,10 @@ class OnlineLoop:
 
     def _act(self, obs: Tree) -> tuple[Tensor, None]:
         features, mask = self._policy.preprocessor(obs), self._env.current_action_mask()
-        return self._policy.to_env(self.updater.algorithm.explore(features, mask)), None
+        return self._policy.to_env(self._algorithm.explore(features, mask)), None
 
     def _act_randomly(self, obs: Tree) -> tuple[Tensor, None]:
-        algorithm = self.updater.algorithm
+        algorithm = self._algorithm
         if algorithm.pink_noise is None:
             return random_actions(self._policy.to_env, self._env, algorithm.generator), None
         return self._policy.to_env(algorithm.pink_noise.uniform(algorithm.generator)), None

@@ -2,23 +2,18 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import torch
 from torch import Tensor
 
-from ...core.graphs import Graphed
-from ...core.nn.moments import RewardScale
 from .algorithm import Algorithm
 from .batch import make_batch
 from .sources import ReplaySource, Source
 from .targets import TD_ERRORS
 
 Metrics: TypeAlias = dict[str, Tensor | float]
-MakeGraph: TypeAlias = Callable[[Callable[[], Any], bool], Graphed[Any]]
-"""`Agent.graphed`."""
 
 WORK_PER_ITERATION = 50
 """Steps or updates between opportunities to log, save and stop."""
@@ -42,20 +37,12 @@ class UpdateSchedule:
 class Updater:
     """Draws batches from `source`, and has `algorithm` learn from them."""
 
-    def __init__(
-        self,
-        algorithm: Algorithm,
-        source: Source,
-        schedule: UpdateSchedule,
-        reward_scale: RewardScale,
-        graphed: MakeGraph,
-    ) -> None:
-        self.algorithm, self.source = algorithm, source
-        self.schedule, self.reward_scale = schedule, reward_scale
+    def __init__(self, algorithm: Algorithm, source: Source, schedule: UpdateSchedule) -> None:
+        self.algorithm, self.source, self.schedule = algorithm, source, schedule
         self._actor_every = getattr(algorithm.config, "actor_every", 1)
         # `_update` with and without the actor. On a GPU each is replayed as a graph.
         self._updates = {
-            with_actor: graphed(functools.partial(self._update, with_actor), source.capturable)
+            with_actor: algorithm.graphed(functools.partial(self._update, with_actor), source.capturable)
             for with_actor in (False, True)
         }
 
@@ -75,7 +62,7 @@ class Updater:
         batch = make_batch(
             sample,
             algorithm.policy,
-            self.reward_scale,
+            algorithm.reward_scale,
             algorithm.generator,
             random_shift=algorithm.config.random_shift,
             with_actor=with_actor,

@@ -8,8 +8,6 @@ from .iql import IQL
 from .rebrac import ReBRAC
 from .rlpd import RLPD
 from .td3_bc import TD3BC
-
-WithDataset = OfflineAgent | RLPD
-"""The agents whose first argument is a dataset."""
+from .with_dataset import WithDataset
 
 __all__ = ["BC", "CQL", "IQL", "RLPD", "TD3BC", "CalQL", "OfflineAgent", "ReBRAC", "WithDataset"]

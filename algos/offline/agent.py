@@ -1,21 +1,17 @@
 """The agent of an algorithm that learns from a dataset, and may then fine-tune online."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from ...core.datasets import Dataset
 from ...core.env import Env, Seed
 from ...core.errors import ConfigError
-from ...core.files import PathLike
 from ...core.nn.moments import RewardScale
 from ...core.policy import Policy
-from ...core.policy.value_function import ValueFunction
 from ...core.replay import Replay
-from ...core.reward import RewardContext
 from ...core.run.directory import RunDirectory
 from ...core.seeding import branch, make_generator
 from ...core.settings import PositiveInt, Settings, Whole, checked
@@ -24,70 +20,34 @@ from ..agent import Agent
 from ..off_policy import Algorithm
 from ..off_policy.migration import upgraded
 from ..off_policy.online_loop import OnlineLoop
-from ..off_policy.sources import Mixture, ReplaySource
+from ..off_policy.sources import Mixture
 from ..off_policy.updater import CRITIC_WARMUP_UPDATES, WORK_PER_ITERATION, Updater, UpdateSchedule
 from ..training.evaluation import Evaluation
 from ..training.learner import Plan, RunOptions, Stage
 from ..training.presets import Preset
-from .data import TrainingData
 from .held_out import held_out_losses
 from .no_env import NoEnv
 from .phases import Phases
 from .presets import offline_preset
 from .settings import FineTuningConfig, OfflineConfig
+from .with_dataset import WithDataset
 
 _ONLY_WITH_ENV = {"backend": "auto", "workers": 0} | dict.fromkeys(
     ("num_envs", "env_kwargs", "wrappers", "eval_env", "eval_env_kwargs", "eval_wrappers")
 )
 
 
-class OfflineAgent(Agent, Algorithm):
+class OfflineAgent(WithDataset, Algorithm, Agent):
     """An offline algorithm subclasses this, and writes `build_networks`, `losses` and `update`.
 
-    It can go online if its `Config` is a `FineTuningConfig`.
-
-    Args:
-        dataset: Anything that `load_dataset` takes, which is also given `columns` and `max_episode_steps`.
-        env: Where to evaluate and fine-tune. Without one, the spaces are the dataset's.
-        options: The other arguments of `Agent`, such as `reward`, `seed`, `device` and `run_dir`.
+    It can go online if its `Config` is a `FineTuningConfig`. `WithDataset` describes the arguments.
     """
 
     Config: ClassVar[type[OfflineConfig]] = OfflineConfig
-    takes_dataset = True
-
-    def __init__(
-        self,
-        dataset: PathLike | Dataset,
-        config: Settings | None = None,
-        *,
-        env: Env | str | Callable[..., Any] | None = None,
-        columns: Mapping[str, Any] | None = None,
-        max_episode_steps: int | None = None,
-        **options: Any,
-    ) -> None:
-        self._checked_arguments(config, options.get("reward"))
-        self._refuse_idle_options(options, has_env=env is not None)
-        self.data = TrainingData(dataset, columns, max_episode_steps)
-        run_dir = None if options.get("fresh") else options.get("run_dir")
-        stored = (run_dir and RunDirectory(run_dir).resumable_config()) or {}
-        # Networks that were built on the dataset's spaces keep them, also once there is an environment.
-        if env is None or stored.get("dataset_spaces"):
-            self.data.load_with_own_spaces(stored)
-        if env is None:
-            env = NoEnv(self.dataset, choose_device(options.pop("device", "auto"), None))
-        elif stored and not stored["env"] and not isinstance(env, Env) and options.get("reward") is not None:
-            # A reward's state has a row for each environment.
-            options["num_envs"] = options.get("num_envs") or stored["num_envs"]
-        super().__init__(env, config, **options)
-        self._offline_budget = self.default_steps
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
         return offline_preset([getattr(each, "name", "") for each in cls.__mro__], cls.Config, env_name)
-
-    @property
-    def dataset(self) -> Dataset:
-        return self.data.dataset
 
     def build(self) -> None:
         config = self.config
@@ -102,7 +62,8 @@ class OfflineAgent(Agent, Algorithm):
             self.logged.hold_out(config.holdout, make_generator(branch(self.seed, "holdout")))
         self.collector = self.make_collector(1)
         self.phases = Phases(self._build_online)
-        self._offline = Updater(self, self.logged, UpdateSchedule(), self.reward_scale, self.graphed)
+        self._offline = Updater(self, self.logged, UpdateSchedule())
+        self._offline_budget = self.default_steps
 
     def learn(
         self, steps: float | None = None, *, online_steps: float | None = None, **options: Any
@@ -162,25 +123,18 @@ class OfflineAgent(Agent, Algorithm):
 
     def held_out_losses(self) -> dict[str, float]:
         generator = make_generator(branch(self.seed, "held-out losses"), self.device)
-        return held_out_losses(self, self.logged, self.reward_scale, generator)
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | self.data.settings()
+        return held_out_losses(self, self.logged, generator)
 
     def logged_metrics(self) -> dict[str, float]:
         return super().logged_metrics() | self.held_out_losses()
 
-    def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
-        return super().evaluation_metrics(evaluation) | self.data.score(evaluation)
-
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         offline = self.steps if self.phases.handover is None else self.phases.handover
-        summary = super().run_summary(evaluation) | self.data.summary(evaluation)
-        summary |= {"offline_steps": offline, "online_steps": self.steps - offline}
+        summary = super().run_summary(evaluation) | {
+            "offline_steps": offline,
+            "online_steps": self.steps - offline,
+        }
         return summary | self.phases.returns | self.held_out_losses()
-
-    def make_value_function(self) -> ValueFunction | None:
-        return self.critics_as_value_function(self.reward_scale.size.item())
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         if state["settings"]["env"] is None:  # nothing was collected, and there may be an environment now
@@ -192,7 +146,7 @@ class OfflineAgent(Agent, Algorithm):
         description = f"{offline:,} updates on {len(self.dataset):,} transitions"
         description += f", then {online:,} steps online" if online else ""
         stages = [Stage(offline), Stage(budget, lambda: self._go_online(options.eval_episodes))]
-        config = super()._plan(budget, options).config | self.data.names()
+        config = super()._plan(budget, options).config
         return Plan(stages, description, config | {"steps": offline, "online_steps": online})
 
     def _go_online(self, eval_episodes: int) -> dict[str, float] | None:
@@ -214,18 +168,14 @@ class OfflineAgent(Agent, Algorithm):
         # The collector's example would wipe the episodic memory that a reward has just loaded.
         index = torch.zeros(self.env.num_envs, dtype=torch.int64, device=self.device)
         fields = self.logged.for_reward(index).fields | self.logged.at(index).fields
-        replay = Replay(
-            config.buffer_size,
+        self._online = OnlineLoop(
+            self,
             dataclasses.replace(self.logged.for_reward(index), fields=fields, next_fields=fields),
-            generator=self.generator,
-            gamma=config.gamma,
-            max_episode_steps=self.env.max_episode_steps,
+            lambda played: Mixture(self.logged, played, config.offline_share),
+            UpdateSchedule(config.updates_per_step, first_step=handover, earlier_updates=handover),
+            fixed_statistics=True,
         )
-        source = Mixture(self.logged, ReplaySource(replay, self.objective), config.offline_share)
-        schedule = UpdateSchedule(config.updates_per_step, first_step=handover, earlier_updates=handover)
-        updater = Updater(self, source, schedule, self.reward_scale, self.graphed)
-        self._online = OnlineLoop(self.collector, replay, updater, self.graphed, fixed_statistics=True)
-        return replay
+        return self._online.replay
 
     def _has_episodes_under_way(self) -> bool:
         return self.phases.handover is not None
@@ -233,14 +183,19 @@ class OfflineAgent(Agent, Algorithm):
     def _critic_warmup_steps(self) -> int:
         return 0 if self.make_value_function() is None else CRITIC_WARMUP_UPDATES
 
-    def _networks_were_loaded(self) -> None:
-        self.reset_targets()
-
-    def _load_inputs(self) -> None:
-        self.data.load_for(self.env)
-
-    def _reward_context(self) -> RewardContext:
-        return self.data.reward_context(super()._reward_context())
+    def _chosen_env(self, env: Any, options: dict[str, Any]) -> Any:
+        self._refuse_idle_options(options, has_env=env is not None)
+        run_dir = None if options.get("fresh") else options.get("run_dir")
+        stored = (run_dir and RunDirectory(run_dir).resumable_config()) or {}
+        # Networks that were built on the dataset's spaces keep them, also once there is an environment.
+        if env is None or stored.get("dataset_spaces"):
+            self.data.load_with_own_spaces(stored)
+        if env is None:
+            return NoEnv(self.dataset, choose_device(options.pop("device", "auto"), None))
+        if stored and not stored["env"] and not isinstance(env, Env) and options.get("reward") is not None:
+            # A reward's state has a row for each environment.
+            options["num_envs"] = options.get("num_envs") or stored["num_envs"]
+        return env
 
     def _refuse_idle_options(self, options: Mapping[str, Any], *, has_env: bool) -> None:
         for key in ("visits",) if self.uses_rewards else ("visits", "reward", "task_weight"):

@@ -73,9 +73,9 @@ class IQL(OfflineAgent):
         """The value of each state, shape (batch,)."""
         return self._value(features).squeeze(1)
 
-    def critics_as_value_function(self, unit: float) -> ValueFunction:
+    def make_value_function(self) -> ValueFunction:
         shape = {"hidden": self.config.hidden, "activation": self.config.activation, "memory": "none"}
-        return ValueFunction(self.policy, self.value, shape, unit)
+        return ValueFunction(self.policy, self.value, shape, self.reward_scale.size.item())
 
     def target_q(self, batch: Batch) -> Tensor:
         return batch.reward + batch.discount * self.v(batch.next_features)
