@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ..core.nn.critic_fields import CriticFields
 from ..core.nn.distributions import SquashedGaussian
 from ..core.nn.features import Features
 from ..core.nn.optim import Adam
@@ -26,6 +27,8 @@ class SACConfig(NoiseSettings, TemperatureSettings, OffPolicyConfig):
     """The actor and the temperature learn at one update in this many."""
     critics: PositiveInt = 2
     """The size of the ensemble. Above 2, targets take the lower of a random pair, and the actor the mean."""
+    critic_fields: tuple[str, ...] = ()
+    """Fields of the environment that the critics read besides the observation. The policy never does."""
     layer_norm: bool = False
     """LayerNorm in the critics, which keeps values in check when there are many updates for each step."""
     entropy_backup: bool = True
@@ -40,7 +43,10 @@ class SoftActorCritic(Algorithm):
         action = self.require_actions(instead="ppo")
         self.policy = self.make_policy(squashed=True)
         self.actor = Actor(self.policy)
-        self.critics = make_critics(self.policy, config, config.critics)
+        if config.critic_fields:
+            self.critic_fields = CriticFields(config.critic_fields, self.env.fields).to(self.device)
+        privileged_size = self.critic_fields.size if self.critic_fields else 0
+        self.critics = make_critics(self.policy, config, config.critics, privileged_size=privileged_size)
         self.temperature = Temperature(config, action).to(self.device)
         encoders = self.policy.preprocessor.parameters()
         self.critic_optimizer = Adam([*self.critics.parameters(), *encoders], config.lr)

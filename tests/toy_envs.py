@@ -224,3 +224,20 @@ class BitFlip(gym.Env):
 
     def compute_terminated(self, achieved_goal, desired_goal, info):
         return (achieved_goal == desired_goal).all(-1)
+
+
+class HiddenWage(gym.Env):
+    """Each episode has one step, which pays the wage that was drawn for it. Only `info` shows that."""
+
+    observation_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, terminate, action_space=None):
+        self.terminate, self.action_space = terminate, action_space or gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.wage = float(self.np_random.integers(2))
+        return np.zeros(1, np.float32), {"wage": self.wage}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), self.wage, self.terminate, not self.terminate, {"wage": self.wage}

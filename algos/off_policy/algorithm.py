@@ -10,6 +10,7 @@ from torch import Tensor
 from ...core.actions import ActionSpec
 from ...core.env import Env
 from ...core.errors import ConfigError
+from ...core.nn.critic_fields import CriticFields
 from ...core.nn.critics import CriticEnsemble
 from ...core.nn.features import Features
 from ...core.nn.moments import RewardScale
@@ -32,8 +33,10 @@ class Algorithm(ABC):
     collector: Collector
     reward_scale: RewardScale
     make_policy: Callable[..., Policy]
-    graphed: Callable[..., Callable[[], Any]]
+    graphed: Callable[..., Any]
     policy: Policy
+    critic_fields: CriticFields | None = None
+    """What gives batches the `privileged` features that only the critics read."""
     pink_noise: PinkNoise | None = None
     """What `explore` perturbs actions with, under `noise="pink"`. Losses always draw independent noise."""
     takes_dataset: ClassVar[bool] = False
@@ -63,8 +66,8 @@ class Algorithm(ABC):
         """From `critics`, if there are any."""
         if not isinstance(critics := getattr(self, "critics", None), CriticEnsemble):
             return None
-        unit, fields = self.reward_scale.size.item(), getattr(self, "critic_fields", None)
-        return ValueFunction(self.policy, critics, critics.arguments, unit, fields)
+        unit = self.reward_scale.size.item()
+        return ValueFunction(self.policy, critics, critics.arguments, unit, self.critic_fields)
 
     def require_actions(
         self, *, box: bool = True, discrete: bool = True, unbounded: bool = False, instead: str

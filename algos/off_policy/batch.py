@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...core.env import legal_actions
+from ...core.nn.critic_fields import CriticFields
 from ...core.nn.features import Features
 from ...core.nn.moments import RewardScale
 from ...core.policy import Policy
@@ -42,7 +43,7 @@ class Batch:
     def detached(self) -> Features:
         """The features for an actor, whose gradient would blur the encoders."""
         dense = self.features.dense
-        return self.features if dense is None else Features(dense.detach(), self.features.codes)
+        return self.features if dense is None else self.features._replace(dense=dense.detach())
 
 
 def make_batch(
@@ -51,6 +52,7 @@ def make_batch(
     reward_scale: RewardScale,
     generator: torch.Generator,
     *,
+    critic_fields: CriticFields | None = None,
     random_shift: float = 0.0,
     with_actor: bool = True,
     with_next: bool = True,
@@ -58,15 +60,17 @@ def make_batch(
     """Images are moved at random by up to `random_shift` of their sides. Cloning needs no next features."""
     preprocessor = policy.preprocessor
 
-    def encode(obs: Tree) -> Features:
+    def encode(obs: Tree, fields: dict[str, Tensor]) -> Features:
         features = preprocessor.prepare(obs)
         if random_shift and preprocessor.images:
             features = preprocessor.shift_images(features, random_shift, generator)
+        if critic_fields is not None:
+            features = features._replace(privileged=critic_fields(fields))
         return preprocessor.encode(features)
 
-    features = encode(sample.obs)
+    features = encode(sample.obs, sample.fields)
     with torch.no_grad():
-        next_features = encode(sample.next_obs) if with_next else features
+        next_features = encode(sample.next_obs, sample.next_fields) if with_next else features
     return Batch(
         features=features,
         action=policy.to_env.invert(sample.action),

@@ -32,7 +32,9 @@ class QNetwork(Actor):
         return q if mask is None else q.masked_fill(~mask.T, float("-inf"))
 
 
-def make_critics(policy: Policy, config: Any, members: int = 2, actions_each: int = 1) -> CriticEnsemble:
+def make_critics(
+    policy: Policy, config: Any, members: int = 2, actions_each: int = 1, privileged_size: int = 0
+) -> CriticEnsemble:
     """Critics of the shape that `config` describes. An update values `actions_each` actions in each state."""
     activations = 4 * config.batch_size * (members * actions_each + 2) * sum(config.hidden)
     require_memory(activations, policy.device, "An update", "algo.batch_size")
@@ -43,5 +45,6 @@ def make_critics(policy: Policy, config: Any, members: int = 2, actions_each: in
         config.activation,
         members=members,
         layer_norm=config.layer_norm,
+        privileged_size=privileged_size,
     )
     return critics.to(policy.device)

@@ -57,6 +57,7 @@ class OnlineLoop:
     def iterate(self, start: int) -> Metrics:
         """`start` counts the steps so far."""
         collector, objective, num_envs = self.collector, self.collector.objective, self._env.num_envs
+        critic_fields = self._algorithm.critic_fields
         metrics: Metrics = {}
         terms: list[dict[str, Tensor]] = []
         seen: list[Tree] = []
@@ -75,7 +76,7 @@ class OnlineLoop:
             self._algorithm.reward_scale.update(sum_of_terms(terms[-1]))
             self.replay.add(collector.rollout)
             metrics |= objective.update(collector.rollout)
-            seen.append(tree_map(torch.clone, step.obs))
+            seen.append(tree_map(torch.clone, (step.obs, step.fields if critic_fields else None)))
             if steps == 0:  # no update may see raw observations
                 self._update_statistics(seen)
             if objective.is_ready:  # a learned reward may still be waiting for its first labels
@@ -90,10 +91,12 @@ class OnlineLoop:
 
     def _update_statistics(self, seen: list[Tree]) -> None:
         """This empties `seen`. Doing it at every step would slow small networks by a tenth."""
-        preprocessor = self._policy.preprocessor
-        if seen and preprocessor.normalizer is not None:
-            obs = tree_map(lambda *parts: torch.cat(parts), *seen)
+        preprocessor, critic_fields = self._policy.preprocessor, self._algorithm.critic_fields
+        if seen and (preprocessor.normalizer or critic_fields):
+            obs, fields = tree_map(lambda *parts: torch.cat(parts), *seen)
             preprocessor.admit(obs) if self.fixed_statistics else preprocessor.update(obs)
+            if critic_fields:
+                critic_fields.update(fields)
         seen.clear()
 
     def _act(self, obs: Tree) -> tuple[Tensor, None]:

@@ -64,6 +64,7 @@ class Updater:
             algorithm.policy,
             algorithm.reward_scale,
             algorithm.generator,
+            critic_fields=algorithm.critic_fields,
             random_shift=algorithm.config.random_shift,
             with_actor=with_actor,
             with_next=algorithm.uses_rewards,

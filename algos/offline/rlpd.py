@@ -38,7 +38,12 @@ class RLPD(WithDataset, SoftActorCritic, OffPolicyAgent):
 
     def build_source(self, played: ReplaySource) -> Source:
         config = self.config
-        for key, only in {"priority_exponent": 0, "n_step": 1, "preset": "paper"}.items():
+        for key, only in {
+            "priority_exponent": 0,
+            "n_step": 1,
+            "preset": "paper",
+            "critic_fields": (),
+        }.items():
             if getattr(config, key) != only:
                 raise ConfigError(f"algo.{key} is a setting of sac that rlpd does not have. Leave it out.")
         self.logged = self.data.make_source(self, self.objective)

@@ -29,6 +29,7 @@ class CriticEnsemble(nn.Module):
         *,
         members: int,
         layer_norm: bool = False,
+        privileged_size: int = 0,
     ) -> None:
         super().__init__()
         self.members, self.layer_norm, self.activation = members, layer_norm, ACTIVATIONS[activation]
@@ -37,9 +38,10 @@ class CriticEnsemble(nn.Module):
             "activation": activation,
             "members": members,
             "layer_norm": layer_norm,
+            "privileged_size": privileged_size,
         }
         """What builds another of this shape, after the preprocessor and the action spec."""
-        dense_size = preprocessor.dense_size + (action.size if action.continuous else 0)
+        dense_size = preprocessor.dense_size + privileged_size + (action.size if action.continuous else 0)
         widths = [dense_size, *hidden, 1 if action.continuous else action.sizes[0]]
         fan_ins = [dense_size + sum(map(len, preprocessor.code_sizes)), *hidden]
         layers = list(zip(itertools.pairwise(widths), fan_ins, strict=True))
@@ -69,7 +71,8 @@ class CriticEnsemble(nn.Module):
 
     def _values(self, features: Features, action: Tensor | None, **options: Any) -> Tensor:
         is_continuous = action is not None and action.is_floating_point()
-        inputs = [part for part in (features.dense, action if is_continuous else None) if part is not None]
+        parts = features.dense, features.privileged, action if is_continuous else None
+        inputs = [part for part in parts if part is not None]
         values = self._mlp(inputs, **options) if self._mlp else self._unfused(inputs, features.codes)
         if action is None:
             return values

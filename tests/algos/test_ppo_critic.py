@@ -2,34 +2,16 @@
 
 import functools
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from runs import assert_identical
+from toy_envs import HiddenWage
 
 from scoutrl.algos import PPO, load_policy
 from scoutrl.core import ConfigError
 from scoutrl.core.policy.value_function import ValueFunction
 from scoutrl.rewards import EpisodicCount
-
-
-class HiddenWage(gym.Env):
-    """Each episode has one step, which pays the wage that was drawn for it. Only `info` shows that."""
-
-    observation_space = gym.spaces.Box(-1, 1, (1,))
-    action_space = gym.spaces.Discrete(2)
-
-    def __init__(self, terminate):
-        self.terminate = terminate
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.wage = float(self.np_random.integers(2))
-        return np.zeros(1, np.float32), {"wage": self.wage}
-
-    def step(self, action):
-        return np.zeros(1, np.float32), self.wage, self.terminate, not self.terminate, {"wage": self.wage}
 
 
 # Cut by a time limit, the wage would be paid for ever. The next episode's wage would give 0.5 and 1.5.
