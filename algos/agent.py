@@ -45,7 +45,7 @@ from .training.loop import TrainingLoop
 from .training.presets import Preset
 from .training.resources import require_training_memory
 from .training.run import Run
-from .training.setup import EnvOptions, require_kinds, reward_context, set_up
+from .training.setup import EnvOptions, choose_settings, require_kinds, reward_context, set_up
 from .warm_start import WarmStart
 
 logger = logging.getLogger("scoutrl")
@@ -163,9 +163,7 @@ class Agent(RecordsArguments, ABC):
         with self._closing_on_error(), run.generators.active(self.device):
             if warm_start:
                 config = warm_start.fitted_to(env, config)
-            self.config = config.over(
-                run.stored_settings(config) or preset.settings_for(env.num_envs * distributed.world_size)
-            )
+            self.config = choose_settings(config, preset, env.num_envs * distributed.world_size, run)
             require_training_memory(env, self.config)
             env.allow_graphs(self.config.cuda_graphs)
             self._load_inputs()

@@ -36,8 +36,9 @@ from .agent import Agent
 from .on_policy.advantages import OneHead, TwoHeads
 from .on_policy.fused_gradient import Fused, can_fuse
 from .on_policy.networks import Batch, Feedforward, Recurrent, Sequences
+from .on_policy.presets import ppo_preset
 from .training.evaluation import Evaluation
-from .training.presets import Preset, ppo_preset
+from .training.presets import Preset
 
 logger = logging.getLogger("scoutrl")
 

@@ -1,6 +1,7 @@
 """From an agent's arguments to its environment, its preset and what its reward is told."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,8 @@ from ...rewards import Visits
 from .presets import Preset
 from .resources import agent_device
 from .run import Run
+
+logger = logging.getLogger("scoutrl")
 
 _KINDS = {
     "reward": (Reward, "Reward, such as EpisodicCount()"),
@@ -70,7 +73,7 @@ def set_up(
     if isinstance(env, Env):
         if options not in (EnvOptions(), EnvOptions(env_kwargs={})):
             raise ConfigError("env is already built: give num_envs, wrappers and the like to make() instead.")
-        return env, find_preset(task_id(env), env.capturable, config)
+        return env, find_preset(task_id(env), env.capturable, config).fitted_to(env)
 
     backend, num_envs = run.stored_batch(env_name(env), options.backend, options.num_envs)
     task, chosen_backend = task_id(env, options.env_kwargs), backend_for(env, backend, options.env_kwargs)
@@ -84,7 +87,9 @@ def set_up(
         has_own_encoder=has_own_encoder,
     )
     preset = find_preset(task, device.type == "cuda" and chosen_backend in ("native", "warp"), config)
-    num_envs = checked("num_envs", preset.num_envs if num_envs is None else num_envs, PositiveInt)
+    if num_envs is None:
+        num_envs = preset.on_backend(chosen_backend).num_envs
+    num_envs = checked("num_envs", num_envs, PositiveInt)
     built = make(
         env,
         run.distributed.share_of(num_envs),
@@ -94,4 +99,24 @@ def set_up(
         env_kwargs=options.env_kwargs,
         workers=options.workers,
     )
-    return built, preset
+    return built, preset.fitted_to(built)
+
+
+def preset_on_cpu(find_preset: Callable[[str, bool, Settings], Preset], env: str, config: Settings) -> Preset:
+    """What an agent would get. One environment is built, if the preset depends on it."""
+    preset = find_preset(task_id(env), False, config)
+    if type(preset) is Preset:
+        return preset
+    with make(env) as one:
+        return preset.fitted_to(one)
+
+
+def choose_settings(config: Settings, preset: Preset, num_envs: int, run: Run) -> Settings:
+    """What `config` leaves open comes from the run that is being resumed, or else from the preset."""
+    if stored := run.stored_settings(config):
+        return config.over(stored)
+    settings = preset.settings_for(num_envs)
+    chosen = [f"{key}={value}" for key, value in settings.items() if key not in config.explicit()]
+    if preset.reason and chosen:
+        logger.info(f"Settings for {preset.reason}: {', '.join(chosen)}.")
+    return config.over(settings)

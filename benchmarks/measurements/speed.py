@@ -16,7 +16,7 @@ import numpy as np
 from ...algos import ALGORITHMS, evaluate, load_policy
 from ...core.errors import TrainingError, missing_extra
 from ...core.settings import plain
-from ...envs import task_id
+from ...envs import make, task_id
 from ..json_files import Row
 from .trial import run_process, run_trial
 from .workload import Trial, Workload
@@ -75,6 +75,8 @@ def _with_preset(workload: Workload) -> Workload:
     algorithm = ALGORITHMS[workload.algo]
     config = algorithm.Config(**workload.settings)
     preset = algorithm.preset(task_id(workload.env), workload.device == "cuda", config)
+    with make(workload.env) as one:
+        preset = preset.fitted_to(one)
     settings = plain(config.over(preset.settings).to_dict())
     steps = preset.steps if workload.kind == "solve" else workload.steps
     return dataclasses.replace(workload, num_envs=preset.num_envs, settings=settings, steps=steps)

@@ -13,12 +13,12 @@ from stable_baselines3.common.vec_env import sync_envs_normalization, unwrap_vec
 from ...algos import ALGORITHMS
 from ...algos.training.evaluation import Evaluation
 from ...algos.training.evaluations import evaluation_summary
+from ...algos.training.setup import preset_on_cpu
 from ...core.errors import ConfigError
 from ...core.run.directory import RunDirectory
 from ...core.run.metrics import MetricsLog
 from ...core.seeding import branch, integer_seed
 from ...core.settings import PositiveInt, Settings, Whole, checked, plain
-from ...envs import task_id
 from . import sb3
 
 _KEYS = ("env", "algo", "seed", "steps", "num_envs", "eval_episodes", "ortho_init")
@@ -55,7 +55,7 @@ def run_sb3(keys: dict[str, Any], directory: RunDirectory) -> None:
     """With the task's preset and any `algo.` keys, so that both libraries have the same settings."""
     started, config = time.perf_counter(), shared_config(keys)
     name, algo, seed = keys["env"], keys.get("algo", "ppo"), keys["seed"]
-    preset = ALGORITHMS[algo].preset(task_id(name), False, config)
+    preset = preset_on_cpu(ALGORITHMS[algo].preset, name, config)
     num_envs = checked("num_envs", keys.get("num_envs", preset.num_envs), PositiveInt)
     steps = checked("steps", keys.get("steps", preset.steps), PositiveInt)
     episodes = checked("eval_episodes", keys.get("eval_episodes", 100), Whole)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ...algos.offline.agent import OfflineAgent
 from ...algos.qd import Search
 from ...algos.qd.presets import search_preset
+from ...algos.training.setup import preset_on_cpu
 from ...core.errors import ConfigError, did_you_mean
 from ...core.text import aligned
 from ...envs import list_environments, make, task_id
@@ -91,11 +92,12 @@ def _algorithm(name: str, env: str | None) -> str:
         rows = [("num_envs", preset.num_envs, ""), ("steps", f"{preset.steps:,}", "Updates.")]
         env = env or "a dataset alone"
     else:
-        preset = agent.preset(task, False, agent.Config())
-        rows = [("num_envs", preset.num_envs, ""), ("steps", f"{preset.steps:,}", "")]
+        config = agent.Config()
+        preset = preset_on_cpu(agent.preset, env, config) if env else agent.preset("", False, config)
+        rows = [("num_envs", preset.on_backend("gymnasium").num_envs, ""), ("steps", f"{preset.steps:,}", "")]
     values, meanings = agent.Config(**preset.settings).to_dict(), agent.Config.descriptions()
     rows += [(f"algo.{key}", override_text(value), meanings.get(key, "")) for key, value in values.items()]
-    return f"{name}, on a CPU, for {env or 'a task without a preset'}:\n{aligned(rows)}"
+    return f"{name}, on a CPU, for {env or 'no task in particular'}:\n{aligned(rows)}"
 
 
 def _reward(name: str) -> str:

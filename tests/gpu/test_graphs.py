@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from scoutrl.algos import PPO
-from scoutrl.algos.training.presets import ppo_preset
+from scoutrl.algos.on_policy.presets import ppo_preset
 from scoutrl.core.graphs import Graphed
 
 TINY = {"rollout_steps": 2, "epochs": 1, "hidden": (4,)}
@@ -79,6 +79,8 @@ def test_tf32_is_used_unless_the_user_has_chosen_a_precision(chosen, used):
 
 @pytest.mark.parametrize("task", ["Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid", "Swimmer"])
 def test_a_task_keeps_its_tuning_in_warp(task):
-    on_cpu, on_gpu = (ppo_preset(f"{task}-v5", on_gpu, recurrent=False) for on_gpu in (False, True))
+    on_cpu, on_gpu = (
+        ppo_preset(f"{task}-v5", on_gpu, recurrent=False).on_backend("warp") for on_gpu in (False, True)
+    )
     changed = {key for key, value in on_cpu.settings.items() if on_gpu.settings[key] != value}
     assert changed <= {"rollout_steps", "minibatch_size", "epochs"} and on_gpu.num_envs == 1024
