@@ -40,7 +40,7 @@ def with_full_view(env: gym.Env[Any, Any], value: Any) -> gym.Env[Any, Any]:
     _grid_space(env, FULL_VIEW)
     from minigrid.wrappers import FullyObsWrapper
 
-    return FullyObsWrapper(env)  # type: ignore[no-any-return]
+    return FullyObsWrapper(env)
 
 
 class NoisyTV(gym.Wrapper[Any, Any, Any, Any]):

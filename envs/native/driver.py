@@ -138,7 +138,7 @@ class NativeEnv(Env):
 
     def host_states(self) -> np.ndarray:
         """The states of a batch on the CPU, not copied. Call `observe` after writing to them."""
-        return self._batch.state.numpy()  # type: ignore[no-any-return]
+        return self._batch.state.numpy()
 
     def observe(self) -> Tree:
         """Compute the observations to act on again, from the states as they are now."""

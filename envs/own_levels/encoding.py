@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,13 +44,13 @@ class Encoder:
         is_edge = np.ones((rules.height, rules.width), bool)
         is_edge[1:-1, 1:-1] = False
         self._edge = set(np.flatnonzero(is_edge).tolist())
-        self._standard_class = functools.cache(standard_class)
+        self._standard_class: Callable[[type], type] = functools.cache(standard_class)
         self._used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def encode(self, world: Any) -> np.ndarray:
         check_settings(world, self._rules)
         things = world.grid.grid
-        cells = [
+        cells: list[Any] = [
             EMPTY if each is None else _FIXTURES.get((type(each), each.type, each.color, len(each.__dict__)))
             for each in things
         ]

@@ -168,7 +168,7 @@ def is_shipped(kind: type) -> bool:
 
 
 def _check_wrappers(wrappers: list[Any]) -> None:
-    kinds = [type(layer) for layer in wrappers]
+    kinds: list[type] = [type(layer) for layer in wrappers]
     for layer, kind in zip(wrappers, kinds, strict=True):
         is_repeated = kind in (LevelSeeds, NoisyTV) and kinds.count(kind) > 1
         if kind not in _WRAPPERS or is_repeated or not _methods(kind).isdisjoint(vars(layer)):
