@@ -5,6 +5,7 @@ from ..core.transition import Transition
 from .bonuses.bonus import Bonus
 from .bonuses.counts import EpisodicCount, GlobalCount
 from .bonuses.dynamics import E3B, ICM
+from .bonuses.etd import ETD
 from .bonuses.products import RIDE, BonusProduct, Count, NovelD
 from .bonuses.rnd import RND
 from .combine import Geometric, Product, Sum
@@ -21,6 +22,7 @@ from .visits import Visits
 
 __all__ = [
     "E3B",
+    "ETD",
     "GAIL",
     "ICM",
     "RIDE",

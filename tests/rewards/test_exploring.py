@@ -15,9 +15,22 @@ from scoutrl.cli.main import main
 from scoutrl.core.run.metrics import read_metrics
 from scoutrl.core.spaces import GridCodes
 from scoutrl.envs import make
-from scoutrl.rewards import E3B, ICM, RIDE, RND, BonusProduct, Count, NovelD, Reward, Scheduled, Sum, Visits
+from scoutrl.rewards import (
+    E3B,
+    ETD,
+    ICM,
+    RIDE,
+    RND,
+    BonusProduct,
+    Count,
+    NovelD,
+    Reward,
+    Scheduled,
+    Sum,
+    Visits,
+)
 
-BONUSES = [Count, RND, ICM, RIDE, NovelD, E3B, BonusProduct]
+BONUSES = [Count, RND, ICM, RIDE, NovelD, E3B, BonusProduct, ETD]
 LEARNERS = {
     "ppo": lambda **more: (PPO, PPO.Config(rollout_steps=8, epochs=1, hidden=(8,), **more)),
     "recurrent": lambda **more: LEARNERS["ppo"](memory="gru", intrinsic_head=True, **more),
@@ -60,7 +73,7 @@ def test_every_bonus_works_with_every_learner_and_kind_of_observation(learner, c
     (algorithm, config), rows = LEARNERS[learner](frame_stack=2), []
     agent = algorithm(functools.partial(Mixed, continuous), config, reward=every_bonus(), num_envs=2)
     agent.learn(64, callback=rows.append, progress=False)
-    for name in ("count", "rnd", "icm", "ride", "noveld", "e3b", "e3b_rnd"):
+    for name in ("count", "rnd", "icm", "ride", "noveld", "e3b", "e3b_rnd", "etd"):
         assert rows[-1][f"reward/{name}"] > 0
     assert {"rnd/loss", "icm/forward_loss", "e3b/inverse_loss"} <= rows[-1].keys()
 

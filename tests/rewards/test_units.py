@@ -54,6 +54,7 @@ REWARDS = {
     "rnd": lambda *units: rewards.RND(),
     "icm": lambda *units: rewards.ICM(),
     "e3b": lambda *units: rewards.E3B(features=8),
+    "etd": lambda *units: rewards.ETD(features=8),
     "heron": lambda *units: rewards.Heron(["constant", "x"], hidden=(8,)),
     "gail": lambda *units: rewards.GAIL(demonstrations(*units), hidden=(8,)),
     "lare": lambda *units: rewards.LaRe(source=FACTORS, hidden=(8,)),

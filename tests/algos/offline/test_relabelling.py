@@ -7,7 +7,7 @@ from scoutrl.algos import IQL, RLPD, CalQL
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset
 from scoutrl.envs import make
-from scoutrl.rewards import E3B, RND, EpisodicCount, GlobalCount, PotentialShaping, Reward, Sum
+from scoutrl.rewards import E3B, ETD, RND, EpisodicCount, GlobalCount, PotentialShaping, Reward, Sum
 
 LENGTHS = [3, 17, 1, 9, 6]
 
@@ -60,7 +60,7 @@ def test_data_without_rewards_becomes_usable_and_stays_as_it_was(tiny):
 
 
 def test_learned_bonuses_train_on_the_dataset(pendulum, tiny):
-    reward = Sum(RND(hidden=(8,), batch_size=64), E3B(hidden=(8,), features=4, batch_size=64))
+    reward = Sum(RND(hidden=(8,), batch_size=64), E3B(hidden=(8,), features=4, batch_size=64), ETD())
     agent = tiny(CalQL, pendulum, reward=reward, task_weight=0)
     assert reward.parts[0].optimizer.count > 0 and (agent.logged.rewards > 0).all()
 
