@@ -7,6 +7,7 @@ from .barfi import BARFI
 from .design import Design, design_reward
 from .dqn import DQN
 from .export.files import export_policy
+from .go_explore import GoExplore
 from .loading import load_policy
 from .offline import BC, CQL, IQL, RLPD, TD3BC, CalQL, ReBRAC
 from .ppo import PPO
@@ -17,7 +18,8 @@ from .training.evaluation import Evaluation, evaluate
 from .training.video import record_video
 
 ALGORITHMS: dict[str, type[Agent]] = {
-    agent.name: agent for agent in (PPO, SAC, TD3, DQN, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD, BARFI)
+    agent.name: agent
+    for agent in (PPO, SAC, TD3, DQN, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD, BARFI, GoExplore)
 }
 
 __all__ = [
@@ -41,6 +43,7 @@ __all__ = [
     "Design",
     "DesignSettings",
     "Evaluation",
+    "GoExplore",
     "MapElites",
     "NoveltySearch",
     "Policy",

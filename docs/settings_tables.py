@@ -1,7 +1,7 @@
 """Writes the manual's tables of settings from the classes that define them. `make docs` runs it.
 
 A table stands between `<!-- settings algo: ppo sac -->` and `<!-- end -->`.
-The other groups are `reward` and `design`.
+The other groups are `reward` and `design`. After `beyond`, a name says whose settings are left out.
 """
 
 import inspect
@@ -45,9 +45,12 @@ def settings_of(group: str, name: str) -> Iterator[tuple[str, str, str]]:
 def table(group: str, names: list[str]) -> str:
     """Settings with one meaning share a row, which says whose they are unless they are everyone's."""
     rows: dict[tuple[str, str], dict[str, list[str]]] = {}
+    inherited = set(settings_of(group, names[-1])) if "beyond" in names else set()
+    names = names[:-2] if inherited else names
     for name in names:
         for key, meaning, default in settings_of(group, name):
-            rows.setdefault((key, meaning), {}).setdefault(default, []).append(name)
+            if (key, meaning, default) not in inherited:
+                rows.setdefault((key, meaning), {}).setdefault(default, []).append(name)
     lines = [f"| {'Key' if group == 'design' else f'`{group}.`'} | Default | Meaning |", "|---|---|---|"]
     order = list(dict.fromkeys(key for key, _ in rows))
     for (key, meaning), defaults in sorted(rows.items(), key=lambda row: order.index(row[0][0])):

@@ -30,6 +30,7 @@ SMALL = {
     algos.SAC: {"warmup_steps": 16, "updates_per_step": 0.125, "batch_size": 8, "buffer_size": 160},
     algos.IQL: {"batch_size": 8, "holdout": 0.2},
 }
+SMALL[algos.GoExplore] = SMALL[algos.PPO]
 SMALL |= dict.fromkeys((algos.TD3, algos.DQN), SMALL[algos.SAC])
 
 
@@ -76,6 +77,8 @@ CASES = {
     "dqn": case(algos.DQN, CARTPOLE),
     "offline": case(algos.IQL, CARTPOLE),
     "bonuses": case(algos.PPO, GRID, lambda: rewards.Sum(rewards.Count(capacity=500), rewards.E3B())),
+    "etd": case(algos.PPO, GRID, rewards.ETD),
+    "go-explore": case(algos.GoExplore, CARTPOLE, run_steps=2, levels=1),
     "programs": case(algos.PPO, CARTPOLE, lambda: rewards.Program(source=PROGRAM)),
     "learned-from-examples": case(algos.PPO, CARTPOLE, learned_rewards),
     "learned-from-preferences": case(algos.PPO, CARTPOLE, preferences),

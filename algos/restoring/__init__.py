@@ -1,0 +1,1 @@
+"""The parts of Go-Explore, which learns by putting environments back into states that it has saved."""
