@@ -32,6 +32,14 @@ tasks:
     methods:
       ppo: {seeds: [0, 1, 2, 3, 4]}
       sb3 ppo: {}
+    quick: false
+  Walker2d 500k:  # RL Zoo's settings take 36 minutes for 1M steps
+    env: Walker2d-v5
+    steps: 5e5
+    range: [2, 4592]
+    minutes: 1.5
+    methods:
+      ppo: {seeds: [0, 1, 2, 3, 4]}
       sb3 ppo zoo:
         algo.minibatch_size: 32
         algo.lr: 5.05041e-5
