@@ -70,12 +70,11 @@ class SoftActorCritic(Algorithm):
 
     def actor_losses(self, batch: Batch) -> dict[str, Tensor]:
         policy = self.actor(batch.detached, batch.mask)
-        action, entropies = action_and_entropy(policy, batch.generator)
+        action, entropy = action_and_entropy(policy, batch.generator)
         q = self.critics.frozen(batch.detached, action)
-        value = expectation(policy, q.mean(0) if len(q) > 2 else q.min(0).values).mean()
-        entropy = entropies.mean()
-        actor_loss = -(value + self.temperature() * entropy)
-        return {"actor_loss": actor_loss, **self.temperature.losses(entropy, batch.mask)}
+        value = expectation(policy, q.mean(0) if len(q) > 2 else q.min(0).values)
+        actor_loss = -(value + self.temperature() * entropy).mean()
+        return {"actor_loss": actor_loss, **self.temperature.losses(entropy.detach().mean(), batch.mask)}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return self.critic_losses(batch) | (self.actor_losses(batch) if batch.with_actor else {})

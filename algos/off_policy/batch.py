@@ -43,7 +43,9 @@ class Batch:
     def detached(self) -> Features:
         """The features for an actor, whose gradient would blur the encoders."""
         dense = self.features.dense
-        return self.features if dense is None else self.features._replace(dense=dense.detach())
+        if dense is None or not dense.requires_grad:
+            return self.features
+        return self.features._replace(dense=dense.detach())
 
 
 def make_batch(

@@ -7,6 +7,7 @@ episode. The episodes that an environment has completed could have come in any o
 unbiased. There is no estimate until every environment can vote.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -37,9 +38,13 @@ class EpisodeTotals:
         """All have shape (time, envs). `lengths` is what each step adds to its episode's, by default 1."""
         if rewards.device.type == "cpu":
             steps = rewards.numpy(), ended.numpy(), None if lengths is None else lengths.numpy()
-            _add(*steps, *(values.numpy() for values in self.state_dict().values()))
+            _add(*steps, *self._arrays)
         else:
             self.add_with_torch(rewards, ended, lengths)
+
+    @functools.cached_property
+    def _arrays(self) -> list[np.ndarray]:
+        return [values.numpy() for values in self.state_dict().values()]
 
     def add_with_torch(self, rewards: Tensor, ended: Tensor, lengths: Tensor | None = None) -> None:
         lengths = torch.ones_like(rewards) if lengths is None else lengths
@@ -85,7 +90,7 @@ class EpisodeTotals:
         self.began_recently.fill_(True)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return dict(vars(self))
+        return {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         for name, values in self.state_dict().items():
