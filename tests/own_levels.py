@@ -54,6 +54,26 @@ class Errand(Room):
         self.mission = f"pass the {self._rand_color()} ball"
 
 
+class RareErrand(Room):
+    def furnish(self):
+        self.mission = "hurry" if self.np_random_seed == 20 else "reach the goal"
+
+
+class DrawnOnce(Room):
+    def __init__(self):
+        super().__init__()
+        self.walls = np.random.randint(1, 4, (3, 2))
+
+    def furnish(self):
+        for x, y in self.walls:
+            self.grid.set(x, y, Wall())
+
+
+class IgnoresSeeds(gym.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=1)
+
+
 class Steering(Room):
     def __init__(self, **kwargs):
         super().__init__(**kwargs)

@@ -13,7 +13,8 @@ from ...core.seeding import GlobalGenerators
 from ...envs import env_name
 from ...envs.borrowing import batch_for_playing
 from ...envs.factory import task_arguments
-from ...envs.gymnasium.level_seeds import check_level_ranges
+from ...envs.gymnasium.grid_views import views_among
+from ...envs.gymnasium.level_seeds import level_overlap
 from ...envs.gymnasium.wrappers import KEY as WRAPPERS
 from ...envs.sources import resolve
 from .evaluation import Evaluation, evaluate
@@ -53,15 +54,16 @@ class EvaluationTask:
 
         is_named = isinstance(eval_env, str | type | None)
         is_same = eval_env is None or (is_named and env is not None and _is_same_task(eval_env, env))
-        kwargs = {**(env_kwargs if is_same else {}), **(eval_env_kwargs or {})}
+        kwargs = {**(env_kwargs if is_same else views_among(env_kwargs)), **(eval_env_kwargs or {})}
         if WRAPPERS not in (eval_env_kwargs or {}):
             kwargs.pop(WRAPPERS, None)
             # A function or a built environment brings its own wrappers, as one for training would have.
             inherited = env_kwargs.get(WRAPPERS) if is_named else wrappers
             eval_wrappers = inherited if eval_wrappers is None else eval_wrappers
         task = cls(*task_arguments(env if eval_env is None else eval_env, kwargs, eval_wrappers))
-        if is_same:
-            check_level_ranges(env_kwargs, task.kwargs)
+        overlap = level_overlap(env_kwargs, task.kwargs)
+        if overlap and _is_same_task(task.source, env):
+            raise ConfigError(overlap)
         return task
 
     def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any], str]:

@@ -71,6 +71,8 @@ def _task(run: Run, *, whole_path: bool = False) -> str:
         words.append(f"from {dataset if whole_path else PurePath(dataset).name}")
     if config.get("eval_env") and not stored:
         words += ["→", *(_environment(config, "eval_"))]
+    elif stored and (played := _environment(run.evaluated_with)) != _environment(config):
+        words += ["→", *played]
     return " ".join(words).strip() + stored
 
 

@@ -11,8 +11,10 @@ from ...core.errors import ConfigError
 from ...core.run.directory import RunDirectory
 from ...core.settings import checked
 from ...core.text import aligned
+from ...envs.gymnasium.wrappers import wrapper_text
 from ..hydra_app import verb_main
 from ..registry import build_encoder
+from .run_task import run_of
 
 
 @verb_main("export")
@@ -35,6 +37,11 @@ def main(values: dict[str, Any]) -> None:
             for port in ports
         ]
         print(f"{title}:\n{aligned(rows)}")
+    run = run_of(path)
+    is_run = run.config_file.exists() and run.checkpoint_file.exists()
+    if is_run and (wrappers := run.read_config().get("wrappers")):
+        print(f"The policy was trained under these wrappers: {', '.join(map(wrapper_text, wrappers))}.")
+        print("The file holds none of them but NormalizeObservation, so apply the others around it.")
 
 
 def _destination(source: Path, out: Any, format_name: Any) -> Path:

@@ -168,9 +168,11 @@ class Policy(nn.Module):
         for leaf in self.spec.leaves:
             found = offered.get(leaf.path)
             if found is None or not _can_read(leaf, found):
+                has_same_shape = found is not None and found.shape == leaf.shape
+                hint = " The shape is the same, but the possible values differ." * has_same_shape
                 raise ConfigError(
                     f"The policy reads {path_name(leaf.path)} as a {leaf.kind} of shape {leaf.shape}, "
-                    f"but {env_name} has {observations}."
+                    f"but {env_name} has {observations}.{hint}"
                 )
         own, real, is_inferred = self.spec.action, ActionSpec.of(actions), self.spec.inferred_actions
         if not (own.matches(real) or (is_inferred and _lies_within(own, real))):

@@ -1,5 +1,6 @@
 """The `env_kwargs` that change what the agent sees of a MiniGrid level."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -14,6 +15,11 @@ FULL_VIEW, NOISY_TV = "full_view", "noisy_tv"
 Mode = bool | Literal["remote"]
 DIGITS, VALUES = 5, 8
 _REMOTE_ACTION = 6  # MiniGrid's `done`, which does nothing else
+
+
+def views_among(env_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Like wrappers, these belong to a policy, in whichever level it plays."""
+    return {key: env_kwargs[key] for key in (FULL_VIEW, NOISY_TV) if key in env_kwargs}
 
 
 def picture_space() -> spaces.MultiDiscrete:

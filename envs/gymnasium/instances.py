@@ -31,7 +31,7 @@ _BOOKKEEPING = {
     *("env", "spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "metadata"),
     *("_np_random", "_np_random_seed", "render_mode", "render_size", "isopen", "mujoco_renderer"),
 }
-_TRIAL_STEPS = 300
+_TRIAL_RESETS, _TRIAL_STEPS = 8, 300
 _MISSING = object()
 
 
@@ -124,7 +124,9 @@ def _require_faithful(env: PlainEnv, recipe: Recipe, inferred: set[tuple[int, st
 def _changed_by_play(env: PlainEnv, built: Attributes) -> set[tuple[int, str]]:
     changed = set()
     with contextlib.suppress(Exception):  # training explains an environment that cannot be played
-        env.reset(seed=0)
+        for seed in reversed(range(_TRIAL_RESETS)):  # one reset may draw what the constructor drew
+            env.reset(seed=seed)
+            changed |= _differing(built, _attributes(env))
         env.action_space.seed(0)
         for step in range(1, _TRIAL_STEPS + 1):
             *_, terminated, truncated, _ = env.step(env.action_space.sample())

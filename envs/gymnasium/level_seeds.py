@@ -36,19 +36,23 @@ def _is_whole(number: Any) -> bool:
     return isinstance(number, int | np.integer) and not isinstance(number, bool)
 
 
-def check_level_ranges(training: Mapping[str, Any] | None, test: Mapping[str, Any] | None) -> None:
-    """Refuse `env_kwargs` for a test whose levels are partly those of training and partly new."""
-    first, second = ((kwargs or {}).get(KEY) for kwargs in (training, test))
-    if first is None or second is None or first is second:
-        return
-    seen, tested = level_range(first), level_range(second)
+def level_overlap(training: Mapping[str, Any], test: Mapping[str, Any]) -> str | None:
+    """A message if the two `env_kwargs` have different ranges of levels that share some seeds."""
+    first, second = training.get(KEY), test.get(KEY)
+    if first is None or second is None:
+        return None
+    try:
+        seen, tested = level_range(first), level_range(second)
+    except ConfigError:  # the environment may take the argument itself; if not, building it explains
+        return None
     shared = range(max(seen.start, tested.start), min(seen.stop, tested.stop))
-    if shared and seen != tested:
-        raise ConfigError(
-            f"The {KEY} of training, [{seen.start}, {seen.stop}], and of evaluation, [{tested.start}, "
-            f"{tested.stop}], share the seeds {shared.start} to {shared.stop - 1}. For unseen levels, start "
-            f"at {seen.stop}; for those of training, give the same range."
-        )
+    if not shared or seen == tested:
+        return None
+    return (
+        f"The {KEY} of training, [{seen.start}, {seen.stop}], and of evaluation, [{tested.start}, "
+        f"{tested.stop}], share the seeds {shared.start} to {shared.stop - 1}. For unseen levels, start "
+        f"at {seen.stop}; for those of training, give the same range."
+    )
 
 
 @contextlib.contextmanager
@@ -82,3 +86,13 @@ class LevelSeeds(gym.Wrapper[Any, Any, Any, Any]):
 
 def seeds_of(env: gym.Env[Any, Any]) -> range | None:
     return next((layer.seeds for layer in layers(env) if isinstance(layer, LevelSeeds)), None)
+
+
+def reset_to_level(env: gym.Env[Any, Any], seed: int) -> Any:
+    """The first observation of the level that has this seed, even where `LevelSeeds` would draw another."""
+    with contextlib.ExitStack() as stack, seeded_global_generators(seed):
+        for layer in layers(env):
+            if isinstance(layer, LevelSeeds):
+                stack.callback(setattr, layer, "seeds", layer.seeds)
+                layer.seeds = range(seed, seed + 1)
+        return env.reset(seed=seed)[0]

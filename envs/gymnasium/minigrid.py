@@ -1,6 +1,8 @@
 """What is special about MiniGrid and BabyAI: grids of codes, missions and the agent's pose."""
 
 import contextlib
+import functools
+import logging
 import math
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,7 +13,10 @@ from gymnasium import spaces
 
 from ...core.tree import Path
 from ..missions import LONGEST_BABYAI_MISSION, count_words, mission_length
+from .level_seeds import reset_to_level
 from .recipe import PlainEnv
+
+logger = logging.getLogger("scoutrl")
 
 FIELDS = {
     "agent_position": ("The agent's cell: column from the left, row from the top", (2,)),
@@ -107,13 +112,30 @@ def _mission_length(env: PlainEnv, space: Any) -> int:
     if babyai:
         return LONGEST_BABYAI_MISSION
     # The user's own level. Its space may admit fewer missions than it gives, so both are consulted.
-    missions = set()
-    with contextlib.suppress(Exception):  # a reset that fails is reported when the run meets it
-        for seed in range(8):
-            missions.add(env.reset(seed=seed)[0]["mission"])
+    missions = _missions(env, range(8))
     if any(len(choices) > 1 for choices in space.ordered_placeholders or ()):
         wordiest = [max(choices, key=count_words) for choices in space.ordered_placeholders]
         missions.add(space.mission_func(*wordiest))
     elif len(missions) < 2:
+        # Further seeds cannot decide, since that would change the observation of stored runs.
+        if len(missions | _missions(env, range(8, 40))) > 1:
+            _warn_of_hidden_mission(level.__name__)
         return 0
     return max(_OWN_MISSION_LENGTH, *map(count_words, missions))
+
+
+def _missions(env: PlainEnv, seeds: range) -> set[str]:
+    """They ignore `level_seeds`, so that training and evaluation have the same observation."""
+    missions = set()
+    with contextlib.suppress(Exception):  # a reset that fails is reported when the run meets it
+        for seed in seeds:
+            missions.add(reset_to_level(env, seed)["mission"])
+    return missions
+
+
+@functools.cache  # every evaluation tries the task out again
+def _warn_of_hidden_mission(name: str) -> None:
+    logger.warning(
+        f"The mission of {name} seldom varies, and is left out of the observation. To keep it, list its "
+        "choices in the ordered_placeholders of its MissionSpace."
+    )

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -16,9 +16,8 @@ from ...core.normalizers import Normalizers, NormalizerSpec, layers
 from ...core.tree import Path
 from ..arenas import ARENAS
 from ..faults import describe_fault
-from . import goals, identity, level_seeds, masks, minigrid, true_steps
+from . import goals, identity, level_trials, masks, minigrid, true_steps
 from .recipe import OLD_API, PlainEnv, Recipe, find_attribute, release
-from .values import same_values
 
 PROBE_STEPS = 200
 """How far into an episode to look for `info` keys."""
@@ -48,9 +47,20 @@ class Description:
 
 
 def describe(recipe: Recipe) -> Description:
+    with _spare_copy(recipe) as env:
+        found = _describe(recipe.name, env, recipe.kwargs)
+        starts = level_trials.repeatable_starts(recipe.name, env)
+    if starts:
+        with _spare_copy(recipe) as other:  # only now, since a simulator may open only once
+            level_trials.require_same_starts(recipe.name, other, starts)
+    return found
+
+
+@contextlib.contextmanager
+def _spare_copy(recipe: Recipe) -> Iterator[PlainEnv]:
     env = recipe.build()
     try:
-        return _describe(recipe.name, env, recipe.kwargs)
+        yield env
     except ConfigError:
         raise
     except Exception as error:
@@ -65,9 +75,6 @@ def _describe(name: str, env: PlainEnv, kwargs: Mapping[str, Any]) -> Descriptio
             raise ConfigError(f"{name} must set {attribute} to a space from gymnasium.spaces.")
     minigrid.silence_level_generator()
     observation, info = first_reset(name, env)
-    if seeds := level_seeds.seeds_of(env):
-        _require_repeatable_levels(name, env, seeds)
-        observation, info = first_reset(name, env)
     space = env.observation_space
     has_goals = isinstance(space, spaces.Dict) and {"achieved_goal", "desired_goal"} <= space.spaces.keys()
     found = Description(
@@ -92,23 +99,6 @@ def _describe(name: str, env: PlainEnv, kwargs: Mapping[str, Any]) -> Descriptio
         found.grids = minigrid.grids(env.unwrapped, first_observations(env))
         found.observation_space = minigrid.with_plain_mission(env)
     return found
-
-
-def _require_repeatable_levels(name: str, env: PlainEnv, seeds: range) -> None:
-    world: Any = env.unwrapped
-
-    def start(seed: int) -> Any:
-        with level_seeds.seeded_global_generators(seed):
-            observation = copy.deepcopy(world.reset(seed=seed)[0])
-        return world.hash() if minigrid.is_minigrid(env) else observation
-
-    starts = {seed: start(seed) for seed in seeds[:8]}
-    for seed in reversed(starts):
-        if not same_values(start(seed), starts[seed]):
-            raise ConfigError(
-                f"{name} cannot have {level_seeds.KEY}: reset(seed={seed}) gave two different starts. Call "
-                "super().reset(seed=seed), and draw the level from self.np_random."
-            )
 
 
 def first_observations(env: PlainEnv) -> list[Any]:

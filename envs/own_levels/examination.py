@@ -9,11 +9,10 @@ import numpy as np
 from minigrid.core.world_object import WorldObj
 
 from ...core.errors import ConfigError
-from ...core.normalizers import layers
 from ..faults import describe_fault
 from ..gymnasium import minigrid, probe
 from ..gymnasium.env import batch_observation_space
-from ..gymnasium.level_seeds import LevelSeeds, seeded_global_generators
+from ..gymnasium.level_seeds import reset_to_level, seeded_global_generators, seeds_of
 from ..gymnasium.recipe import PlainEnv, Recipe, release
 from ..gymnasium.watchdog import Watchdog
 from ..native.driver import NativeEnv
@@ -64,10 +63,10 @@ def _examine(
     found = probe.describe(recipe)
     if found.mask_source or found.state_fields.keys() != minigrid.FIELDS.keys():
         raise NotNative(f"it has {'action masks' if found.mask_source else 'state_fields'}")
-    space, seeds = batch_observation_space(found), _trial_seeds(reference)
+    space, seeds = batch_observation_space(found), seeds_of(reference) or range(_LEVELS)
 
-    _reset(reference, seeds[0])
-    _reset(spare, seeds[0])
+    reset_to_level(reference, seeds[0])
+    reset_to_level(spare, seeds[0])
     rules = read_rules(reference)
     _compare_copies(recipe, reference, spare, rules)
     encoder = Encoder(rules, mission_length(space))
@@ -84,17 +83,17 @@ def _examine(
     for _ in _while_time_lasts(range(_COPIES), 2):
         with contextlib.ExitStack() as briefly:
             copy = _build(recipe, briefly)
-            _reset(copy, seeds[0])
+            reset_to_level(copy, seeds[0])
             _compare_copies(recipe, reference, copy, rules)
         _require_unchanged(before, _lasting_state(recipe, generator))
 
     task = level_task(recipe.name, rules, space, samples, reference.unwrapped)
     kernel = NativeEnv(task)
     for seed, state in reversed(list(zip(seeds[:_EPISODES], samples, strict=False))):
-        first_observation = _reset(reference, seed)
+        first_observation = reset_to_level(reference, seed)
         _require_same_level(encoder.encode(reference.unwrapped), state)
         compare_episode(kernel, reference, state, first_observation, seed)
-    _reset(reference, seeds[0])
+    reset_to_level(reference, seeds[0])
     compare_encounters(kernel, reference, rules)
     return task, generator, rules.seeds, found.task
 
@@ -103,20 +102,6 @@ def _build(recipe: Recipe, stack: contextlib.ExitStack) -> PlainEnv:
     env = recipe.build()
     stack.callback(release, env)
     return env
-
-
-def _trial_seeds(env: PlainEnv) -> range:
-    return next((layer.seeds for layer in layers(env) if isinstance(layer, LevelSeeds)), range(_LEVELS))
-
-
-def _reset(env: PlainEnv, seed: int) -> Any:
-    """Begin the level that has this seed, even under a wrapper that would draw another."""
-    with contextlib.ExitStack() as stack, seeded_global_generators(seed):
-        for layer in layers(env):
-            if isinstance(layer, LevelSeeds):
-                stack.callback(setattr, layer, "seeds", layer.seeds)
-                layer.seeds = range(seed, seed + 1)
-        return env.reset(seed=seed)[0]
 
 
 def _while_time_lasts(numbers: Sequence[int], at_least: int) -> Iterator[int]:

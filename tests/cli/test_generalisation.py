@@ -1,5 +1,6 @@
 """Training on one task and evaluating on another, and the evaluations that a run stores."""
 
+import functools
 import json
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import yaml
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from scoutrl.algos import BC, PPO, MapElites, PolicySearch, evaluate
 from scoutrl.benchmarks.harness.jobs import overrides
@@ -73,6 +75,14 @@ def test_a_learner_of_a_built_environment_reports_both_tasks(learner):
         ({"eval_env": "Acrobot-v1"}, "the evaluation task Acrobot-v1 has"),
         ({"eval_env_kwargs": {"gravty": 1}}, "task for evaluation cannot be built.*gravty"),
         ({"env_kwargs": {"level_seeds": [0, 9]}, "eval_env_kwargs": {"level_seeds": [5, 20]}}, "share"),
+        (
+            {
+                "env_kwargs": {"level_seeds": [0, 9]},
+                "eval_env": gym.make("CartPole-v1"),
+                "eval_env_kwargs": {"level_seeds": [5, 20]},
+            },
+            "share",
+        ),
     ],
 )
 def test_a_faulty_evaluation_task_is_refused_before_training(arguments, message):
@@ -108,12 +118,51 @@ def test_stored_evaluations_are_kept_apart_and_reports_score_by_them():
         return analyse(["runs"], metric=None, evaluations=evaluations, baseline=None, repetitions=100, seed=0)
 
     assert [task.scores("ppo").tolist() for task in report(*names).tasks] == [[2, 2], [4, 4]]
+    assert (
+        "=3 FrameStackObservation(stack_size=2) → CartPole-v1 max_episode_steps=2"
+        in report(names[0]).tasks[0].name
+    )
     assert report().tasks[0].name.count("FrameStackObservation(stack_size=2)") == 2
     main([*STUDY, "steps=32", "seed=0", "run_dir=runs/0"])
     assert "trained further" in report(names[0]).left_out[f"0 [{names[0]}]"]
     main(["eval", "run=runs/0", "episodes=1", "env_kwargs.max_episode_steps=2"])
     assert not report(names[0]).left_out
     assert json.loads(Path(f"runs/0/evaluations/{names[0]}.json.old-1").read_text())["steps"] == 16
+
+
+def test_a_view_follows_the_policy_to_another_level_and_shared_levels_are_pointed_out(caplog, capsys):
+    views = {"full_view": True, "noisy_tv": True}
+    PPO(
+        "MiniGrid-DoorKey-5x5-v0",
+        TINY,
+        num_envs=2,
+        backend="gymnasium",
+        env_kwargs=views | {"level_seeds": [0, 20]},
+        eval_env="MiniGrid-Empty-5x5-v0",
+        run_dir="run",
+    ).learn(1, eval_episodes=0)
+    assert read("run/config.yaml")["eval_env_kwargs"] == views
+    briefly = ["eval", "run=run", "episodes=1", "max_steps=2"]
+    main([*briefly, "env=MiniGrid-LavaGapS5-v0", "name=lava"])
+    assert read("run/evaluations/lava.json")["settings"]["env_kwargs"] == views
+    assert "possible values differ" in refused(
+        "eval", "run=run", "split=train", "env_kwargs.full_view=false", "env_kwargs.agent_view_size=5"
+    )
+    main([*briefly, "split=train", "env_kwargs.level_seeds=[10,50]"])
+    assert "share the seeds 10 to 19" in caplog.text + capsys.readouterr().err
+
+
+def test_positional_arguments_are_not_left_out_silently():
+    pole = functools.partial(CartPoleEnv, True)
+    PPO(pole, TINY, num_envs=2, run_dir="run").learn(1, eval_episodes=0)
+    assert "positional arguments [True]" in refused("eval", "run=run")
+
+
+def test_an_export_names_the_wrappers_that_it_lacks(monkeypatch, capsys):
+    monkeypatch.setattr("scoutrl.cli.verbs.export.export_policy", lambda policy, file, **options: file)
+    main([*TRAIN, STACK, "steps=16", "run_dir=run"])
+    main(["export", "run=run"])
+    assert "under these wrappers: FrameStackObservation(stack_size=2)." in capsys.readouterr().out
 
 
 def test_own_wrappers_come_from_suites_and_an_edit_is_noticed(monkeypatch):

@@ -110,6 +110,15 @@ def test_a_plain_instance_is_its_id_even_after_use(name):
     assert task_arguments(env, None) == (name, {})
 
 
+def test_an_instance_is_accepted_whichever_mission_its_copy_happens_to_draw(monkeypatch):
+    name = "MiniGrid-BlockedUnlockPickup-v0"
+    drawn, other = gym.make(name).reset(seed=0)[0]["mission"], "pick up the red key"
+    env = gym.make(name)
+    env.unwrapped.mission = other
+    monkeypatch.setattr("minigrid.core.mission.MissionSpace.sample", lambda self: drawn)
+    assert task_arguments(env, None) == (name, {})
+
+
 def test_an_instance_keeps_its_arguments_and_wrappers():
     env = gym.make("Pendulum-v1", g=3.0, max_episode_steps=7)
     env = wrappers.FrameStackObservation(Shift(wrappers.RecordEpisodeStatistics(env), by=10), 2)

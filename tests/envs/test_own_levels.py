@@ -21,7 +21,7 @@ from scoutrl.core.errors import ConfigError, TrainingError
 from scoutrl.core.tree import tree_items
 from scoutrl.envs import make, make_reference
 from scoutrl.envs.gymnasium import watchdog
-from scoutrl.envs.gymnasium.level_seeds import check_level_ranges
+from scoutrl.envs.gymnasium.level_seeds import level_overlap
 from scoutrl.envs.native.grid.rules import DONE
 from scoutrl.envs.native.grid.state import CELLS, KEY, kind_of
 
@@ -99,6 +99,15 @@ def test_the_endings_of_minigrids_own_classes_are_kept(source):
 def test_a_mission_that_varies_is_part_of_the_observation():
     env = make(levels.Errand, 64)
     assert env.backend == "native" and len(env.reset()["mission"].unique(dim=0)) == 6
+
+
+def test_the_mission_is_kept_however_few_the_levels_are():
+    assert "mission" in make(levels.Errand, env_kwargs={"level_seeds": [5, 6]}).observation_space.spaces
+
+
+def test_a_mission_that_varies_too_seldom_to_be_kept_is_pointed_out(caplog):
+    assert "mission" not in make_reference(levels.RareErrand).observation_space.spaces
+    assert "mission of RareErrand seldom varies" in caplog.text
 
 
 def test_every_episode_has_a_new_level():
@@ -312,7 +321,27 @@ def test_level_seeds_need_levels_that_follow_the_seed():
         make(levels.Unseeded, env_kwargs={"level_seeds": [0, 8]})
 
 
+def test_level_seeds_need_copies_that_agree():
+    np.random.seed(0)
+    with pytest.raises(ConfigError, match="different starts in two copies"):
+        make(levels.DrawnOnce, env_kwargs={"level_seeds": [0, 8]})
+
+
+@pytest.mark.parametrize(
+    ("source", "is_one_level"),
+    [
+        ("MiniGrid-Empty-5x5-v0", True),
+        (lambda: levels.IgnoresSeeds(levels.Room()), True),
+        (levels.Room, False),
+    ],
+)
+def test_level_seeds_that_all_give_one_level_are_pointed_out(source, is_one_level, caplog):
+    make_reference(source, env_kwargs={"level_seeds": [40, 60]}).close()
+    assert ("the same level for each of the seeds 40 to 47" in caplog.text) == is_one_level
+
+
 def test_test_levels_may_not_overlap_those_of_training_in_part():
-    check_level_ranges({"level_seeds": [0, 200]}, {"level_seeds": [200, 400]})
-    with pytest.raises(ConfigError, match="share the seeds 150 to 199"):
-        check_level_ranges({"level_seeds": [0, 200]}, {"level_seeds": [150, 400]})
+    training = {"level_seeds": [0, 200]}
+    for seeds in ([200, 400], [0, 200], None, "the environment's own"):
+        assert level_overlap(training, {"level_seeds": seeds}) is None
+    assert "share the seeds 150 to 199" in level_overlap(training, {"level_seeds": [150, 400]})
