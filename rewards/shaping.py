@@ -33,7 +33,7 @@ class PotentialShaping(Reward):
         potential: Φ. The name of a field, or a function from a batch of states `s` to shape (batch,).
         fields: The fields that the function reads, as `s.name`. It can always read `s.obs`.
         path: Instead of `potential`: a reward program that defines `potential(s)`, or `reward(s)`.
-        run: Instead of `potential`: a run of PPO or SAC, whose value function is used.
+        run: Instead of `potential`: a run with a critic, whose value function is used.
         weight: Scales Φ. A negative weight makes low values of a field attractive.
     """
 
