@@ -323,7 +323,7 @@ class Agent(RecordsArguments, ABC):
         steps, is_playing = self.steps_per_iteration, self._has_episodes_under_way()
         if is_playing and self.env.was_borrowed:
             self.restart_episodes(self._restart_seed())
-        with self._warm_start.holding_policy(self) if self._warm_start else contextlib.nullcontext():
+        with self._warm_start.slowing_policy(self) if self._warm_start else contextlib.nullcontext():
             metrics = mean_metrics(self._distributed.gather(require_finite(self.iterate(progress))))
         if is_playing:
             self.policy.wrapper_statistics.update_from(self.env, self._distributed)

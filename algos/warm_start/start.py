@@ -25,10 +25,21 @@ from .weights import SHAPE_SETTINGS, copy_policy, is_bounded_by_tanh, mismatches
 logger = logging.getLogger("scoutrl")
 
 _CRITIC_SETTINGS = ("critic_hidden", "critic_fields", "critics", "layer_norm")
+_RAMP_LENGTH = 10  # in warm-ups of the critic
 _CAUTIOUS_SETTINGS = {
     "target_kl": 0.02,  # a policy with little noise moves far at the rate that suits a new one
     "initial_temperature": 0.02,  # a high one would turn a trained policy back into a random one
 }
+
+
+def policy_share(steps: int, warmup_steps: int) -> float:
+    """0 during the critic's warm-up, and then rising linearly to 1.
+
+    A critic knows only the actions that were tried. A policy that outruns it climbs its errors instead.
+    """
+    if not warmup_steps:
+        return 1.0
+    return min(max(steps - warmup_steps, 0) / (_RAMP_LENGTH * warmup_steps), 1.0)
 
 
 class WarmStart:
@@ -134,26 +145,25 @@ class WarmStart:
         return True
 
     @contextlib.contextmanager
-    def holding_policy(self, agent: Any) -> Iterator[None]:
-        """An iteration inside leaves the policy's weights as they are, until the critic's warm-up is over.
+    def slowing_policy(self, agent: Any) -> Iterator[None]:
+        """In an iteration inside, the policy's weights move only by `policy_share` of what they would.
 
-        The optimisers still see the policy's gradients, so their first real steps are not oversized.
+        The optimisers still see the whole gradients, so their first real steps are not oversized.
         """
-        if agent.steps >= self.critic_warmup_steps:
+        share = policy_share(agent.steps, self.critic_warmup_steps)
+        if share == 1:
             yield
             return
-        held = list(agent.policy.parameters())
-        # An off-policy learner acts between its updates, so its actor must not move even for a while.
-        rate = getattr(getattr(agent, "actor_optimizer", None), "lr", None)
-        held += [rate] if isinstance(rate, torch.Tensor) else []
-        before = [each.detach().clone() for each in held]
-        if isinstance(rate, torch.Tensor):
-            rate.zero_()
-        try:
+        with contextlib.ExitStack() as afterwards:
+            # An off-policy learner acts between its updates, so its actor must not stray even for a while.
+            rate = getattr(getattr(agent, "actor_optimizer", None), "lr", None)
+            if isinstance(rate, torch.Tensor):
+                afterwards.callback(rate.copy_, rate.clone())
+                rate.mul_(share)
+            if share == 0 or not isinstance(rate, torch.Tensor):
+                for weights in (each.detach() for each in agent.policy.parameters()):
+                    afterwards.callback(weights.lerp_, weights.clone(), 1 - share)
             yield
-        finally:
-            for each, values in zip(held, before, strict=True):
-                each.detach().copy_(values)
 
     def _load_other_networks(self, agent: Any, source: Source) -> tuple[list[str], list[str]]:
         """Load those that the source has under the same name and shape. Returns their names, and the rest.

@@ -12,6 +12,7 @@ from runs import assert_identical, assert_same_run
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from scoutrl.algos import BC, CQL, DQN, IQL, PPO, RLPD, SAC, TD3, MapElites, PolicySearch, load_policy
+from scoutrl.algos.warm_start.start import policy_share
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError
 from scoutrl.core.policy.value_function import ValueFunction
@@ -98,6 +99,11 @@ def test_the_policy_waits_for_the_critic_and_a_resumed_run_does_not_start_again(
     resumed.learn(200, log_every=1, **QUIET)
     assert not torch.equal(weights(resumed.policy), weights(old.policy))
     assert_same_run(tmp_path / "whole", tmp_path / "new")
+
+
+def test_the_policy_is_released_gradually():
+    assert [policy_share(steps, 100) for steps in (0, 100, 350, 1100, 5000)] == [0, 0, 0.25, 1, 1]
+    assert policy_share(0, 0) == 1
 
 
 def test_replay_is_first_filled_by_the_policy_and_not_at_random():

@@ -17,6 +17,7 @@ from scoutrl.benchmarks.measurements import (
     speed,
     sphere,
     trial,
+    warm_starts,
 )
 
 
@@ -85,6 +86,12 @@ def test_reward_programs(monkeypatch):
     monkeypatch.setattr(program_speed, "ENVS", 4)
     assert_measured([program_speed.beside_python()], "lead")
     assert_measured([program_training.train_and_judge("CartPole-v1", 1, "return", delayed=True)], "return")
+
+
+def test_warm_starts():
+    changed = {"env_kwargs": {"g": 15.0, "max_episode_steps": 5}}
+    [row] = warm_starts.compare_starts("Pendulum-v1", 10, old_steps=1, new=changed, episodes=1)
+    assert row["from_run"][0] == row["from_policy"][0] == round(row["old"], 1) and row["random"] < 0
 
 
 def test_population_methods(monkeypatch):
