@@ -144,6 +144,8 @@ def _unknown_key(key: str, verb: str) -> str:
         from .registry import algorithm_keys
 
         known += algorithm_keys()
+    if key == "level_seeds" and "env_kwargs" in known:
+        return "level_seeds is an argument of the environment. Write env_kwargs.level_seeds=."
     hint = f" Did you mean algo.{key}?" if f"algo.{key}" in known else did_you_mean(key, known)
     return f"scoutrl {verb} has no key {key!r}.{hint or f' See scoutrl {verb} --help.'}"
 

@@ -100,7 +100,7 @@ class RunOptions:
             hint = " Pass it to the constructor." if is_early else did_you_mean(name, known)
             raise ConfigError(f"learn has no option {name!r}.{hint}")
         eval_episodes = 100 if has_directory or given.get("eval_every") else 0
-        defaults = {"eval_episodes": eval_episodes, "log_every": max(1, log_every)}
+        defaults: dict[str, Any] = {"eval_episodes": eval_episodes, "log_every": max(1, log_every)}
         chosen = {name: value for name, value in given.items() if value is not None or name not in defaults}
         return cls(**defaults | chosen)
 

@@ -172,7 +172,8 @@ class WarmStart:
         """
         own_settings, of_policy = plain(agent.config.to_dict()), set(map(id, agent.policy.parameters()))
         has_other_inputs = own_settings.get("critic_fields", []) != source.algo.get("critic_fields", [])
-        loaded, new = [], []
+        loaded: list[str] = []
+        new: list[str] = []
         for name, part in vars(agent).items():
             if not isinstance(part, nn.Module) or isinstance(part, Objective | Policy):
                 continue

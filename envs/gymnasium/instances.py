@@ -30,6 +30,7 @@ _WITHOUT_EFFECT = (
 _BOOKKEEPING = {
     *("env", "spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "metadata"),
     *("_np_random", "_np_random_seed", "render_mode", "render_size", "isopen", "mujoco_renderer"),
+    "t_start",  # when a Monitor of Stable-Baselines3 was built
 }
 _TRIAL_RESETS, _TRIAL_STEPS = 8, 300
 _MISSING = object()
@@ -40,6 +41,8 @@ def recipe_of(env: PlainEnv) -> tuple[Any, dict[str, Any]]:
     base, *around = reversed(layers(env))
     if any(isinstance(layer, shipped.RecordVideo) for layer in around):
         _refuse(env, "every copy of RecordVideo would write the same files; `record_video` films a policy")
+    if any(vars(layer).get("results_writer") for layer in around):
+        _refuse(env, "every copy of its Monitor would write the same file")
     source: Any
     registered = gym.registry.get(base.spec.id) if base.spec else None
     inferred: set[tuple[int, str]] = set()
