@@ -24,6 +24,7 @@ _MEMORY_STATES, _MEMORY_BYTES = 1000, 256 * 2**20
 _HISTORY_ROWS, _HISTORY_STEPS = 32_768, 128
 _STEPS_BETWEEN_ROUNDS = 32  # each round of updates must encode the episodes again
 _MOST_STEPS_PER_UPDATE = 8
+_RECENT_STEPS = 400
 _ENOUGH_EPISODES = 1000
 _ONLY_SINGLE_STEPS = (
     "The bonus etd compares the states within an episode, and this task's episodes have a single step. "
@@ -81,6 +82,8 @@ class EpisodeMemory(nn.Module):
 class ETD(LearnedBonus):
     """The least temporal distance from the episode's earlier states to the new one (Jiang et al., 2025).
 
+    It pays the share by which that distance exceeds its recent mean.
+
     Args:
         fields: What the networks read; by default the observation, which is `obs`.
         features: The size of a state's code, half of which measures the distance in one direction only.
@@ -94,6 +97,8 @@ class ETD(LearnedBonus):
     name = "etd"
     preprocessor_of = "embedding.preprocessor"
     network: TemporalDistance
+    mean_distance: Tensor
+    steps_seen: Tensor
 
     def __init__(
         self,
@@ -129,6 +134,8 @@ class ETD(LearnedBonus):
         capacity = min(capacity, context.max_episode_steps or capacity)
         require_memory(capacity * slot_bytes, context.device, "ETD's episodes", "reward.memory")
         self.episodes = EpisodeMemory(self.view.leaves, context.num_envs, capacity, self.features)
+        self.register_buffer("mean_distance", torch.zeros(()))
+        self.register_buffer("steps_seen", torch.zeros(()))
         self.history = History(max(_HISTORY_ROWS, _HISTORY_STEPS * context.num_envs))
 
     def build(self, context: RewardContext) -> TemporalDistance:
@@ -137,8 +144,10 @@ class ETD(LearnedBonus):
     @torch.no_grad()
     def observe(self, step: Transition) -> Tensor:
         states = self.view.after(step)
-        bonus: Tensor = self.episodes(states, self.network(states), step.ended)
-        return bonus
+        distance: Tensor = self.episodes(states, self.network(states), step.ended)
+        # The codes change their scale as they learn, so a distance counts in units of the recent mean.
+        self.mean_distance.lerp_(distance.mean(), 1 / self.steps_seen.add_(1).clamp_(max=_RECENT_STEPS))
+        return (distance / self.mean_distance).nan_to_num_()
 
     def forget_episodes(self) -> None:
         self.episodes.counts.zero_()
@@ -146,7 +155,8 @@ class ETD(LearnedBonus):
             self.history.latest()["ended"].fill_(True)
 
     def novelty(self, batch: Transition) -> Tensor:
-        bonus: Tensor = batch.note
+        # Paying for every small novelty would reward shuffling objects about for a whole episode.
+        bonus: Tensor = (batch.note - 1).relu()
         return bonus
 
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:

@@ -38,9 +38,12 @@ def on_a_line(**settings):
     return etd
 
 
-def bonuses(etd, states, ended=None):
-    steps = rollout([[each] for each in states], ended=ended and [[each] for each in ended])
-    return [etd.observe(steps.map(lambda values, t=t: values[t])).item() for t in range(len(states))]
+def least_distances(etd, states, ended=None):
+    found = []
+    for state, is_last in zip(states, ended or [False] * len(states), strict=True):
+        arrival = {"obs": torch.tensor([state])}
+        found.append(etd.episodes(arrival, etd.network(arrival), torch.tensor([bool(is_last)])).item())
+    return found
 
 
 def test_the_distance_has_a_one_way_part_and_obeys_the_triangle_inequality():
@@ -77,13 +80,19 @@ def test_pairs_stay_within_an_episode_and_their_gaps_are_geometric():
     assert shares.tolist() == pytest.approx([0.5, 0.25, 0.125], abs=0.015)
 
 
-def test_the_bonus_is_the_least_distance_from_the_episodes_earlier_states():
-    assert bonuses(on_a_line(), [1, 5, 2, 5, 8, 8, 3], [0, 0, 0, 0, 1, 0, 0]) == [0, 4, 1, 0, 3, 0, 5]
+def test_the_least_distance_is_from_the_episodes_earlier_states():
+    states, ended = [1, 5, 2, 5, 8, 8, 3], [0, 0, 0, 0, 1, 0, 0]
+    assert least_distances(on_a_line(), states, ended) == [0, 4, 1, 0, 3, 0, 5]
+
+
+def test_the_bonus_is_the_share_by_which_that_exceeds_its_running_mean():
+    paid = feed(on_a_line(), rollout([[1], [5], [2], [5], [8]]), learn=False)
+    assert paid[:, 0].tolist() == pytest.approx([0, 4 / 2 - 1, 0, 0, 3 / 1.6 - 1])
 
 
 def test_revisits_take_no_room_and_a_full_memory_forgets_its_oldest():
-    assert bonuses(on_a_line(memory=3), [0, 1, 1, 1, 1, 0]) == [0, 1, 0, 0, 0, 0]
-    assert bonuses(on_a_line(memory=3), [0, 2, 4, 6, 0]) == [0, 2, 2, 2, 2]
+    assert least_distances(on_a_line(memory=3), [0, 1, 1, 1, 1, 0]) == [0, 1, 0, 0, 0, 0]
+    assert least_distances(on_a_line(memory=3), [0, 2, 4, 6, 0]) == [0, 2, 2, 2, 2]
 
 
 def test_a_state_from_before_an_update_is_still_known_after_it():
