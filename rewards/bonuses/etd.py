@@ -151,6 +151,7 @@ class ETD(LearnedBonus):
 
     def forget_episodes(self) -> None:
         self.episodes.counts.zero_()
+        self.steps_seen.zero_()  # the first rollout may have been observed in other units
         if len(self.history):
             self.history.latest()["ended"].fill_(True)
 

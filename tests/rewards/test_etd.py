@@ -1,5 +1,6 @@
 """The temporal distance, and the episodic bonus that is made of it."""
 
+import dataclasses
 import math
 
 import pytest
@@ -86,8 +87,9 @@ def test_the_least_distance_is_from_the_episodes_earlier_states():
 
 
 def test_the_bonus_is_the_share_by_which_that_exceeds_its_running_mean():
-    paid = feed(on_a_line(), rollout([[1], [5], [2], [5], [8]]), learn=False)
-    assert paid[:, 0].tolist() == pytest.approx([0, 4 / 2 - 1, 0, 0, 3 / 1.6 - 1])
+    etd, steps = on_a_line(), [rollout([[state]]).flatten() for state in (1, 5, 2, 5, 8)]
+    paid = [etd.score(dataclasses.replace(step, note=etd.observe(step))).item() for step in steps]
+    assert paid == pytest.approx([0, 4 / 2 - 1, 0, 0, 3 / 1.6 - 1])
 
 
 def test_revisits_take_no_room_and_a_full_memory_forgets_its_oldest():
