@@ -41,6 +41,7 @@ class Full(Plain):
     """It uses every hook."""
 
     action_size = 1
+    observation_history = 2
     logged_fields = ("error",)
     observation_noise: ClassVar = {"joints": 0.1}
     parameters: ClassVar = {"mass": (0.5, 2), "friction": (0.5, 1.5), "gain": (0.5, 2), "wind": (1, 3)}

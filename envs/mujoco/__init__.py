@@ -36,7 +36,7 @@ TASKS: dict[str, type[MujocoTask]] = {
     QuadrupedJoystick.name: QuadrupedJoystick,
 }
 BATCHED_ONLY_SETTINGS = (
-    *("parameters", "curriculum", "observation_noise", "start_keyframe"),
+    *("parameters", "curriculum", "observation_noise", "observation_history", "start_keyframe"),
     *("max_contacts", "max_constraints"),
 )
 """What our locomotion tasks take and Gymnasium's do not."""

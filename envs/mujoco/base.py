@@ -1,6 +1,7 @@
 """What the threaded and the Warp backend share: the model, spaces, fields, saving and rendering."""
 
 import contextlib
+import logging
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -26,6 +27,7 @@ from .state import Array, BeyondHistory, Quantity, State, StateLayout
 from .task import MujocoTask
 from .trial import Trial
 
+logger = logging.getLogger("scoutrl")
 Result = TypeVar("Result")
 
 _COPIES_OF_A_ROW = 6  # four views of the state, the physics' own, and the observations
@@ -199,7 +201,10 @@ class TaskEnv(Env):
         self.observation_space = space = self._try(Trial.observation_space)
         boxes = space.spaces if isinstance(space, spaces.Dict) else {VECTOR: space}
         self._observation_sizes = {name: spaces.flatdim(box) for name, box in boxes.items()}
-        rules.add_observation_noise(self._observation_sizes, isinstance(space, spaces.Dict), self._to_backend)
+        sensed = {
+            name: size // self.task.observation_history for name, size in self._observation_sizes.items()
+        }
+        rules.add_observation_noise(sensed, isinstance(space, spaces.Dict), self._to_backend)
         terms = rules.add_logging(self._try(Trial.reward_terms), self._to_backend)
         self._add_fields({name: term for name, term in terms.items() if name not in self._descriptions})
         self._try(Trial.endings)
@@ -266,14 +271,16 @@ class TaskEnv(Env):
         if self._steps_back > 1 and "earlier" not in saved and isinstance(saved.get("previous"), Tensor):
             saved["earlier"] = torch.stack([saved["previous"]] * (self._steps_back - 1))
         width = layout.columns["touches_ground"].stop
-        for key in ("current", "previous", "earlier"):
-            rows = saved.get(key)
-            if (
-                isinstance(rows, Tensor)
-                and rows.shape[-1:] == (width,)
-                and layout.width == layout.physics_width + 1
-            ):
-                saved[key] = torch.nn.functional.pad(rows, (0, layout.width - width))
+        is_released = isinstance(saved.get("current"), Tensor) and saved["current"].shape[-1:] == (width,)
+        if not is_released or layout.width > layout.physics_width + 1:
+            return saved
+        for key in saved.keys() & {"current", "previous", "earlier"}:
+            saved[key] = torch.nn.functional.pad(saved[key], (0, layout.width - width))
+        if self._keyframe >= 0:
+            logger.warning(
+                f"The episodes of {self.name} used to start at rest, and now start from its home keyframe. "
+                "To go on as before, rename the keyframe and pass allow_code_change=true."
+            )
         return saved
 
     def _require_fit(self, saved: Mapping[str, Any], targets: Mapping[str, Tensor], what: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import ConfigError, did_you_mean
+from ..parameters import bounds
 from .body_fields import limb_fields, spatial_torso_fields
 from .noise import Noise
 from .state import Array, Quantity, State
@@ -34,7 +35,7 @@ class QuadrupedJoystick(MujocoTask):
         "friction": (0.7, 1.3),
         "max_speed": 1.0,  # m/s forwards or backwards, and half of it sideways
         "max_turning": 1.0,  # rad/s
-        "push_speed": (0.0, 1.5),  # m/s that a push would add to the model's own mass
+        "push_speed": (0.0, 1.0),  # m/s that a push would add to the model's own mass
         "delay": 0.0,  # the share of a step by which actions come late
     }
     # Velocity, angular velocity, gravity, joint angles and joint speeds; the rest is known exactly.
@@ -42,10 +43,11 @@ class QuadrupedJoystick(MujocoTask):
 
     feet: Sequence[str] = ("FL", "FR", "RL", "RR")
     """The geoms of the front left, front right, rear left and rear right foot."""
-    action_scale: float = 0.6
+    action_scale: float = 0.5
     """How far an action of 1 moves a servo's target from the home pose (rad)."""
-    stride_seconds: float = 0.4
-    step_height: float = 0.06
+    stride_seconds: float = 0.32
+    leg_lift: float = 0.08
+    """How far the targets draw a foot up in mid-swing (m). With 0, the policy must lift the feet itself."""
     command_seconds_range: tuple[float, float] = (3.0, 7.0)
     push_seconds_range: tuple[float, float] = (2.0, 6.0)
     """The time between pushes."""
@@ -62,14 +64,18 @@ class QuadrupedJoystick(MujocoTask):
         if len(self.feet) != 4 or not all(foot in geoms for foot in self.feet):
             hint = "".join(did_you_mean(str(foot), geoms) for foot in self.feet if foot not in geoms)
             raise ConfigError(f"feet must name four geoms of {self.xml_file}, got {self.feet!r}.{hint}")
+        low, high = bounds("parameters.delay", self.parameters.get("delay"))
+        if low < 0 or high > 1:
+            raise ConfigError(
+                f"parameters.delay is a share of one step, from 0 to 1; got {low:g} to {high:g}."
+            )
         self._feet = np.array([geoms.index(foot) for foot in self.feet])
         self._foot_radii = model.geom_size[self._feet, 0].copy()
-        self._home_height, self._home_angles = (
-            float(model.key_qpos[keyframe, 2]),
-            model.key_qpos[keyframe, 7:].copy(),
-        )
+        self._home_height = float(model.key_qpos[keyframe, 2])
+        self._home_angles = model.key_qpos[keyframe, 7:].copy()
         torso = model.body(model.jnt_bodyid[0])
         self._torso, self._mass = int(torso.id), float(torso.subtreemass[0])
+        self._home_feet, self._lift_angles = _leg_geometry(model, keyframe, self._feet)
 
     def model_fields(self, model: Any) -> dict[str, Quantity]:
         return spatial_torso_fields() | limb_fields(model, 7, 6, {})
@@ -92,7 +98,9 @@ class QuadrupedJoystick(MujocoTask):
 
     def action_to_ctrl(self, state: State, action: Array) -> Array:
         delayed = action + state.delay[:, None] * (state.action - action)
-        return state.constant(self._home_angles) + self.action_scale * delayed
+        lifts = self.leg_lift * self._leg_clocks(state)[..., 0].clip(0, None)
+        stepping = state.constant(self._home_angles) + lifts @ state.constant(self._lift_angles)
+        return stepping + self.action_scale * delayed
 
     def applied_forces(self, state: State) -> dict[Any, Array]:
         return {self._torso: state.push_force}
@@ -104,15 +112,14 @@ class QuadrupedJoystick(MujocoTask):
 
     def reward(self, state: State) -> dict[str, Array]:
         xp = state.xp
-        # Diagonal feet swing together, in a half sine.
-        lift = (state.gait_clock[:, :1] * state.constant([1.0, -1.0, -1.0, 1.0])).clip(0, None)
+        misplacement = _squared(state.foot_positions[..., :2] - self._trot_places(state)).sum(1)
         return {
-            "tracking": 1.5 * xp.exp(-state.tracking_error / 0.4),
-            "turning": 0.5 * xp.exp(-state.turning_error / 0.5),
-            "gait": 0.75 * xp.exp(-_squared(state.foot_heights / self.step_height - lift)),
+            "tracking": 3.0 * xp.exp(-state.tracking_error / 0.6),
+            "turning": xp.exp(-state.turning_error / 0.5),
+            "gait": xp.exp(-misplacement / 0.03),
             "tilt": -4.0 * _squared(state.gravity_direction[:, :2]),
             "bounce": -0.5 * state.z_velocity**2 - 0.02 * _squared(state.torso_angular_velocity[:, :2]),
-            "pose": -0.1 * _squared(state.joint_angles - state.constant(self._home_angles)),
+            "height": -50.0 * (state.torso_height - self._home_height) ** 2,
             "effort": -1e-4 * _squared(state.actuator_force),
             "action_rate": -0.02 * _squared(state.action - state.previous.action),
         }
@@ -122,8 +129,7 @@ class QuadrupedJoystick(MujocoTask):
 
     @field("Velocity of the torso along its own forward, left and up axes (m/s)")
     def local_velocity(self, state: State) -> Array:
-        torso_axes = state.xmat[:, self._torso].reshape(-1, 3, 3)
-        return (state.qvel[:, :3, None] * torso_axes).sum(1)
+        return self._in_torso_axes(state, state.qvel[:, None, :3])[:, 0]
 
     @field("The downward direction in the torso's forward, left and up axes, as a unit vector")
     def gravity_direction(self, state: State) -> Array:
@@ -146,6 +152,11 @@ class QuadrupedJoystick(MujocoTask):
     def foot_heights(self, state: State) -> Array:
         return state.geom_xpos[:, state.constant(self._feet), 2] - state.constant(self._foot_radii)
 
+    @field("Position of each foot along the torso's forward, left and up axes (m)")
+    def foot_positions(self, state: State) -> Array:
+        feet = state.geom_xpos[:, state.constant(self._feet)]
+        return self._in_torso_axes(state, feet - state.xpos[:, self._torso, None])
+
     @field("For each foot, 1 if it touches the ground, else 0")
     def foot_contacts(self, state: State) -> Array:
         return state.geom_touches_ground[:, state.constant(self._feet)]
@@ -153,6 +164,20 @@ class QuadrupedJoystick(MujocoTask):
     @field("The force that pushes the torso during the next step, in the world's axes (N)")
     def push_force(self, state: State) -> Array:
         return state.push * (state.time >= state.push_start)[:, None] * (self._mass / _PUSH_SECONDS)
+
+    def _in_torso_axes(self, state: State, vectors: Array) -> Array:
+        return vectors @ state.xmat[:, self._torso].reshape(-1, 3, 3)
+
+    def _leg_clocks(self, state: State) -> Array:
+        """`gait_clock` for each leg, which swings while its sine is positive. Diagonal legs go together."""
+        return state.gait_clock[:, None] * state.constant([[1.0], [-1.0], [-1.0], [1.0]])
+
+    def _trot_places(self, state: State) -> Array:
+        """Where the feet are, in the torso's axes, in an even trot at the commanded velocity."""
+        home, command = state.constant(self._home_feet), state.command[:, None]
+        around = state.xp.stack([-home[:, 1], home[:, 0]], 1)
+        half_step = (command[..., :2] + command[..., 2:] * around) * (self.stride_seconds / 4)
+        return home - half_step * self._leg_clocks(state)[..., 1:]
 
     def _new_command(self, state: State, noise: Noise) -> dict[str, Array]:
         xp = state.xp
@@ -179,5 +204,19 @@ def _where_due(state: State, due: Array, new: dict[str, Array]) -> dict[str, Arr
     }
 
 
+def _leg_geometry(model: Any, keyframe: int, feet: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """At home, each foot's x and y from the torso, and how the joints turn to lift it (rad/m)."""
+    import mujoco
+
+    data, jacobians = mujoco.MjData(model), np.zeros((len(feet), 3, model.nv))
+    mujoco.mj_resetDataKeyframe(model, data, keyframe)
+    mujoco.mj_forward(model, data)
+    for foot, jacobian in zip(feet, jacobians, strict=True):
+        mujoco.mj_jacGeom(model, data, jacobian, None, foot)
+    torso = data.body(model.jnt_bodyid[0])
+    places = (data.geom_xpos[feet] - torso.xpos) @ torso.xmat.reshape(3, 3)
+    return places[:, :2], np.linalg.pinv(jacobians[..., 6:])[..., 2]
+
+
 def _squared(vectors: Array) -> Array:
-    return (vectors * vectors).sum(1)
+    return (vectors * vectors).sum(-1)

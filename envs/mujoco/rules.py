@@ -99,15 +99,22 @@ class Rules:
             self._keep_streams(noise)
             forget_fields(successor)
 
-    def observe(self, state: State, only: Array | None = None) -> dict[str, Array]:
-        """The parts of the observation, with noise. With `only`, the other rows keep their random streams."""
-        parts = observation_parts(self.task.observation(state))
-        if self._deviations:
-            noise = Noise(self.streams, state.xp)
-            for name, deviation in self._deviations.items():
-                parts[name] = parts[name] + noise.normal(deviation, len(deviation))
-            self._keep_streams(noise, only)
-        return parts
+    def first_observation(self, state: State, starting: Array) -> dict[str, Array]:
+        """The parts of the observation, for the rows that are `starting`. It fills their whole history."""
+        parts, depth = self._sense(state, starting), self.task.observation_history
+        if depth == 1:
+            return parts
+        return {name: state.xp.tile(part, (1, depth)) for name, part in parts.items()}
+
+    def next_observation(self, successor: State, last: Mapping[str, Array]) -> dict[str, Array]:
+        """The parts of the observation that follows `last`."""
+        parts = self._sense(successor)
+        if self.task.observation_history == 1:
+            return parts
+        return {
+            name: successor.xp.concatenate([last[name][:, part.shape[1] :], part], axis=1)
+            for name, part in parts.items()
+        }
 
     def reward(self, successor: State) -> Array:
         """The sum of the terms. Each call counts as a step in the metrics."""
@@ -192,6 +199,16 @@ class Rules:
                 )
             if deviations.any():
                 self._deviations[name] = to_backend(deviations * np.ones(sizes[name]))
+
+    def _sense(self, state: State, only: Array | None = None) -> dict[str, Array]:
+        """The task's observation, with noise. With `only`, the other rows keep their random streams."""
+        parts = observation_parts(self.task.observation(state))
+        if self._deviations:
+            noise = Noise(self.streams, state.xp)
+            for name, deviation in self._deviations.items():
+                parts[name] = parts[name] + noise.normal(deviation, len(deviation))
+            self._keep_streams(noise, only)
+        return parts
 
     def _parameter(self, values: Array, name: str) -> Array:
         columns = self.parameters.columns[name]

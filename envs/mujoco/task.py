@@ -23,7 +23,10 @@ from .state import Array, Quantity, State
 
 Method = TypeVar("Method", bound=Callable[..., Array])
 
-_COUNTS = ("frame_skip", "max_episode_steps", "max_contacts", "max_constraints", "max_geom", "action_size")
+_COUNTS = (
+    *("frame_skip", "max_episode_steps", "action_size", "observation_history"),
+    *("max_contacts", "max_constraints", "max_geom"),
+)
 _MERGED = ("parameters", "curriculum")
 """The settings whose entries are changed one by one."""
 _RULES = ("observation", "reward", "final_reward", "terminated")
@@ -69,6 +72,8 @@ class MujocoTask:
     """With `action_to_ctrl`, how many numbers from -1 to 1 an action has; by default, one a control."""
     observation_noise: Any = 0.0
     """The standard deviation of Gaussian noise: a number or one for each entry, or those by a Dict's keys."""
+    observation_history: int = 1
+    """How many of the latest observations stand side by side, the oldest first."""
     parameters: Mapping[str, Any] = MappingProxyType({})
     """Numbers, or ranges that each episode draws from: the task's own, and factors such as `mass`."""
     curriculum: Mapping[str, Any] = MappingProxyType({})
@@ -240,7 +245,9 @@ class MujocoTask:
                 picture[name] = values[-1]
         for name in _MERGED:
             present = vars(self)[name] if name in vars(self) else self._inherited(name)
-            setattr(self, name, _merged(name, present, settings.get(name, {})))
+            # An instance's attributes identify its runs, so one that says nothing new is left out.
+            if (merged := _merged(name, present, settings.get(name, {}))) or getattr(self, name):
+                setattr(self, name, merged)
         for name, value in settings.items():
             if name in _MERGED:
                 continue

@@ -88,7 +88,7 @@ class ThreadedEnv(TaskEnv):
         self._simulate(actions.numpy(force=True))
 
         task, rules, successor = self.task, self._rules, self._successor
-        for name, part in rules.observe(successor).items():
+        for name, part in rules.next_observation(successor, self._obs).items():
             self._obs[name][:] = self._final_obs[name][:] = part
         self._reward[:] = rules.reward(successor)
         self._episode_steps += 1
@@ -176,7 +176,7 @@ class ThreadedEnv(TaskEnv):
         if rules.has_state:
             rules.begin(self._linked_state(), starting)
             self._state_is_linked = False
-        for name, part in rules.observe(self._linked_state(), starting).items():
+        for name, part in rules.first_observation(self._linked_state(), starting).items():
             self._obs[name][indices] = part[indices]
 
     def _draw_starts(self) -> None:

@@ -46,8 +46,8 @@ class Trial:
         is_dict = isinstance(observation, dict)
         boxes: dict[str, spaces.Space[Any]] = {}
         for name, part in observation_parts(observation).items():
-            shape = self._shape(f"observation[{name!r}]" if is_dict else "observation", part, "size")
-            boxes[name] = spaces.Box(-np.inf, np.inf, shape, np.float64)
+            (size,) = self._shape(f"observation[{name!r}]" if is_dict else "observation", part, "size")
+            boxes[name] = spaces.Box(-np.inf, np.inf, (self._task.observation_history * size,), np.float64)
         if not boxes:
             raise ConfigError(f"{self._task.title}.observation returns an empty dictionary.")
         return spaces.Dict(boxes) if is_dict else boxes.popitem()[1]

@@ -148,7 +148,7 @@ class WarpEnv(TaskEnv):
         self._faults |= torch.stack([~usable, *self._physics.faults()], dim=1)
 
         rules.advance(successor, self._actions)
-        for name, part in rules.observe(successor).items():
+        for name, part in rules.next_observation(successor, self._obs).items():
             self._final_obs[name].copy_(part)
         result.reward.copy_(rules.reward(successor)).masked_fill_(self._faults.any(1), torch.nan)
         if (terminated := task.terminated(successor)) is not None:
@@ -183,7 +183,7 @@ class WarpEnv(TaskEnv):
             rules.begin(self.state, starting)
             self._rows.copy_(torch.where(is_new, self.state.rows, self._rows))
             forget_fields(self.state)
-        for name, part in rules.observe(self.state, starting).items():
+        for name, part in rules.first_observation(self.state, starting).items():
             self._obs[name].copy_(torch.where(is_new, part, self._final_obs[name]))
 
     def _scale_models(self, parameters: Tensor) -> None:

@@ -14,6 +14,7 @@ from scoutrl.benchmarks.measurements import (
     qd_speed,
     replay_speed,
     reward_free,
+    robots,
     speed,
     sphere,
     trial,
@@ -92,6 +93,17 @@ def test_warm_starts():
     changed = {"env_kwargs": {"g": 15.0, "max_episode_steps": 5}}
     [row] = warm_starts.compare_starts("Pendulum-v1", 10, old_steps=1, new=changed, episodes=1)
     assert row["from_run"][0] == row["from_policy"][0] == round(row["old"], 1) and row["random"] < 0
+
+
+def test_robots(monkeypatch):
+    monkeypatch.setattr(robots, "_EPISODES", 20)
+    monkeypatch.setattr(robots, "_ROUNDS", 1)
+    short = {"max_episode_steps": 30, "leg_lift": 0}
+    nominal, _ = robots.train_and_judge("QuadrupedJoystick-v0", 0, env_kwargs=short)
+    assert nominal["falls"] == 0 and 0.3 < nominal["tracking error"] < 0.8  # the mean commanded speed
+    trained = robots.train_and_judge("QuadrupedJoystick-v0", 1, 0, False, ["mass"], short)
+    assert_measured(list(trained), "turning error")
+    assert [row["speed lost"] < 1 for row in robots.randomisation_cost(["Hopper-v5"])] == [True]
 
 
 def test_population_methods(monkeypatch):

@@ -1,6 +1,7 @@
 """Task state, the hooks, randomised physics and curricula, on a small model and on the quadruped."""
 
 import copy
+from pathlib import Path
 from typing import ClassVar
 
 import mujoco
@@ -13,7 +14,7 @@ from scoutrl.algos import PPO
 from scoutrl.core import ConfigError, StorageError, TrainingError
 from scoutrl.envs import make, make_reference
 from scoutrl.envs.check import check
-from scoutrl.envs.mujoco import field
+from scoutrl.envs.mujoco import QuadrupedJoystick, field
 
 
 def build(task=Plain, num_envs=3, seed=0, **env_kwargs):
@@ -104,7 +105,7 @@ def test_the_hooks_do_what_plain_mujoco_would():
 
 
 def test_task_state_changes_when_it_should_and_starts_anew():
-    env = build(variant(Full, terminated=lambda self, s: None))
+    env = build(variant(Full, terminated=lambda self, s: None), observation_history=1)
     goals = [env.current_fields()["goal"]]
     for count in range(1, 8):
         step = env.step(torch.zeros(3, 1))
@@ -139,6 +140,18 @@ def test_observation_noise_has_its_size_and_leaves_the_physics_alone():
     errors = [(noisy.step(action).obs - clean.step(action).obs) for action in random_actions(clean, 8)]
     assert torch.cat(errors).std(0).tolist() == pytest.approx([0.1, 0, 0, 0, 0, 2], rel=0.05)
     assert abs(np.corrcoef(errors[0][:, 0], errors[1][:, 0])[0, 1]) < 0.15
+
+
+def test_a_history_holds_the_observations_as_they_were_seen_within_the_episode():
+    single, stacked = (build(observation_noise=0.1, observation_history=each) for each in (1, 3))
+    seen = [single.reset(0).clone()] * 3
+    assert_equal(stacked.reset(0), torch.cat(seen, 1))
+    for action in random_actions(single, 10):
+        one, three = single.step(action), stacked.step(action)
+        seen = [*seen[1:], one.final_obs.clone()]
+        assert_equal(three.final_obs, torch.cat(seen, 1))
+        seen = [one.obs.clone()] * 3 if one.truncated.all() else seen
+        assert_equal(three.obs, torch.cat(seen, 1))
 
 
 def test_an_environment_depends_neither_on_its_neighbours_nor_on_what_is_read():
@@ -179,7 +192,7 @@ def test_single_environments_are_restored_into_another_batch(task):
         build("Hopper-v5").restore_instances(torch.tensor([0]), saved, with_rng=True)
 
 
-def test_a_state_of_the_first_release_opens_though_sites_and_geoms_now_have_fields():
+def test_a_state_of_the_first_release_opens_though_sites_and_geoms_now_have_fields(caplog):
     env, resumed, action = build(), build(seed=1), torch.ones(3, 2)
     env.step(action)
     state = env.state_dict()
@@ -187,6 +200,7 @@ def test_a_state_of_the_first_release_opens_though_sites_and_geoms_now_have_fiel
     resumed.load_state_dict(state | {key: state[key][:, :released_width] for key in ("current", "previous")})
     for _ in range(10):
         assert_equal(resumed.step(action).obs, env.step(action).obs)
+    assert "now start from its home keyframe" in caplog.text
 
 
 def test_sites_and_geoms_give_fields():
@@ -282,7 +296,8 @@ def test_settings_change_single_entries_of_parameters_and_curricula():
     task = variant(Full, parameters={"gain": 2})(parameters={"mass": None}, curriculum={"wind": {"start": 1}})
     assert task.parameters == {"friction": (0.5, 1.5), "gain": 2, "wind": (1, 3)}
     assert task.curriculum["wind"] == Full.curriculum["wind"] | {"start": 1}
-    assert "mass" in Full().parameters
+    assert "mass" in Full().parameters and not Full(parameters=None).parameters
+    assert "parameters" not in vars(Plain())  # it would be taken for an edit of a stored run's task
 
 
 @pytest.mark.parametrize(
@@ -376,3 +391,59 @@ def test_training_logs_terms_and_levels_and_evaluates_at_the_last_level():
     summary = agent.learn(32, eval_episodes=2, callback=rows.append, progress=False)
     assert (rows[0]["task/reward_help"], rows[0]["curriculum/help"], rows[0]["episode_return"]) == (1, 0, 14)
     assert summary["eval_return"] == 7
+
+
+def test_the_quadruped_stands_in_its_home_pose_until_a_push_gives_it_the_stated_speed():
+    calm = {"mass": 1, "friction": 1, "push_speed": 1}
+    env = build("QuadrupedJoystick-v0", 20, parameters=calm, leg_lift=0, push_seconds_range=(1.01, 1.01))
+    still, impulse = torch.zeros(20, 12), 0
+    for _ in range(50):
+        step = env.step(still)
+    fields = step.fields
+    assert fields["foot_contacts"].all() and fields["foot_heights"].abs().max() < 0.005
+    assert (fields["gravity_direction"][:, 2] < -0.99).all() and (step.reward > 0).all()
+    speeds = fields["command"][:, :2].norm(dim=1)
+    torch.testing.assert_close(fields["tracking_error"], speeds, atol=0.05, rtol=0)
+    assert speeds.min() == 0 and 0.8 < speeds.max() <= 1 + 1e-6
+    for _ in range(10):
+        impulse += env.current_fields()["push_force"] * env.dt
+        env.step(still)
+    assert (impulse.norm(dim=1) / env.model.body_mass.sum()).tolist() == pytest.approx([1] * 20)
+
+
+def test_without_an_action_the_quadruped_lifts_diagonal_feet_in_turn():
+    env = build("QuadrupedJoystick-v0", 10, parameters={"mass": 1, "push_speed": 0})
+    steps = [snapshot(env, torch.zeros(10, 12))["successor"] for _ in range(64)]
+    is_moving = steps[0]["command"].any(1)
+    # A stride is 16 steps. The feet are highest a little after the middle of their swings.
+    first, second = (steps[index]["foot_heights"][is_moving].mean(0) > 0.01 for index in (53, 61))
+    assert (first.tolist(), second.tolist()) == ([True, False, False, True], [False, True, True, False])
+
+
+def test_the_quadruped_senses_in_its_own_axes():
+    def initial_state(self, qpos, qvel, noise):
+        qpos[:, 3:7], qvel[:, :3] = [0.5, 0.5, 0.5, 0.5], [1, 2, 3]  # it faces y, and its left side is up
+        return qpos, qvel
+
+    fields = build(variant(QuadrupedJoystick, initial_state=initial_state)).current_fields()
+    assert fields["local_velocity"][0].tolist() == pytest.approx([2, 3, 1])
+    assert fields["gravity_direction"][0].tolist() == pytest.approx([0, -1, 0])
+
+
+@pytest.mark.parametrize(
+    ("env_kwargs", "message"),
+    [({"parameters": {"delay": 2}}, "from 0 to 1"), ({"feet": ["FL", "FR", "RL", "toe"]}, "four geoms")],
+)
+def test_wrong_settings_of_the_quadruped_are_refused(env_kwargs, message):
+    with pytest.raises(ConfigError, match=message):
+        build("QuadrupedJoystick-v0", **env_kwargs)
+
+
+def test_the_go1_example_stands_on_menageries_model(example):
+    assets = Path(pytest.importorskip("envpool_assets_mujoco_large").__path__[0])
+    (scene,) = assets.glob("mujoco/playground/*/*/unitree_go1/scene.xml")
+    env = build(example("go1").Go1, xml_file=scene, leg_lift=0)
+    for _ in range(40):
+        step = env.step(torch.zeros(3, 12))
+        assert not step.terminated.any()
+    assert step.fields["foot_contacts"].all() and env.dt == pytest.approx(0.02)

@@ -1,12 +1,12 @@
 <!-- A 12 kg dog with a servo in each of its 12 joints. Only its feet collide, which keeps a step cheap. -->
 <mujoco model="quadruped">
   <compiler angle="radian"/>
-  <option timestep="0.01" integrator="implicitfast" tolerance="1e-4"/>
+  <option timestep="0.01" integrator="implicitfast" cone="elliptic" tolerance="1e-4"/>
 
   <default>
     <geom contype="0" conaffinity="0" friction="0.8" rgba="0.25 0.27 0.3 1"/>
-    <joint axis="0 1 0" damping="0.6" armature="0.01"/>
-    <position kp="35" forcerange="-24 24" inheritrange="1"/>
+    <joint axis="0 1 0" damping="1.5" armature="0.01"/>
+    <position kp="40" forcerange="-24 24" inheritrange="1"/>
     <default class="abduction">
       <joint axis="1 0 0" range="-0.8 0.8"/>
     </default>
@@ -40,9 +40,9 @@
     <body name="torso" pos="0 0 0.43">
       <freejoint/>
       <camera name="track" mode="trackcom" pos="0 -1.2 0.3" xyaxes="1 0 0 0 0.33 1"/>
-      <geom type="box" size="0.2 0.08 0.05" mass="5.7" rgba="0.9 0.55 0.15 1"/>
+      <geom type="box" size="0.2 0.11 0.05" mass="5.7" rgba="0.9 0.55 0.15 1"/>
       <geom type="box" pos="0.25 0 0.03" size="0.05 0.045 0.035" mass="0.3"/>
-      <body name="FL_hip" pos="0.19 0.11 0">
+      <body name="FL_hip" pos="0.19 0.14 0">
         <joint name="FL_abduction" class="abduction"/>
         <geom class="hip"/>
         <body name="FL_thigh">
@@ -55,7 +55,7 @@
           </body>
         </body>
       </body>
-      <body name="FR_hip" pos="0.19 -0.11 0">
+      <body name="FR_hip" pos="0.19 -0.14 0">
         <joint name="FR_abduction" class="abduction"/>
         <geom class="hip"/>
         <body name="FR_thigh">
@@ -68,7 +68,7 @@
           </body>
         </body>
       </body>
-      <body name="RL_hip" pos="-0.19 0.11 0">
+      <body name="RL_hip" pos="-0.19 0.14 0">
         <joint name="RL_abduction" class="abduction"/>
         <geom class="hip"/>
         <body name="RL_thigh">
@@ -81,7 +81,7 @@
           </body>
         </body>
       </body>
-      <body name="RR_hip" pos="-0.19 -0.11 0">
+      <body name="RR_hip" pos="-0.19 -0.14 0">
         <joint name="RR_abduction" class="abduction"/>
         <geom class="hip"/>
         <body name="RR_thigh">
@@ -113,7 +113,7 @@
   </actuator>
 
   <keyframe>
-    <key name="home" qpos="0 0 0.3 1 0 0 0 0 0.8 -1.6 0 0.8 -1.6 0 0.8 -1.6 0 0.8 -1.6"
-         ctrl="0 0.8 -1.6 0 0.8 -1.6 0 0.8 -1.6 0 0.8 -1.6"/>
+    <key name="home" qpos="0 0 0.27 1 0 0 0 0 0.95 -1.8 0 0.95 -1.8 0 0.95 -1.8 0 0.95 -1.8"
+         ctrl="0 0.95 -1.8 0 0.95 -1.8 0 0.95 -1.8 0 0.95 -1.8"/>
   </keyframe>
 </mujoco>
