@@ -17,7 +17,8 @@ MODEL = """
     </body>
     <body name="arm" pos="1 0 1">
       <joint name="elbow" axis="0 1 0" range="10 90" damping="0.2" armature="0.01" frictionloss="0.1"/>
-      <geom name="hand" size="0.05" pos="0.2 0 0" mass="0.5"/><site name="tip" pos="0.3 0 0"/>
+      <geom name="hand" size="0.05" pos="0.2 0 0" mass="0.5"/>
+      <site name="tip" pos="0.3 0 0" euler="20 30 40"/>
     </body>
   </worldbody>
   <actuator><position name="servo" joint="elbow" kp="5"/><motor joint="x" gear="20"/></actuator>
@@ -40,6 +41,7 @@ class Plain(MujocoTask):
 class Full(Plain):
     """It uses every hook."""
 
+    arrays = ("xmat", "site_xmat")
     action_size = 1
     observation_history = 2
     logged_fields = ("error",)
@@ -72,6 +74,10 @@ class Full(Plain):
     @field("Distance from the goal (rad)")
     def error(self, s):
         return abs(s.elbow_angle - s.previous.goal)
+
+    @field("The rotation matrices of the arm and its tip")
+    def axes(self, s):
+        return s.xp.stack([s.xmat[:, 2], s.site_xmat[:, 0]], 1)
 
     @field("1 near the goal")
     def success(self, s):

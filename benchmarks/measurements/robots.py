@@ -28,7 +28,8 @@ def judge(policy: Policy | None, env: Env, seed: int) -> Row:
     Without a policy, every action is 0.
     """
     action = torch.zeros(env.num_envs, *(env.action_space.shape or ()))
-    obs, memory = env.reset(branch(seed, "evaluation")), policy and policy.initial_state(env.num_envs)
+    obs = env.reset(branch(seed, "evaluation"))
+    memory = policy.initial_state(env.num_envs) if policy else None
     running = torch.ones(env.num_envs, dtype=torch.bool)
     totals = torch.zeros(4, dtype=torch.float64)
     while running.any():

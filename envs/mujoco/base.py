@@ -170,7 +170,7 @@ class TaskEnv(Env):
 
     def _home_rows(self) -> Array:
         """The pose that starts are drawn around, once for each environment."""
-        rows = np.zeros((self.num_envs, self._layout.width), self._row_type)
+        rows: Array = np.zeros((self.num_envs, self._layout.width), self._row_type)
         for name in ("qpos", "qvel", "xpos", "xquat"):
             rows[:, self._layout.columns[name]] = getattr(self._home, name).ravel()
         rows, parameters = self._to_backend(rows), self._rules.parameters

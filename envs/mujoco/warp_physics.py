@@ -19,6 +19,8 @@ from .state import FORCE_ARRAYS, StateLayout
 from .task import MujocoTask
 
 _DIVERGED = int(mjw.OverflowType.BADQACC)
+_QUATERNIONS = {"xmat": "xquat", "site_xmat": "site_xquat"}
+"""What Warp keeps in place of MuJoCo's rotation matrices."""
 _ONLY_SLIDES = 2  # a value of the model's body_simple
 _HARMLESS = int(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS)
 _OUT_OF_ROOM = int(mjw.OverflowType.ALL) & ~(_DIVERGED | _HARMLESS)
@@ -73,7 +75,7 @@ class WarpPhysics:
 
         data = self._data
         names = [name for name in layout.copied if np.prod(layout.shapes[name])]
-        self._arrays = {name: wp.to_torch(getattr(data, name)) for name in names}
+        self._arrays = {name: wp.to_torch(getattr(data, _QUATERNIONS.get(name, name))) for name in names}
         self._applied = {
             name: wp.to_torch(getattr(data, name)).flatten(1) for name in ("qfrc_applied", "xfrc_applied")
         }
@@ -194,6 +196,7 @@ class WarpPhysics:
 
     def _rows(self) -> Tensor:
         arrays = self._arrays | self._contact_arrays()
+        arrays |= {name: _rotation_matrices(arrays[name]) for name in _QUATERNIONS.keys() & arrays.keys()}
         return torch.cat([arrays[name].flatten(1) for name in self._layout.shapes if name in arrays], 1)
 
     def _contact_arrays(self) -> dict[str, Tensor]:
@@ -220,6 +223,17 @@ class WarpPhysics:
             counts.scatter_add_(0, (world[:, None] * size + parts).flatten(), touching.flatten().float())
             arrays[name] = counts.clamp_(max=1).view(worlds, size)
         return arrays
+
+
+def _rotation_matrices(quaternions: Tensor) -> Tensor:
+    """Each matrix as 9 numbers, row by row."""
+    w, x, y, z = quaternions.unbind(-1)
+    rows = (
+        (1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)),
+        (2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)),
+        (2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
+    )
+    return torch.stack([entry for row in rows for entry in row], -1)
 
 
 def _can_differ_by_world(array: str) -> bool:
