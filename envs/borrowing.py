@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.env import Env
 from ..core.errors import ConfigError, ScoutError, TrainingError
-from .factory import env_name, make, make_reference, task_arguments
+from .factory import added_arguments, env_name, make, make_reference, task_arguments
 from .gymnasium.env import GymnasiumEnv
 from .gymnasium.values import same_values
 from .sources import Source, resolve
@@ -39,7 +39,7 @@ def batch_for_playing(
     """
     source, kwargs = task_arguments(env, env_kwargs)
     if isinstance(env, Env):
-        source, kwargs = env.source, {**env.env_kwargs, **kwargs}
+        source, kwargs = env.source, added_arguments(env.env_kwargs, kwargs)
     source, kwargs = task_arguments(source, kwargs, wrappers)
 
     def build(size: int) -> Env:

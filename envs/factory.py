@@ -189,6 +189,18 @@ def keyword_arguments(env_kwargs: Any) -> dict[str, Any]:
     return dict(env_kwargs)
 
 
+def added_arguments(kwargs: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`kwargs` with `changes`. Those to `parameters` and `curriculum` are made entry by entry."""
+
+    def merged(old: Any, new: Any) -> Any:
+        if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+            return new
+        return {**old, **{key: merged(old.get(key), value) for key, value in new.items()}}
+
+    nested = changes.keys() & {"parameters", "curriculum"}
+    return {**kwargs, **changes, **{name: merged(kwargs.get(name), changes[name]) for name in nested}}
+
+
 def _package(backend: str) -> Any:
     return importlib.import_module(f".{_PACKAGES[backend]}", __package__)
 

@@ -12,7 +12,7 @@ from ...core.policy import Policy
 from ...core.seeding import GlobalGenerators
 from ...envs import env_name
 from ...envs.borrowing import batch_for_playing
-from ...envs.factory import task_arguments
+from ...envs.factory import added_arguments, task_arguments
 from ...envs.gymnasium.grid_views import views_among
 from ...envs.gymnasium.level_seeds import level_overlap
 from ...envs.gymnasium.wrappers import KEY as WRAPPERS
@@ -50,11 +50,12 @@ class EvaluationTask:
         if eval_env is None and env is None:
             raise ConfigError("env cannot be built again with other arguments. Name the task with eval_env=.")
         if isinstance(eval_env, Env) and eval_env.source is not None:
-            eval_env, eval_env_kwargs = eval_env.source, {**eval_env.env_kwargs, **(eval_env_kwargs or {})}
+            eval_env_kwargs = added_arguments(eval_env.env_kwargs, eval_env_kwargs or {})
+            eval_env = eval_env.source
 
         is_named = isinstance(eval_env, str | type | None)
         is_same = eval_env is None or (is_named and env is not None and _is_same_task(eval_env, env))
-        kwargs = {**(env_kwargs if is_same else views_among(env_kwargs)), **(eval_env_kwargs or {})}
+        kwargs = added_arguments(env_kwargs if is_same else views_among(env_kwargs), eval_env_kwargs or {})
         if WRAPPERS not in (eval_env_kwargs or {}):
             kwargs.pop(WRAPPERS, None)
             # A function or a built environment brings its own wrappers, as one for training would have.

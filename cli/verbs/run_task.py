@@ -9,7 +9,7 @@ from ...core.errors import ConfigError
 from ...core.run.directory import RunDirectory
 from ...core.settings import is_recorded_by_name
 from ...envs import env_name
-from ...envs.factory import keyword_arguments, task_arguments
+from ...envs.factory import added_arguments, keyword_arguments, task_arguments
 from ...envs.gymnasium.grid_views import views_among
 from ...envs.gymnasium.level_seeds import level_overlap
 from ...envs.gymnasium.wrappers import KEY as WRAPPERS
@@ -57,7 +57,7 @@ def stored_task(
                 "cannot pass. Add env=... with env_kwargs.NAME=..., or do this in Python."
             )
         env = env or (f"{module}:{name}" if module and ":" not in name else name)  # it registers the id
-        kwargs = bound.get("keywords", {}) | stored[f"{prefix}env_kwargs"] | kwargs
+        kwargs = added_arguments(bound.get("keywords", {}) | stored[f"{prefix}env_kwargs"], kwargs)
     else:
         kwargs = views_among(stored.get("env_kwargs", {})) | kwargs
     if wrappers is None and WRAPPERS not in kwargs:

@@ -11,8 +11,11 @@ import torch
 from mujoco_support import Full, Plain
 
 from scoutrl.algos import PPO
+from scoutrl.algos.training.evaluation_task import EvaluationTask
+from scoutrl.cli.verbs.run_task import stored_task
 from scoutrl.core import ConfigError, StorageError, TrainingError
 from scoutrl.envs import make, make_reference
+from scoutrl.envs.borrowing import batch_for_playing
 from scoutrl.envs.check import check
 from scoutrl.envs.mujoco import QuadrupedJoystick, field
 
@@ -378,6 +381,17 @@ def test_a_randomised_built_in_body_never_falls_back_on_gymnasiums():
         make("Hopper-v5", backend="gymnasium", env_kwargs=heavy)
     with pytest.raises(ConfigError, match="no setting named frame_skp"):
         make("Hopper-v5", env_kwargs=heavy | {"frame_skp": 2})
+
+
+def test_an_evaluation_that_changes_one_parameter_keeps_the_others_of_training():
+    trained, change = {"parameters": {"mass": 2, "gain": 3}}, {"parameters": {"friction": 4, "gain": None}}
+    expected = {"parameters": {"mass": 2, "gain": None, "friction": 4}}
+    with batch_for_playing(build(**trained), env_kwargs=change) as batch:
+        assert batch.task.parameters == {"mass": 2, "friction": 4}
+    command = {"env": None, "env_kwargs": change, "wrappers": None}
+    assert stored_task({"env": "Hopper-v5", "env_kwargs": trained}, command)[1] == expected
+    task = EvaluationTask.of(Plain, trained, None, eval_env=None, eval_env_kwargs=change, eval_wrappers=None)
+    assert task.kwargs == expected
 
 
 def test_training_logs_terms_and_levels_and_evaluates_at_the_last_level():
