@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from ..env import Field
-from ..errors import ConfigError, did_you_mean
+from ..env import Field, require_fields
 from .moments import Normalizer
 
 
@@ -16,10 +15,7 @@ class CriticFields(nn.Module):
 
     def __init__(self, names: Sequence[str], available: Mapping[str, Field]) -> None:
         super().__init__()
-        for name in names:
-            if name not in available:
-                hint = did_you_mean(name, available) or f" It has: {', '.join(available) or 'none'}."
-                raise ConfigError(f"algo.critic_fields: the environment has no field {name!r}.{hint}")
+        require_fields(names, "algo.critic_fields", available, "the environment")
         self.shapes = {name: tuple(available[name].shape) for name in names}
         self.names = tuple(self.shapes)
         self.size = sum(map(math.prod, self.shapes.values()))

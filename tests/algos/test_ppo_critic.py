@@ -47,7 +47,7 @@ def test_a_run_with_critic_fields_resumes_exactly(more, tmp_path):
 
 
 def test_mistakes_are_named():
-    with pytest.raises(ConfigError, match=r"algo.critic_fields: .* no field 'pole_angel'.*pole_angle"):
+    with pytest.raises(ConfigError, match=r"algo.critic_fields asks for the field 'pole_angel'.*pole_angle"):
         PPO("CartPole-v1", PPO.Config(critic_fields=["pole_angel"]))
     with pytest.raises(ConfigError, match=r"each entry of algo.critic_hidden must be at least 1"):
         PPO.Config(critic_hidden=[0])
