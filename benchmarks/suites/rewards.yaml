@@ -29,9 +29,19 @@ methods:
   barfi: {algo: barfi}
   plain addition: {algo: barfi, algo.reward_lr: 0, slower: 0.5}
 
+_pendulum: &pendulum  # the settings that these rows were measured with; today's defaults do better
+  env: Pendulum-v1
+  num_envs: 64
+  algo.rollout_steps: 32
+  algo.epochs: 8
+  algo.lr: 1e-3
+  algo.gamma: 0.97
+  algo.gae_lambda: 0.95
+  algo.entropy_weight: 0.01
+
 tasks:
   Pendulum:
-    env: Pendulum-v1
+    <<: *pendulum
     minutes: 0.25
     methods: [true reward, preferences, shuffled labels, heron, heron reversed]
   HalfCheetah:
@@ -41,7 +51,7 @@ tasks:
     methods: [true reward, preferences, shuffled labels]
     quick: false
   Pendulum with noisy labels:
-    env: Pendulum-v1
+    <<: *pendulum
     reward: preferences
     reward.noise: 0.25
     seeds: *ten
@@ -95,6 +105,8 @@ tasks:
     algo.lr: 2e-4
     algo.final_lr_fraction: 1
     algo.entropy_weight: 0.2
+    algo.gae_lambda: 0.95
+    algo.min_advantage_std: 1e-8
     range: [0, 1]
     minutes: 0.3
     methods:
