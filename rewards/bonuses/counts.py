@@ -148,6 +148,14 @@ class EpisodicCount(_Counting):
         return (visits == 1).float() if self.first_visit else visits.float().rsqrt()
 
 
+class Events(EpisodicCount):
+    """An episodic count that pays only for a step that changes the state, and so not for the first state."""
+
+    def novelty(self, batch: Transition) -> Tensor:
+        has_changed: Tensor = self.keys(self.view.before(batch)) != self.keys(self.view.after(batch))
+        return has_changed * super().novelty(batch)
+
+
 class GlobalCount(_Counting):
     """1/√N, where N counts all of training's arrivals at this state, in every environment.
 

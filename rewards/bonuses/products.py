@@ -7,11 +7,12 @@ from typing import Any
 from torch import Tensor
 
 from ...core.errors import ConfigError, did_you_mean
+from ...core.reward import RewardContext, field_names
 from ...core.transition import Transition
 from ..combine import Combination
 from ..scaling import Normalization
 from .bonus import Bonus
-from .counts import EpisodicCount, GlobalCount
+from .counts import EpisodicCount, Events, GlobalCount
 from .dynamics import E3B, ICM, Impact
 from .rnd import RND, NoveltyGain
 
@@ -21,6 +22,8 @@ _EPISODIC: dict[str, Callable[..., Bonus]] = {
     "first_visit": functools.partial(EpisodicCount, first_visit=True),
 }
 _GLOBAL: dict[str, Callable[..., Bonus]] = {"rnd": RND, "icm": ICM, "global_count": GlobalCount}
+_EVENT_FIELDS = ("carried_object", "locked_doors", "door_is_locked")
+_STATES_IN_AN_EVENT = 16
 
 
 class BonusProduct(Bonus, Combination):
@@ -71,9 +74,14 @@ def _factor(key: str, bonus: Any, named: dict[str, Callable[..., Bonus]], fields
 class Count(BonusProduct):
     """1/√N of training's arrivals at a state, given at an episode's first arrival only.
 
+    Picking up a key reaches no new place, yet it is what a search has to try. So an *event*, a change of
+    `event_fields` to values that are new in the episode, counts as 16 first arrivals.
+
     Args:
         fields: What identifies a state over all of training; by default the observation, which is `obs`.
         episodic_fields: The same within an episode; by default `agent_position`, where the task has it.
+        event_fields: Fields that seldom change, such as what is carried. Unless other fields are given, by
+            default those of `carried_object`, `locked_doors` and `door_is_locked` that the task has.
         resolution: The size of a real value's cells: a share of its bounds' range, or without bounds in its
             own units. By default a twentieth of its range, which is measured if need be.
         capacity: The most states that the table grows to, at 24 bytes each; by default 4 million.
@@ -87,6 +95,7 @@ class Count(BonusProduct):
         *,
         fields: Sequence[str] = (),
         episodic_fields: Sequence[str] = (),
+        event_fields: Sequence[str] | None = None,
         resolution: float | None = None,
         capacity: int | None = None,
         normalize: Normalization = "mean",
@@ -94,6 +103,28 @@ class Count(BonusProduct):
         episodic = EpisodicCount(fields=episodic_fields or fields, first_visit=True, resolution=resolution)
         lifelong = GlobalCount(fields=fields, resolution=resolution, capacity=capacity)
         super().__init__(weight, episodic=episodic, lifelong=lifelong, normalize=normalize)
+        self._chooses_events = event_fields is None and not (fields or episodic_fields)
+        if names := field_names(event_fields or (), "reward.event_fields"):
+            self._count_events(names, resolution)
+
+    def bind(self, context: RewardContext) -> None:
+        if self._chooses_events and len(self.parts) == 2:
+            names = [name for name in _EVENT_FIELDS if name in context.fields]
+            if context.stored:
+                names = [name for part in context.stored.get("parts", [])[2:] for name in part["fields"]]
+            if names:
+                self._count_events(names, None)
+        super().bind(context)
+
+    def novelty(self, batch: Transition) -> Tensor:
+        arrivals, rarity, *events = (part.score(own) for part, own in self._with_own_notes(batch))
+        return (arrivals + _STATES_IN_AN_EVENT * events[0] if events else arrivals) * rarity
+
+    def _count_events(self, fields: Sequence[str], resolution: float | None) -> None:
+        events = Events(fields=fields, first_visit=True, resolution=resolution)
+        events.become_factor()
+        self.parts.append(events)
+        self._describe()
 
 
 class NovelD(BonusProduct):

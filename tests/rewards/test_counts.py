@@ -162,3 +162,29 @@ def test_a_second_agent_cannot_wipe_the_counts_of_the_first():
     PPO("CartPole-v1", reward=(reward := GlobalCount(capacity=10)))
     with pytest.raises(ConfigError, match="used already"):
         PPO("CartPole-v1", reward=reward)
+
+
+HAND = {"agent_position": Field("", (2,)), "carried_object": Field("")}
+
+
+def test_an_event_counts_as_16_first_arrivals_once_in_an_episode():
+    count = bound(Count(1, normalize="none"), fields=HAND, num_envs=1)
+    carried = torch.tensor([-1.0, -1, 5, 5, 6, 5, -1]).view(-1, 1)
+    before, after = (
+        {"agent_position": torch.zeros(6, 1, 2), "carried_object": each} for each in (carried[:-1], carried[1:])
+    )
+    steps = rollout(torch.arange(6).view(6, 1), fields=before, next_fields=after)
+    assert feed(count, steps).flatten().tolist() == [1, 16, 0, 16, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "read"),
+    [
+        ({}, ("agent_position", "carried_object")),
+        ({"event_fields": []}, ("agent_position",)),
+        ({"episodic_fields": ["obs"]}, ()),
+        ({"fields": ["obs"], "event_fields": "carried_object"}, ("carried_object",)),
+    ],
+)
+def test_a_count_chooses_fields_only_where_none_were_given(arguments, read):
+    assert bound(Count(**arguments), fields=HAND).fields == read
