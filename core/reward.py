@@ -46,6 +46,8 @@ class RewardContext:
     render_fps: float = 30.0
     task_weight: float = 1.0
     """The weight of the environment's own reward."""
+    is_rescaled: bool = False
+    """Whether this is the only term beside the task's, and the learner divides by a running scale."""
     stored: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """This reward's `settings` in the run that is being resumed. A newer default must not replace them."""
 

@@ -34,7 +34,9 @@ class Combination(Reward):
         stored = dict(enumerate(context.stored.get("parts", ())))
         for index, part in enumerate(self._parts()):
             seed = branch(context.seed, str(index))
-            part.bind(dataclasses.replace(context, seed=seed, stored=stored.get(index, {})))
+            part.bind(
+                dataclasses.replace(context, seed=seed, is_rescaled=False, stored=stored.get(index, {}))
+            )
         self._describe()
 
     def observe(self, step: Transition) -> Tree:

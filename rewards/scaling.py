@@ -22,6 +22,8 @@ class RunningScale(nn.Module):
 
     carry: Tensor
     factor: Tensor
+    latest_mean: Tensor
+    """The mean of the values that the last update saw."""
 
     def __init__(self, by: Normalization, context: RewardContext) -> None:
         super().__init__()
@@ -43,6 +45,7 @@ class RunningScale(nn.Module):
             # keep in step with the usual lengths of episodes.
             stride = rollout.reward.numel() // _ROWS_FOR_AN_ESTIMATE | 1
             values = score(rollout.map(lambda each: each.flip(0)[::stride]).flatten())
+        self.latest_mean = values.mean()
         self.moments.update(values.flatten().abs() if self.by == "mean" else values.flatten())
         if self.by == "mean":
             size = self.moments.mean

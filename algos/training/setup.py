@@ -57,7 +57,12 @@ def reward_context(env: Env, config: Any, seed: int, run: Run) -> RewardContext:
     if isinstance(space, spaces.Dict):
         space = spaces.Dict([(key, space[key]) for key in space if key not in config.ignore_obs])
     context = RewardContext.of(env, getattr(config, "gamma", 1.0), branch(seed, "reward"))
-    return dataclasses.replace(context, observation_space=space, stored=run.stored.get("reward") or {})
+    return dataclasses.replace(
+        context,
+        observation_space=space,
+        is_rescaled=getattr(config, "normalize_reward", False),
+        stored=run.stored.get("reward") or {},
+    )
 
 
 def set_up(

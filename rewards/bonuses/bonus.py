@@ -65,7 +65,7 @@ class Bonus(Reward):
         super().absorb(rollout)
         self.scale.update(self.novelty, rollout)
         if self.calibration is not None:
-            self.calibration.update(rollout)
+            self.calibration.update(rollout, float(self.scale.latest_mean * self.scale.factor))
 
     def score(self, batch: Transition) -> Tensor:
         return self.novelty(batch) * self.scale.factor
@@ -74,7 +74,7 @@ class Bonus(Reward):
         terms = super().terms(batch)
         if self.calibration is None:
             return terms
-        return {name: self.calibration.weight * term for name, term in terms.items()}
+        return {name: self.calibration(term) for name, term in terms.items()}
 
     def bonuses(self) -> list[Reward]:
         return [self]

@@ -17,15 +17,17 @@ logger = logging.getLogger("scoutrl")
 
 _SHARE = 0.05  # the bonus's return over the best gain: small enough that finishing beats wandering on
 _EARLY_SHARE = 0.2  # is added at first, or a few lucky episodes would drown the bonus that led to them
-_PRIZE_AMONG_COSTS = 0.1  # the share of their return that stands in for a best gain, while there is none
-_LEAD = 2.0  # how many times the bonus outweighs the rewards that come without searching
+_LEFT_AT_MASTERY = 0.1
+_LEAD = 4.0  # how many times the bonus outweighs the rewards that come without searching
 _LEAD_ENDS = (0.25, 0.5)  # the shares of the budget between which the lead is given up
-_KEPT_AT_A_FIND = 0.98  # since a learner needs many finds before it can do without the bonus
+_KEPT_AT_A_FIND = 0.99  # since a learner needs many finds before it can do without the bonus
 _FIND = 3.0  # how many times larger than the common gains a find is
 _COMMON = 0.1  # the share of the survey's windows in which a gain must occur, to be common
-_FEWEST_WINDOWS, _LONGEST_WINDOW = 16, 1000
-_EPISODES_REMEMBERED = 200
-_LEFT_AT_MASTERY = 0.1
+_FEWEST_WINDOWS, _LONGEST_WINDOW = 16, 100  # a longer survey would see what the learner has learned
+_STEPS_REMEMBERED, _EPISODES_REMEMBERED = 2000, 200
+_LONGEST_HORIZON = 1000
+_SMALL_PRIZE = 0.01
+_PRIZE_AMONG_COSTS = 0.1  # the share of their return that stands in for a best gain, while there is none
 
 
 @dataclass
@@ -33,6 +35,8 @@ class _Evidence:
     """What is known of the task's reward, in its own units."""
 
     steps: int = 0
+    mean_bonus: float = 1.0
+    """The mean of the normalised bonus over recent steps."""
     size: float = 0.0
     """The mean absolute reward of a recent step, without the gains that end an episode."""
     peak_size: float = 0.0
@@ -46,24 +50,26 @@ class _Evidence:
 
 
 class Calibration(nn.Module):
-    """The weight of a bonus whose mean is 1.
+    """Weights a bonus whose mean is 1.
 
     A step's *gain* is its reward above the cost that every step has. Ending the episode gains the costs
     to come as well, so a goal that only stops the clock has a gain. A survey of the first steps, cut into
-    windows of an episode's length, shows which gains are common. A gain well above those is a *find*.
+    short windows, shows which gains are common. A gain well above those is a *find*, and *mastery* is how
+    much of the best gain a recent episode collects.
 
-    The weight has two parts. The *lead* outweighs the costs and the common gains, which would keep the
-    learner from searching. It shrinks with each find, and is gone by half of the budget, since there may
-    be nothing to find. The rest is worth a small share of the best gain, and fades as episodes reach that.
+    The bonus is worth a small share of the best gain. On top of that it has a *lead* over the rewards of
+    ordinary steps and over the common gains, which would keep the learner from searching. Both shrink with
+    finds and with mastery. The lead is also gone by half of the budget, since there may be nothing to find.
     """
 
     weight: Tensor
+    offset: Tensor
 
     def __init__(self, name: str, context: RewardContext) -> None:
         super().__init__()
-        self.name, self.task_weight = name, context.task_weight
+        self.name, self.task_weight, self.is_rescaled = name, context.task_weight, context.is_rescaled
         self.budget = math.inf
-        limit = context.max_episode_steps or _LONGEST_WINDOW
+        limit = context.max_episode_steps or _LONGEST_HORIZON
         self.horizon = 1 / max(1 - context.gamma, 1 / limit)
         self.window = min(limit, _LONGEST_WINDOW)
         windows = math.ceil(_FEWEST_WINDOWS / context.num_envs)
@@ -71,16 +77,20 @@ class Calibration(nn.Module):
         self.evidence = _Evidence()
         # In each window of each environment: the best reward of a step that went on, and of one that ended.
         self.survey = np.full((2, windows, context.num_envs), -np.inf)
-        self.register_buffer("weight", torch.tensor(self._weight()))
+        self.register_buffer("weight", torch.zeros(()))
+        self.register_buffer("offset", torch.zeros(()))
+        self._set_weight()
 
-    def update(self, rollout: Transition) -> None:
+    def forward(self, bonus: Tensor) -> Tensor:
+        return self.weight * bonus - self.offset
+
+    def update(self, rollout: Transition, mean_bonus: float) -> None:
         evidence = self.evidence
         rewards = self.task_weight * rollout.reward.cpu().numpy().astype(np.float64)
         terminated, ended = rollout.terminated.cpu().numpy(), rollout.ended.cpu().numpy()
         steps_before, finds_before = evidence.steps, evidence.finds
         evidence.steps += rewards.size
-        if not evidence.finds:
-            self._measure_size(np.where(terminated, rewards.clip(max=0), rewards))
+        self._measure_sizes(np.where(terminated, rewards.clip(max=0), rewards), mean_bonus)
         surveyed = max(0, self.survey_steps - steps_before) // rewards.shape[1]
         if surveyed:
             self._add_to_survey(rewards[:surveyed], terminated[:surveyed], steps_before)
@@ -89,43 +99,61 @@ class Calibration(nn.Module):
         # A lead that was given up does not come back when a run is extended.
         scheduled = float(np.interp(evidence.steps / self.budget, _LEAD_ENDS, (_LEAD, 0)))
         evidence.lead = min(evidence.lead, scheduled)
-        self.weight.fill_(self._weight())
+        self._set_weight()
         if steps_before < self.survey_steps <= evidence.steps:
-            logger.info(f"The bonus {self.name} has the weight {self._weight():.2g}: {self._reason()}.")
+            logger.info(f"The bonus {self.name} has the weight {self.weight:.2g}: {self._reason()}.")
         if evidence.finds and not finds_before:
             logger.info(f"The task's reward was found by step {evidence.steps:,}: {self.name} gives way.")
 
     def give_up_lead(self) -> None:
         self.evidence.lead = 0.0
 
-    def _weight(self) -> float:
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"evidence": dataclasses.asdict(self.evidence), "survey": torch.tensor(self.survey)}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.evidence = _Evidence(**state["evidence"])
+        self.survey[:] = state["survey"].cpu().numpy()
+
+    def _set_weight(self) -> None:
         evidence = self.evidence
-        common_return = max(evidence.peak_size * self.horizon, evidence.common_gain)
         kept = _KEPT_AT_A_FIND**evidence.finds
-        # With no reward yet there is no scale either, and most tasks will pay about 1.
-        prize = evidence.best_gain or _PRIZE_AMONG_COSTS * common_return or 1.0
+        prize = evidence.best_gain or self._guessed_prize()
         mastery = min(1, evidence.episode_gain / prize)
         share = (_SHARE + kept * _EARLY_SHARE) * (1 - (1 - _LEFT_AT_MASTERY) * mastery)
-        return (kept * evidence.lead * common_return + share * prize) / self.horizon
+        over_gains = kept * evidence.lead * evidence.common_gain
+        over_steps = max(kept, (1 - mastery) ** 2) * evidence.lead * evidence.peak_size
+        self.weight.fill_((share * prize + over_gains) / self.horizon + over_steps)
+        # Uncentred, this part could be worth more than the goal, and the learner would avoid finishing.
+        self.offset.fill_(over_steps * evidence.mean_bonus)
+
+    def _guessed_prize(self) -> float:
+        """Most goals are worth about 1."""
+        if costs := self.evidence.peak_size * self.horizon:
+            # If only costs ever come, their scale takes over as the lead ends.
+            return max(self.evidence.lead / _LEAD, _PRIZE_AMONG_COSTS * costs)
+        # A learner's running scale follows rewards that grow, but stays too large for those that shrink.
+        return _SMALL_PRIZE if self.is_rescaled else 1.0
 
     def _reason(self) -> str:
         evidence = self.evidence
         seen = [
-            f"a step pays or costs {evidence.peak_size:.2g} on average" if evidence.peak_size else "",
-            f"gains of {evidence.common_gain:.2g} are common" if evidence.common_gain else "",
-            f"the best gain is {evidence.best_gain:.2g}" if evidence.best_gain else "",
+            f"a step's reward had a mean size of {evidence.peak_size:.2g}" if evidence.peak_size else "",
+            f"gains of {evidence.common_gain:.2g} were common" if evidence.common_gain else "",
+            f"the best gain was {evidence.best_gain:.2g}" if evidence.best_gain else "",
         ]
-        return (
-            f"in the first {self.survey_steps:,} steps, {', '.join(filter(None, seen)) or 'no reward came'}"
-        )
+        return f"in the first {evidence.steps:,} steps, {', '.join(filter(None, seen)) or 'no reward came'}"
 
-    def _measure_size(self, rewards: np.ndarray) -> None:
+    def _measure_sizes(self, rewards: np.ndarray, mean_bonus: float) -> None:
         """The size follows the learner, which may find out how to collect a small reward at every step."""
         evidence = self.evidence
-        share = min(1, rewards.size / min(evidence.steps, self.survey_steps))
+        share = min(1, rewards.size / min(evidence.steps, _STEPS_REMEMBERED))
+        evidence.mean_bonus += share * (mean_bonus - evidence.mean_bonus)
         evidence.size += share * (float(np.abs(rewards).mean()) - evidence.size)
-        is_surveying = evidence.steps <= self.survey_steps
-        evidence.peak_size = evidence.size if is_surveying else max(evidence.peak_size, evidence.size)
+        if evidence.steps <= self.survey_steps:
+            evidence.peak_size = evidence.size
+        elif not evidence.finds:
+            evidence.peak_size = max(evidence.peak_size, evidence.size)
 
     def _add_to_survey(self, rewards: np.ndarray, terminated: np.ndarray, steps_before: int) -> None:
         evidence, (times, envs) = self.evidence, np.indices(rewards.shape)
@@ -152,10 +180,3 @@ class Calibration(nn.Module):
         # A moving average over episodes, which needs no record of the environment that each gain was in.
         remembered = max(_EPISODES_REMEMBERED, episodes)
         evidence.episode_gain += (float(gains.sum()) - episodes * evidence.episode_gain) / remembered
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return {"evidence": dataclasses.asdict(self.evidence), "survey": torch.tensor(self.survey)}
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.evidence = _Evidence(**state["evidence"])
-        self.survey[:] = state["survey"].cpu().numpy()

@@ -171,7 +171,8 @@ def test_an_event_counts_as_16_first_arrivals_once_in_an_episode():
     count = bound(Count(1, normalize="none"), fields=HAND, num_envs=1)
     carried = torch.tensor([-1.0, -1, 5, 5, 6, 5, -1]).view(-1, 1)
     before, after = (
-        {"agent_position": torch.zeros(6, 1, 2), "carried_object": each} for each in (carried[:-1], carried[1:])
+        {"agent_position": torch.zeros(6, 1, 2), "carried_object": each}
+        for each in (carried[:-1], carried[1:])
     )
     steps = rollout(torch.arange(6).view(6, 1), fields=before, next_fields=after)
     assert feed(count, steps).flatten().tolist() == [1, 16, 0, 16, 0, 0]
