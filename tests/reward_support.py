@@ -9,7 +9,9 @@ from scoutrl.core.tree import tree_map
 from scoutrl.rewards import RewardContext, Transition
 
 
-def bound(reward, observations=None, actions=None, num_envs=2, fields=None, gamma=0.5, limit=10, seed=0):
+def bound(
+    reward, observations=None, actions=None, num_envs=2, fields=None, gamma=0.5, limit=10, seed=0, **more
+):
     context = RewardContext(
         observation_space=spaces.Discrete(9) if observations is None else observations,
         action_space=spaces.Discrete(2) if actions is None else actions,
@@ -19,6 +21,7 @@ def bound(reward, observations=None, actions=None, num_envs=2, fields=None, gamm
         gamma=gamma,
         device=torch.device("cpu"),
         seed=seed,
+        **more,
     )
     reward.bind(context)
     return reward

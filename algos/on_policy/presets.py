@@ -45,6 +45,16 @@ _MINIGRID = Preset(128).but(
 )
 # These need a bonus, and a policy that stays random until the bonus has led it to the goal.
 _HARD_TO_EXPLORE = _MINIGRID.but(steps=2_000_000, entropy_weight=0.02)
+# Over millions of steps most ReLUs die on these inputs. The wide batch and two epochs are for speed.
+_MAZES = _HARD_TO_EXPLORE.but(
+    num_envs=256,
+    steps=5_000_000,
+    rollout_steps=32,
+    epochs=2,
+    final_lr_fraction=0.05,
+    activation="tanh",
+    normalize_reward=True,
+)
 # Where guessing pays half at once, the policy must stay random until it finds the cue or the mission.
 _GUESSABLE = _MINIGRID.but(gae_lambda=0.9, clip=0.2)
 _MEMORY = _GUESSABLE.but(num_envs=256, steps=2_000_000, rollout_steps=16, epochs=2, entropy_weight=0.05)
@@ -66,7 +76,7 @@ _ON_CPU = {
     r"MiniGrid-MemoryS7-v\d": _MEMORY,
     r"MiniGrid-Fetch-5x5-N2-v\d": _FETCH,
     r"MiniGrid-(KeyCorridorS3R3|MultiRoom-N[456].*)-v\d": _HARD_TO_EXPLORE,
-    r"MiniGrid-(KeyCorridorS[456]R3|ObstructedMaze-.*)-v\d": _HARD_TO_EXPLORE.but(steps=5_000_000),
+    r"MiniGrid-(KeyCorridorS[456]R3|ObstructedMaze-.*)-v\d": _MAZES,
     r"(MiniGrid|BabyAI)-.*": _MINIGRID,
     r"(CartPole|Acrobot|MountainCar|MountainCarContinuous)-v\d": _CLASSIC,
     **_LOCOMOTION,

@@ -26,15 +26,15 @@ tasks:
     methods: {ppo: {seeds: [0]}, count: {}, noveld: {}, e3b: {reward: e3b, steps: 1e6}}
     quick: false
   KeyCorridorS4R3: {env: MiniGrid-KeyCorridorS4R3-v0, seeds: [0], minutes: 2.5, methods: [ppo, count], quick: false}
-  ObstructedMaze-2Dlh:
-    env: MiniGrid-ObstructedMaze-2Dlh-v0
-    seeds: [0]
-    minutes: 2.5
-    methods:
-      ppo: {}
-      count: {}
-      count of positions: {reward: count, reward.weight: 5e-4, reward.episodic_fields: [agent_position]}
-    quick: false
+  LavaCrossingS9N3: {env: MiniGrid-LavaCrossingS9N3-v0, steps: 3e6, seeds: [0], minutes: 1, methods: [count], quick: false}
+  RedBlueDoors-8x8: {env: MiniGrid-RedBlueDoors-8x8-v0, steps: 3e6, seeds: [0], minutes: 1, methods: [count], quick: false}
+  DoorKey-16x16: {env: MiniGrid-DoorKey-16x16-v0, steps: 3e6, minutes: 1, methods: [count], quick: false}
+  BlockedUnlockPickup: {env: MiniGrid-BlockedUnlockPickup-v0, steps: 3e6, minutes: 1, methods: [count], quick: false}
+  ObstructedMaze-1Dlhb: {env: MiniGrid-ObstructedMaze-1Dlhb-v0, steps: 5e6, minutes: 1, methods: [count], quick: false}
+  ObstructedMaze-2Dlh: {env: MiniGrid-ObstructedMaze-2Dlh-v0, steps: 5e6, minutes: 1, methods: {ppo: {seeds: [0]}, count: {}}, quick: false}
+  ObstructedMaze-2Dlhb-v1: {env: MiniGrid-ObstructedMaze-2Dlhb-v1, steps: 1e7, seeds: [0], minutes: 2, methods: [count], quick: false}
+  KeyCorridorS6R3: {env: MiniGrid-KeyCorridorS6R3-v0, steps: 1e7, seeds: [0], minutes: 2, methods: [count], quick: false}
+  ObstructedMaze-Full-v1: {env: MiniGrid-ObstructedMaze-Full-v1, steps: 5e7, seeds: [0], minutes: 9, methods: [count], quick: false}
   MemoryS7:
     env: MiniGrid-MemoryS7-v0
     seeds: [0]

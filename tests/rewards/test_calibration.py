@@ -8,7 +8,7 @@ import torch
 from reward_support import bound, feed, rollout
 
 from scoutrl.algos import PPO
-from scoutrl.rewards import RND, Bonus, Count, PotentialShaping, Sum
+from scoutrl.rewards import RND, Bonus, EpisodicCount, PotentialShaping, Sum
 
 ENVS, LIMIT = 16, 10  # so one rollout of LIMIT steps is the whole survey
 
@@ -18,13 +18,13 @@ class Flat(Bonus):
         return torch.full_like(batch.reward, 7.0)
 
 
-def calibrated(budget=10**9):
-    bonus = bound(Flat(), num_envs=ENVS, gamma=0.99, limit=LIMIT)
+def calibrated(budget=10**9, **context):
+    bonus = bound(Flat(), num_envs=ENVS, gamma=0.99, limit=LIMIT, **context)
     bonus.plan(budget)
     return bonus
 
 
-def weight_after(bonus, step=0.0, goal=0.0, winners=0):
+def mean_bonus(bonus, step=0.0, goal=0.0, winners=0):
     """Every environment plays one episode, in which the first `winners` end at a goal."""
     rewards, terminated = torch.full((LIMIT, ENVS), step), torch.zeros(LIMIT, ENVS, dtype=torch.bool)
     rewards[-1, :winners], terminated[-1, :winners] = goal, True
@@ -34,43 +34,55 @@ def weight_after(bonus, step=0.0, goal=0.0, winners=0):
     return feed(bonus, steps).mean().item()
 
 
+def weight_after(bonus, **episodes):
+    mean_bonus(bonus, **episodes)
+    return bonus.calibration.weight.item()
+
+
 @pytest.mark.parametrize("goal", [1e-3, 1, 1e4])
-def test_the_weight_takes_the_scale_of_the_goal_and_fades_as_episodes_reach_it(goal):
+def test_the_bonus_takes_the_scale_of_the_goal_and_fades_as_episodes_reach_it(goal):
     bonus = calibrated()
-    assert weight_after(bonus) == pytest.approx((0.2 + 0.05) / LIMIT)
-    assert weight_after(bonus, goal=goal, winners=1) == pytest.approx((0.196 + 0.05) * goal / LIMIT, rel=0.01)
-    weights = [weight_after(bonus, goal=goal, winners=ENVS) for _ in range(100)]
-    assert weights == sorted(weights, reverse=True)
-    assert weights[-1] == pytest.approx(0.005 * goal / LIMIT, rel=0.01)
+    assert mean_bonus(bonus) == pytest.approx(0.25 / LIMIT)
+    assert mean_bonus(bonus, goal=goal, winners=1) == pytest.approx(0.25 * goal / LIMIT, rel=0.02)
+    bonuses = [mean_bonus(bonus, goal=goal, winners=ENVS) for _ in range(100)]
+    assert bonuses == sorted(bonuses, reverse=True)
+    assert bonuses[-1] == pytest.approx(0.005 * goal / LIMIT, rel=0.01)
 
 
-def test_it_outweighs_a_cost_for_each_step_until_a_goal_stops_the_clock(caplog):
+def test_it_starts_small_for_a_learner_that_rescales_rewards_unless_there_are_other_terms():
+    assert mean_bonus(calibrated(is_rescaled=True)) == pytest.approx(0.0025 / LIMIT)
+    several = bound(Sum(Flat()), num_envs=ENVS, gamma=0.99, limit=LIMIT, is_rescaled=True)
+    assert mean_bonus(several) == pytest.approx(0.25 / LIMIT)
+
+
+def test_it_outweighs_a_cost_for_each_step_until_a_goal_that_stops_the_clock_is_mastered(caplog):
     caplog.set_level(logging.INFO, "scoutrl")
-    bonus = calibrated()
-    assert [weight_after(bonus, step=-3.0) for _ in range(3)] == pytest.approx([(2 + 0.025) * 3] * 3)
-    assert weight_after(bonus, step=-3.0, goal=-3.0, winners=1) == pytest.approx((1.96 + 0.246) * 3, rel=1e-3)
-    assert [weight_after(bonus, step=-3.0, goal=-3.0, winners=ENVS) for _ in range(40)][-1] < 0.01 * 3
+    bonus, goal = calibrated(), {"step": -3.0, "goal": -3.0}
+    assert weight_after(bonus, step=-3.0) == pytest.approx((4 + 0.025) * 3)
+    assert mean_bonus(bonus, step=-3.0) == pytest.approx(0.025 * 3, rel=1e-3)  # the lead is centred
+    assert [weight_after(bonus, **goal, winners=4) for _ in range(100)][-1] > 4 * 3 * 0.75**2
+    assert [weight_after(bonus, **goal, winners=ENVS) for _ in range(100)][-1] < 0.01 * 3
     choice, found = caplog.messages
-    assert "weight 6.1" in choice and "costs 3 on average" in choice and "found by step 640" in found
+    assert "weight 12" in choice and "mean size of 3" in choice and "found by step 480" in found
 
 
 def test_a_common_small_reward_is_not_what_the_search_is_for():
     bonus = calibrated()
-    assert [weight_after(bonus, goal=0.1, winners=8) for _ in range(50)][-1] > 2 * 0.1 / LIMIT
-    assert [weight_after(bonus, goal=1.0, winners=8) for _ in range(50)][-1] < 0.05 / LIMIT
+    assert [mean_bonus(bonus, goal=0.1, winners=8) for _ in range(50)][-1] > 4 * 0.1 / LIMIT
+    assert [mean_bonus(bonus, goal=1.0, winners=8) for _ in range(80)][-1] < 0.05 / LIMIT
 
 
 def test_with_nothing_to_find_the_lead_ends_by_half_of_the_budget_for_good():
     bonus = calibrated(budget=8 * ENVS * LIMIT)
     weights = [weight_after(bonus, step=-1.0) for _ in range(5)]
-    assert weights == pytest.approx([2.025, 2.025, 1.025, 0.025, 0.025])
+    assert weights == pytest.approx([4.025, 4.025, 2.025, 0.025, 0.025])
     bonus.plan(10**9)
     assert weight_after(bonus, step=-1.0) == pytest.approx(0.025)
 
 
 def test_a_given_weight_stays_whatever_the_task_pays():
     bonus = bound(Flat(0.3), num_envs=ENVS, limit=LIMIT)
-    assert [weight_after(bonus, -5.0, 100.0, winners) for winners in (0, 1, ENVS)] == pytest.approx([0.3] * 3)
+    assert [mean_bonus(bonus, -5.0, 100.0, winners) for winners in (0, 1, ENVS)] == pytest.approx([0.3] * 3)
 
 
 def test_the_survey_is_the_same_however_the_steps_are_split_or_saved():
@@ -89,7 +101,7 @@ def test_the_survey_is_the_same_however_the_steps_are_split_or_saved():
     ("build", "fields", "words"),
     [
         (
-            lambda: Count(),
+            lambda: EpisodicCount(),
             ["agent_position"],
             "count reads fields that the policy may not see (agent_position)",
         ),

@@ -189,3 +189,11 @@ def test_an_event_counts_as_16_first_arrivals_once_in_an_episode():
 )
 def test_a_count_chooses_fields_only_where_none_were_given(arguments, read):
     assert bound(Count(**arguments), fields=HAND).fields == read
+
+
+def test_a_stored_count_keeps_its_weight_fields_and_capacity():
+    episodic = {"name": "episodic_count", "weight": 0.005, "fields": ["obs", "agent_position"]}
+    stored = {"name": "count", "weight": 0.002, "parts": [episodic, {"weight": 0.005, "capacity": 1000}]}
+    count = bound(Count(), fields=HAND, stored=stored)
+    assert (count.weight, count.calibration, count.fields) == (0.002, None, ("agent_position",))
+    assert (count.parts[0].names, count.parts[1].capacity) == (("obs", "agent_position"), 1000)
