@@ -97,8 +97,9 @@ class TrainingData:
         return None if self.env.env_kwargs else _REFERENCE_RETURNS.get(self._task)
 
     def reward_context(self, context: RewardContext) -> RewardContext:
-        # Logged steps cannot be drawn, whatever the environment could do.
-        return dataclasses.replace(context, fields={**self.env.fields, **self.dataset.fields}, render=None)
+        # Logged steps cannot be drawn, whatever the environment could do, and they fix the reward's scale.
+        fields = {**self.env.fields, **self.dataset.fields}
+        return dataclasses.replace(context, fields=fields, render=None, is_rescaled=False)
 
     def make_source(self, algorithm: Algorithm, objective: Objective) -> DatasetSource:
         """This relabels the dataset, and gives the policy the statistics of its observations."""

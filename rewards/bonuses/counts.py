@@ -149,7 +149,7 @@ class EpisodicCount(_Counting):
 
 
 class Events(EpisodicCount):
-    """An episodic count that pays only for a step that changes the state, and so not for the first state."""
+    """An episodic count that rewards only a step that changes the state, and so not the first state."""
 
     def novelty(self, batch: Transition) -> Tensor:
         has_changed: Tensor = self.keys(self.view.before(batch)) != self.keys(self.view.after(batch))
