@@ -28,7 +28,7 @@ _CRITIC_SETTINGS = ("critic_hidden", "critic_fields", "critics", "layer_norm")
 _RAMP_LENGTH = 10  # in warm-ups of the critic
 _CAUTIOUS_SETTINGS = {
     "target_kl": 0.02,  # a policy with little noise moves far at the rate that suits a new one
-    "initial_temperature": 0.02,  # a high one would turn a trained policy back into a random one
+    "initial_temperature": 0.2,  # at 1 a trained policy turns random; near 0 it climbs a new critic's errors
 }
 
 

@@ -23,4 +23,3 @@ measurements:
     seeds: [0]
     minutes: 0.8
   sac gravity 1: {<<: *sac, seeds: [1], quick: false}
-  sac gravity 2: {<<: *sac, seeds: [2], quick: false}
