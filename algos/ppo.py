@@ -111,7 +111,8 @@ class PPO(Agent):
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
-        return ppo_preset(env_name, on_gpu, recurrent=getattr(config, "memory", "none") != "none")
+        recurrent = getattr(config, "memory", "none") != "none"
+        return ppo_preset(env_name, on_gpu, recurrent=recurrent, ignore_obs=getattr(config, "ignore_obs", ()))
 
     def build(self) -> None:
         config = self.config

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.actions import ActionSpec
 from ...core.env import Env
-from ...core.spaces import observation_leaves
+from ...core.policy.spec import PolicySettings, visible_leaves
 from ..training.presets import Preset, find_preset
 
 _SEQUENCE_LENGTH = 32
@@ -110,6 +110,7 @@ class FromProperties(Preset):
     """0 leaves it to the backend."""
     on_gpu: bool = False
     recurrent: bool = False
+    ignore_obs: tuple[str, ...] = ()
 
     def on_backend(self, backend: str) -> Preset:
         batch = _BATCHES.get(backend, _BATCHES["gymnasium"]).but(steps=self.steps)
@@ -119,24 +120,24 @@ class FromProperties(Preset):
 
     def fitted_to(self, env: Env) -> Preset:
         batch = self.on_backend(env.backend)
-        kind, settings = _settings_for(env, self.recurrent)
+        kind, settings = _settings_for(env, self.recurrent, self.ignore_obs)
         limit = f"a time limit of {env.max_episode_steps:,}" if env.max_episode_steps else "no time limit"
         reason = f"{kind}, {limit} and the {env.backend} backend"
         return Preset(batch.num_envs, batch.steps, {**settings, **batch.settings, **self.settings}, reason)
 
 
-def ppo_preset(env_name: str, on_gpu: bool, *, recurrent: bool) -> Preset:
+def ppo_preset(env_name: str, on_gpu: bool, *, recurrent: bool, ignore_obs: tuple[str, ...] = ()) -> Preset:
     tuned = (on_gpu and find_preset(_ON_GPU, env_name)) or find_preset(_ON_CPU, env_name)
     if tuned is None:
         steps = 300_000 if env_name.startswith(("Pendulum-v", "Taxi-v")) else 1_000_000
-        return FromProperties(steps=steps, on_gpu=on_gpu, recurrent=recurrent)
+        return FromProperties(steps=steps, on_gpu=on_gpu, recurrent=recurrent, ignore_obs=ignore_obs)
     tuned = replace(tuned, reason=f"{env_name}, from its family's preset")
     return _in_short_sequences(tuned) if recurrent else tuned
 
 
-def _settings_for(env: Env, recurrent: bool) -> tuple[str, dict[str, Any]]:
+def _settings_for(env: Env, recurrent: bool, ignore_obs: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
     """The kind of task, in words, and its settings."""
-    leaves = observation_leaves(env.observation_space)
+    leaves = visible_leaves(env, PolicySettings(ignore_obs=ignore_obs))
     if any(leaf.kind == "image" for leaf in leaves):
         return "images", {}
     if ActionSpec.of(env.action_space).continuous:

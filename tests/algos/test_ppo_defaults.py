@@ -6,7 +6,7 @@ import logging
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 from scoutrl.algos import PPO
 from scoutrl.algos.on_policy import presets
@@ -48,6 +48,12 @@ def task(observation_space, action_space, time_limit=None):
 def test_the_spaces_and_the_time_limit_decide(env, expected):
     settings = PPO.Config(**preset_on_cpu(PPO.preset, env, PPO.Config()).settings).to_dict()
     assert {key: settings[key] for key in expected} == expected
+
+
+def test_a_key_that_the_policy_ignores_decides_nothing():
+    env = task(Dict(camera=IMAGE, state=VECTOR), Discrete(3))
+    assert "images" in preset_on_cpu(PPO.preset, env, PPO.Config()).reason
+    assert "discrete actions" in preset_on_cpu(PPO.preset, env, PPO.Config(ignore_obs=("camera",))).reason
 
 
 def test_the_choice_is_logged_once_and_yields_to_the_user(caplog):
