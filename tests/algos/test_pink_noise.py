@@ -61,9 +61,10 @@ def test_actions_follow_the_noise_in_the_warm_up_and_after_it(algo, noise):
 @pytest.mark.parametrize("algo", [SAC, TD3])
 def test_a_run_resumes_in_the_middle_of_its_sequences(algo, tmp_path):
     config = algo.Config(**SMALL, warmup_steps=80, noise="pink")
+    limit = {"max_episode_steps": 12}  # so that new sequences begin after each resumption
     for name, budgets in {"whole": [200], "parts": [50, 150, 200]}.items():
         for steps in budgets:
-            agent = algo("Pendulum-v1", config, num_envs=5, run_dir=tmp_path / name)
+            agent = algo("Pendulum-v1", config, num_envs=5, env_kwargs=limit, run_dir=tmp_path / name)
             agent.learn(steps, eval_episodes=0, log_every=50, progress=False)
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
 
