@@ -47,9 +47,20 @@ class RewardContext:
     task_weight: float = 1.0
     """The weight of the environment's own reward."""
     is_rescaled: bool = False
-    """Whether this is the only term beside the task's, and the learner divides by a running scale."""
+    """Whether only bonuses stand beside the task's reward, and the learner divides by a running scale."""
+    keeps_units: bool = True
+    """False within a reward that multiplies or normalises its parts, which then cannot weight themselves."""
     stored: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """This reward's `settings` in the run that is being resumed. A newer default must not replace them."""
+    """The `settings` of the reward in the run that is being resumed. Read them with `stored_for`."""
+
+    def stored_for(self, reward: "Reward") -> Mapping[str, Any]:
+        """The settings of `reward` itself, which a newer default must not replace.
+
+        A user's reward may pass its own context on to one that it holds.
+        """
+        records = [each for each in (self.stored, *self.stored.values()) if isinstance(each, Mapping)]
+        matches = [each for each in records if each.get("name") == reward.name]
+        return matches[0] if len(matches) == 1 else {}
 
     @classmethod
     def of(cls, env: Env, gamma: float, seed: Seed) -> "RewardContext":

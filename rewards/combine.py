@@ -31,12 +31,15 @@ class Combination(Reward):
         self._describe()
 
     def bind(self, context: RewardContext) -> None:
-        stored = dict(enumerate(context.stored.get("parts", ())))
+        stored = dict(enumerate(context.stored_for(self).get("parts", ())))
+        context = dataclasses.replace(
+            context,
+            is_rescaled=context.is_rescaled and self.stream == "intrinsic",
+            keeps_units=context.keeps_units and self._keeps_units(),
+        )
         for index, part in enumerate(self._parts()):
             seed = branch(context.seed, str(index))
-            part.bind(
-                dataclasses.replace(context, seed=seed, is_rescaled=False, stored=stored.get(index, {}))
-            )
+            part.bind(dataclasses.replace(context, seed=seed, stored=stored.get(index, {})))
         self._describe()
 
     def observe(self, step: Transition) -> Tree:
@@ -62,6 +65,10 @@ class Combination(Reward):
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"parts": self._parts()}
+
+    def _keeps_units(self) -> bool:
+        """Whether a bonus among the parts reaches the learner in the units of the task's reward."""
+        return True
 
     def _describe(self) -> None:
         parts = self._parts()
@@ -111,6 +118,10 @@ class Product(Combination):
     def score(self, batch: Transition) -> Tensor:
         return self._totals(batch).prod(0)
 
+    def _keeps_units(self) -> bool:
+        """One bonus may be gated by other rewards. Two centred ones would pay where both are negative."""
+        return sum(bool(part.bonuses()) for part in self._parts()) < 2
+
 
 class Geometric(Combination):
     """The geometric mean of the parts' sizes, negative if any part is (Moschopoulos et al., 2023).
@@ -121,6 +132,9 @@ class Geometric(Combination):
     def score(self, batch: Transition) -> Tensor:
         totals = self._totals(batch)
         return torch.where((totals < 0).any(0), -1, 1) * totals.abs().log().mean(0).exp()
+
+    def _keeps_units(self) -> bool:
+        return False
 
 
 def _merged(mappings: Iterable[Mapping[str, Value]]) -> dict[str, Value]:

@@ -76,6 +76,9 @@ class Normalized(Sum):
     def factor(self) -> Tensor:
         return self.scale.factor
 
+    def _keeps_units(self) -> bool:
+        return False
+
 
 class Scheduled(Sum):
     """A reward whose weight is multiplied by a factor that moves from `start` to `end`, and stays there.

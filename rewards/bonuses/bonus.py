@@ -1,5 +1,6 @@
 """What all bonuses share: a calibrated weight, and running normalisation."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ...core.transition import Transition
 from ..scaling import Normalization, RunningScale
 from .calibration import Calibration
 
+logger = logging.getLogger("scoutrl")
 _SAMPLED_ROWS = 4096
 
 
@@ -42,9 +44,21 @@ class Bonus(Reward):
 
     def bind(self, context: RewardContext) -> None:
         super().bind(context)
-        if not self._has_fixed_weight and context.stored.get("weight") is not None:
-            self.weight, self._has_fixed_weight = context.stored["weight"], True
-        is_calibrated = not (self._has_fixed_weight or self._is_factor)
+        stored_weight = context.stored_for(self).get("weight")
+        if not self._has_fixed_weight and stored_weight is not None:
+            self.weight, self._has_fixed_weight = stored_weight, True
+        needs_weight = not (self._has_fixed_weight or self._is_factor)
+        is_calibrated = needs_weight and context.keeps_units
+        if needs_weight and not is_calibrated:
+            logger.warning(
+                f"The bonus {self.name} is multiplied or normalised, so it cannot calibrate its weight and "
+                "has the weight 1. Give it a weight, or multiply two bonuses with BonusProduct."
+            )
+        if is_calibrated and self.passed_arguments().get("normalize", "mean") != "mean":
+            logger.warning(
+                f"reward.normalize={self.normalize} has no effect without reward.weight: "
+                "a calibrated bonus is divided by its mean."
+            )
         self.calibration = Calibration(self.name, context) if is_calibrated else None
         self.scale = RunningScale("mean" if is_calibrated else self.normalize, context)
 

@@ -27,6 +27,7 @@ _FEWEST_WINDOWS, _LONGEST_WINDOW = 16, 100  # a longer survey would see what the
 _STEPS_REMEMBERED, _EPISODES_REMEMBERED = 2000, 200
 _LONGEST_HORIZON = 1000
 _SMALL_PRIZE = 0.01
+_MOST_PRIZE_PER_COST = 10  # tiny costs suggest a task whose goal is tiny too
 _PRIZE_AMONG_COSTS = 0.1  # the share of their return that stands in for a best gain, while there is none
 
 
@@ -95,9 +96,15 @@ class Calibration(nn.Module):
         if surveyed:
             self._add_to_survey(rewards[:surveyed], terminated[:surveyed], steps_before)
         if surveyed < len(rewards):
-            self._follow(self._gains(rewards[surveyed:], terminated[surveyed:]), int(ended[surveyed:].sum()))
+            gains = self._successes(rewards[surveyed:], terminated[surveyed:])
+            self._follow(gains, int(ended[surveyed:].sum()))
         # A lead that was given up does not come back when a run is extended.
         scheduled = float(np.interp(evidence.steps / self.budget, _LEAD_ENDS, (_LEAD, 0)))
+        if evidence.lead and not (scheduled or evidence.finds) and evidence.peak_size + evidence.common_gain:
+            logger.info(
+                f"Half of the budget brought no reward beyond the common ones, so {self.name} no longer "
+                "outweighs those. To search for longer, start a new run with more steps."
+            )
         evidence.lead = min(evidence.lead, scheduled)
         self._set_weight()
         if steps_before < self.survey_steps <= evidence.steps:
@@ -129,11 +136,13 @@ class Calibration(nn.Module):
 
     def _guessed_prize(self) -> float:
         """Most goals are worth about 1."""
-        if costs := self.evidence.peak_size * self.horizon:
-            # If only costs ever come, their scale takes over as the lead ends.
-            return max(self.evidence.lead / _LEAD, _PRIZE_AMONG_COSTS * costs)
+        costs = self.evidence.peak_size * self.horizon
         # A learner's running scale follows rewards that grow, but stays too large for those that shrink.
-        return _SMALL_PRIZE if self.is_rescaled else 1.0
+        guess = min(1.0, max(_SMALL_PRIZE, _MOST_PRIZE_PER_COST * costs)) if self.is_rescaled else 1.0
+        if not costs:
+            return guess
+        # If only costs ever come, their scale takes over as the lead ends.
+        return max(guess * self.evidence.lead / _LEAD, _PRIZE_AMONG_COSTS * costs)
 
     def _reason(self) -> str:
         evidence = self.evidence
@@ -164,14 +173,20 @@ class Calibration(nn.Module):
             return
         going_on = self.survey[0][np.isfinite(self.survey[0])]
         evidence.step_cost = max(0.0, -float(np.median(going_on))) if len(going_on) else 0.0
-        gains = self._gains(self.survey, np.array([False, True]).reshape(2, 1, 1)).max(0)
+        is_ending = np.array([False, True]).reshape(2, 1, 1)
+        gains = self._gains(self.survey, is_ending).max(0)
         evidence.common_gain = float(np.quantile(gains, 1 - _COMMON, method="lower"))
-        self._follow(gains, episodes=0)
+        self._follow(self._successes(self.survey, is_ending).max(0), episodes=0)
 
     def _gains(self, rewards: np.ndarray, terminated: np.ndarray) -> np.ndarray:
         gains = rewards + self.evidence.step_cost * (1 + self.horizon * terminated)
         # Among costs that vary, a step that is slightly cheaper than the others has gained nothing.
         return np.where((rewards > 0) | (gains > self.evidence.peak_size / _FIND), gains, 0)
+
+    def _successes(self, rewards: np.ndarray, terminated: np.ndarray) -> np.ndarray:
+        """The gains, but for penalised endings: a fall into lava stops the clock too, yet is no goal."""
+        is_penalty = rewards < -_FIND * self.evidence.peak_size
+        return np.where(is_penalty, 0, self._gains(rewards, terminated))
 
     def _follow(self, gains: np.ndarray, episodes: int) -> None:
         evidence = self.evidence

@@ -125,7 +125,7 @@ class EpisodicCount(_Counting):
     def bind(self, context: RewardContext) -> None:
         # In a partial view many places look alike, and moving an object makes new views in one place.
         default = POSITION if POSITION in context.fields else OBSERVATION
-        self.names = self.names or tuple(context.stored.get("fields") or (default,))
+        self.names = self.names or tuple(context.stored_for(self).get("fields") or (default,))
         super().bind(context)
         memory = self.memory or context.max_episode_steps or _MEMORY_WITHOUT_TIME_LIMIT
         require_memory(8 * context.num_envs * memory, context.device, "The episodic count", "reward.memory")
@@ -180,7 +180,7 @@ class GlobalCount(_Counting):
 
     def bind(self, context: RewardContext) -> None:
         super().bind(context)
-        self.capacity = self.capacity or context.stored.get("capacity") or _CAPACITY
+        self.capacity = self.capacity or context.stored_for(self).get("capacity") or _CAPACITY
         self.table = CountTable(self.capacity, context.device, "reward.capacity", forgets=True)
 
     def count(self, rollout: Transition) -> None:

@@ -110,8 +110,8 @@ class Count(BonusProduct):
     def bind(self, context: RewardContext) -> None:
         if self._chooses_events and len(self.parts) == 2:
             names = [name for name in _EVENT_FIELDS if name in context.fields]
-            if context.stored:
-                names = [name for part in context.stored.get("parts", [])[2:] for name in part["fields"]]
+            if stored := context.stored_for(self):
+                names = [name for part in stored.get("parts", [])[2:] for name in part["fields"]]
             if names:
                 self._count_events(names, None)
         super().bind(context)

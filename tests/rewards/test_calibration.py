@@ -8,7 +8,18 @@ import torch
 from reward_support import bound, feed, rollout
 
 from scoutrl.algos import PPO
-from scoutrl.rewards import RND, Bonus, EpisodicCount, PotentialShaping, Sum
+from scoutrl.rewards import (
+    RND,
+    Bonus,
+    Count,
+    EpisodicCount,
+    Geometric,
+    Normalized,
+    PotentialShaping,
+    Product,
+    Reward,
+    Sum,
+)
 
 ENVS, LIMIT = 16, 10  # so one rollout of LIMIT steps is the whole survey
 
@@ -16,6 +27,11 @@ ENVS, LIMIT = 16, 10  # so one rollout of LIMIT steps is the whole survey
 class Flat(Bonus):
     def novelty(self, batch):
         return torch.full_like(batch.reward, 7.0)
+
+
+class Gate(Reward):
+    def score(self, batch):
+        return torch.zeros_like(batch.reward)
 
 
 def calibrated(budget=10**9, **context):
@@ -51,8 +67,53 @@ def test_the_bonus_takes_the_scale_of_the_goal_and_fades_as_episodes_reach_it(go
 
 def test_it_starts_small_for_a_learner_that_rescales_rewards_unless_there_are_other_terms():
     assert mean_bonus(calibrated(is_rescaled=True)) == pytest.approx(0.0025 / LIMIT)
-    several = bound(Sum(Flat()), num_envs=ENVS, gamma=0.99, limit=LIMIT, is_rescaled=True)
-    assert mean_bonus(several) == pytest.approx(0.25 / LIMIT)
+    context = {"num_envs": ENVS, "gamma": 0.99, "limit": LIMIT, "is_rescaled": True}
+    assert mean_bonus(bound(Sum(Flat(), Flat()), **context)) == pytest.approx(2 * 0.0025 / LIMIT)
+    assert mean_bonus(bound(Sum(Flat(), Gate()), **context)) == pytest.approx(0.25 / LIMIT)
+
+
+@pytest.mark.parametrize(("cost", "prize"), [(1e-5, 0.01), (1e-3, 0.1), (0.1, 1)])
+def test_tiny_costs_keep_it_small_for_a_learner_that_rescales_rewards(cost, prize):
+    weight = weight_after(calibrated(is_rescaled=True), step=-cost)
+    assert weight == pytest.approx(4 * cost + 0.25 * prize / LIMIT)
+
+
+def test_a_penalised_ending_is_no_find_although_it_stops_the_clock():
+    bonus = calibrated()
+    first = weight_after(bonus, step=-1.0)
+    assert [weight_after(bonus, step=-1.0, goal=-6.0, winners=ENVS) for _ in range(50)][-1] >= first
+    assert bonus.calibration.evidence.finds == 0
+
+
+@pytest.mark.parametrize(
+    ("build", "value"),
+    [
+        (lambda: Product(Flat(), Flat(), weight=0.5), 0.5),
+        (lambda: Geometric(Flat(), Flat(4.0)), 2),
+        (lambda: Normalized(Sum(Flat()), by="mean", weight=0.5), 0.5),
+    ],
+)
+def test_a_bonus_whose_units_are_lost_has_the_weight_1_and_says_so(build, value, caplog):
+    reward = bound(build(), num_envs=ENVS, limit=LIMIT)
+    assert [mean_bonus(reward, -5.0, 100.0, winners) for winners in (0, ENVS)] == pytest.approx([value] * 2)
+    assert "cannot calibrate its weight" in caplog.text
+
+
+def test_a_gated_bonus_is_still_calibrated():
+    assert bound(Product(Flat(), Gate())).parts[0].calibration is not None
+
+
+def test_a_normalisation_that_calibration_replaces_is_not_dropped_in_silence(caplog):
+    bound(EpisodicCount()), bound(Flat(0.1, normalize="std"))
+    assert not caplog.messages
+    bound(Flat(normalize="std"))
+    assert "reward.normalize=std has no effect" in caplog.text
+
+
+def test_a_bonus_within_a_users_reward_resumes_with_its_own_settings_and_not_its_holders():
+    holder = {"name": "holder", "weight": 3.0}
+    assert bound(Count(), stored=holder).calibration is not None
+    assert bound(Flat(), stored=holder | {"bonus": {"name": "flat", "weight": 0.002}}).weight == 0.002
 
 
 def test_it_outweighs_a_cost_for_each_step_until_a_goal_that_stops_the_clock_is_mastered(caplog):
@@ -72,12 +133,14 @@ def test_a_common_small_reward_is_not_what_the_search_is_for():
     assert [mean_bonus(bonus, goal=1.0, winners=8) for _ in range(80)][-1] < 0.05 / LIMIT
 
 
-def test_with_nothing_to_find_the_lead_ends_by_half_of_the_budget_for_good():
+def test_with_nothing_to_find_the_lead_ends_by_half_of_the_budget_for_good(caplog):
+    caplog.set_level(logging.INFO, "scoutrl")
     bonus = calibrated(budget=8 * ENVS * LIMIT)
     weights = [weight_after(bonus, step=-1.0) for _ in range(5)]
     assert weights == pytest.approx([4.025, 4.025, 2.025, 0.025, 0.025])
     bonus.plan(10**9)
     assert weight_after(bonus, step=-1.0) == pytest.approx(0.025)
+    assert caplog.text.count("start a new run with more steps") == 1
 
 
 def test_a_given_weight_stays_whatever_the_task_pays():

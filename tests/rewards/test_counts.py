@@ -193,7 +193,8 @@ def test_a_count_chooses_fields_only_where_none_were_given(arguments, read):
 
 def test_a_stored_count_keeps_its_weight_fields_and_capacity():
     episodic = {"name": "episodic_count", "weight": 0.005, "fields": ["obs", "agent_position"]}
-    stored = {"name": "count", "weight": 0.002, "parts": [episodic, {"weight": 0.005, "capacity": 1000}]}
+    lifelong = {"name": "global_count", "weight": 0.005, "capacity": 1000}
+    stored = {"name": "count", "weight": 0.002, "parts": [episodic, lifelong]}
     count = bound(Count(), fields=HAND, stored=stored)
     assert (count.weight, count.calibration, count.fields) == (0.002, None, ("agent_position",))
     assert (count.parts[0].names, count.parts[1].capacity) == (("obs", "agent_position"), 1000)
