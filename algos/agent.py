@@ -223,6 +223,11 @@ class Agent(RecordsArguments, ABC):
         return self._run.counters.steps
 
     @property
+    def learning_steps(self) -> int:
+        """Those of `steps` that the networks have learned from: all, unless a search came first."""
+        return self.steps
+
+    @property
     def default_steps(self) -> int:
         """The budget of `learn` when it is given none."""
         return int(self._run.stored.get("steps", self._preset_steps))
@@ -261,7 +266,7 @@ class Agent(RecordsArguments, ABC):
             self._held_parts = held_parts(self)
         if loop.last_metrics.get("updates") == 0 and self.steps >= budget:
             logger.warning("The run ended within algo.warmup_steps, so it has not begun to learn.")
-        elif self._warm_start and budget <= self.steps <= self._warm_start.critic_warmup_steps:
+        elif self.steps >= budget and self._warm_start and self._warm_start.holds_policy(self):
             logger.warning("The run ended within critic_warmup_steps, so its policy has not begun to learn.")
         return summary
 

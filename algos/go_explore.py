@@ -21,7 +21,7 @@ from .training.learner import Iteration, Plan, RunOptions, Saveable
 
 logger = logging.getLogger("scoutrl")
 _DEMONSTRATION_BYTES = 256 * 2**20
-_LEVEL_SHARE = 0.25  # of the exploring steps, after which a level that has paid is left
+_LEVEL_SHARE = 0.25  # of the exploring steps, after which a level with a reward is left
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,9 +70,14 @@ class GoExplore(PPO):
         explorer = self.explorer
         if not explorer.is_done:
             return self._explore()
-        # PPO's schedules begin where exploring ended.
+        # The schedules of PPO and of the reward begin where exploring ended.
+        self.objective.plan(self._budget - explorer.steps)
         start = progress * explorer.steps / self.steps
         return super().advance((progress - start) / (1 - start))
+
+    @property
+    def learning_steps(self) -> int:
+        return self.steps - self.explorer.steps
 
     def demonstrations(self) -> Dataset:
         """The best trajectory of each level in which exploring has found a reward."""
@@ -108,8 +113,13 @@ class GoExplore(PPO):
         if not env.can_restore:
             raise ConfigError(
                 f"Go-Explore must put single environments back into saved states, and {env.name} on the "
-                f"{env.backend} backend cannot. It needs backend=native or backend=mujoco; for other tasks, "
-                "use a bonus such as reward=count or reward=etd."
+                f"{env.backend} backend cannot. Only the native, mujoco and warp backends can: "
+                "`scoutrl list envs` shows their tasks. For others, use algo=ppo with a bonus such as "
+                "reward=count or reward=etd."
+            )
+        if env.num_envs < 2:
+            raise ConfigError(
+                "Go-Explore needs num_envs of at least 2: one is never restored, and measures the return."
             )
         if ACTION_MASK in env.fields:
             raise ConfigError(

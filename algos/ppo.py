@@ -201,7 +201,7 @@ class PPO(Agent):
     def _score_rollout(self) -> dict[str, Tensor]:
         terms = self.objective.streamed_terms(self.collector.rollout.flatten())
         has_bonus = any(stream == "intrinsic" for stream, _ in terms.values())
-        if self.config.intrinsic_head and not has_bonus and not self.steps:
+        if self.config.intrinsic_head and not has_bonus and not self.learning_steps:
             raise ConfigError(
                 "algo.intrinsic_head is for bonuses, and no term of the reward is one. Add one, such as "
                 'reward=count. A reward of your own says that it is a bonus with `stream = "intrinsic"`.'

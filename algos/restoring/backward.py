@@ -38,8 +38,8 @@ class BackwardStarts(Env):
         vars(self).update({name: getattr(env, name) for name in Env.__annotations__})
         self.capturable = self.can_restore = False
         self.env, self._fields, self._seed = env, fields, integer_seed(seed)
-        self._ordinary = max(1, env.num_envs // _ORDINARY_SHARE) if env.num_envs > 1 else 0
-        self.ordinary_episodes = EpisodeTotals(max(1, self._ordinary), torch.device("cpu"))
+        self._ordinary = max(1, env.num_envs // _ORDINARY_SHARE)
+        self.ordinary_episodes = EpisodeTotals(self._ordinary, torch.device("cpu"))
         self.demonstrations: Demonstrations | None = None
         self._gain = Gain(0.0, 0)
         self.reach = np.zeros(0)
@@ -68,7 +68,7 @@ class BackwardStarts(Env):
             each.cpu().numpy() for each in (step.reward, step.terminated, step.truncated)
         )
         ended, is_attempt = terminated | truncated, self.source != _NONE
-        measured = slice(max(1, self._ordinary))
+        measured = slice(self._ordinary)
         self.ordinary_episodes.add(*(torch.from_numpy(each[None, measured]) for each in (reward, ended)))
         if self.demonstrations is None:
             return step

@@ -144,13 +144,16 @@ class WarmStart:
         )
         return True
 
+    def holds_policy(self, agent: Any) -> bool:
+        return policy_share(agent.learning_steps, self.critic_warmup_steps) == 0
+
     @contextlib.contextmanager
     def slowing_policy(self, agent: Any) -> Iterator[None]:
         """In an iteration inside, the policy's weights move only by `policy_share` of what they would.
 
         The optimisers still see the whole gradients, so their first real steps are not oversized.
         """
-        share = policy_share(agent.steps, self.critic_warmup_steps)
+        share = policy_share(agent.learning_steps, self.critic_warmup_steps)
         if share == 1:
             yield
             return

@@ -37,9 +37,9 @@ def contents(archive):
     return dict(zip(state["cells"]["values"][:, 0].tolist(), torch.stack(columns, 1).tolist(), strict=True))
 
 
-def small(env=GRID, settings=(), **options):
+def small(env=GRID, settings=(), num_envs=16, **options):
     config = {"rollout_steps": 16, "epochs": 1, "hidden": (8,), "levels": 2, **dict(settings)}
-    return GoExplore(env, GoExplore.Config(**config), num_envs=16, device="cpu", **options)
+    return GoExplore(env, GoExplore.Config(**config), num_envs=num_envs, device="cpu", **options)
 
 
 def test_a_cell_keeps_the_higher_gain_then_the_shorter_path_and_counts_each_run_once():
@@ -128,6 +128,19 @@ def test_attempts_start_near_the_end_are_cut_short_and_stay_out_of_the_return():
     assert metrics["backward/success_rate"] < 1 and "episode_return" not in metrics
 
 
+def test_a_critics_warm_up_and_a_bonuss_schedule_begin_where_exploring_ends():
+    old, bonus = small().policy, Count(capacity=500)
+    agent = small(init_from=old, critic_warmup_steps=256, reward=bonus)
+
+    def has_moved_after(steps):
+        agent.learn(8000, callback=lambda row: agent.learning_steps >= steps, log_every=1, progress=False)
+        return not all(map(torch.equal, agent.policy.parameters(), old.parameters()))
+
+    assert not has_moved_after(256) and agent.explorer.steps > 256
+    assert has_moved_after(1024)
+    assert bonus.calibration.budget == 8000 - agent.explorer.steps
+
+
 def test_a_search_that_finds_nothing_says_so(caplog):
     agent = small("MountainCar-v0")
     assert agent.learn(500, progress=False)["levels_solved"] == 0
@@ -140,6 +153,8 @@ def test_a_search_that_finds_nothing_says_so(caplog):
     ("build", "message"),
     [
         (lambda: small(Corridor), "gymnasium backend cannot"),
+        (lambda: small(num_envs=1), "num_envs of at least 2"),
+        (lambda: small(settings={"intrinsic_head": True}).learn(8000, progress=False), "is for bonuses"),
         (lambda: small(settings={"cells": ["agent_postion"]}), "Did you mean agent_position"),
         (lambda: small(settings={"max_cells": 10**13}), "algo.max_cells"),
     ],
