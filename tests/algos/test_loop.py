@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from runs import assert_same_run
 
-from scoutrl.algos import IQL, PPO, RLPD, SAC, MapElites, PolicySearch
+from scoutrl.algos import IQL, PPO, RLPD, SAC, GoExplore, MapElites, PolicySearch
 from scoutrl.core import StorageError, TrainingError
 from scoutrl.core.run import clock
 from scoutrl.core.run.directory import RunDirectory
@@ -25,6 +25,16 @@ LEARNERS = {
     "ppo": (
         lambda **more: PPO(config=PPO.Config(rollout_steps=8, epochs=1), **PENDULUM, **more),
         {"steps": 64},
+    ),
+    "go-explore": (  # two iterations explore, and two learn from what they found
+        lambda **more: GoExplore(
+            "CartPole-v1",
+            GoExplore.Config(rollout_steps=16, epochs=1, max_cells=50),
+            num_envs=2,
+            device="cpu",
+            **more,
+        ),
+        {"steps": 128},
     ),
     "sac": (
         lambda **more: SAC(config=SAC.Config(warmup_steps=8, **ONLINE), **PENDULUM, **more),

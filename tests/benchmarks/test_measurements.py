@@ -6,12 +6,15 @@ import sys
 
 import pytest
 
+from scoutrl.algos import PPO
 from scoutrl.benchmarks.measurements import (
     bonus_speed,
     dataset_loading,
+    first_rewards,
     program_speed,
     program_training,
     qd_speed,
+    reference_scores,
     replay_speed,
     reward_free,
     robots,
@@ -59,6 +62,30 @@ def test_time_to_a_return(in_this_process):
     assert row["solved"] and row["each reference_return"][0] >= 8
 
 
+def test_scaling(in_this_process):
+    work = {"env": "CartPole-v1", "num_envs": 2, "settings": {"rollout_steps": 8, "epochs": 1}, "steps": 48}
+    assert [row["steps"] for row in speed.scaling([{"steps": 96}], **work)] == [48, 96]
+
+
+def test_own_levels():
+    own_levels = pytest.importorskip("scoutrl.benchmarks.measurements.own_levels")
+    row = own_levels.compare_backends("LavaField", native_steps=5 * 8192, gymnasium_steps=8193)
+    assert_measured([row], "late_lead")
+    assert row["lead"] == row["steps_per_second"] / row["gymnasium_steps_per_second"]
+
+
+def test_reference_scores():
+    cliff, cards = reference_scores.reference_scores({"CliffWalking-v1": 1, "Blackjack-v1": 10})
+    assert cliff["random"] < cliff["optimal"] == -13  # one step up, eleven along the cliff, and one down
+    assert -1 <= cards["random"] < 1 and -0.06 < cards["optimal"] < -0.03
+
+
+def test_first_rewards():
+    row = first_rewards.first_rewards("MiniGrid-DoorKey-5x5-v0", levels=2, steps=50_000)
+    assert len(row["trajectory lengths"]) == 2 and min(row["trajectory lengths"]) >= 7
+    assert all(0 < steps < 50_000 for steps in row["go_explore"] + row["random play"])
+
+
 def test_loading_datasets(in_this_process):
     pytest.importorskip("minari")
     rows = dataset_loading.loading_costs(1000, None)
@@ -82,10 +109,18 @@ def test_bonuses(monkeypatch):
     assert reward_free.random_play("MountainCar-v0")["return"] == -200
 
 
+class TinyPPO(PPO):
+    @classmethod
+    def preset(cls, *arguments, **options):
+        return super().preset(*arguments, **options).but(num_envs=2, rollout_steps=4, epochs=1)
+
+
 def test_reward_programs(monkeypatch):
     monkeypatch.setattr(program_speed, "_ROUNDS", 1)
     monkeypatch.setattr(program_speed, "ENVS", 4)
+    monkeypatch.setattr(program_speed, "PPO", TinyPPO)
     assert_measured([program_speed.beside_python()], "lead")
+    assert_measured(list(program_speed.within_ppo()), "steps/s")
     assert_measured([program_training.train_and_judge("CartPole-v1", 1, "return", delayed=True)], "return")
 
 
@@ -104,6 +139,12 @@ def test_robots(monkeypatch):
     trained = robots.train_and_judge("QuadrupedJoystick-v0", 1, 0, False, ["mass"], short)
     assert_measured(list(trained), "turning error")
     assert [row["speed lost"] < 1 for row in robots.randomisation_cost(["Hopper-v5"])] == [True]
+
+
+def test_searches_beside_pyribs(monkeypatch):
+    pytest.importorskip("ribs")
+    monkeypatch.setattr(qd_speed, "_TIMED_GENERATIONS", 1)
+    assert_measured([qd_speed.sphere_speed("map_elites")], "lead")
 
 
 def test_population_methods(monkeypatch):
