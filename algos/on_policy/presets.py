@@ -55,7 +55,7 @@ _MAZES = _HARD_TO_EXPLORE.but(
     activation="tanh",
     normalize_reward=True,
 )
-# Where guessing pays half at once, the policy must stay random until it finds the cue or the mission.
+# Where guessing earns half at once, the policy must stay random until it finds the cue or the mission.
 _GUESSABLE = _MINIGRID.but(gae_lambda=0.9, clip=0.2)
 _MEMORY = _GUESSABLE.but(num_envs=256, steps=2_000_000, rollout_steps=16, epochs=2, entropy_weight=0.05)
 _FETCH = _GUESSABLE.but(num_envs=64, rollout_steps=32, minibatch_size=512, epochs=4, entropy_weight=0.03)

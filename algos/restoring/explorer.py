@@ -121,7 +121,7 @@ class Explorer:
     def is_level_over(self, allowance: float) -> bool:
         """Whether to go on to the next level.
 
-        A level is over once nothing new turns up. One that has paid is also over if its find is about as good
+        A level is over once nothing new turns up. One with a reward is also over if its find is about as good
         as those of earlier levels, or after `allowance` steps. So the first level goes on after its first
         reward, in case there is a larger one.
         """

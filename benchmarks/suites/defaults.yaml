@@ -7,7 +7,7 @@ methods:
   ppo: {algo: ppo}
 
 # A range runs from the return of random actions, as measured below, to a reference:
-#   bound    No MiniGrid episode pays more than 1, so the optimum is a little lower.
+#   bound    No MiniGrid episode returns more than 1, so the optimum is a little lower.
 #   optimal  Computed below from the task's own rules.
 #   zoo      The PPO agent in benchmark.md of DLR-RM/rl-baselines3-zoo, tuned for the task, on an earlier version of it.
 #   cleanrl  PPO after 8M steps on v4, in docs/rl-algorithms/rpo.md of vwxyzjn/cleanrl.

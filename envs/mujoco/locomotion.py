@@ -16,7 +16,7 @@ Range = tuple[float, float]
 
 
 class Locomotion(MujocoTask):
-    """Move along x, and pay for effort."""
+    """Move along x, at a cost for effort."""
 
     position_size: ClassVar[int] = 1
     """How many leading entries of `qpos` say where on the ground the robot is."""
@@ -66,7 +66,7 @@ class Locomotion(MujocoTask):
 
 
 class Upright(Locomotion):
-    """A robot that is paid for staying healthy, and whose episode ends when it does not."""
+    """A robot that is rewarded for staying healthy, and whose episode ends when it does not."""
 
     healthy_reward: float = 1.0
     terminate_when_unhealthy: bool = True

@@ -1,4 +1,4 @@
-"""An example heuristic for CartPole, which pays for acting as a good controller would.
+"""An example heuristic for CartPole, which rewards acting as a good controller would.
 
 scoutrl train algo=barfi env=CartPole-v1 reward=program reward.path=examples/heuristics/cartpole_helpful.py
 """

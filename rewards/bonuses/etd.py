@@ -82,7 +82,7 @@ class EpisodeMemory(nn.Module):
 class ETD(LearnedBonus):
     """The least temporal distance from the episode's earlier states to the new one (Jiang et al., 2025).
 
-    It pays the share by which that distance exceeds its recent mean.
+    The bonus is the share by which that distance exceeds its recent mean.
 
     Args:
         fields: What the networks read; by default the observation, which is `obs`.
@@ -156,7 +156,7 @@ class ETD(LearnedBonus):
             self.history.latest()["ended"].fill_(True)
 
     def novelty(self, batch: Transition) -> Tensor:
-        # Paying for every small novelty would reward shuffling objects about for a whole episode.
+        # A bonus for every small novelty would reward shuffling objects about for a whole episode.
         bonus: Tensor = (batch.note - 1).relu()
         return bonus
 
