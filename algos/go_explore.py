@@ -83,8 +83,13 @@ class GoExplore(PPO):
         """The best trajectory of each level in which exploring has found a reward."""
         if (found := self._starts.demonstrations) is None:
             raise TrainingError("There are no demonstrations until exploring has ended with a reward.")
-        spaces = {"observation_space": self.env.observation_space, "action_space": self.env.action_space}
-        return Dataset.from_arrays(**found.steps, **spaces, trust_ends=True, name="the demonstrations")
+        return Dataset.from_arrays(
+            **found.steps,
+            observation_space=self.env.observation_space,
+            action_space=self.env.action_space,
+            trust_ends=True,
+            name="the demonstrations",
+        )
 
     def logged_metrics(self) -> dict[str, float]:
         return self._starts.take_metrics()

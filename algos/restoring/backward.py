@@ -80,8 +80,8 @@ class BackwardStarts(Env):
         self._judge(np.flatnonzero(is_over & is_attempt))
         fields = {name: step.fields[name].clone() for name in self._fields}  # before the states are replaced
         obs = self._start(is_over, is_cut, step.obs)
-        truncated = torch.from_numpy(truncated | is_cut).to(self.device)
-        return dataclasses.replace(step, obs=obs, truncated=truncated, fields=fields)
+        is_truncated = torch.from_numpy(truncated | is_cut).to(self.device)
+        return dataclasses.replace(step, obs=obs, truncated=is_truncated, fields=fields)
 
     def take_metrics(self) -> dict[str, float]:
         metrics = self.ordinary_episodes.take() | self.env.take_metrics()

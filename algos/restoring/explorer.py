@@ -67,6 +67,8 @@ class Explorer:
         self.is_done = False
         self._scaler = ActionScaler(ActionSpec.of(env.action_space))
         self._everyone = torch.arange(env.num_envs)
+        self._parents: list[np.ndarray]
+        """For each round, the link of the cell that each run started from."""
         self._begin(0)
         self.state_bytes = sum(each.nbytes for _, each in tree_items(self._start))
         size = self.state_bytes * (max_cells + 3 * self.round_steps)
@@ -179,8 +181,7 @@ class Explorer:
 
     def _begin(self, number: int) -> None:
         self.level = Level(number)
-        self._parents: list[np.ndarray] = []
-        """For each round, the link of the cell that each run started from."""
+        self._parents = []
         first = tree_map(lambda each: each[:1].numpy(), self._save(self.env.reset(self._level_seed())))
         self._start = first | {"gain": np.zeros(1), "length": np.zeros(1, int), "link": np.full(1, _START)}
 

@@ -1,0 +1,46 @@
+description: Bonuses that read only the observation, and Go-Explore. Run it in a clone, which has the example maze.
+
+defaults:
+  seeds: [0, 1, 2]
+  range: [0, 1]
+
+methods:
+  etd: {reward: etd, slower: 2}
+  e3b: {reward: e3b, seeds: [0], slower: 2}
+  count of observations: {reward: count, reward.episodic_fields: [obs], seeds: [0]}
+  go_explore: {algo: go_explore}
+  ppo: {algo: ppo, seeds: [0]}
+
+_bonuses: &bonuses [etd, e3b, count of observations]
+
+tasks:
+  KeyCorridorS3R3:
+    env: MiniGrid-KeyCorridorS3R3-v0
+    steps: 2e6
+    minutes: 0.4
+    quick: {seeds: [0], steps: 1e6, minutes: 0.2}
+  KeyCorridorS3R3 with a noisy TV:
+    env: MiniGrid-KeyCorridorS3R3-v0
+    env_kwargs.noisy_tv: true
+    steps: 2e6
+    minutes: 0.5
+    methods: *bonuses
+    quick: false
+  ObstructedMaze-1Dlhb:
+    env: MiniGrid-ObstructedMaze-1Dlhb-v0
+    steps: 1e7
+    seeds: [0]
+    minutes: 2
+    methods: *bonuses
+    quick: false
+  BallMaze: {env: examples.ball_maze:BallMaze, steps: 3e5, minutes: 0.5, methods: [go_explore, ppo], quick: false}
+
+measurements:
+  first rewards:
+    function: scoutrl.benchmarks.measurements.first_rewards:first_rewards
+    env: MiniGrid-KeyCorridorS6R3-v0
+    levels: 20
+    steps: 1000000
+    alone: false
+    minutes: 0.5
+    quick: false
