@@ -1,6 +1,6 @@
 """A MuJoCo task whose only reward is at the far end of a maze, where random pushes never lead.
 
-scoutrl train algo=go_explore env=examples.ball_maze:BallMaze steps=3e5
+scoutrl train algo=go_explore env=examples.ball_maze:BallMaze steps=6e5
 """
 
 from scoutrl.envs.mujoco import MujocoTask

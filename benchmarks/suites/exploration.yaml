@@ -33,7 +33,7 @@ tasks:
     minutes: 2
     methods: *bonuses
     quick: false
-  BallMaze: {env: examples.ball_maze:BallMaze, steps: 3e5, minutes: 0.5, methods: [go_explore, ppo], quick: false}
+  BallMaze: {env: examples.ball_maze:BallMaze, steps: 6e5, minutes: 0.5, methods: [go_explore, ppo], quick: false}
 
 measurements:
   first rewards:
