@@ -25,6 +25,7 @@ _HISTORY_ROWS, _HISTORY_STEPS = 32_768, 128
 _STEPS_BETWEEN_ROUNDS = 32  # each round of updates must encode the episodes again
 _MOST_STEPS_PER_UPDATE = 8
 _RECENT_STEPS = 400
+_THRESHOLD = 2  # in units of the mean distance over those steps
 _ENOUGH_EPISODES = 1000
 _ONLY_SINGLE_STEPS = (
     "The bonus etd compares the states within an episode, and this task's episodes have a single step. "
@@ -82,7 +83,7 @@ class EpisodeMemory(nn.Module):
 class ETD(LearnedBonus):
     """The least temporal distance from the episode's earlier states to the new one (Jiang et al., 2025).
 
-    The bonus is the share by which that distance exceeds its recent mean.
+    The bonus is what that distance has above twice its recent mean, in units of that mean.
 
     Args:
         fields: What the networks read; by default the observation, which is `obs`.
@@ -156,8 +157,8 @@ class ETD(LearnedBonus):
             self.history.latest()["ended"].fill_(True)
 
     def novelty(self, batch: Transition) -> Tensor:
-        # A bonus for every small novelty would reward shuffling objects about for a whole episode.
-        bonus: Tensor = (batch.note - 1).relu()
+        # Otherwise carrying an object about, which makes a slightly new view at each step, would earn most.
+        bonus: Tensor = (batch.note - _THRESHOLD).relu()
         return bonus
 
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:

@@ -86,10 +86,10 @@ def test_the_least_distance_is_from_the_episodes_earlier_states():
     assert least_distances(on_a_line(), states, ended) == [0, 4, 1, 0, 3, 0, 5]
 
 
-def test_the_bonus_is_the_share_by_which_that_exceeds_its_running_mean():
-    etd, steps = on_a_line(), [rollout([[state]]).flatten() for state in (1, 5, 2, 5, 8)]
+def test_the_bonus_is_what_that_has_above_twice_its_running_mean():
+    etd, steps = on_a_line(), [rollout([[state]]).flatten() for state in (1, 2, 2, 6, 7)]
     paid = [etd.score(dataclasses.replace(step, note=etd.observe(step))).item() for step in steps]
-    assert paid == pytest.approx([0, 4 / 2 - 1, 0, 0, 3 / 1.6 - 1])
+    assert paid == pytest.approx([0, 0, 0, 4 / 1.25 - 2, 0])
 
 
 def test_revisits_take_no_room_and_a_full_memory_forgets_its_oldest():

@@ -73,9 +73,10 @@ def test_every_bonus_works_with_every_learner_and_kind_of_observation(learner, c
     (algorithm, config), rows = LEARNERS[learner](frame_stack=2), []
     agent = algorithm(functools.partial(Mixed, continuous), config, reward=every_bonus(), num_envs=2)
     agent.learn(64, callback=rows.append, progress=False)
-    for name in ("count", "rnd", "icm", "ride", "noveld", "e3b", "e3b_rnd", "etd"):
+    for name in ("count", "rnd", "icm", "ride", "noveld", "e3b", "e3b_rnd"):
         assert rows[-1][f"reward/{name}"] > 0
     assert {"rnd/loss", "icm/forward_loss", "e3b/inverse_loss"} <= rows[-1].keys()
+    assert "reward/etd" in rows[-1] and any(row.get("etd/loss", 0) > 0 for row in rows)  # noise may earn 0
 
 
 @pytest.mark.parametrize("learner", ["ppo", "sac"])
@@ -147,7 +148,7 @@ class Lock(Corridor):
         return self.cell
 
 
-@pytest.mark.parametrize("bonus", [None, Count, NovelD])
+@pytest.mark.parametrize("bonus", [None, Count, NovelD, ETD])
 def test_a_bonus_finds_a_goal_that_chance_does_not(bonus):
     rows, config = [], PPO.Config(rollout_steps=60, minibatch_size=480, epochs=4, lr=0.01, hidden=(32,))
     agent = PPO(Lock, config, reward=bonus and bonus(), num_envs=8)
