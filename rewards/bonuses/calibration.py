@@ -17,6 +17,7 @@ logger = logging.getLogger("scoutrl")
 
 _SHARE = 0.05  # the bonus's return over the best gain: small enough that finishing beats wandering on
 _EARLY_SHARE = 0.2  # is added at first, or a few lucky episodes would drown the bonus that led to them
+_MOST_IN_AN_EPISODE = 0.75  # of the best gain, which bounds the early share where episodes are long
 _LEFT_AT_MASTERY = 0.1
 _LEAD = 4.0  # how many times the bonus outweighs the rewards that come without searching
 _LEAD_ENDS = (0.25, 0.5)  # the shares of the budget between which the lead is given up
@@ -72,6 +73,8 @@ class Calibration(nn.Module):
         self.budget = math.inf
         limit = context.max_episode_steps or _LONGEST_HORIZON
         self.horizon = 1 / max(1 - context.gamma, 1 / limit)
+        most_share = _MOST_IN_AN_EPISODE * self.horizon / (context.max_episode_steps or self.horizon)
+        self.early_share = min(max(most_share - _SHARE, 0), _EARLY_SHARE)
         self.window = min(limit, _LONGEST_WINDOW)
         windows = math.ceil(_FEWEST_WINDOWS / context.num_envs)
         self.survey_steps = windows * self.window * context.num_envs
@@ -127,7 +130,7 @@ class Calibration(nn.Module):
         kept = _KEPT_AT_A_FIND**evidence.finds
         prize = evidence.best_gain or self._guessed_prize()
         mastery = min(1, evidence.episode_gain / prize)
-        share = (_SHARE + kept * _EARLY_SHARE) * (1 - (1 - _LEFT_AT_MASTERY) * mastery)
+        share = (_SHARE + kept * self.early_share) * (1 - (1 - _LEFT_AT_MASTERY) * mastery)
         over_gains = kept * evidence.lead * evidence.common_gain
         over_steps = max(kept, (1 - mastery) ** 2) * evidence.lead * evidence.peak_size
         self.weight.fill_((share * prize + over_gains) / self.horizon + over_steps)

@@ -116,6 +116,11 @@ def test_a_bonus_within_a_users_reward_resumes_with_its_own_settings_and_not_its
     assert bound(Flat(), stored=holder | {"bonus": {"name": "flat", "weight": 0.002}}).weight == 0.002
 
 
+@pytest.mark.parametrize(("limit", "share"), [(None, 0.25), (300, 0.25), (750, 0.1), (5000, 0.05)])
+def test_long_episodes_get_a_smaller_early_share(limit, share):
+    assert bound(Flat(), gamma=0.99, limit=limit).calibration.weight.item() == pytest.approx(share / 100)
+
+
 def test_it_outweighs_a_cost_for_each_step_until_a_goal_that_stops_the_clock_is_mastered(caplog):
     caplog.set_level(logging.INFO, "scoutrl")
     bonus, goal = calibrated(), {"step": -3.0, "goal": -3.0}
