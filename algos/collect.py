@@ -35,6 +35,7 @@ from ..core.spaces import observation_leaves
 from ..core.tree import Tree, tree_map
 from ..envs import registry
 from ..envs.borrowing import batch_for_playing
+from ..envs.gymnasium.recipe import Recipe
 from ..envs.gymnasium.wrappers import KEY as WRAPPERS
 from ..envs.gymnasium.wrappers import wrapper_spec
 from .loading import load_policy
@@ -258,6 +259,10 @@ def _origin(folder: Path, env: Env, fields: Sequence[str], references: tuple[flo
 def _env_spec(env: Env) -> dict[str, str]:
     """What lets Minari build the environment again, where Gymnasium can describe it."""
     if (spec := registry.find_spec(env.name)) is None:
+        return {}
+    recipe = Recipe(env.name, spec, dict(env.env_kwargs), render=False)
+    is_changed_body = env.backend in ("mujoco", "warp") and recipe.kwargs.keys() - set(recipe.parameters())
+    if recipe.added_keys() or is_changed_body:
         return {}
     kwargs = {**spec.kwargs, **env.env_kwargs}
     limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)

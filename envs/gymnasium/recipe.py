@@ -55,7 +55,7 @@ class Recipe:
     def build(self) -> PlainEnv:
         parameters: list[str] = []
         try:
-            parameters = self._parameters()
+            parameters = self.parameters()
             if "mujoco" in sys.modules:  # looking up the parameters has imported the environment's module
                 from ..mujoco import quiet_mujoco
 
@@ -84,12 +84,16 @@ class Recipe:
             raise ConfigError(f"{self.name} is written for the old Gym package. {OLD_API}")
         raise ConfigError(f"{self.name} must return one gymnasium.Env, but returned {type(env).__name__}.")
 
+    def added_keys(self) -> set[str]:
+        """The `env_kwargs` that this library acts on, where `gymnasium.make` would refuse them."""
+        return (self.kwargs.keys() & _WRAPPERS.keys()) - set(self.parameters())
+
     def function(self) -> Any:
         """The class or function that builds the environment."""
         creator = self.creator.entry_point if isinstance(self.creator, EnvSpec) else self.creator
         return load_env_creator(creator) if isinstance(creator, str) else creator
 
-    def _parameters(self) -> list[str]:
+    def parameters(self) -> list[str]:
         """The named arguments of the creator, with those of base classes that `**kwargs` may reach."""
         creator = self.function()
         names = ["max_episode_steps"] if isinstance(self.creator, EnvSpec) else []

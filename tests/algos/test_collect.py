@@ -71,6 +71,16 @@ def test_minari_loads_what_was_collected(tmp_path, monkeypatch):
         np.testing.assert_allclose(episode.infos["pole_angle"], episode.observations[:, 2])
 
 
+@pytest.mark.parametrize(
+    ("env", "env_kwargs"),
+    [("CartPole-v1", {"level_seeds": [0, 5]}), ("Hopper-v5", {"observation_history": 2})],
+)
+def test_minari_is_given_no_environment_that_gymnasium_cannot_build(tmp_path, env, env_kwargs):
+    collect("random", env, tmp_path / "data-v0", steps=20, num_envs=1, env_kwargs=env_kwargs)
+    assert minari.MinariDataset(tmp_path / "data-v0" / "data").env_spec is None
+    assert load_dataset(tmp_path / "data-v0").env_id == env
+
+
 def test_no_transition_spans_a_reset_and_fields_follow_the_states(tmp_path):
     collect("random", Counter, tmp_path / "data", episodes=30, num_envs=3)
     dataset = load_dataset(tmp_path / "data")
