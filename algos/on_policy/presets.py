@@ -24,7 +24,8 @@ _BATCHES = {
 }
 _CONTINUOUS: dict[str, Any] = {"lr": 7e-4, "initial_log_std": -0.5}
 # Until a reward is seen, advantages are only the critic's noise. With the floor, the entropy outweighs them.
-_DISCRETE = {"lr": 1e-3, "epochs": 5, "entropy_weight": 0.01, "min_advantage_std": 0.002}
+_STAY_RANDOM = {"entropy_weight": 0.01, "min_advantage_std": 0.002}
+_DISCRETE = _STAY_RANDOM | {"lr": 1e-3, "epochs": 5}
 # With few states the critic is soon accurate, and trusting it blames a penalty on the action that caused it.
 _TABULAR = _DISCRETE | {"lr": 3e-3, "epochs": 4, "gae_lambda": 0.7, "entropy_weight": 0.05}
 
@@ -66,7 +67,7 @@ _ANT = _MUJOCO.but(
 _LOCOMOTION = {
     # With less noise or a longer horizon, a hopper often learns to stand still and never leaves that.
     r"Hopper-v\d": _MUJOCO.but(gamma=0.993, lr=6e-4, initial_log_std=0, entropy_weight=0.002),
-    r"HalfCheetah-v\d": _MUJOCO.but(rollout_steps=64, gamma=0.98, gae_lambda=0.92, initial_log_std=-0.7),
+    r"HalfCheetah-v\d": _ANT.but(hidden=(128, 128), activation="relu", initial_log_std=-1.2),
     r"Ant-v\d": _ANT,
     r"Humanoid-v\d": _ANT.but(steps=10_000_000, hidden=(256, 256), lr=2e-4),
     r"Swimmer-v\d": _MUJOCO.but(gamma=0.9999, gae_lambda=0.98),
@@ -139,9 +140,10 @@ def ppo_preset(env_name: str, on_gpu: bool, *, recurrent: bool, ignore_obs: tupl
 def _settings_for(env: Env, recurrent: bool, ignore_obs: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
     """The kind of task, in words, and its settings."""
     leaves = visible_leaves(env, PolicySettings(ignore_obs=ignore_obs))
+    is_continuous = ActionSpec.of(env.action_space).continuous
     if any(leaf.kind == "image" for leaf in leaves):
-        return "images", {}
-    if ActionSpec.of(env.action_space).continuous:
+        return "images", {} if is_continuous else _STAY_RANDOM
+    if is_continuous:
         gamma = _discount(env.max_episode_steps, 0.95, 0.99)
         gae_lambda = 0.95 if gamma == 0.99 else 0.9
         return "continuous actions", _CONTINUOUS | {"gamma": gamma, "gae_lambda": gae_lambda}

@@ -59,7 +59,14 @@ tasks:
     minutes: 1.5
     methods:
       ppo: {seeds: [0, 1, 2, 3, 4], quick: {seeds: [0, 1, 2], steps: 1e5, minutes: 0.4}}
-      sb3 ppo: {}
+      sb3 ppo:  # the preset of version 0.1.0
+        algo.hidden: [64, 64]
+        algo.activation: tanh
+        algo.minibatch_size: 512
+        algo.epochs: 10
+        algo.lr: 7e-4
+        algo.gae_lambda: 0.92
+        algo.initial_log_std: -0.7
       sb3 ppo zoo:
         algo.minibatch_size: 64
         algo.lr: 2.0633e-5

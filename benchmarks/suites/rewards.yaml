@@ -46,6 +46,13 @@ tasks:
     methods: [true reward, preferences, shuffled labels, heron, heron reversed]
   HalfCheetah:
     env: HalfCheetah-v5
+    algo.hidden: [64, 64]  # these seven as well are what the rows were measured with
+    algo.activation: tanh
+    algo.minibatch_size: 512
+    algo.epochs: 10
+    algo.lr: 7e-4
+    algo.gae_lambda: 0.92
+    algo.initial_log_std: -0.7
     seeds: &ten [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # where seeds differ by more than methods do
     minutes: 1.5
     methods: [true reward, preferences, shuffled labels]

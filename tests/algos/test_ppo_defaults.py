@@ -43,6 +43,7 @@ def task(observation_space, action_space, time_limit=None):
         (task(Tuple([Discrete(100), Discrete(100)]), Discrete(3)), {"gae_lambda": 0.7}),
         (task(MultiDiscrete([12] * 40), Discrete(3)), {"gae_lambda": 0.95}),
         (task(IMAGE, VECTOR, 50), {"gamma": 0.99, "lr": PPO.Config().lr}),
+        (task(IMAGE, Discrete(3)), {"entropy_weight": 0.01, "lr": PPO.Config().lr}),
     ],
 )
 def test_the_spaces_and_the_time_limit_decide(env, expected):
