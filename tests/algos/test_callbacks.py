@@ -30,7 +30,7 @@ def scripted(monkeypatch):
             seen.append(copy.deepcopy(policy.state_dict()))
             return Evaluation((returns[len(seen) - 1],), (1,), True, None)
 
-        monkeypatch.setattr("scoutrl.algos.agent.evaluate", next_evaluation)
+        monkeypatch.setattr("scoutrl.algos.training.evaluation_task.evaluate", next_evaluation)
         return seen
 
     return script
