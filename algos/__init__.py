@@ -9,9 +9,10 @@ from .dqn import DQN
 from .export.files import export_policy
 from .go_explore import GoExplore
 from .loading import load_policy
-from .offline import BC, CQL, IQL, RLPD, TD3BC, CalQL, ReBRAC
+from .offline import BC, CQL, IQL, RLPD, TD3BC, CalQL, ReBRAC, ResetFree
 from .ppo import PPO
 from .qd import CMAMAE, CMAME, SERENE, STAX, TAXONS, MapElites, NoveltySearch, PolicySearch, load_archive
+from .residual import Residual
 from .sac import SAC
 from .td3 import TD3
 from .training.evaluation import Evaluation, evaluate
@@ -19,7 +20,10 @@ from .training.video import record_video
 
 ALGORITHMS: dict[str, type[Agent]] = {
     agent.name: agent
-    for agent in (PPO, SAC, TD3, DQN, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD, BARFI, GoExplore)
+    for agent in (
+        *(PPO, SAC, TD3, DQN, BC, TD3BC, IQL, CQL, CalQL, ReBRAC, RLPD),
+        *(BARFI, GoExplore, Residual, ResetFree),
+    )
 }
 
 __all__ = [
@@ -49,6 +53,8 @@ __all__ = [
     "Policy",
     "PolicySearch",
     "ReBRAC",
+    "ResetFree",
+    "Residual",
     "design_reward",
     "evaluate",
     "export_policy",

@@ -85,6 +85,7 @@ class Agent(RecordsArguments, ABC):
     budget_unit = "steps"
     progress_metric = "episode_return"
     _can_be_distributed: ClassVar[bool] = False
+    _takes_privileged_actions: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -142,6 +143,7 @@ class Agent(RecordsArguments, ABC):
             reward=reward,
             encoder=encoder,
             algo=algorithm_parts(type(self), config, self.passed_arguments()),
+            **self._identifying_parts(),
         )
         self._run = run = Run(run_dir, type(self), identity, distributed, seed, fresh, allow_code_change)
         self.seed = run.seed
@@ -165,6 +167,8 @@ class Agent(RecordsArguments, ABC):
                 config = warm_start.fitted_to(env, config)
             self.config = choose_settings(config, preset, env.num_envs * distributed.world_size, run)
             require_training_memory(env, self.config)
+            if env.privileged_action is not None and not self._takes_privileged_actions:
+                logger.warning(f"Only PPO uses privileged actions, so {self.name} trains without them.")
             env.allow_graphs(self.config.cuda_graphs)
             self._load_inputs()
             eval_spaces = eval_task.spaces() if eval_task else None
@@ -417,6 +421,10 @@ class Agent(RecordsArguments, ABC):
         except BaseException:
             self.close()
             raise
+
+    def _identifying_parts(self) -> Mapping[str, Any]:
+        """Further code of the user's that a resumed run must find unchanged."""
+        return {}
 
     def _load_inputs(self) -> None:
         """Read files that must fit `env`, and that the reward may depend on."""

@@ -39,6 +39,7 @@ from ..envs.gymnasium.recipe import Recipe
 from ..envs.gymnasium.wrappers import KEY as WRAPPERS
 from ..envs.gymnasium.wrappers import wrapper_spec
 from .loading import load_policy
+from .residual_base.controllers import stored_controller
 
 RANDOM = "random"
 PolicySource: TypeAlias = Policy | PathLike
@@ -158,7 +159,7 @@ def _mixture(policies: Any, noise: Any, shares: Any, budget: int, unit: str) -> 
             )
         name, policy = ("a Policy", source) if isinstance(source, Policy) else (os.fspath(source), None)
         if policy is None and source != RANDOM:
-            policy = load_policy(name)
+            policy = load_policy(name, base=stored_controller(Path(name).expanduser()))
         parts.append(_Part(name, policy, checked("noise", level, NonNegative), amount))
     return parts
 

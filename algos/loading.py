@@ -1,6 +1,8 @@
 """Finding and reading a saved policy."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 from torch import nn
@@ -8,17 +10,25 @@ from torch import nn
 from ..core.errors import ConfigError
 from ..core.files import PathLike
 from ..core.policy import Policy
+from ..core.policy.residual import read_policy
 from ..core.run.directory import RunDirectory
 from .qd import load_archive
 from .sb3.agents import load_sb3_agent
 from .sb3.archive import is_sb3_archive, refuse_near_miss
 
 
-def load_policy(path: PathLike, *, encoder: nn.Module | None = None, near: ArrayLike | None = None) -> Policy:
+def load_policy(
+    path: PathLike,
+    *,
+    encoder: nn.Module | None = None,
+    near: ArrayLike | None = None,
+    base: Callable[..., Any] | None = None,
+) -> Policy:
     """The policy in a file, a run directory or a Stable-Baselines3 archive, on the CPU.
 
     A policy that was trained with your own encoder needs a new one of that kind to load into. For the
     run of a population method, `near` picks the policy that came closest to that place instead of the best.
+    A residual policy on a Python controller needs that as `base`.
     """
     file = Path(path).expanduser()
     if near is not None:
@@ -27,9 +37,10 @@ def load_policy(path: PathLike, *, encoder: nn.Module | None = None, near: Array
         return load_archive(file).nearest(near)
     refuse_near_miss(file)
     if file.is_dir():
-        return Policy.load(RunDirectory(file).policy_file, encoder)
+        return read_policy(RunDirectory(file).policy_file, encoder, base)
     if not is_sb3_archive(file):
-        return Policy.load(file, encoder)
-    if encoder is not None:
-        raise ConfigError(f"{file} is a Stable-Baselines3 agent, which takes no encoder. Leave encoder= out.")
+        return read_policy(file, encoder, base)
+    for key, value in {"encoder": encoder, "base": base}.items():
+        if value is not None:
+            raise ConfigError(f"{file} is a Stable-Baselines3 agent, which takes no {key}. Leave {key}= out.")
     return load_sb3_agent(file)

@@ -37,6 +37,7 @@ from .on_policy.advantages import OneHead, TwoHeads
 from .on_policy.fused_gradient import Fused, can_fuse
 from .on_policy.networks import Batch, Feedforward, Recurrent, Sequences
 from .on_policy.presets import ppo_preset
+from .on_policy.privileged_actor import PrivilegedActor, privilege_left
 from .training.evaluation import Evaluation
 from .training.presets import Preset
 
@@ -108,6 +109,7 @@ class PPO(Agent):
     Config = PPOConfig
     config: PPOConfig
     _can_be_distributed = True
+    _takes_privileged_actions = True
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
@@ -123,7 +125,9 @@ class PPO(Agent):
             else None
         )
         self.critic = ValueNetwork(self.policy.preprocessor, **self._critic_arguments()).to(self.device)
-        parameters = [*self.policy.parameters(), *self.critic.parameters()]
+        self.privileged_actor = PrivilegedActor.for_env(self.env, self.policy)
+        trained = (self.policy, self.critic, self.privileged_actor)
+        parameters = [each for network in trained if network for each in network.parameters()]
         self.optimizer = Adam(parameters, config.lr, eps=1e-5, max_grad_norm=config.max_grad_norm)
         self.reward_scaler = RewardScaler(self.env.num_envs, config.gamma).to(self.device)
         self._synchronize_processes()
@@ -133,6 +137,7 @@ class PPO(Agent):
         self._networks = kind(
             self.policy, self.critic, self.collector, config.minibatch_size, self.critic_fields
         )
+        self._networks.privileged_actor = self.privileged_actor
         scaler = self.reward_scaler if config.normalize_reward else None
         estimator = self._networks, scaler, config.gamma, config.gae_lambda
         self._returns = (
@@ -149,12 +154,23 @@ class PPO(Agent):
         lr = self.config.lr * (1 - progress * (1 - self.config.final_lr_fraction))
         self.optimizer.lr.fill_(lr)
         self._choose_gradient()
+        if self.privileged_actor:
+            self.privileged_actor.follow_curriculum(self.env)
         self._collect()
         self.collector.check()
         self.objective.absorb(self.collector.rollout)
         terms = self._score()
         learned = self._update() if all(self._distributed.gather(self.objective.is_ready)) else {}
         return {**terms, **learned, **self.objective.update(self.collector.rollout), "lr": lr}
+
+    def learn(self, steps: float | None = None, **options: Any) -> dict[str, Any]:
+        summary = super().learn(steps, **options)
+        if left := summary.get("privilege_left"):
+            logger.warning(
+                f"The privilege is still {left:.2g}, so the policy has not practised without it. "
+                "Raise steps, or ease curriculum.privilege."
+            )
+        return summary
 
     def loss(self, batch: Batch, distribution: Any, values: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss on a minibatch, and metrics. `distribution` and `values` are from the present weights."""
@@ -169,7 +185,8 @@ class PPO(Agent):
 
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         used = self._run.summary.get("gradient") if self._checked_loss is None else self._gradient_path
-        return super().run_summary(evaluation) | {"gradient": used}
+        left = {"privilege_left": privilege_left(self.env)} if self.privileged_actor else {}
+        return super().run_summary(evaluation) | {"gradient": used, **left}
 
     def make_value_function(self) -> ValueFunction:
         unit = 1 / self.reward_scaler.factor().item() if self.config.normalize_reward else 1.0
@@ -194,8 +211,9 @@ class PPO(Agent):
         features, mask = self.policy.preprocessor(obs), self.env.current_action_mask()
         distribution, memory = (self._fused or self._networks).act(features, mask)
         action = distribution.sample(self.generator)
+        real = self.privileged_actor.hand_over(action, self.env) if self.privileged_actor else action
         # Only the environment's copy is clipped: the probabilities belong to the action as it was drawn.
-        return self.policy.to_env(action), (action, distribution.log_prob(action), memory)
+        return self.policy.to_env(real), (action, distribution.log_prob(action), memory)
 
     @torch.no_grad()
     def _score_rollout(self) -> dict[str, Tensor]:

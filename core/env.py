@@ -19,6 +19,8 @@ Seed: TypeAlias = int | np.random.SeedSequence
 Infos: TypeAlias = Sequence[Mapping[str, Any]]
 ACTION_MASK = "action_mask"
 """The field that an environment with action masks has: 1 for each legal choice."""
+PRIVILEGE = "privilege"
+"""The field that an environment with privileged actions has: their present strength, which falls to 0."""
 
 
 def legal_actions(fields: Mapping[str, Tensor]) -> Tensor | None:
@@ -150,6 +152,11 @@ class Env(ABC):
     """Its normalising wrappers, from the inside out."""
     can_restore: bool = False
     """Whether `save_instances` and `restore_instances` work."""
+    privileged_action: Tensor | None = None
+    """Where a learner writes further actions for the next step, shape (num_envs, size). A step clears it.
+
+    They are no part of `action_space`, so whatever does not know of them plays without.
+    """
     was_borrowed: bool = False
     """Whether something else, such as an evaluation, has ended the episodes that its owner had under way."""
 

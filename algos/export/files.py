@@ -15,6 +15,7 @@ import torch
 from ...core.errors import ConfigError, missing_extra
 from ...core.files import PathLike, atomic_write
 from ...core.policy import Policy
+from ...core.policy.controller import Controller
 from ...core.settings import checked
 from .check import Arrays, Mismatch, check_export
 from .graph import PolicyGraph, input_ports
@@ -44,6 +45,8 @@ def export_policy(
     file = Path(path).expanduser()
     if not isinstance(policy, Policy):
         raise ConfigError(f"export_policy takes a policy, such as agent.policy; got {type(policy).__name__}.")
+    if isinstance(getattr(policy, "base", None), Controller):
+        raise ConfigError("This policy corrects a Python controller, which an export cannot hold.")
     if file.suffix not in SUFFIXES.values():
         raise ConfigError(f"An export's name must end in .onnx or, for torch.export, in .pt2; got {file}.")
     is_onnx = file.suffix == SUFFIXES["onnx"]

@@ -32,6 +32,7 @@ def leaf_name(leaf: Leaf, root: str = "observation") -> str:
 
 def state_ports(policy: Policy) -> list[Port]:
     """In the order of `state_tensors`."""
+    policy = policy.stateful_part
     memory = [(MEMORY, "float32", (policy.memory.size,))] if policy.memory.size else []
     frames = [
         (leaf_name(leaf, "frames"), "uint8", (policy.frames.depth, *leaf.shape))
@@ -89,7 +90,7 @@ class PolicyGraph(nn.Module):
             (leaf.path, _cast(inputs[leaf_name(leaf)], tensor_dtype(leaf.dtype)))
             for leaf in policy.spec.leaves
         )
-        frames = tuple(inputs[leaf_name(leaf, "frames")] for leaf in policy.frames.images)
+        frames = tuple(inputs[leaf_name(leaf, "frames")] for leaf in policy.stateful_part.frames.images)
         distribution, state = policy(obs, PolicyState(inputs.get(MEMORY), frames), inputs.get(ACTION_MASK))
         noise = None if self.greedy else _draw_noise(distribution)
         action = policy.to_env(perturbed_mode(distribution, noise))

@@ -93,8 +93,7 @@ class OffPolicyAgent(Algorithm, Agent):
             self.collector.example(random_actions(self.policy.to_env, env, self.generator)),
             self.build_source,
             UpdateSchedule(config.updates_per_step, first_step=config.warmup_steps),
-            # After a warm start, replay is first filled by the policy, whose values the critics must learn.
-            warmup_steps=0 if self._warm_start else config.warmup_steps,
+            warmup_steps=self._random_steps(),
             n_step=config.n_step,
             priority_exponent=config.priority_exponent,
             hindsight=self._hindsight(),
@@ -120,6 +119,10 @@ class OffPolicyAgent(Algorithm, Agent):
 
     def restore_checkpoint(self, state: Mapping[str, Any], *, new_constants: bool) -> None:
         super().restore_checkpoint(upgraded(state, self.collector), new_constants=new_constants)
+
+    def _random_steps(self) -> int:
+        """After a warm start, replay is first filled by the policy, whose values the critics must learn."""
+        return 0 if self._warm_start else int(self.config.warmup_steps)
 
     def _pink_noise(self) -> PinkNoise | None:
         action = self.policy.spec.action

@@ -6,8 +6,9 @@ from .cal_ql import CalQL
 from .cql import CQL
 from .iql import IQL
 from .rebrac import ReBRAC
+from .reset_free import ResetFree
 from .rlpd import RLPD
 from .td3_bc import TD3BC
 from .with_dataset import WithDataset
 
-__all__ = ["BC", "CQL", "IQL", "RLPD", "TD3BC", "CalQL", "OfflineAgent", "ReBRAC", "WithDataset"]
+__all__ = ["BC", "CQL", "IQL", "RLPD", "TD3BC", "CalQL", "OfflineAgent", "ReBRAC", "ResetFree", "WithDataset"]

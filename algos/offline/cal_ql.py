@@ -19,6 +19,19 @@ def returns_to_go(rewards: Tensor, terminated: Tensor, truncated: Tensor, gamma:
     return discounted_sums(terms, decay, terms.new_zeros(1), reverse=True)[:, 0].float()
 
 
+class ReturnFloors:
+    """The least that Cal-QL's penalty takes the policy's values to be: what the dataset earned."""
+
+    def __init__(self, rewards: Tensor, terminated: Tensor, truncated: Tensor, gamma: float) -> None:
+        returns = returns_to_go(rewards.cpu(), terminated.cpu(), truncated.cpu(), gamma)
+        self._returns, self._lowest = returns.to(rewards.device), returns.min().item()
+
+    def __call__(self, q: Tensor, batch: Batch) -> Tensor:
+        # A newly played step has no return yet, so it gets the lowest that the dataset has.
+        logged, played = self._returns.index_select(0, batch.index), len(batch.reward) - len(batch.index)
+        return torch.maximum(q, torch.nn.functional.pad(logged, (0, played), value=self._lowest))
+
+
 class CalQL(Conservative, OfflineAgent):
     """Calibrated Q-learning (Nakamoto et al., 2023): CQL made for fine-tuning online. Box actions only."""
 
@@ -29,13 +42,8 @@ class CalQL(Conservative, OfflineAgent):
     def build(self) -> None:
         self.require_actions(discrete=False, instead="bc, iql or cql")
         super().build()
-        rewards, dataset = self.reward_scale(self.logged.rewards).cpu(), self.dataset
-        returns = returns_to_go(rewards, dataset.terminated.cpu(), dataset.truncated.cpu(), self.config.gamma)
-        self._floors = returns.to(self.device), returns.min().item()
+        rewards, dataset = self.reward_scale(self.logged.rewards), self.dataset
+        self._floors = ReturnFloors(rewards, dataset.terminated, dataset.truncated, self.config.gamma)
 
     def calibrated(self, q: Tensor, batch: Batch) -> Tensor:
-        # A newly played step has no return yet, so it gets the lowest that the dataset has.
-        returns, lowest = self._floors
-        played = len(batch.reward) - len(batch.index)
-        floor = torch.nn.functional.pad(returns.index_select(0, batch.index), (0, played), value=lowest)
-        return torch.maximum(q, floor)
+        return self._floors(q, batch)

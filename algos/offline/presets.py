@@ -42,6 +42,19 @@ _LIGHT_RLPD = Preset(10, 10_000).but(
     initial_temperature=0.1,
     entropy_backup=False,
 )
+# A few demonstrations and one robot, on which each step waits for the updates.
+RESET_FREE = _SMALL.but(
+    num_envs=1,
+    steps=2000,
+    batch_size=128,
+    tau=0.05,
+    gamma=0.99,
+    layer_norm=True,
+    conservative_weight=0.1,
+    actor_lr_fraction=0.5,
+    updates_per_step=0.25,
+    initial_temperature=0.1,
+)
 _RLPD = {r"PointMaze_.*|Pendulum-v\d": _LIGHT_RLPD}
 
 

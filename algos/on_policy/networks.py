@@ -12,6 +12,7 @@ from ...core.nn.networks import ValueNetwork
 from ...core.policy import Policy
 from ...core.rollout import Collector
 from ...core.tree import Tree, tree_map
+from .privileged_actor import PrivilegedActor
 
 
 class Sequences(NamedTuple):
@@ -53,6 +54,7 @@ class Feedforward:
         self.critic_fields = critic_fields
         self.chunk_size = chunk_size
         """How many images are encoded at once."""
+        self.privileged_actor: PrivilegedActor | None = None
 
     def prepare(self, obs: Tree, fields: Mapping[str, Tensor]) -> Features:
         """The inputs of both networks, before any learned encoder."""
@@ -66,7 +68,7 @@ class Feedforward:
 
     def act(self, features: Features, mask: Tensor | None) -> tuple[Any, Tree]:
         """The distribution of the next actions, and what `values` will need to know of this step."""
-        return self.policy.distribution(features, mask)[0], None
+        return self._distribution(features, mask)[0], None
 
     def values(
         self, features: Features, next_features: Features, steps: Tree
@@ -84,11 +86,18 @@ class Feedforward:
     def predict(self, batch: Batch, sequences: Sequences) -> tuple[Any, Tensor]:
         """The present distributions and values, for autograd."""
         features = self.policy.preprocessor.encode(batch.features)
-        distribution, _ = self.policy.distribution(
-            features, batch.mask, sequences.actor_memory, sequences.starts
-        )
+        distribution, _ = self._distribution(features, batch.mask, sequences.actor_memory, sequences.starts)
         values, _ = self.critic(features, sequences.critic_memory, sequences.starts)
         return distribution, values
+
+    def _distribution(
+        self, features: Features, mask: Tensor | None, memory: Any = None, starts: Tensor | None = None
+    ) -> tuple[Any, Any]:
+        """That of the policy's actions followed by any privileged ones, and the new memory."""
+        distribution, memory = self.policy.distribution(features, mask, memory, starts)
+        if self.privileged_actor is not None:
+            distribution = self.privileged_actor(features, distribution)
+        return distribution, memory
 
     def _value(
         self, features: Features, memory: Any = None, starts: Tensor | None = None
@@ -115,7 +124,7 @@ class Recurrent(Feedforward):
     def act(self, features: Features, mask: Tensor | None) -> tuple[Any, Tree]:
         starts = self.collector.starts
         memory = self.actor_memory * ~starts.unsqueeze(1)
-        distribution, next_memory = self.policy.distribution(features, mask, memory)
+        distribution, next_memory = self._distribution(features, mask, memory)
         self.actor_memory.copy_(next_memory)
         return distribution, (memory, starts)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...core.env import Env, Seed, Step
+from ...core.env_wrapper import EnvWrapper
 from ...core.rollout.episodes import EpisodeTotals
 from ...core.seeding import integer_seed
 from ...core.tree import Tree, tree_map
@@ -22,7 +23,7 @@ _SPARE_STEPS = 16
 _NONE = -1
 
 
-class BackwardStarts(Env):
+class BackwardStarts(EnvWrapper):
     """`env`, with episodes that begin in states of demonstrations, once it has been given some.
 
     An attempt starts within its demonstration's `reach` of the end. It succeeds if it gains half of what
@@ -35,9 +36,8 @@ class BackwardStarts(Env):
     """
 
     def __init__(self, env: Env, fields: Sequence[str], seed: Seed) -> None:
-        vars(self).update({name: getattr(env, name) for name in Env.__annotations__})
-        self.capturable = self.can_restore = False
-        self.env, self._fields, self._seed = env, fields, integer_seed(seed)
+        super().__init__(env)
+        self._fields, self._seed = fields, integer_seed(seed)
         self._ordinary = max(1, env.num_envs // _ORDINARY_SHARE)
         self.ordinary_episodes = EpisodeTotals(self._ordinary, torch.device("cpu"))
         self.demonstrations: Demonstrations | None = None
@@ -57,7 +57,7 @@ class BackwardStarts(Env):
         self.reach = np.full(len(demonstrations.lengths), _FIRST_REACH)
 
     def reset(self, seed: Seed | None = None) -> Tree:
-        obs = self.env.reset(seed)
+        obs = super().reset(seed)
         self.source[:] = _NONE
         self.ordinary_episodes.restart()
         return self._start(np.ones(self.num_envs, bool), np.zeros(self.num_envs, bool), obs)
@@ -92,15 +92,6 @@ class BackwardStarts(Env):
             metrics["backward/restored_share"] = float((self.source != _NONE).mean())
             metrics |= {"backward/success_rate": successes / attempts} if attempts else {}
         return metrics
-
-    def current_fields(self) -> Mapping[str, Tensor]:
-        return self.env.current_fields()
-
-    def render(self, index: int = 0) -> np.ndarray:
-        return self.env.render(index)
-
-    def check(self) -> None:
-        self.env.check()
 
     def state_dict(self) -> dict[str, Any]:
         arrays = {name: torch.tensor(getattr(self, name)) for name in _ARRAYS}

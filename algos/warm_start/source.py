@@ -14,6 +14,7 @@ from ...core.errors import ConfigError
 from ...core.policy import Policy
 from ...core.run.directory import RunDirectory
 from ..loading import load_policy
+from ..residual_base.controllers import stored_controller
 from ..training.origin import weights_digest
 
 
@@ -53,8 +54,8 @@ def read_source(init_from: Any, encoder: nn.Module | None) -> Source:
 
 
 def _read_path(path: Path, encoder: nn.Module | None) -> Source:
-    policy = load_policy(path, encoder=encoder)
     run = RunDirectory(path if path.is_dir() else path.parent)
+    policy = load_policy(path, encoder=encoder, base=stored_controller(path))
     is_of_run = path in (run.path, run.policy_file, run.best_policy_file) and run.checkpoint_file.exists()
     if not is_of_run:
         return Source(policy)

@@ -20,7 +20,7 @@ from ...core.spaces import observation_leaves
 from ..training.origin import origin_name, stored_origin
 from ..training.run import Run
 from .source import Source, read_source
-from .weights import SHAPE_SETTINGS, copy_policy, is_bounded_by_tanh, mismatches
+from .weights import SHAPE_SETTINGS, copy_policy, is_bounded_by_tanh, mismatches, residual_mismatch
 
 logger = logging.getLogger("scoutrl")
 
@@ -127,6 +127,8 @@ class WarmStart:
         source, self._source = self._source, None
         if source is None:
             return False
+        if reason := residual_mismatch(source.policy, agent.policy):
+            raise self._refusal(reason)
         if reasons := list(mismatches(source.policy.spec, agent.policy.spec)):
             raise self._refusal("; ".join(reasons))
         loaded, new = self._load_other_networks(agent, source)

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from ...core.errors import ConfigError
 from ...core.policy import Policy
+from ...core.policy.residual import ResidualPolicy
 from ...core.policy.spec import PolicySpec
 from ...core.spaces import Leaf
 from ...core.tree import path_name
+from ..training.origin import weights_digest
 
 SHAPE_SETTINGS = (
     "hidden",
@@ -44,6 +46,21 @@ def mismatches(source: PolicySpec, target: PolicySpec) -> Iterator[str]:
         yield "it was trained with action masks, and this task has none"
     if source.normalizers != target.normalizers:
         yield "it was trained under other NormalizeObservation or NormalizeReward wrappers"
+
+
+def residual_mismatch(source: Policy, target: Policy) -> str | None:
+    """A correction means something only on the base that it was learned for."""
+    if not isinstance(source, ResidualPolicy):
+        return "it is no residual policy (give it as base=)" if isinstance(target, ResidualPolicy) else None
+    if not isinstance(target, ResidualPolicy):
+        return "it is a residual policy, which only algo=residual can start from"
+    if source.max_correction != target.max_correction:
+        return f"its algo.max_correction is {source.max_correction}, and this agent's {target.max_correction}"
+    digests = [
+        isinstance(each.base, Policy) and weights_digest(each.base.state_dict().values())
+        for each in (source, target)
+    ]
+    return None if digests[0] == digests[1] else "it corrects another base"
 
 
 def is_bounded_by_tanh(spec: PolicySpec) -> bool:

@@ -12,6 +12,7 @@ eval_env: null           # the task to evaluate on; by default env
 eval_env_kwargs: {}      # its arguments; for the same task, they are added to env_kwargs
 eval_wrappers: null      # its wrappers; by default those of training
 dataset: null            # for offline RL: a Minari id or folder, or an HDF5, NPZ, Parquet or CSV file
+backward_dataset: null   # for algo=reset_free: demonstrations of the way back
 columns: {}              # the dataset's names for ours: columns.obs=[x,y] columns.reward=score
 max_episode_steps: null  # the time limit, for a dataset that does not mark it; by default the env's
 num_envs: null
@@ -21,7 +22,7 @@ device: auto             # cpu, cuda or cuda:N
 threads: null            # CPU threads; by default one for each core
 seed: 0
 steps: null              # the total budget, in environment steps; for offline RL, in updates
-online_steps: null       # environment steps of fine-tuning after those updates: iql, cql and cal_ql
+online_steps: null       # environment steps of fine-tuning after those updates: iql, cql, cal_ql and reset_free
 evaluations: null        # the budget of a population method, in policies
 descriptor: null         # for a population method: your own Descriptor, as module.name
 task_weight: null        # the weight of the environment's own reward
@@ -29,6 +30,7 @@ encoder: null            # your own network, as encoder._target_=module.Class
 visits: null             # true counts distinct states; one or two fields also draw visits.png
 init_from: null          # begin with the networks of a run, a policy file or a Stable-Baselines3 agent
 critic_warmup_steps: null # how long that policy is held while the critic adapts; by default the algorithm's
+base: null               # for algo=residual: a run, a policy file, an SB3 agent, or a controller as module:name
 run_dir: null            # by default under runs/, named after the settings
 fresh: false             # start again; a run that is already there is moved aside
 allow_code_change: false # resume a run even though your code has changed

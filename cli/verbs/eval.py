@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...algos import evaluate, load_policy, record_video
+from ...algos.residual_base.controllers import stored_controller
 from ...algos.training.evaluation import Evaluation
 from ...algos.training.evaluations import evaluation_summary
 from ...algos.training.identity import task_record
@@ -31,7 +32,9 @@ def main(values: dict[str, Any]) -> float:
     path = Path(str(values["run"])).expanduser()
     run = run_of(path)
     steps = run.read_summary().get("steps")  # before the policy: the run may still be training
-    policy = load_policy(path, encoder=build_encoder(values["encoder"]), near=values["near"])
+    policy = load_policy(
+        path, encoder=build_encoder(values["encoder"]), near=values["near"], base=stored_controller(path)
+    )
     split = checked("split", values["split"], Literal["eval", "train"])
     env, env_kwargs = task_of(path, values, for_evaluation=split == "eval")
     shared = {key: values[key] for key in ("seed", "deterministic", "max_steps")}

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ...algos import export_policy, load_policy
 from ...algos.export.files import SUFFIXES, takes_float64
 from ...algos.export.graph import input_ports, output_ports
+from ...algos.residual_base.controllers import stored_controller
 from ...core.errors import ConfigError
 from ...core.run.directory import RunDirectory
 from ...core.settings import checked
@@ -22,7 +23,9 @@ def main(values: dict[str, Any]) -> None:
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to export, such as run=runs/hopper.")
     path = Path(str(values["run"])).expanduser()
-    policy = load_policy(path, encoder=build_encoder(values["encoder"]), near=values["near"])
+    policy = load_policy(
+        path, encoder=build_encoder(values["encoder"]), near=values["near"], base=stored_controller(path)
+    )
     source = RunDirectory(path).policy_file if path.is_dir() else path
     destination = _destination(source, values["out"], values["format"])
     file = export_policy(

@@ -10,10 +10,11 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from ...algos import STAX, TAXONS, Agent, PolicySearch
+from ...algos import STAX, TAXONS, Agent, PolicySearch, ResetFree, Residual
 from ...algos.offline import WithDataset
 from ...algos.offline.agent import OfflineAgent
 from ...algos.qd import Search
+from ...algos.residual_base.controllers import base_name
 from ...algos.training.origin import origin_name
 from ...core.distributed import join_processes
 from ...core.errors import ConfigError
@@ -51,6 +52,7 @@ _ALSO_PRINTED = {
 _SHARE_A_NAME = {"steps", "online_steps", "evaluations", "device", "threads", "workers", *_LEARN_KEYS}
 _ONLY_FOR_AGENTS = ("steps", "reward", "task_weight", "encoder", "visits", "critic_warmup_steps")
 _ONLY_FOR_SEARCHES = ("evaluations", "descriptor")
+_ONLY_FOR: dict[str, type[Agent]] = {"base": Residual, "backward_dataset": ResetFree}
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -95,11 +97,13 @@ def _name(algorithm: Method, settings: Settings, values: Mapping[str, Any]) -> s
     more |= {key: values[key] for key in swept_keys() & _SHARE_A_NAME}
     more |= {key: values[key] for key in ("eval_env", "eval_env_kwargs", "critic_warmup_steps")}
     more["init_from"] = values["init_from"] and origin_name(values["init_from"])
+    more["base"] = values["base"] and base_name(values["base"])
+    more["backward_dataset"] = values["backward_dataset"] and _dataset_name(values["backward_dataset"])
     if values["eval_wrappers"] is not None:
         more["eval_wrappers"] = checked_wrappers(values["eval_wrappers"])
     if issubclass(algorithm, WithDataset):
         words.insert(0, Path(str(values["dataset"])).stem[:60])
-        more |= {key: values[key] for key in _DATASET_KEYS} | {"dataset": _dataset_name(values)}
+        more |= {key: values[key] for key in _DATASET_KEYS} | {"dataset": _dataset_name(values["dataset"])}
     return run_name(values, settings, words, more)
 
 
@@ -115,6 +119,7 @@ def _build(
     if wanted := values["visits"]:
         options["visits"] = Visits(() if wanted is True else wanted)
     options["critic_warmup_steps"] = values["critic_warmup_steps"]
+    options |= {key: values[key] for key in _ONLY_FOR if values[key] is not None}
     source = values["env"]
     if issubclass(algorithm, WithDataset):
         source = str(values["dataset"])
@@ -129,6 +134,9 @@ def _build(
 
 def _check_sources(algorithm: Method, values: Mapping[str, Any]) -> None:
     """Refuse an environment or a dataset that is missing, or that `method` has no use for."""
+    for key, owner in _ONLY_FOR.items():
+        if values[key] is not None and not issubclass(algorithm, owner):
+            raise ConfigError(f"{key} does not apply to algo={algorithm.name}. It is for algo={owner.name}.")
     if not issubclass(algorithm, WithDataset):
         for key in ("dataset", *_DATASET_KEYS, "online_steps"):
             if values[key] not in (None, {}):
@@ -146,9 +154,9 @@ def _check_sources(algorithm: Method, values: Mapping[str, Any]) -> None:
         raise ConfigError("Say which environment, such as env=CartPole-v1. `scoutrl list envs` shows them.")
 
 
-def _dataset_name(values: Mapping[str, Any]) -> str:
+def _dataset_name(dataset: Any) -> str:
     """So that data/x, ./data/x/ and its absolute path name the same run."""
-    source = os.path.expanduser(str(values["dataset"]))
+    source = os.path.expanduser(str(dataset))
     return origin_name(source) if os.path.exists(source) else source
 
 

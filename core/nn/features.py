@@ -24,7 +24,7 @@ class Features(NamedTuple):
     unencoded: Tree = ()
     """The input of each learned encoder, until `Preprocessor.encode` has added its output to `dense`."""
     privileged: Tensor | None = None
-    """What `CriticFields` gave. No policy reads it."""
+    """What `CriticFields` gave. Only a residual policy reads it, for the action of its base."""
 
     def for_critic(self) -> "Features":
         """Encoded features, with `privileged` at the end of `dense`."""

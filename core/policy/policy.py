@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,6 +80,11 @@ class Policy(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.to_env.offset.device
+
+    @property
+    def stateful_part(self) -> "Policy":
+        """The policy whose memory and frames make up the state."""
+        return self
 
     def is_greedy(self, deterministic: bool | None) -> bool:
         """What a `deterministic=` argument means for this policy."""
@@ -181,15 +187,30 @@ class Policy(nn.Module):
                 f"The policy was trained for another action space than {env_name}'s {actions}.{hint}"
             )
 
+    def description(self) -> dict[str, Any]:
+        """What its file holds besides the weights."""
+        return {"spec": dataclasses.asdict(self.spec)}
+
     def save(self, path: PathLike) -> None:
         weights = {name: values.cpu().clone() for name, values in self.state_dict().items()}
-        contents = {"spec": dataclasses.asdict(self.spec), "weights": weights}
+        contents = self.description() | {"weights": weights}
         save_tensors(Path(path).expanduser(), "policy", POLICY_FORMAT, contents)
 
     @classmethod
     def load(cls, file: Path, encoder: nn.Module | None = None) -> "Policy":
         """Read what `save` wrote. A copy of `encoder` receives the saved weights."""
         saved = load_tensors(file, "policy", POLICY_FORMAT)
+        if "residual" in saved:
+            raise ConfigError(f"{file} is a residual policy. Read it with scoutrl.algos.load_policy.")
+        return cls.from_saved(saved, file, encoder, cls)
+
+    @staticmethod
+    def from_saved(
+        saved: Mapping[str, Any],
+        file: Path,
+        encoder: nn.Module | None,
+        build: Callable[[PolicySpec, nn.Module | None], "Policy"],
+    ) -> "Policy":
         is_custom = isinstance(saved.get("spec"), dict) and saved["spec"].get("encoder") == "custom"
         if is_custom != (encoder is not None):
             raise ConfigError(
@@ -203,7 +224,7 @@ class Policy(nn.Module):
         encoder = None if encoder is None else copy.deepcopy(encoder).cpu()
         try:
             with seeded_initialization(0):
-                policy = cls(PolicySpec.from_dict(saved["spec"]), encoder)
+                policy = build(PolicySpec.from_dict(saved["spec"]), encoder)
             policy.load_state_dict(saved["weights"])
         except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
             if is_custom:

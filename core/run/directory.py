@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 CHECKPOINT_VERSION = 2
 _REQUIRED = {"algo": dict, "env": str, "env_kwargs": dict, "num_envs": int, "backend": str}
 
-_DATA_DIGESTS = ("dataset_contents", "dataset")
+_DATA_DIGESTS = ("dataset_contents", "backward_dataset_contents", "dataset")
 _OTHER_DATA = (
     " If the dataset is the same, this version reads it differently: go on with allow_code_change=true, and "
     "list the columns that the run had with columns.obs= and columns.action= if those have changed."

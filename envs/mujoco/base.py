@@ -12,7 +12,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from ...core.env import Env, Field, Seed, Step
+from ...core.env import PRIVILEGE, Env, Field, Seed, Step
 from ...core.errors import ConfigError, StorageError, TrainingError, did_you_mean
 from ...core.memory import require_memory
 from ...core.seeding import branch
@@ -86,6 +86,10 @@ class TaskEnv(Env):
         self._steps_back = 1
         self._describe()
         self._action_shape = (self.num_envs, self._rules.action_size)
+        if self._rules.privileged_size and PRIVILEGE in parameters.curricula:
+            self.privileged_action = torch.zeros(
+                self.num_envs, self._rules.privileged_size, device=self.device
+            )
         self._running = False
         self._camera: Camera | None = None
 

@@ -8,6 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from ...core.env import PRIVILEGE
 from ...core.errors import ConfigError, did_you_mean
 from ...core.settings import NonNegative, checked
 from ..parameters import Parameters, ToBackend
@@ -43,6 +44,8 @@ class Rules:
             layout.reserve(self.action_size) if self.maps_actions else layout.columns["ctrl"]
         )
         self.parameter_columns = layout.reserve(parameters.width)
+        self.privileged_size = task.checked_privileged_actions()
+        self._privileged_columns = layout.reserve(self.privileged_size)
         self._state_columns: dict[str, slice] = {}
         self._start_arguments = [
             name
@@ -60,6 +63,9 @@ class Rules:
             "action": Quantity("", lambda state: state.rows[:, self.action_columns]),
             "_reward_terms": Quantity("", task.reward),
         }
+        if self.privileged_size:
+            columns = self._privileged_columns
+            self.attributes["privileged_action"] = Quantity("", lambda state: state.rows[:, columns])
 
     def draw_start(self, qpos: Array, qvel: Array, noise: Noise) -> tuple[Array, Array, Array | None]:
         """The positions, velocities and parameters of new episodes."""
@@ -77,6 +83,12 @@ class Rules:
         noise = Noise(self.streams, state.xp)
         self._write(state, self.task.initial_task_state(state, noise), starting)
         self._keep_streams(noise, starting)
+
+    def use_privileged_action(self, state: State, action: Array) -> None:
+        """Put it into the state that is about to be stepped, at the strength of each row's episode."""
+        strength = self._parameter(state.rows[:, self.parameter_columns], PRIVILEGE)
+        state.rows[:, self._privileged_columns] = strength[:, None] * action.clip(-1, 1)
+        forget_fields(state)
 
     def forces(self, state: State) -> Iterator[tuple[str, slice, Array]]:
         """For each force, the array of MuJoCo that takes it, its columns in that array, and its values."""

@@ -14,8 +14,9 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from ...core.env import PRIVILEGE
 from ...core.errors import ConfigError, did_you_mean
-from ...core.settings import NonNegative, PositiveInt, checked
+from ...core.settings import NonNegative, PositiveInt, Whole, checked
 from .library import load_model
 from .model_fields import model_fields
 from .noise import Noise
@@ -59,6 +60,8 @@ class MujocoTask:
     """Further MuJoCo arrays that the task reads, such as `site_xpos` or `cfrc_ext`."""
     logged_fields: ClassVar[tuple[str, ...]] = ()
     """Fields whose means are logged during training."""
+    privileged_actions: ClassVar[int] = 0
+    """The size of `state.privileged_action`, with which PPO may act until `curriculum.privilege` ends."""
 
     xml_file: str | Path = ""
     """In a class, relative to the file that defines the class; as an argument, to the working directory."""
@@ -198,6 +201,20 @@ class MujocoTask:
         """Those that the classes name. Settings can change them, and add only factors on the model."""
         return list(self._inherited("parameters"))
 
+    def checked_privileged_actions(self) -> int:
+        size: int = checked("privileged_actions", self.privileged_actions, Whole)
+        if size and PRIVILEGE not in self._inherited("curriculum"):
+            raise ConfigError(
+                f"{self.title} has privileged_actions, so its class needs a curriculum that withdraws them, "
+                'such as `curriculum = {"privilege": {"start": 1, "success": 0.7}}`.'
+            )
+        if size and self.parameters.get(PRIVILEGE) != 0:
+            raise ConfigError(
+                "parameters.privilege must stay 0, which is where its curriculum ends. "
+                "To train without privileged actions, set curriculum.privilege=null."
+            )
+        return size
+
     def with_settings(self, **settings: Any) -> Self:
         task = copy.copy(self)
         task._apply(settings)
@@ -224,7 +241,9 @@ class MujocoTask:
 
     def _inherited(self, setting: str) -> dict[str, Any]:
         """A subclass's entries are added to those of its parents."""
-        entries: dict[str, Any] = {}
+        entries: dict[str, Any] = (
+            {PRIVILEGE: 0} if self.privileged_actions and setting == "parameters" else {}
+        )
         for base in reversed(type(self).__mro__):
             entries = _merged(setting, entries, vars(base).get(setting, {}))
         return entries

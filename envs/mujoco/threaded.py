@@ -135,6 +135,9 @@ class ThreadedEnv(TaskEnv):
 
     def _simulate(self, actions: np.ndarray) -> None:
         rules, pool = self._rules, self._pool
+        if self.privileged_action is not None:
+            rules.use_privileged_action(self.state, self.privileged_action.numpy(force=True))
+            self.privileged_action.zero_()
         if rules.maps_actions:
             if not np.isfinite(actions).all():  # the kernel sees only the controls, which may hide it
                 env = np.isfinite(actions).all(1).argmin()

@@ -136,6 +136,9 @@ class WarpEnv(TaskEnv):
     def _advance(self) -> None:
         task, rules, successor, result = self.task, self._rules, self._successor, self._result
         forget_fields(self.state)
+        if self.privileged_action is not None:
+            rules.use_privileged_action(self.state, self.privileged_action)
+            self.privileged_action.zero_()
         controls = task.action_to_ctrl(self.state, self._actions.clone())
         usable = self._actions.isfinite().all(1) & controls.isfinite().all(1)
         if rules.applies_forces:

@@ -176,7 +176,7 @@ class SuccessClassifier(_Adversarial):
         super().__init__(penalty, fields, hidden, lr, weight)
         self._source = dataset
 
-    def build(self, context: RewardContext) -> Classifier:
+    def build(self, context: RewardContext) -> RewardModel:
         return Classifier(context, self.names, self.hidden)
 
     def identifying_values(self) -> Any:

@@ -145,6 +145,17 @@ class Classifier(RewardModel):
         return logits * (1 + self.horizon * batch.terminated)
 
 
+class Detector(RewardModel):
+    """1 for a state whose probability of being a success is above a threshold, and otherwise 0."""
+
+    kind = "detector"
+    reads = ("after",)
+
+    def reward(self, batch: Transition) -> Tensor:
+        probability: Tensor = self(self.inputs(batch))[0].sigmoid()
+        return (probability > float(self.options["threshold"])).float()
+
+
 class ActionRewards(RewardModel):
     """A bounded reward for each discrete action, which starts at 0."""
 
@@ -175,4 +186,7 @@ class HeuristicWeights(RewardModel):
         return constant, 1 + task, 1 + heuristic
 
 
-MODELS = {each.kind: each for each in (Ensemble, Discriminator, Classifier, ActionRewards, HeuristicWeights)}
+MODELS = {
+    each.kind: each
+    for each in (Ensemble, Discriminator, Classifier, Detector, ActionRewards, HeuristicWeights)
+}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from runs import assert_same_run
 
-from scoutrl.algos import IQL, PPO, RLPD, SAC, GoExplore, MapElites, PolicySearch
+from scoutrl.algos import IQL, PPO, RLPD, SAC, GoExplore, MapElites, PolicySearch, ResetFree
 from scoutrl.core import StorageError, TrainingError
 from scoutrl.core.run import clock
 from scoutrl.core.run.directory import RunDirectory
@@ -49,6 +49,12 @@ LEARNERS = {
         lambda **more: RLPD(LOG, RLPD.Config(warmup_steps=8, critics=2, **ONLINE), **PENDULUM, **more),
         {"steps": 200},
     ),
+    "reset-free": (
+        lambda **more: ResetFree(
+            LOG, ResetFree.Config(success_threshold=0.2, **ONLINE), backward_dataset=LOG, **PENDULUM, **more
+        ),
+        {"steps": 50, "online_steps": 150},
+    ),
     "population": (
         lambda **more: PolicySearch(
             MapElites, "Curling-v0", MapElites.Config(cells=4, map_cells=4, **TINY), device="cpu", **more
@@ -59,9 +65,10 @@ LEARNERS = {
 
 
 @pytest.fixture(params=LEARNERS)
-def build(request, tmp_path):
+def build(request, tmp_path, monkeypatch):
     """Builds the learner in a folder. Its `train` runs the whole budget."""
     make, budget = LEARNERS[request.param]
+    monkeypatch.setattr("scoutrl.rewards.learned.detector._UPDATES", 1)
 
     def built(folder="run", **options):
         learner = make(run_dir=tmp_path / folder, **options)

@@ -4,6 +4,10 @@ A run with CUDA graphs must equal one without them, and one that was stopped and
 on the CPU. Change a case's arguments here to try another member of its family.
 """
 
+import functools
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +19,7 @@ from scoutrl.core.datasets import Dataset, load_dataset
 
 pytestmark = pytest.mark.gpu
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 GRID, CARTPOLE, PENDULUM = "MiniGrid-DoorKey-5x5-v0", "CartPole-v1", "Pendulum-v1"
 PROGRAM = """
 def reward(s, action, prev, memory):
@@ -31,7 +36,7 @@ SMALL = {
     algos.IQL: {"batch_size": 8, "holdout": 0.2},
 }
 SMALL[algos.GoExplore] = SMALL[algos.PPO]
-SMALL |= dict.fromkeys((algos.TD3, algos.DQN), SMALL[algos.SAC])
+SMALL |= dict.fromkeys((algos.TD3, algos.DQN, algos.Residual), SMALL[algos.SAC])
 
 
 def cartpole_data():
@@ -74,6 +79,8 @@ CASES = {
     ),
     "sac": case(algos.SAC, PENDULUM, priority_exponent=0.6, n_step=3),
     "td3": case(algos.TD3, PENDULUM),
+    "residual": functools.partial(case(algos.Residual, PENDULUM), base=lambda obs: -obs[2:]),
+    "privileged-actions": case(algos.PPO, runpy.run_path(str(EXAMPLES / "puck.py"))["Puck"]),
     "dqn": case(algos.DQN, CARTPOLE),
     "offline": case(algos.IQL, CARTPOLE),
     "bonuses": case(algos.PPO, GRID, lambda: rewards.Sum(rewards.Count(capacity=500), rewards.E3B())),

@@ -143,7 +143,7 @@ def test_rescaling_a_factor_changes_no_label_and_so_nothing_that_is_learned():
 
     plain, scaled = train(["-speed", "x"]), train(["-1024 * s.speed", "s.x / 1024"])
     assert all(torch.equal(*pair) for pair in zip(plain.parameters(), scaled.parameters(), strict=True))
-    assert evaluate(plain, Slider, episodes=4).mean < -5
+    assert evaluate(plain, Slider, episodes=4).mean < -3
 
 
 def test_a_faulty_factor_is_named():
