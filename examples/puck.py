@@ -1,6 +1,6 @@
 """A contact task with a sparse reward, which privileged actions make learnable.
 
-scoutrl train env=examples.puck:Puck steps=2e6
+scoutrl train env=examples.puck:Puck steps=5e5
 """
 
 from scoutrl.envs.mujoco import MujocoTask, field

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,8 @@ class TrainingData:
             self._source, columns=self._columns, max_episode_steps=self._time_limit, v1_spaces=self._v1_spaces
         )
 
-    def load_for(self, env: Env) -> None:
+    def load_for(self, env: Env, *, expected: Collection[str] = ()) -> None:
+        """`expected` are warnings about the dataset that do not concern the learner."""
         self.env = env
         self._task = unversioned(task_id(env))
         if not self.has_own_spaces:
@@ -81,7 +82,8 @@ class TrainingData:
         if self.has_env and (reason := dataset.reference_mismatch(env)):
             logger.warning(reason)
         for warning in dataset.warnings:
-            logger.warning(f"{dataset.name}: {warning}")
+            if warning not in expected:
+                logger.warning(f"{dataset.name}: {warning}")
 
     @property
     def has_env(self) -> bool:

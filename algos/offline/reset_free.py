@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ...core.datasets import Dataset
+from ...core.datasets.diagnostics import NO_REWARDS, NO_TERMINATIONS
 from ...core.errors import ConfigError
 from ...core.files import PathLike
 from ...core.nn.features import Features
@@ -199,15 +200,14 @@ class ResetFree(UntilSuccess, OfflineAgent):
         return super().settings() | {"backward_dataset_contents": backward}
 
     def _load_inputs(self) -> None:
-        super()._load_inputs()
         if self.config.alternate != (self._backward_data is not None):
             raise ConfigError(
                 "algo=reset_free needs demonstrations of the way back. Add backward_dataset=."
                 if self.config.alternate
                 else "With algo.alternate=false nothing learns the way back. Leave backward_dataset out."
             )
-        if self._backward_data:
-            self._backward_data.load_for(self.env)
+        for data in filter(None, (self.data, self._backward_data)):
+            data.load_for(self.env, expected=(NO_REWARDS, NO_TERMINATIONS))  # the detectors supply both
 
     def _detecting_objective(self) -> Objective:
         detector = SuccessDetector(self.config.success_frames, self.config.success_threshold)

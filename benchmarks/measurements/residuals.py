@@ -35,7 +35,9 @@ def recovery(
         def weakened(obs: Any, policy: Policy = teacher.policy, span: Any = space.high - space.low) -> Any:
             return np.asarray(policy.act(obs)) + offset * span / 2
 
-        with Residual(env, Residual.Config(**settings or {}), base=weakened, seed=seed, device="cpu") as agent:
+        with Residual(
+            env, Residual.Config(**settings or {}), base=weakened, seed=seed, device="cpu"
+        ) as agent:
             before = score(agent.policy)
             agent.learn(steps, progress=False)
         intact, after = score(teacher.policy), score(agent.policy)

@@ -1,6 +1,23 @@
 description: >
   A quadruped that follows a joystick, trained on randomised or fixed physics, and the same task on Unitree's Go1.
-  Run it in a clone, which has the examples.
+  Privileged actions, residual policies, reset-free practice and a Fetch arm. Run it in a clone, which has the examples.
+
+methods:
+  privileged: {algo: ppo}
+  plain: {algo: ppo, env_kwargs.curriculum.privilege: null}
+  hindsight: {algo: sac, algo.preset: fast, algo.hindsight: 0.8}
+
+tasks:
+  Puck: &sparse
+    env: examples.puck:Puck
+    steps: 5e5
+    seeds: [0, 1, 2]
+    metric: eval_success_rate
+    range: [0, 1]
+    methods: [privileged, plain]
+    minutes: 0.8
+    quick: false
+  FetchReach: {<<: *sparse, env: FetchReach-v4, steps: 5e4, needs: [gymnasium_robotics], methods: [hindsight], minutes: 2}
 
 _training: &training
   function: "scoutrl.benchmarks.measurements.robots:train_and_judge"
@@ -13,6 +30,15 @@ _privileged: &privileged
   <<: *training
   critic_fields: [mass, friction, local_velocity, foot_contacts, foot_heights, push_force]
 _go1: &go1 {<<: *training, env: "examples.go1:Go1"}
+_practice: &practice
+  function: "scoutrl.benchmarks.measurements.reset_free:practice"
+  steps: 30000
+  reset_every: 6000
+  seeds: [0, 1, 2]
+  needs: [gymnasium_robotics]
+  alone: false
+  minutes: 12
+  quick: false
 
 measurements:
   standing: {<<: *training, steps: 0, env_kwargs: {leg_lift: 0}, minutes: 0.3, quick: {}}
@@ -24,6 +50,19 @@ measurements:
   privileged seed 1: {<<: *privileged, seed: 1}
   go1 standing: {<<: *go1, steps: 0, env_kwargs: {xml_file: "{data}/unitree_go1/scene.xml", leg_lift: 0}, minutes: 0.6}
   go1: {<<: *go1, env_kwargs: {xml_file: "{data}/unitree_go1/scene.xml"}, minutes: 10}
+  residual:
+    function: "scoutrl.benchmarks.measurements.residuals:recovery"
+    env: Pendulum-v1
+    base_steps: 150000
+    steps: 20000
+    offset: 0.5
+    settings: {max_correction: 0.6}
+    seeds: [0, 1, 2]
+    alone: false
+    minutes: 4
+    quick: false
+  practice both ways: *practice
+  practice forward: {<<: *practice, alternate: false, minutes: 7}
   cost of randomising:
     function: "scoutrl.benchmarks.measurements.robots:randomisation_cost"
     envs: [QuadrupedJoystick-v0, Hopper-v5, Ant-v5, Humanoid-v5]

@@ -12,6 +12,9 @@ from ..tree import Path
 from .guards import first_row, is_fractional
 from .record import Record, chunks, counted, listed
 
+NO_REWARDS = "There are no rewards. Behaviour cloning needs none; other methods need a reward= to label it."
+NO_TERMINATIONS = "No episode terminates. That is right only for a task that ends by its time limit alone."
+
 _HUGE = 1e6
 _PILED = 0.5
 _SHORTEST_LIMIT = 10  # a tie for the longest of shorter episodes is no sign of a time limit
@@ -75,7 +78,7 @@ def _actions(record: Record, spec: ActionSpec, is_inferred: bool) -> Iterator[st
 
 def _rewards(record: Record) -> Iterator[str]:
     if record.reward is None:
-        yield "There are no rewards. Behaviour cloning needs none; other methods need a reward= to label it."
+        yield NO_REWARDS
     elif not record.reward.any():
         yield "Every reward is 0."
     elif (largest := max(-record.reward.min(), record.reward.max())) > _HUGE:
@@ -94,7 +97,7 @@ def _endings(record: Record, starts: np.ndarray) -> Iterator[str]:
             f"which is probably a time limit. {fix}"
         )
     if not terminated.any():
-        yield "No episode terminates. That is right only for a task that ends by its time limit alone."
+        yield NO_TERMINATIONS
     if len(lengths) / 2 < (single := int((lengths == 1).sum())) and single > 1:
         yield (
             f"Of {len(lengths):,} episodes, {single:,} have a single step. "

@@ -84,6 +84,7 @@ def test_it_equals_its_base_until_it_learns_and_never_changes_that(memory):
 
 def test_it_undoes_an_offset_even_at_a_bound_and_within_its_limit():
     settings = {"hidden": (32,), "batch_size": 64, "updates_per_step": 4, "lr": 0.01, "gamma": 0, "n_step": 1}
+    settings |= {"actor_lr_fraction": 1, "critic_warmup_steps": 20}
     agent = residual(lambda obs: obs + 0.4 if obs < 0.5 else [5.0], Echo, settings | {"warmup_steps": 100})
     agent.learn(700, **QUIET)
     assert [agent.policy.act([each])[0] for each in (-0.8, 0.0)] == pytest.approx([-0.8, 0.0], abs=0.1)

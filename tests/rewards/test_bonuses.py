@@ -129,7 +129,8 @@ def test_rescaling_a_factor_leaves_the_normalised_product_alone():
 
     steps = rollout([[1, 2], [1, 5], [3, 2]])
     first, second = (
-        feed(bound(BonusProduct(episodic=EpisodicCount(), lifelong=Scaled(k)), limit=6), steps) for k in (1, 1000)
+        feed(bound(BonusProduct(episodic=EpisodicCount(), lifelong=Scaled(k)), limit=6), steps)
+        for k in (1, 1000)
     )
     torch.testing.assert_close(first, second)
     assert first.mean() == pytest.approx(0.25 / 2)  # a share of a prize of 1, over two steps
