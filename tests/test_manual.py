@@ -45,7 +45,7 @@ SMALLER = {
 }
 EXTRAS = {
     r"collect[ (]|\bdata/": "minari",
-    r"PointMaze|data/(maze|successes)": "gymnasium_robotics",
+    r"PointMaze|data/(maze|successes)|reset_free": "gymnasium_robotics",
     r"Crafter": "crafter",
     r"onnx": "onnxscript",
     r"backend=.?warp": "mujoco_warp",
@@ -97,6 +97,7 @@ FILES = {
     "log.csv": lambda name: write_table(name, "episode,x,y,joint_1,action,score,terminated"),
     "logs.hdf5": write_log,
     "demonstrations.npz": write_demonstrations,
+    "forward.npz": lambda _: runpy.run_path("examples/reset_free.py", run_name="__main__"),
     "agent.zip": write_sb3_agent,
     "data/maze": collect("PointMaze_UMaze-v3"),
     "data/successes": collect("PointMaze_UMaze-v3 fields=[]"),

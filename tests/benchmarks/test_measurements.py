@@ -3,6 +3,7 @@
 import math
 import runpy
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,8 @@ from scoutrl.benchmarks.measurements import (
     qd_speed,
     reference_scores,
     replay_speed,
+    reset_free,
+    residuals,
     reward_free,
     robots,
     speed,
@@ -139,6 +142,18 @@ def test_robots(monkeypatch):
     trained = robots.train_and_judge("QuadrupedJoystick-v0", 1, 0, False, ["mass"], short)
     assert_measured(list(trained), "turning error")
     assert [row["speed lost"] < 1 for row in robots.randomisation_cost(["Hopper-v5"])] == [True]
+
+
+def test_a_residual_that_has_not_learned_recovers_nothing():
+    [row] = residuals.recovery("Pendulum-v1", 10, base_steps=1, offset=0.5, episodes=1)
+    assert row["corrected"] == row["weakened"] != row["intact"] and row["share recovered"] == 0
+
+
+def test_reset_free_practice(monkeypatch):
+    pytest.importorskip("gymnasium_robotics")
+    monkeypatch.chdir(Path(__file__).parents[2])
+    [row] = reset_free.practice(25, reset_every=10, alternate=False, updates=1, episodes=1)
+    assert row["practice/resets"] == 3 and row["success after"] == 0
 
 
 def test_searches_beside_pyribs(monkeypatch):
