@@ -17,7 +17,7 @@ tasks:
     methods: [privileged, plain]
     minutes: 0.8
     quick: false
-  FetchReach: {<<: *sparse, env: FetchReach-v4, steps: 5e4, needs: [gymnasium_robotics], methods: [hindsight], minutes: 2}
+  FetchReach: {<<: *sparse, env: FetchReach-v4, steps: 2e4, needs: [gymnasium_robotics], methods: [hindsight], minutes: 0.7}
 
 _training: &training
   function: "scoutrl.benchmarks.measurements.robots:train_and_judge"
