@@ -96,9 +96,8 @@ _ON_CPU = {
 # Classic control keeps its CPU settings: a wide batch makes too few updates within its small budgets.
 _ON_GPU = {
     r"MiniGrid-MemoryS7-v\d": _MEMORY,
-    r"MiniGrid-(KeyCorridorS[3-6]R3|MultiRoom-N[456].*|ObstructedMaze-.*)-v\d": _HARD_TO_EXPLORE.but(
-        **_WIDE, steps=20_000_000
-    ),
+    r"MiniGrid-(KeyCorridorS[3-6]R3|MultiRoom-N[456].*)-v\d": _HARD_TO_EXPLORE.but(**_WIDE, steps=20_000_000),
+    r"MiniGrid-ObstructedMaze-.*-v\d": _MAZES.but(**_WIDE, steps=20_000_000),
     r"MiniGrid-.*": _MINIGRID.but(**_WIDE, steps=10_000_000),
     **{task: preset.but(**_IN_WARP) for task, preset in _LOCOMOTION.items()},
 }

@@ -1,6 +1,5 @@
 """Python controllers, by their names."""
 
-import functools
 import os
 import re
 from collections.abc import Callable
@@ -29,7 +28,9 @@ def controller_of(base: Any) -> Callable[..., Any] | None:
         return base if callable(base) and not isinstance(base, Policy) else None
     module_name, _, name = base.partition(":")
     module = import_module(module_name)
-    found: Any = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
     if not callable(found):
         raise ConfigError(
             f"base: {module_name} has no function or class {name}.{did_you_mean(name, vars(module))}"

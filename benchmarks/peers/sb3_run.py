@@ -80,9 +80,8 @@ def _skip_overheads(model: Any) -> None:
     """Shortens PPO's many small updates, and leaves their arithmetic as it is."""
     torch.distributions.Distribution.set_default_validate_args(False)
     if isinstance(model, PPO):
-        model.policy.optimizer = torch.optim.Adam(
-            model.policy.parameters(), **model.policy.optimizer.defaults | {"fused": True}
-        )
+        settings: dict[str, Any] = model.policy.optimizer.defaults | {"fused": True}
+        model.policy.optimizer = torch.optim.Adam(model.policy.parameters(), **settings)
 
 
 def _evaluate(model: Any, name: str, settings: dict[str, Any], episodes: int, greedy: bool) -> Evaluation:
