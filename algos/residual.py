@@ -15,7 +15,7 @@ from ..core.policy import Policy
 from ..core.policy.residual import ResidualPolicy, corrected
 from ..core.policy.spec import PolicySpec
 from ..core.rollout import Collector
-from ..core.settings import Positive, PositiveInt, Range, Settings, Whole
+from ..core.settings import Positive, PositiveInt, Range, Settings, Whole, checked
 from .loading import load_policy
 from .off_policy import Batch, OffPolicyAgent, OffPolicyConfig
 from .off_policy.agent import narrowed
@@ -60,6 +60,7 @@ class Residual(TwinDelayed, OffPolicyAgent):
 
     Args:
         base: A run, a policy, a Stable-Baselines3 agent, or a controller from an observation to an action.
+        critic_warmup_steps: How long the correction is held as it is, while the critics learn.
         options: The other arguments of `Agent`.
     """
 
@@ -68,13 +69,22 @@ class Residual(TwinDelayed, OffPolicyAgent):
     config: ResidualConfig
     policy: ResidualPolicy
 
-    def __init__(self, env: Any, config: Settings | None = None, *, base: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        env: Any,
+        config: Settings | None = None,
+        *,
+        base: Any = None,
+        critic_warmup_steps: int | None = None,
+        **options: Any,
+    ) -> None:
         if base is None:
             raise ConfigError(
                 "algo=residual corrects a base. Say which, such as base=runs/old or base=module:name."
             )
         self._base_record = {"base": base_name(base)}
         self._bases = [base, controller_of(base)]  # in a list, which checkpoints leave out
+        self._chosen_warmup = checked("critic_warmup_steps", critic_warmup_steps, Whole | None)
         super().__init__(env, config, **options)
 
     @classmethod
@@ -129,7 +139,15 @@ class Residual(TwinDelayed, OffPolicyAgent):
         """Its critics read the base's action, which is no function of one state where the base has memory."""
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | self._base_record
+        chosen = {} if self._chosen_warmup is None else {"critic_warmup_steps": self._chosen_warmup}
+        return super().settings() | self._base_record | chosen
+
+    def _load_inputs(self) -> None:
+        if self._chosen_warmup is None:
+            self._chosen_warmup = self._run.stored.get("critic_warmup_steps")
+
+    def _critic_warmup_steps(self) -> int:
+        return super()._critic_warmup_steps() if self._chosen_warmup is None else int(self._chosen_warmup)
 
     def _random_steps(self) -> int:
         return 0

@@ -84,8 +84,8 @@ def test_it_equals_its_base_until_it_learns_and_never_changes_that(memory):
 
 def test_it_undoes_an_offset_even_at_a_bound_and_within_its_limit():
     settings = {"hidden": (32,), "batch_size": 64, "updates_per_step": 4, "lr": 0.01, "gamma": 0, "n_step": 1}
-    settings |= {"actor_lr_fraction": 1, "critic_warmup_steps": 20}
-    agent = residual(lambda obs: obs + 0.4 if obs < 0.5 else [5.0], Echo, settings | {"warmup_steps": 100})
+    settings |= {"actor_lr_fraction": 1, "warmup_steps": 100}
+    agent = residual(lambda obs: obs + 0.4 if obs < 0.5 else [5.0], Echo, settings, critic_warmup_steps=20)
     agent.learn(700, **QUIET)
     assert [agent.policy.act([each])[0] for each in (-0.8, 0.0)] == pytest.approx([-0.8, 0.0], abs=0.1)
     assert 2 - 0.3 * 2 <= agent.policy.act([0.9])[0] < 1.5
@@ -141,6 +141,17 @@ def test_a_named_controller_on_the_command_line(tmp_path, capsys, monkeypatch):
         load_policy(run)
     with pytest.raises(ConfigError, match="an export cannot hold"):
         export_policy(load_policy(run, base=damper), tmp_path / "policy.pt2")
+
+
+def test_a_resumed_run_keeps_its_critic_warmup(tmp_path):
+    residual(damper, run_dir=tmp_path, critic_warmup_steps=100).learn(2, **QUIET)
+    resumed = residual(damper, run_dir=tmp_path)
+    resumed.anneal(0.0)
+    full_rate = resumed.config.actor_lr_fraction * resumed.config.lr
+    assert resumed.actor_optimizer.lr.item() == pytest.approx(full_rate * max(resumed.steps - 100, 0) / 1000)
+    assert resumed.settings()["critic_warmup_steps"] == 100
+    with pytest.raises(ConfigError, match="critic_warmup_steps"):
+        residual(damper, run_dir=tmp_path, critic_warmup_steps=5)
 
 
 def test_a_warm_start_needs_the_same_base():
