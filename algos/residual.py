@@ -143,6 +143,14 @@ class Residual(TwinDelayed, OffPolicyAgent):
         return super().settings() | self._base_record | chosen
 
     def _load_inputs(self) -> None:
+        if self.config.frame_stack > 1:
+            raise ConfigError(
+                "algo.frame_stack does not apply to algo=residual. A base keeps its own frames."
+            )
+        if self.env.normalizers:
+            raise ConfigError("algo=residual needs raw observations. Leave the normalising wrappers out.")
+        source, controller = self._bases
+        self._bases[0] = controller or self._base_policy(source)
         if self._chosen_warmup is None:
             self._chosen_warmup = self._run.stored.get("critic_warmup_steps")
 
@@ -156,13 +164,7 @@ class Residual(TwinDelayed, OffPolicyAgent):
         return {"base": self._bases[1]}
 
     def _make_residual_policy(self) -> ResidualPolicy:
-        config, (source, controller) = self.config, self._bases
-        if config.frame_stack > 1:
-            raise ConfigError(
-                "algo.frame_stack does not apply to algo=residual. A base keeps its own frames."
-            )
-        if self.env.normalizers:
-            raise ConfigError("algo=residual needs raw observations. Leave the normalising wrappers out.")
+        config, base = self.config, self._bases[0]
         spec = PolicySpec.for_env(
             self.env,
             config,
@@ -170,7 +172,6 @@ class Residual(TwinDelayed, OffPolicyAgent):
             tanh_mean=True,
             initial_log_std=math.log(config.exploration_noise),
         )
-        base = controller or self._base_policy(source)
         if isinstance(base, Policy):
             require_fit(base, spec, self.env)
             self._base_record["base_digest"] = weights_digest(base.state_dict().values())

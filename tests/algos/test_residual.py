@@ -12,7 +12,7 @@ from runs import assert_identical, assert_same_run
 from scoutrl.algos import PPO, SAC, Residual, evaluate, export_policy, load_policy
 from scoutrl.algos.residual_base.env import BASE_ACTION
 from scoutrl.cli.main import main
-from scoutrl.core import ConfigError, TrainingError
+from scoutrl.core import ConfigError, StorageError, TrainingError
 
 QUIET = {"eval_episodes": 0, "progress": False}
 TINY = {"hidden": (8,), "batch_size": 8, "warmup_steps": 20, "buffer_size": 500, "updates_per_step": 0.1}
@@ -152,6 +152,17 @@ def test_a_resumed_run_keeps_its_critic_warmup(tmp_path):
     assert resumed.settings()["critic_warmup_steps"] == 100
     with pytest.raises(ConfigError, match="critic_warmup_steps"):
         residual(damper, run_dir=tmp_path, critic_warmup_steps=5)
+
+
+def test_a_fresh_start_reads_its_base_before_the_old_run_is_moved(tmp_path):
+    run = tmp_path / "run"
+    old = PPO("Pendulum-v1", PPO.Config(hidden=(4,), rollout_steps=8), num_envs=2, device="cpu", run_dir=run)
+    old.learn(16, **QUIET)
+    with pytest.raises((ConfigError, StorageError), match="mistyped"):
+        residual(tmp_path / "mistyped", run_dir=run, fresh=True)
+    assert list(tmp_path.iterdir()) == [run]
+    new = residual(run, run_dir=run, fresh=True)
+    assert new.policy.act([1.0, 0, 0]) == pytest.approx(old.policy.act([1.0, 0, 0]))
 
 
 def test_a_warm_start_needs_the_same_base():
