@@ -147,6 +147,11 @@ class Residual(TwinDelayed, OffPolicyAgent):
             raise ConfigError(
                 "algo.frame_stack does not apply to algo=residual. A base keeps its own frames."
             )
+        if self.config.hindsight:
+            raise ConfigError(
+                "algo.hindsight does not apply to algo=residual: replay holds the base's actions for the "
+                "real goals only."
+            )
         if self.env.normalizers:
             raise ConfigError("algo=residual needs raw observations. Leave the normalising wrappers out.")
         source, controller = self._bases

@@ -185,6 +185,7 @@ def test_a_warm_start_needs_the_same_base():
         (lambda: residual(damper, "CartPole-v1"), ConfigError, "takes only Box actions"),
         (lambda: residual(ppo(), "MountainCarContinuous-v0"), ConfigError, "base does not fit"),
         (lambda: residual(residual(damper).policy), ConfigError, "a residual policy itself"),
+        (lambda: residual(damper, algo={"hindsight": 0.8}), ConfigError, "for the real goals only"),
         (lambda: residual(lambda obs: obs), ConfigError, r"shape \(1,\)"),
         (lambda: residual(lambda obs: None), ConfigError, "got None"),
         (lambda: residual(lambda obs: np.nan), TrainingError, "not finite"),
