@@ -91,8 +91,9 @@ def test_it_undoes_an_offset_even_at_a_bound_and_within_its_limit():
     assert 2 - 0.3 * 2 <= agent.policy.act([0.9])[0] < 1.5
 
 
-def test_a_controller_is_asked_once_a_step_and_time_limits_get_its_next_action():
-    agent, seen = residual(Clock(), Echo), []
+@pytest.mark.parametrize("base", [Clock, Clock(), Clock().__call__])
+def test_a_controller_is_asked_once_a_step_and_time_limits_get_its_next_action(base):
+    agent, seen = residual(base, Echo), []
     for _ in range(5):
         agent.collector.collect(agent._online._act)
         step = agent.collector.rollout
@@ -186,6 +187,7 @@ def test_a_warm_start_needs_the_same_base():
         (lambda: residual(ppo(), "MountainCarContinuous-v0"), ConfigError, "base does not fit"),
         (lambda: residual(residual(damper).policy), ConfigError, "a residual policy itself"),
         (lambda: residual(damper, algo={"hindsight": 0.8}), ConfigError, "for the real goals only"),
+        (lambda: residual(PPO), ConfigError, "Give an instance"),
         (lambda: residual(lambda obs: obs), ConfigError, r"shape \(1,\)"),
         (lambda: residual(lambda obs: None), ConfigError, "got None"),
         (lambda: residual(lambda obs: np.nan), TrainingError, "not finite"),
