@@ -56,11 +56,11 @@ def residual_mismatch(source: Policy, target: Policy) -> str | None:
         return "it is a residual policy, which only algo=residual can start from"
     if source.max_correction != target.max_correction:
         return f"its algo.max_correction is {source.max_correction}, and this agent's {target.max_correction}"
-    digests = [
-        isinstance(each.base, Policy) and weights_digest(each.base.state_dict().values())
-        for each in (source, target)
-    ]
-    return None if digests[0] == digests[1] else "it corrects another base"
+    theirs, ours = (
+        weights_digest(base.state_dict().values()) if isinstance(base, Policy) else base.source
+        for base in (source.base, target.base)
+    )
+    return None if theirs == ours else "it corrects another base"
 
 
 def is_bounded_by_tanh(spec: PolicySpec) -> bool:

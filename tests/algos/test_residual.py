@@ -173,6 +173,9 @@ def test_a_warm_start_needs_the_same_base():
     assert residual(base, init_from=old).policy.act([1.0, 0, 0]) == old.policy.act([1.0, 0, 0])
     with pytest.raises(ConfigError, match="corrects another base"):
         residual(shaken(ppo().policy), init_from=old)
+    assert residual(damper, init_from=residual(damper)).policy.act([1.0, 0, 3]) == pytest.approx([-0.3])
+    with pytest.raises(ConfigError, match="corrects another base"):
+        residual(Clock, init_from=residual(damper))
     with pytest.raises(ConfigError, match="only algo=residual can start from"):
         SAC("Pendulum-v1", init_from=old)
 
