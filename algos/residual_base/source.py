@@ -11,11 +11,13 @@ from ...core.policy.residual import ResidualPolicy
 from ...core.policy.spec import PolicySpec
 from ..loading import load_policy
 from ..warm_start.source import read_source
+from .controllers import stored_controller
 
 
 def read_base_policy(base: Any) -> Policy:
     if isinstance(base, str | os.PathLike):
-        return load_policy(Path(base))
+        path = Path(base).expanduser()
+        return load_policy(path, base=stored_controller(path))
     if (
         isinstance(base, Policy)
         or hasattr(base, "checkpoint_state")

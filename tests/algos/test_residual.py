@@ -137,6 +137,11 @@ def test_a_named_controller_on_the_command_line(tmp_path, capsys, monkeypatch):
     main(["train", *keys, "steps=50", "eval_episodes=1", "device=cpu"])
     main(["eval", f"run={run}", "episodes=1"])
     assert "over 1 episodes" in capsys.readouterr().out
+    (tmp_path / "slow.py").write_text("def reward(s):\n    return -abs(s.angular_velocity)\n")
+    main(["compare", f"run={run}", f"rewards=[task,{tmp_path / 'slow.py'}]", "episodes=2"])
+    assert (run / "comparison.json").exists()
+    with pytest.raises(ConfigError, match="a residual policy itself"):
+        residual(run)
     assert load_policy(run, base=damper).act([1.0, 0.0, 3.0]) == pytest.approx([-0.3])
     with pytest.raises(ConfigError, match="whose code it lacks"):
         load_policy(run)
