@@ -379,7 +379,7 @@ class Agent(RecordsArguments, ABC):
                 generator.manual_seed(integer_seed(branch(self._restart_seed(), name)))
         self.policy.wrapper_statistics.copy_to(self.env)
         if state["parts"]["collector"]["env"] is None and self._has_episodes_under_way():
-            logger.warning(f"The {self.env.backend} backend cannot save its state: new episodes will start.")
+            logger.warning(f"{self._what_holds_episodes()} cannot save its state: new episodes will start.")
             self.restart_episodes(self._restart_seed())
 
     def close(self) -> None:
@@ -410,6 +410,10 @@ class Agent(RecordsArguments, ABC):
 
     def _restart_seed(self) -> Seed:
         return branch(self._distributed.own_seed(self.seed), f"restart at {self.steps}")
+
+    def _what_holds_episodes(self) -> str:
+        """What to name when a checkpoint lacks the episodes that were under way."""
+        return f"The {self.env.backend} backend"
 
     def _has_episodes_under_way(self) -> bool:
         return True

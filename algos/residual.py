@@ -12,6 +12,7 @@ from ..core.errors import ConfigError
 from ..core.nn.features import Features
 from ..core.nn.optim import Adam
 from ..core.policy import Policy
+from ..core.policy.controller import Controller
 from ..core.policy.residual import ResidualPolicy, corrected
 from ..core.policy.spec import PolicySpec
 from ..core.rollout import Collector
@@ -161,6 +162,11 @@ class Residual(TwinDelayed, OffPolicyAgent):
 
     def _critic_warmup_steps(self) -> int:
         return super()._critic_warmup_steps() if self._chosen_warmup is None else int(self._chosen_warmup)
+
+    def _what_holds_episodes(self) -> str:
+        base = self.policy.base
+        has_memory = isinstance(base, Controller) and base.has_state
+        return "A controller with memory" if has_memory else super()._what_holds_episodes()
 
     def _random_steps(self) -> int:
         return 0

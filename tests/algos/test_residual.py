@@ -171,6 +171,13 @@ def test_a_fresh_start_reads_its_base_before_the_old_run_is_moved(tmp_path):
     assert new.policy.act([1.0, 0, 0]) == pytest.approx(old.policy.act([1.0, 0, 0]))
 
 
+def test_a_controller_with_memory_resumes_with_new_episodes(tmp_path, caplog):
+    residual(Clock, run_dir=tmp_path).learn(2, **QUIET)
+    resumed = residual(Clock, run_dir=tmp_path)
+    assert resumed._with_base.action.flatten().tolist() == [0.125, 0.125]
+    assert "A controller with memory cannot save its state" in caplog.text
+
+
 def test_a_warm_start_needs_the_same_base():
     base = ppo().policy
     old = residual(base)
