@@ -24,7 +24,7 @@ from ..off_policy import Batch
 from ..off_policy.dataset_source import DatasetSource
 from ..off_policy.sources import Mixture, ReplaySource
 from ..off_policy.updater import Updater, UpdateSchedule
-from ..training.evaluation import Evaluation
+from ..training.evaluation import Evaluation, evaluate
 from ..training.learner import Saveable
 from ..training.presets import Preset
 from .agent import OfflineAgent
@@ -208,6 +208,19 @@ class ResetFree(UntilSuccess, OfflineAgent):
             )
         for data in filter(None, (self.data, self._backward_data)):
             data.load_for(self.env, expected=(NO_REWARDS, NO_TERMINATIONS))  # the detectors supply both
+
+    def _play_episodes(self, episodes: int, deterministic: bool | None = None) -> Evaluation:
+        """Only on the task for evaluation: an episode of practice is as long as many attempts."""
+        if (task := self._eval_task) is None:
+            return super()._play_episodes(episodes, deterministic)
+        return evaluate(
+            self.policy,
+            task.source,
+            episodes,
+            env_kwargs=task.kwargs,
+            seed=self.seed,
+            deterministic=deterministic,
+        )
 
     def _detecting_objective(self) -> Objective:
         detector = SuccessDetector(self.config.success_frames, self.config.success_threshold)

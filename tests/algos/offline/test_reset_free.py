@@ -70,6 +70,12 @@ def test_it_goes_to_and_fro_on_one_reset_and_both_policies_are_ordinary(tmp_path
     assert agent.critic_losses(dataclasses.replace(batch, reward=0 * batch.reward))["target_value"] != 0
 
 
+def test_evaluation_plays_single_attempts_and_no_episode_of_practice():
+    agent = practice(eval_env=lambda: gym.wrappers.TimeLimit(Line(), 5))
+    evaluation = agent.run_evaluation(2)
+    assert evaluation.lengths == (5, 5) and evaluation.on_train_env is None
+
+
 def test_forward_only_practice_stays_at_the_goal():
     agent = practice({"alternate": False}, backward_dataset=None)
     summary = agent.learn(100, online_steps=100, eval_episodes=0, progress=False)
