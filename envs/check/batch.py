@@ -22,6 +22,7 @@ def check_batch(env: Env, report: Report, seconds: float, judge_episodes: bool) 
     """`judge_episodes` is for tasks that exist only as a batch, where nothing else has looked at them."""
     report.facts.setdefault("observations", brief(env.observation_space))
     report.facts.setdefault("actions", brief(env.action_space))
+    env.finish_curricula()  # or playing would move one, and the same seed would then start elsewhere
     first = tree_map(torch.clone, env.reset(1))
     if judge_episodes and env.backend == "mujoco":
         _check_start(env, report)

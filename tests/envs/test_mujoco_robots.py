@@ -373,6 +373,15 @@ def test_check_reports_a_start_outside_the_limits():
     assert "elbow at 0.00, not 0.17 to 1.57" in warning.problem
 
 
+def test_check_does_not_take_a_moving_curriculum_for_unseeded_randomness():
+    task = variant(
+        parameters={"wind": 2.0},
+        curriculum={"wind": {"start": 0, "steps": 8}},
+        observation=lambda self, s: s.wind[:, None] + s.qpos,
+    )
+    assert not check(task, seconds=0.1).errors
+
+
 def test_a_randomised_built_in_body_never_falls_back_on_gymnasiums():
     heavy = {"parameters": {"mass": 2}}
     assert make_reference("Hopper-v5", env_kwargs=heavy).backend == "mujoco"
