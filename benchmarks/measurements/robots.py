@@ -17,6 +17,11 @@ _EPISODES = 100
 _NOMINAL = {"mass": 1, "friction": 1, "push_speed": 0}
 _CONDITIONS = {"nominal": _NOMINAL, "perturbed": {}}
 """Changes to the task's parameters, which by default vary the physics and push the robot."""
+_EXTREMES = {
+    f"mass {mass}, friction {friction}": {"mass": mass, "friction": friction, "push_speed": 1}
+    for mass in (0.7, 1.3)
+    for friction in (0.7, 1.3)
+}
 
 _ENVS, _ROUNDS, _STEPS_A_ROUND = 32, 20, 10
 _FACTORS = ("each_mass", "friction", "damping", "armature", "gain")
@@ -52,18 +57,19 @@ def train_and_judge(
     steps: int,
     seed: int = 0,
     randomised: bool = True,
-    critic_fields: Sequence[str] = (),
+    settings: Mapping[str, Any] | None = None,
+    extremes: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> Iterator[Row]:
-    """Train PPO with its defaults, and judge it under each condition. With no `steps`, act with zeros."""
+    """Train PPO, and judge it under each condition. With no `steps`, act with zeros."""
     policy, kwargs = None, dict(env_kwargs or {})
     if steps:
-        config = PPO.Config(critic_fields=tuple(critic_fields))
+        config = PPO.Config(**settings or {})
         training = kwargs | {"parameters": {} if randomised else _NOMINAL}
         with PPO(env, config, seed=seed, env_kwargs=training, device="cpu") as agent:
             agent.learn(steps, progress=False)
         policy, steps = agent.policy, agent.steps
-    for condition, parameters in _CONDITIONS.items():
+    for condition, parameters in (_CONDITIONS | (_EXTREMES if extremes else {})).items():
         with make(env, _EPISODES, env_kwargs=kwargs | {"parameters": parameters}) as batch:
             yield {"steps": steps, "seed": seed, "physics": condition, **judge(policy, batch, seed)}
 

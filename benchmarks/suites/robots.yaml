@@ -26,9 +26,16 @@ _training: &training
   alone: false
   minutes: 5
   quick: false
-_privileged: &privileged
+_tuned: &tuned
   <<: *training
-  critic_fields: [mass, friction, local_velocity, foot_contacts, foot_heights, push_force]
+  steps: 2000000
+  extremes: true
+  minutes: 3
+  settings: &settings
+    {hidden: [128, 128], activation: relu, lr: 5e-4, epochs: 5, gamma: 0.98, initial_log_std: -1, entropy_weight: 0.005}
+_privileged: &privileged
+  <<: *tuned
+  settings: {<<: *settings, critic_fields: [mass, friction, local_velocity, foot_contacts, foot_heights, push_force]}
 _go1: &go1 {<<: *training, env: "examples.go1:Go1"}
 _practice: &practice
   function: "scoutrl.benchmarks.measurements.reset_free:practice"
@@ -46,8 +53,12 @@ measurements:
   randomised seed 1: {<<: *training, seed: 1}
   fixed seed 0: {<<: *training, seed: 0, randomised: false}
   fixed seed 1: {<<: *training, seed: 1, randomised: false}
-  privileged seed 0: {<<: *privileged, seed: 0}
-  privileged seed 1: {<<: *privileged, seed: 1}
+  tuned randomised 0: {<<: *tuned, seed: 0}
+  tuned randomised 1: {<<: *tuned, seed: 1}
+  tuned fixed 0: {<<: *tuned, seed: 0, randomised: false}
+  tuned fixed 1: {<<: *tuned, seed: 1, randomised: false}
+  tuned privileged 0: {<<: *privileged, seed: 0}
+  tuned privileged 1: {<<: *privileged, seed: 1}
   go1 standing: {<<: *go1, steps: 0, env_kwargs: {xml_file: "{data}/unitree_go1/scene.xml", leg_lift: 0}, minutes: 0.6}
   go1: {<<: *go1, env_kwargs: {xml_file: "{data}/unitree_go1/scene.xml"}, minutes: 10}
   residual:

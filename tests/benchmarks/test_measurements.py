@@ -139,7 +139,9 @@ def test_robots(monkeypatch):
     short = {"max_episode_steps": 30, "leg_lift": 0}
     nominal, _ = robots.train_and_judge("QuadrupedJoystick-v0", 0, env_kwargs=short)
     assert nominal["falls"] == 0 and 0.3 < nominal["tracking error"] < 0.8  # the mean commanded speed
-    trained = robots.train_and_judge("QuadrupedJoystick-v0", 1, 0, False, ["mass"], short)
+    trained = robots.train_and_judge(
+        "QuadrupedJoystick-v0", 1, 0, False, {"critic_fields": ["mass"]}, True, short
+    )
     assert_measured(list(trained), "turning error")
     assert [row["speed lost"] < 1 for row in robots.randomisation_cost(["Hopper-v5"])] == [True]
 
