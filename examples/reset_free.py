@@ -10,11 +10,12 @@ import numpy as np
 ROUTE = np.array([(-1, 1), (1, 1), (1, -1), (-1, -1)])  # the corners of the U, from the start to the goal
 
 
-def maze(max_episode_steps=300):
+def maze(max_episode_steps=60, **options):
     """The U-shaped maze, from one end to the other. The observation is the ball's position and velocity."""
     gym.register_envs(gymnasium_robotics)
     cells = [[1, 1, 1, 1, 1], [1, "r", 0, 0, 1], [1, 1, 1, 0, 1], [1, "g", 0, 0, 1], [1, 1, 1, 1, 1]]
-    env = gym.make("PointMaze_UMaze-v3", maze_map=cells, max_episode_steps=max_episode_steps)
+    env = gym.make("PointMaze_UMaze-v3", maze_map=cells, max_episode_steps=max_episode_steps, **options)
+    env.unwrapped.point_env.frame_skip = 5  # 20 actions a second, as a real robot might take
     return gym.wrappers.TransformObservation(
         env, lambda obs: obs["observation"], env.observation_space["observation"]
     )

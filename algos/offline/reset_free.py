@@ -18,7 +18,7 @@ from ...core.nn.features import Features
 from ...core.replay import Replay
 from ...core.reward import Objective
 from ...core.run.state import load_state, save_state
-from ...core.settings import Positive, PositiveFraction, PositiveInt, Settings, Whole
+from ...core.settings import NonNegative, Positive, PositiveFraction, PositiveInt, Settings, Whole
 from ...rewards.learned.detector import SuccessDetector
 from ..off_policy import Batch
 from ..off_policy.dataset_source import DatasetSource
@@ -46,6 +46,8 @@ class ResetFreeConfig(CQLConfig):
     """The least probability that counts as a success. A false one is rewarded, and also ends the attempt."""
     attempt_steps: Whole = 0
     """An attempt without success ends after this many steps. 0 means twice the longest demonstration."""
+    imitation_weight: NonNegative = 0.1
+    """Draws the policy to the demonstrated actions, which guide it where its values are still flat."""
     alternate: bool = True
     """Without it there is no backward learner, and the forward one practises from wherever it stands."""
     normalize_reward: bool = False
@@ -55,7 +57,7 @@ class ResetFreeConfig(CQLConfig):
 
 
 class UntilSuccess(Conservative):
-    """Cal-QL's losses for a reward of 0 or 1, where the first success ends the task."""
+    """Cal-QL's losses for a reward of 0 or 1, where the first success ends the task, with some imitation."""
 
     logged: DatasetSource
 
@@ -78,6 +80,13 @@ class UntilSuccess(Conservative):
     def critic_losses(self, batch: Batch) -> dict[str, Tensor]:
         goes_on = batch.reward <= self.reward_scale(torch.zeros_like(batch.reward))
         return super().critic_losses(dataclasses.replace(batch, discount=batch.discount * goes_on))
+
+    def actor_losses(self, batch: Batch) -> dict[str, Tensor]:
+        losses, shown = super().actor_losses(batch), len(batch.index)
+        errors = (self.actor(batch.detached).mode() - batch.action)[:shown]
+        imitation_loss = errors.square().sum() / max(1, shown)
+        actor_loss = losses["actor_loss"] + self.config.imitation_weight * imitation_loss
+        return losses | {"actor_loss": actor_loss, "imitation_loss": imitation_loss}
 
 
 class BackwardLearner(UntilSuccess):

@@ -1,6 +1,7 @@
 """Practice with few resets, in both directions or only forward. It runs in a clone, which has the maze."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from ...algos import ResetFree, evaluate
@@ -21,7 +22,7 @@ def practice(
     seeds: Sequence[int] = (0,),
     episodes: int = 50,
 ) -> Iterator[Row]:
-    """Success from real resets, by the maze's own test, after pre-training and after practice."""
+    """Success and steps to the goal, by the maze's own test, after pre-training and after practice."""
     maze = f"{_EXAMPLE}:maze"
     for seed in seeds:
         shown = import_module(_EXAMPLE).demonstrations(seed=seed)
@@ -38,6 +39,6 @@ def practice(
             row: Row = {"seed": seed}
             for stage, online_steps in {"before": 0, "after": steps}.items():
                 summary = agent.learn(updates, online_steps=online_steps, progress=False)
-                result = evaluate(agent.policy, maze, episodes)
-                row |= {f"success {stage}": result.success_rate, f"return {stage}": result.mean}
+                result = evaluate(agent.policy, maze, episodes, env_kwargs={"continuing_task": False})
+                row |= {f"success {stage}": result.success_rate, f"steps {stage}": fmean(result.lengths)}
         yield row | {key: value for key, value in summary.items() if key.startswith("practice/")}

@@ -39,12 +39,12 @@ _privileged: &privileged
 _go1: &go1 {<<: *training, env: "examples.go1:Go1"}
 _practice: &practice
   function: "scoutrl.benchmarks.measurements.reset_free:practice"
-  steps: 30000
-  reset_every: 6000
-  seeds: [0, 1, 2]
+  steps: 10000
+  reset_every: 2000
+  seeds: [0, 1, 2, 3, 4]
   needs: [gymnasium_robotics]
   alone: false
-  minutes: 12
+  minutes: 6
   quick: false
 
 measurements:
@@ -73,7 +73,7 @@ measurements:
     minutes: 4
     quick: false
   practice both ways: *practice
-  practice forward: {<<: *practice, alternate: false, minutes: 7}
+  practice forward: {<<: *practice, alternate: false, minutes: 4}
   cost of randomising:
     function: "scoutrl.benchmarks.measurements.robots:randomisation_cost"
     envs: [QuadrupedJoystick-v0, Hopper-v5, Ant-v5, Humanoid-v5]

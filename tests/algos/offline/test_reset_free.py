@@ -70,6 +70,16 @@ def test_it_goes_to_and_fro_on_one_reset_and_both_policies_are_ordinary(tmp_path
     assert agent.critic_losses(dataclasses.replace(batch, reward=0 * batch.reward))["target_value"] != 0
 
 
+def test_the_policy_imitates_the_demonstrations_and_not_its_own_practice():
+    agent = practice({"imitation_weight": 2})
+    batch = make_batch(agent.logged.at(torch.arange(4)), agent.policy, agent.reward_scale, agent.generator)
+    mode = agent.actor(batch.detached).mode().detach()
+    mixed = dataclasses.replace(
+        batch, action=mode + torch.tensor([[0.1], [0.3], [9], [9]]), index=batch.index[:2]
+    )
+    assert agent.actor_losses(mixed)["imitation_loss"].item() == pytest.approx((0.01 + 0.09) / 2)
+
+
 def test_evaluation_plays_single_attempts_and_no_episode_of_practice():
     agent = practice(eval_env=lambda: gym.wrappers.TimeLimit(Line(), 5))
     evaluation = agent.run_evaluation(2)
