@@ -25,7 +25,15 @@ tasks:
     minutes: 1
     methods: {ppo: {seeds: [0]}, count: {}, noveld: {}, e3b: {reward: e3b, steps: 1e6}}
     quick: false
-  KeyCorridorS4R3: {env: MiniGrid-KeyCorridorS4R3-v0, seeds: [0], minutes: 2.5, methods: [ppo, count], quick: false}
+  KeyCorridorS4R3:
+    env: MiniGrid-KeyCorridorS4R3-v0
+    seeds: [0]
+    minutes: 1
+    methods:
+      ppo: {}
+      count: {}
+      fixed count: {reward: count, reward.weight: 0.002, reward.episodic_fields: [obs, agent_position], reward.event_fields: []}
+    quick: false
   LavaCrossingS9N3: {env: MiniGrid-LavaCrossingS9N3-v0, steps: 3e6, seeds: [0], minutes: 1, methods: [count], quick: false}
   RedBlueDoors-8x8: {env: MiniGrid-RedBlueDoors-8x8-v0, steps: 3e6, seeds: [0], minutes: 1, methods: [count], quick: false}
   DoorKey-16x16: {env: MiniGrid-DoorKey-16x16-v0, steps: 3e6, minutes: 1, methods: [count], quick: false}
