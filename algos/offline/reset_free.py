@@ -46,8 +46,8 @@ class ResetFreeConfig(CQLConfig):
     """The least probability that counts as a success. A false one is rewarded, and also ends the attempt."""
     attempt_steps: Whole = 0
     """An attempt without success ends after this many steps. 0 means twice the longest demonstration."""
-    imitation_weight: NonNegative = 0.1
-    """Draws the policy to the demonstrated actions, which guide it where its values are still flat."""
+    imitation_weight: NonNegative = 1.0
+    """Draws the policy to the demonstrated actions. With less, wrong values can lead it into a dead end."""
     alternate: bool = True
     """Without it there is no backward learner, and the forward one practises from wherever it stands."""
     normalize_reward: bool = False

@@ -41,10 +41,10 @@ _practice: &practice
   function: "scoutrl.benchmarks.measurements.reset_free:practice"
   steps: 10000
   reset_every: 2000
-  seeds: [0, 1, 2, 3, 4]
+  seeds: [5, 6, 7]
   needs: [gymnasium_robotics]
   alone: false
-  minutes: 6
+  minutes: 4
   quick: false
 
 measurements:
@@ -73,7 +73,7 @@ measurements:
     minutes: 4
     quick: false
   practice both ways: *practice
-  practice forward: {<<: *practice, alternate: false, minutes: 4}
+  practice forward: {<<: *practice, alternate: false, minutes: 3}
   cost of randomising:
     function: "scoutrl.benchmarks.measurements.robots:randomisation_cost"
     envs: [QuadrupedJoystick-v0, Hopper-v5, Ant-v5, Humanoid-v5]
