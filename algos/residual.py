@@ -175,7 +175,8 @@ class Residual(TwinDelayed, OffPolicyAgent):
         return {"base": self._bases[1]}
 
     def _make_residual_policy(self) -> ResidualPolicy:
-        config, base = self.config, self._bases[0]
+        config = self.config
+        base: Any = self._bases[0]
         spec = PolicySpec.for_env(
             self.env,
             config,

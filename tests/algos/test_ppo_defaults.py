@@ -77,11 +77,15 @@ def test_a_resumed_run_keeps_its_settings_when_the_rules_change(tmp_path, monkey
 
 
 def test_without_any_reward_the_policy_stays_uniform():
-    def lost_entropy(**settings):
-        with PPO(task(VECTOR, Discrete(3), 50), PPO.Config(rollout_steps=32, **settings)) as agent:
-            return np.log(3) - [agent.iterate(0.0) for _ in range(30)][-1]["entropy"]
+    def lost_entropy(seed, **settings):
+        config = PPO.Config(rollout_steps=32, **settings)
+        with PPO(task(VECTOR, Discrete(3), 50), config, seed=seed) as agent:
+            return np.log(3) - np.mean([float(agent.iterate(0.0)["entropy"]) for _ in range(60)][30:])
 
-    assert lost_entropy() < 0.5 * lost_entropy(min_advantage_std=1e-8)
+    # The entropy wanders, so one iteration of one seed would pass or fail with the processor's rounding.
+    floored = [lost_entropy(seed) for seed in range(3)]
+    unfloored = [lost_entropy(seed, min_advantage_std=1e-8) for seed in range(3)]
+    assert sum(floored) < 0.5 * sum(unfloored)
 
 
 def test_the_cliff_does_not_keep_the_agent_from_the_goal():

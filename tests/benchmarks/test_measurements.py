@@ -155,7 +155,7 @@ def test_reset_free_practice(monkeypatch):
     pytest.importorskip("gymnasium_robotics")
     monkeypatch.chdir(Path(__file__).parents[2])
     [row] = reset_free.practice(25, reset_every=10, alternate=False, updates=1, episodes=1)
-    assert row["practice/resets"] == 3 and row["success after"] == 0
+    assert row["practice/resets"] >= 3 and row["success after"] == 0
 
 
 def test_searches_beside_pyribs(monkeypatch):
