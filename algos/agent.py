@@ -14,6 +14,7 @@ from ..core.env import Env, Seed
 from ..core.errors import ConfigError
 from ..core.files import PathLike
 from ..core.graphs import Graphed
+from ..core.kernels.threads import torch_threads
 from ..core.memory import keep_freed_memory
 from ..core.nn.networks import seeded_initialization
 from ..core.policy import Policy
@@ -43,7 +44,7 @@ from .training.iteration_metrics import mean_metrics, require_finite
 from .training.learner import Iteration, Plan, RunOptions, Saveable, Stage
 from .training.loop import TrainingLoop
 from .training.presets import Preset
-from .training.resources import require_training_memory
+from .training.resources import has_large_torch_layers, require_training_memory
 from .training.run import Run
 from .training.setup import EnvOptions, choose_settings, require_kinds, reward_context, set_up
 from .warm_start import WarmStart
@@ -199,6 +200,8 @@ class Agent(RecordsArguments, ABC):
                 save_state(self, self.device)  # refuses, before any work is done, what it could not hold
             self._run.attach(self, seconds)
             self._held_parts = held_parts(self)
+            is_light = self._networks_run_on_kernels() and not has_large_torch_layers(self.objective)
+            self._needs_torch_threads = not is_light
 
     @classmethod
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
@@ -332,7 +335,8 @@ class Agent(RecordsArguments, ABC):
         steps, is_playing = self.steps_per_iteration, self._has_episodes_under_way()
         if is_playing and self.env.was_borrowed:
             self.restart_episodes(self._restart_seed())
-        with self._warm_start.slowing_policy(self) if self._warm_start else contextlib.nullcontext():
+        slowing = self._warm_start.slowing_policy(self) if self._warm_start else contextlib.nullcontext()
+        with slowing, torch_threads(is_needed=self._needs_torch_threads):
             metrics = mean_metrics(self._distributed.gather(require_finite(self.iterate(progress))))
         if is_playing:
             self.policy.wrapper_statistics.update_from(self.env, self._distributed)
@@ -397,6 +401,10 @@ class Agent(RecordsArguments, ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _networks_run_on_kernels(self) -> bool:
+        """Then torch's threads would gain nothing, and would spin on the cores that the kernels need."""
+        return False
 
     def _plan(self, budget: int, options: RunOptions) -> Plan:
         algo = {"name": self.name, **plain(self.config.to_dict())}  # with the execution-only settings

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -34,10 +34,11 @@ from ..core.settings import (
 from ..core.tree import Tree, tree_map
 from .agent import Agent
 from .on_policy.advantages import OneHead, TwoHeads
-from .on_policy.fused_gradient import Fused, can_fuse
+from .on_policy.fused_gradient import Fused, Measure, make_fused
 from .on_policy.networks import Batch, Feedforward, Recurrent, Sequences
 from .on_policy.presets import ppo_preset
 from .on_policy.privileged_actor import PrivilegedActor, privilege_left
+from .on_policy.sampler import Sampler, make_sampler
 from .training.evaluation import Evaluation
 from .training.presets import Preset
 
@@ -145,15 +146,16 @@ class PPO(Agent):
         )
 
         self._fused: Fused | None = None
-        self._checked_loss: object = None
-        self._collect = self.graphed(lambda: self.collector.collect(self._act), self.collector.capturable)
+        self._sampler: Sampler | None = None
+        self._chosen_for: object = None
+        self._collect = self.graphed(self._collect_rollout, self.collector.capturable)
         self._score = self.graphed(self._score_rollout, self.objective.capturable)
         self._update = self.graphed(self._learn_from_rollout, self._distributed.world_size == 1)
 
     def iterate(self, progress: float) -> Mapping[str, Tensor | float]:
         lr = self.config.lr * (1 - progress * (1 - self.config.final_lr_fraction))
         self.optimizer.lr.fill_(lr)
-        self._choose_gradient()
+        self._choose_kernels()
         if self.privileged_actor:
             self.privileged_actor.follow_curriculum(self.env)
         self._collect()
@@ -184,7 +186,7 @@ class PPO(Agent):
         return loss, {"policy_loss": policy_loss, "value_loss": value_loss}
 
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
-        used = self._run.summary.get("gradient") if self._checked_loss is None else self._gradient_path
+        used = self._run.summary.get("gradient") if self._chosen_for is None else self._gradient_path
         left = {"privilege_left": privilege_left(self.env)} if self.privileged_actor else {}
         return super().run_summary(evaluation) | {"gradient": used, **left}
 
@@ -197,6 +199,9 @@ class PPO(Agent):
         parts = {"_networks": state["parts"], **state["parts"]}
         super().restore_checkpoint({**state, "parts": parts}, new_constants=new_constants)
 
+    def _networks_run_on_kernels(self) -> bool:
+        return self._networks.runs_on_kernels
+
     def _critic_arguments(self) -> dict[str, Any]:
         config = self.config
         return {
@@ -207,9 +212,12 @@ class PPO(Agent):
             "privileged_size": self.critic_fields.size if self.critic_fields else 0,
         }
 
+    def _collect_rollout(self) -> None:
+        self._sampler.collect() if self._sampler else self.collector.collect(self._act)
+
     def _act(self, obs: Tree) -> tuple[Tensor, Tree]:
         features, mask = self.policy.preprocessor(obs), self.env.current_action_mask()
-        distribution, memory = (self._fused or self._networks).act(features, mask)
+        distribution, memory = self._networks.act(features, mask)
         action = distribution.sample(self.generator)
         real = self.privileged_actor.hand_over(action, self.env) if self.privileged_actor else action
         # Only the environment's copy is clipped: the probabilities belong to the action as it was drawn.
@@ -266,10 +274,7 @@ class PPO(Agent):
         if self.critic_fields:
             self.critic_fields.update(steps.fields)
         features = self._networks.prepare(steps.obs, steps.fields)
-        next_features = self._networks.prepare(steps.next_obs, steps.next_fields)
-        values, next_values, sequences = (self._fused or self._networks).values(
-            features, next_features, memory
-        )
+        values, next_values, sequences = self._networks.values(features, steps, memory)
         by_head = self._returns.advantages(values, next_values)
         advantages, targets = self._returns.summed(by_head), by_head + values
         # Standardised over the rollout, so that no minibatch is too small to have a variance.
@@ -280,12 +285,13 @@ class PPO(Agent):
         return_variance, _ = self._distributed.variance_and_mean(self._returns.summed(targets))
         return batch, sequences, 1 - variance / (return_variance + 1e-8)
 
-    def _gradient(
-        self, batch: Batch, rows: Tensor, sequences: Sequences
-    ) -> tuple[Tensor, Callable[[], dict[str, Tensor]]]:
+    def _gradient(self, batch: Batch, rows: Tensor, sequences: Sequences) -> tuple[Tensor, Measure]:
         """The gradient of `loss` on some rows as one vector, and a function that gives the metrics."""
         batch = batch.select(rows)
-        distribution, values = self._networks.predict(batch, sequences)
+        loss, measure = self._measured_loss(batch, *self._networks.predict(batch, sequences))
+        return self.optimizer.gradient(loss), measure
+
+    def _measured_loss(self, batch: Batch, distribution: Any, values: Tensor) -> tuple[Tensor, Measure]:
         loss, metrics = self.loss(batch, distribution, values)
 
         @torch.no_grad()
@@ -299,32 +305,30 @@ class PPO(Agent):
                 **{name: value.detach() for name, value in metrics.items()},
             }
 
-        return self.optimizer.gradient(loss), measure
+        return loss, measure
 
     @property
     def _gradient_path(self) -> str:
         return "fused kernel" if self._fused else "autograd"
 
-    def _choose_gradient(self) -> None:
-        """The fused kernel runs only while `loss` is not overridden, and once it has matched autograd."""
-        config = self.config
+    def _choose_kernels(self) -> None:
+        """The fused loss runs only while `loss` is not overridden, and once it has matched autograd."""
+        config, networks = self.config, self._networks
         is_own_loss = getattr(self.loss, "__func__", None) is _OWN_LOSS
         # An edit that reads more of the agent, such as `steps`, may differ only after the check has passed.
         is_own_loss &= not any(hasattr(self, name) for name in {*_OWN_LOSS.__code__.co_names} - {"config"})
-        is_fusable = is_own_loss and can_fuse(self.policy, self.critic, self.optimizer)
-        if self._checked_loss != (present := (is_fusable, clipped_policy_loss, config)):
-            self._fused = None
-            if is_fusable:
-                fused = Fused(
-                    self._networks, self.optimizer, (config.clip, config.entropy_weight, config.value_weight)
-                )
-                self._fused = fused if fused.matches(self._gradient) else None
-            self._checked_loss = present
-            edited = is_fusable and not self._fused
-            cause = ", since the loss differs from the fused kernel's" if edited else ""
-            logger.info(f"PPO's gradient: {self._gradient_path}{cause}.")
-        if self._fused:
-            self._fused.refresh()
+        weights = [(each.data_ptr(), each.requires_grad) for each in networks.parameters]
+        present = is_own_loss, clipped_policy_loss, config, networks.has_towers, self.optimizer, weights
+        if self._chosen_for == present:
+            return
+        loss_weights = config.clip, config.entropy_weight, config.value_weight
+        fused = make_fused(networks, self.optimizer, loss_weights) if is_own_loss else None
+        self._fused = fused if fused and fused.matches(self._measured_loss) else None
+        self._sampler, self._chosen_for = make_sampler(networks, self.generator), present
+        for graph in self._graphs:
+            graph.release()
+        cause = ", since the loss differs from the fused kernel's" if fused and not self._fused else ""
+        logger.info(f"PPO's gradient: {self._gradient_path}{cause}.")
 
     def _synchronize_processes(self) -> None:
         """Under `torchrun`, all processes start from the same weights, and keep the same statistics."""

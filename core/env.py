@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .errors import ConfigError, did_you_mean
+from .in_place import InPlaceRollout
 from .normalizers import Moments, NormalizerSpec
 from .spaces import Leaf
 from .tree import Path, Tree, path_name
@@ -175,6 +176,10 @@ class Env(ABC):
     @abstractmethod
     def render(self, index: int = 0) -> np.ndarray:
         """An image of one environment: uint8, shape (height, width, 3)."""
+
+    def in_place_rollout(self, steps: int, fields: Sequence[str]) -> InPlaceRollout | None:
+        """Room for a rollout that the environment's own kernel fills, if it has one."""
+        return None
 
     def current_action_mask(self) -> Tensor | None:
         """Bool, shape (num_envs, choices): the legal actions now; None where there are no masks.

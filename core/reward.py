@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import logging
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -18,7 +19,7 @@ from .errors import ConfigError
 from .run.arguments import RecordsArguments
 from .settings import checked
 from .transition import Transition
-from .tree import Tree
+from .tree import Tree, tree_map
 
 if TYPE_CHECKING:
     from .datasets import Dataset
@@ -127,6 +128,22 @@ class Reward(RecordsArguments, nn.Module):
         """
         return None
 
+    def observe_rollout(self, rollout: Transition) -> Tree:
+        """`observe` for steps of shape (time, envs), once they have all been taken.
+
+        Native tasks are stepped without Python if the class that defines `observe` defines this too.
+        """
+        if type(self).observe is Reward.observe:
+            return None
+        steps = (rollout.map(operator.itemgetter(time)) for time in range(len(rollout.reward)))
+        notes = [tree_map(torch.clone, self.observe(step)) for step in steps]
+        return tree_map(lambda *each: torch.stack(each), *notes)
+
+    @property
+    def can_observe_later(self) -> bool:
+        """Any other `observe` may look at the environment itself, for example to draw it."""
+        return "observe_rollout" in vars(next(cls for cls in type(self).__mro__ if "observe" in vars(cls)))
+
     def forget_episodes(self) -> None:
         """Clear what `observe` remembers: a run is resuming without its environments' state."""
 
@@ -201,8 +218,8 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         self.reward, self.task_weight, self.monitor = reward, task_weight, monitor
-        self._watchers = [each for each in (reward, monitor) if each is not None]
-        for each in self._watchers:
+        self.watchers = [each for each in (reward, monitor) if each is not None]
+        for each in self.watchers:
             if each.is_bound and any(torch.is_tensor(v) and v.numel() for v in each.state_dict().values()):
                 raise ConfigError(
                     f"This {each.name} has been used already, and a second use would wipe what it holds. "
@@ -210,7 +227,7 @@ class Objective(nn.Module):
                 )
             each.bind(dataclasses.replace(context, task_weight=task_weight))
             each.is_bound = True
-        self.fields = tuple(dict.fromkeys(name for each in self._watchers for name in each.fields))
+        self.fields = tuple(dict.fromkeys(name for each in self.watchers for name in each.fields))
         self.capturable = reward is None or reward.capturable
         self._nested = [each for each in self.modules() if isinstance(each, Reward)]
         bonuses = reward.bonuses() if reward is not None else []
@@ -246,4 +263,4 @@ class Objective(nn.Module):
 
     def update(self, rollout: Transition) -> Mapping[str, Tensor | float]:
         """Call this with all new experience, after scoring it."""
-        return {name: value for each in self._watchers for name, value in each.update(rollout).items()}
+        return {name: value for each in self.watchers for name, value in each.update(rollout).items()}

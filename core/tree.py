@@ -30,6 +30,16 @@ def tree_get(tree: Tree, path: Path) -> Any:
     return tree
 
 
+def tree_replaced(tree: Tree, path: Path, value: Any) -> Tree:
+    """A tree with `value` at `path`, which shares its other branches."""
+    if not path:
+        return value
+    branch = tree_replaced(tree[path[0]], path[1:], value)
+    if isinstance(tree, dict):
+        return tree | {path[0]: branch}
+    return tuple(branch if index == path[0] else other for index, other in enumerate(tree))
+
+
 def tree_from_items(items: Iterable[tuple[Path, Any]]) -> Tree:
     """The inverse of `tree_items`. Whole numbers from 0 up become a tuple, and other keys a dict."""
     branches: dict[str | int, list[tuple[Path, Any]]] = {}

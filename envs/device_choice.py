@@ -7,7 +7,7 @@ import torch
 
 from ..core.device import resolve_device, why_no_gpu
 from ..core.errors import ConfigError
-from .native.cuda import import_cuda
+from ..core.kernels.cuda import import_cuda
 
 logger = logging.getLogger("scoutrl")
 
@@ -23,7 +23,7 @@ def choose_device(
 
     Args:
         backend: What steps the environment; None when there is only a dataset.
-        is_off_policy: Whether the learner stores each step and samples a batch, outside of any CUDA graph.
+        is_off_policy: Whether the learner makes an update after each step of a few environments.
         has_large_networks: Asked only where it decides, since the answer may take an environment to find.
     """
     if device != "auto":
@@ -42,8 +42,10 @@ def choose_device(
     elif has_large_networks():
         choice, reason = "cuda", "the networks are large enough to gain from a GPU."
     else:
-        cause = "each step is stored from the host" if backend == "native" else "the task steps on the host"
-        choice, reason = "cpu", f"{cause}, and only large networks would repay the round trips to a GPU."
+        cause = (
+            "each step is hundreds of small kernels" if backend == "native" else "the task steps on the host"
+        )
+        choice, reason = "cpu", f"{cause}, and only large networks would gain from a GPU."
     logger.log(level, "device=auto chose %s: %s", choice, reason)
     return resolve_device(choice)
 

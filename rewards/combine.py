@@ -45,6 +45,13 @@ class Combination(Reward):
     def observe(self, step: Transition) -> Tree:
         return tuple(part.observe(step) for part in self._parts())
 
+    def observe_rollout(self, rollout: Transition) -> Tree:
+        return tuple(part.observe_rollout(rollout) for part in self._parts())
+
+    @property
+    def can_observe_later(self) -> bool:
+        return super().can_observe_later and all(part.can_observe_later for part in self._parts())
+
     def forget_episodes(self) -> None:
         for part in self._parts():
             part.forget_episodes()

@@ -44,7 +44,7 @@ class RunningScale(nn.Module):
             # Scoring all of a rollout twice would cost as much as training on it. An odd stride does not
             # keep in step with the usual lengths of episodes.
             stride = rollout.reward.numel() // _ROWS_FOR_AN_ESTIMATE | 1
-            values = score(rollout.map(lambda each: each.flip(0)[::stride]).flatten())
+            values = score(rollout.map(lambda each: each[(len(each) - 1) % stride :: stride]).flatten())
         self.latest_mean = values.mean()
         self.moments.update(values.flatten().abs() if self.by == "mean" else values.flatten())
         if self.by == "mean":

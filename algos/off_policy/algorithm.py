@@ -18,6 +18,7 @@ from ...core.policy import Policy
 from ...core.policy.value_function import ValueFunction
 from ...core.rollout import Collector
 from .batch import Batch
+from .networks import Actor
 from .noise import PinkNoise
 from .targets import Target
 
@@ -89,6 +90,14 @@ class Algorithm(ABC):
                 f"Give the space finite bounds, or use {instead}."
             )
         return action
+
+    def _networks_run_on_kernels(self) -> bool:
+        networks = [each for each in vars(self).values() if isinstance(each, Actor | CriticEnsemble)]
+        return (
+            bool(networks)
+            and all(each.runs_on_kernels for each in networks)
+            and not self.policy.preprocessor.encoders
+        )
 
     def _networks_were_loaded(self) -> None:
         for part in vars(self).values():

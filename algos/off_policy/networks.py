@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from ...core.memory import require_memory
 from ...core.nn.critics import CriticEnsemble
 from ...core.nn.features import Features
-from ...core.nn.networks import FusedTorso
+from ...core.nn.fused import FusedTorso
 from ...core.policy import Policy
 
 
@@ -17,10 +17,14 @@ class Actor(nn.Sequential):
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy.torso, policy.head)
         head: Any = policy.head
-        self._outputs, self._distribution = FusedTorso(policy.torso, head.layer), head.distribution
+        self._fused, self._distribution = FusedTorso(policy.torso, head.layer), head.distribution
+
+    @property
+    def runs_on_kernels(self) -> bool:
+        return self._fused.runs_on_kernels
 
     def forward(self, features: Features, mask: Tensor | None = None) -> Any:
-        return self._distribution(self._outputs(features), mask)
+        return self._distribution(self._fused.outputs(features), mask)
 
 
 class QNetwork(Actor):
@@ -28,7 +32,7 @@ class QNetwork(Actor):
 
     def forward(self, features: Features, mask: Tensor | None = None) -> Any:
         """Illegal actions have a value of minus infinity."""
-        q = self._outputs(features).T
+        q = self._fused.outputs(features).T
         return q if mask is None else q.masked_fill(~mask.T, float("-inf"))
 
 

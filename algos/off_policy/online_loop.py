@@ -18,6 +18,8 @@ from .algorithm import Algorithm
 from .sources import ReplaySource, Source
 from .updater import WORK_PER_ITERATION, Metrics, Updater, UpdateSchedule
 
+_MOST_UPDATES_IN_A_GRAPH = 32
+
 
 class OnlineLoop:
     """Actions are uniformly random for `warmup_steps`, and then the algorithm's own.
@@ -44,6 +46,7 @@ class OnlineLoop:
             generator=algorithm.generator,
             gamma=algorithm.config.gamma,
             max_episode_steps=algorithm.env.max_episode_steps,
+            frames=collector.frames,
             **replay_options,
         )
         self.played = ReplaySource(self.replay, collector.objective)
@@ -53,9 +56,19 @@ class OnlineLoop:
         self._collect = algorithm.graphed(lambda: collector.collect(self._act), collector.capturable)
         work_per_round = self._env.num_envs * max(schedule.updates_per_step, 1)
         self.steps_per_iteration = self._env.num_envs * max(1, int(WORK_PER_ITERATION / work_per_round))
+        # A reward of its own, or a monitor, learns on the host between a step and its updates.
+        is_all_on_gpu = (
+            collector.capturable and self.updater.source.capturable and not collector.objective.watchers
+        )
+        self._whole_steps = functools.cache(self._graph_of_step) if is_all_on_gpu else None
+        rounds = self.steps_per_iteration // self._env.num_envs if is_all_on_gpu else 0
+        self._log = example.map(lambda values: values.new_zeros(rounds, *values.shape))
+        self._logged = torch.zeros(1, dtype=torch.int64, device=self.replay.device)
 
     def iterate(self, start: int) -> Metrics:
         """`start` counts the steps so far."""
+        if self._whole_steps and start > 0:
+            return self._iterate_in_graphs(start, self._whole_steps)
         collector, objective, num_envs = self.collector, self.collector.objective, self._env.num_envs
         critic_fields = self._algorithm.critic_fields
         metrics: Metrics = {}
@@ -83,6 +96,41 @@ class OnlineLoop:
                 metrics |= self.updater.run(steps, steps + num_envs)
         self._update_statistics(seen)
         return metrics | _reward_means(terms)
+
+    def _iterate_in_graphs(
+        self, start: int, graph_of_step: Callable[[bool, tuple[bool, ...]], Any]
+    ) -> Metrics:
+        """The host waits for the GPU only at the end, to check the steps and take their statistics."""
+        metrics: Metrics = {}
+        num_envs, stop = self._env.num_envs, start + self.steps_per_iteration
+        self._logged.zero_()
+        for steps in range(start, stop, num_envs):
+            due = self.updater.due(steps, steps + num_envs)
+            fits = len(due) <= _MOST_UPDATES_IN_A_GRAPH
+            metrics |= graph_of_step(steps < self.warmup_steps, due if fits else ())()
+            if not fits:
+                metrics |= self.updater.run(steps, steps + num_envs)
+        self.collector.check(self._log)
+        played = self._log.flatten()
+        self._update_statistics([(played.obs, played.fields)])
+        updates = {"updates": self.updater.schedule.updates_by(stop)}
+        return metrics | updates | _reward_means([self.collector.objective.terms(played)])
+
+    def _graph_of_step(self, is_random: bool, due: tuple[bool, ...]) -> Any:
+        def step() -> Metrics:
+            collector, metrics = self.collector, Metrics()
+            collector.collect(self._act_randomly if is_random else self._act)
+            self._algorithm.reward_scale.update(collector.objective.total(self._latest_step))
+            self.replay.add(collector.rollout)
+            self._log.map(
+                lambda log, values: log.index_copy_(0, self._logged, values.to(log.dtype)), collector.rollout
+            )
+            self._logged += 1
+            for with_actor in due:
+                metrics |= self.updater.update(with_actor)
+            return metrics
+
+        return self._algorithm.graphed(step)
 
     @functools.cached_property
     def _latest_step(self) -> Transition:

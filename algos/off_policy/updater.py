@@ -40,22 +40,25 @@ class Updater:
     def __init__(self, algorithm: Algorithm, source: Source, schedule: UpdateSchedule) -> None:
         self.algorithm, self.source, self.schedule = algorithm, source, schedule
         self._actor_every = getattr(algorithm.config, "actor_every", 1)
-        # `_update` with and without the actor. On a GPU each is replayed as a graph.
+        # `update` with and without the actor. On a GPU each is replayed as a graph.
         self._updates = {
-            with_actor: algorithm.graphed(functools.partial(self._update, with_actor), source.capturable)
+            with_actor: algorithm.graphed(functools.partial(self.update, with_actor), source.capturable)
             for with_actor in (False, True)
         }
 
     def run(self, start: int, stop: int) -> Metrics:
         """Make the updates that fall due between two counts of steps, and return the latest metrics."""
         metrics: Metrics = {}
-        due = range(self.schedule.updates_by(start), self.schedule.updates_by(stop))
-        for update in due:
-            with_actor = update % self._actor_every == 0
+        for with_actor in self.due(start, stop):
             metrics |= self._updates[with_actor]()
-        return metrics | {"updates": due.stop}
+        return metrics | {"updates": self.schedule.updates_by(stop)}
 
-    def _update(self, with_actor: bool) -> dict[str, Tensor]:
+    def due(self, start: int, stop: int) -> tuple[bool, ...]:
+        """For each of those updates, whether the actor learns from it."""
+        updates = range(self.schedule.updates_by(start), self.schedule.updates_by(stop))
+        return tuple(update % self._actor_every == 0 for update in updates)
+
+    def update(self, with_actor: bool) -> dict[str, Tensor]:
         algorithm, source = self.algorithm, self.source
         with torch.no_grad():
             sample = source.sample(algorithm.config.batch_size)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ...core.nn.distributions import GaussianHead
 from ...core.nn.features import Features
-from ...core.nn.networks import FusedTorso, ValueNetwork
+from ...core.nn.fused import FusedTorso
+from ...core.nn.networks import ValueNetwork
 from ...core.nn.optim import Adam
 from ...core.policy.value_function import ValueFunction
 from ...core.settings import NonNegative, Positive, PositiveFraction, Range
@@ -71,7 +72,7 @@ class IQL(OfflineAgent):
 
     def v(self, features: Features) -> Tensor:
         """The value of each state, shape (batch,)."""
-        return self._value(features).squeeze(1)
+        return self._value.outputs(features).squeeze(1)
 
     def make_value_function(self) -> ValueFunction:
         shape = {"hidden": self.config.hidden, "activation": self.config.activation, "memory": "none"}

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from ...core.env import Env
 from ...core.memory import require_memory, training_bytes
 from ...core.policy.spec import PolicySettings, visible_leaves
+from ...core.run.user_code import is_users_class
 from ...envs.device_choice import choose_device
 from ...envs.factory import make_reference
 from ...envs.sources import Source
 
 # The weights of one network from which a GPU should win. An off-policy learner uses them more at each step.
 _LARGE_ON_POLICY, _LARGE_OFF_POLICY = 150_000, 50_000
+_SMALL_IN_TORCH = 20_000
 _STEP_BYTES = 128  # a step's action, reward and flags, and a learner's values and advantages
 
 
@@ -68,6 +71,21 @@ def require_training_memory(env: Env, config: PolicySettings) -> None:
         "algo.n_step or algo.batch_size": batch * (_count(config, "n_step", 1) - 1) * step_bytes,
     }
     require_memory(sum(needs.values()), env.device, "Training", max(needs, key=needs.__getitem__))
+
+
+def has_large_torch_layers(reward: nn.Module) -> bool:
+    """Whether torch itself has enough to do in `reward` to need threads.
+
+    The kernels run ours, but for images.
+    """
+    return any(
+        isinstance(module, nn.Conv2d)
+        or (
+            is_users_class(type(module))
+            and sum(each.numel() for each in module.parameters()) > _SMALL_IN_TORCH
+        )
+        for module in reward.modules()
+    )
 
 
 def _count(config: PolicySettings, name: str, default: int) -> int:

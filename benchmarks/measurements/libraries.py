@@ -118,5 +118,20 @@ def train_peer(trial: Trial, meter: Meter) -> None:
     model.learn(work.steps, callback=Report(meter.update))
 
 
+def train_navix(trial: Trial, meter: Meter) -> None:
+    from ..peers import navix
+
+    work = trial.workload
+    navix.train(
+        work.env, work.num_envs or 1, work.settings, trial.seed, lambda steps: meter.update(steps, {})
+    )
+
+
 STEPPERS = {"scoutrl": step_scoutrl, "envpool": step_envpool, "physics": step_physics}
-TRAINERS = {"scoutrl": train_scoutrl, "sb3": train_peer, "sb3+envpool": train_peer, "sbx": train_peer}
+TRAINERS = {
+    "scoutrl": train_scoutrl,
+    "sb3": train_peer,
+    "sb3+envpool": train_peer,
+    "sbx": train_peer,
+    "navix": train_navix,
+}

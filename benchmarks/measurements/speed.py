@@ -21,7 +21,7 @@ from ..json_files import Row
 from .trial import run_process, run_trial
 from .workload import Trial, Workload
 
-_PACKAGES_OF_PEERS = {"envpool": "envpool", "sb3+envpool": "envpool", "sbx": "sbx"}
+_PACKAGES_OF_PEERS = {"envpool": "envpool", "sb3+envpool": "envpool", "sbx": "sbx", "navix": "navix"}
 _SOLVE_LIMIT_SECONDS = 1800
 _STARTS = 3
 

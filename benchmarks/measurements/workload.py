@@ -48,7 +48,7 @@ class Meter:
     def __init__(self, trial: Trial, spawned: float) -> None:
         self.trial, self.spawned = trial, spawned
         # On a GPU the second update records graphs, and JAX may compile again in its second.
-        self._warm_up = 2 if trial.workload.device == "cuda" or trial.library == "sbx" else 1
+        self._warm_up = 2 if trial.workload.device == "cuda" or trial.library in ("sbx", "navix") else 1
         # SAC's speed counts from its first update, which by Stable-Baselines3's default follows 100 steps.
         uses_defaults = trial.workload.peer_defaults and trial.library != "scoutrl"
         self._random_steps = 100 if uses_defaults else trial.workload.settings.get("warmup_steps", -1)

@@ -1,37 +1,50 @@
-"""Compiling numba kernels for the CPU, and giving them threads."""
+"""Compiling numba kernels for the CPU."""
 
 import functools
+import hashlib
+import inspect
 import logging
-import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-import torch
+from llvmlite import binding
+from numba import types
 from numba.core import event
+from numba.core.serialize import dumps
+from numba.core.types.function_type import CompileResultWAP
 from numba.extending import register_jitable
 
+from . import pointers
 from .cache import Source, cache_on_disk
 
 logger = logging.getLogger("scoutrl")
 _kernels: weakref.WeakSet[Any] = weakref.WeakSet()
-_has_lost_threads = False
 
 
-def cpu_kernel(
-    function: Callable[..., Any], *sources: Source, parallel: bool = False, version: str = "", **options: Any
-) -> Any:
+def cpu_kernel(function: Callable[..., Any], *sources: Source, version: str = "", **options: Any) -> Any:
     """`numba.njit`, cached on disk under a key made from the function's file, `sources` and `version`.
 
     List every other module, file or folder whose code the kernel calls.
     """
-    options |= {"nogil": True, "error_model": "numpy", "parallel": parallel and not _has_lost_threads}
-    kernel = numba.njit(**options)(function)
-    cache_on_disk(kernel, sys.modules[__name__], *sources, version=version)
+    kernel = numba.njit(**{"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options)(
+        function
+    )
+    cache_on_disk(kernel, sys.modules[__name__], pointers, *sources, version=version)
     _kernels.add(kernel)
     return kernel
+
+
+def named(kernel: Any, *identity: Any) -> Any:
+    """numba names machine code after the function, so each closure needs a name of its own."""
+    kernel.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(dumps(identity)).hexdigest()[:16]}"
+    return kernel
+
+
+def has_compiled() -> bool:
+    return any(kernel.overloads for kernel in _kernels)
 
 
 class _FirstCompilation(event.Listener):
@@ -42,7 +55,7 @@ class _FirstCompilation(event.Listener):
     def on_start(self, happening: Any) -> None:
         if not self.has_spoken and happening.data["dispatcher"] in _kernels:
             self.has_spoken = True
-            logger.info("Compiling kernels. That takes up to a minute, and only the first time.")
+            logger.info("Compiling kernels. That takes some seconds, and only the first time.")
 
     def on_end(self, happening: Any) -> None:
         pass
@@ -56,42 +69,33 @@ def borrowing(**options: Any) -> Any:
 
     It may return arrays only to another such part: any other caller would free them.
     """
-    return register_jitable(_nrt=False, error_model="numpy", **options)
+    return register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True, **options)
 
 
-def kernel_threads() -> int:
-    """Give numba's parallel loops as many threads as torch has, and return that number."""
-    if _has_lost_threads:
-        return 1
-    wanted = torch.get_num_threads()
-    threads = min(wanted, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(threads)
-    # The two can share an OpenMP runtime, whose thread count numba overwrites when it starts.
-    if torch.get_num_threads() != wanted:
-        torch.set_num_threads(wanted)
-    return threads
+class CFunction:
+    """A function of whole numbers and addresses that returns nothing, compiled once for all its callers.
 
+    numba would compile a helper again within each caller. Kernels call `external` instead, and must not be
+    compiled or loaded before `link`.
+    """
 
-def rebuilt_after_fork(build: Callable[[], Callable[..., None]]) -> Callable[..., None]:
-    """The function that `build` returns. If it holds a parallel kernel's machine code, a fork voids that."""
-    built = functools.cache(lambda has_lost_threads: build())
-    built(_has_lost_threads)
-    return lambda *arguments: built(_has_lost_threads)(*arguments)
+    def __init__(
+        self,
+        function: Callable[..., None],
+        *sources: Source,
+        calls: Sequence["CFunction"] = (),
+        **options: Any,
+    ) -> None:
+        self._calls = calls
+        self._kernel = cpu_kernel(function, *sources, _nrt=False, no_cfunc_wrapper=False, **options)
+        self._signature = types.void(*[types.int64] * len(inspect.signature(function).parameters))
+        self.external = types.ExternalFunction(f"scoutrl{function.__name__}", self._signature)
 
+    @functools.cached_property
+    def address(self) -> int:
+        for each in self._calls:
+            each.link()
+        return int(CompileResultWAP(self._kernel.get_compile_result(self._signature)).__wrapper_address__())
 
-def _go_on_with_one_thread() -> None:
-    """OpenMP's threads do not survive a fork: torch would wait for them for ever, and numba would abort."""
-    global _has_lost_threads
-    if not any(kernel.overloads for kernel in _kernels):
-        return  # the parent has not trained
-    _has_lost_threads = True
-    torch.set_num_threads(1)
-    for kernel in _kernels:
-        if kernel.targetoptions["parallel"]:
-            kernel.targetoptions["parallel"] = False
-            kernel._reset_overloads()
-            kernel.disable_compile(False)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_go_on_with_one_thread)
+    def link(self) -> None:
+        binding.add_symbol(self.external.symbol, self.address)

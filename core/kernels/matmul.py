@@ -1,131 +1,109 @@
-"""The matrix products inside the MLP kernel, with each layer's bias and ReLU applied before it is stored."""
+"""The matrix product inside CPU kernels.
 
-from typing import Any
+BLAS cannot be called from a kernel's threads without starting its own, and on AMD's processors torch's leaves
+AVX-512 unused. Each value is summed in one order, so it does not depend on how the rows are shared out.
+"""
 
-import numba
-import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from . import simd
+from .jit import CFunction
+from .pointers import at, clear_bytes, copy_bytes, floats, stack_floats
+from .simd import TILE_ROWS, multiply_tile, native_lanes, transpose_block
 
-from .jit import borrowing
-from .simd import SIMD_WIDTH, add_matmul, load, store
-
-PLAIN, RELU, GATED = range(3)
-CACHE_LINE = 16
-"""In float32 values."""
-_TILE = 32  # rows; enough to pay for a call of `add_matmul`, and few enough to stay in the first-level cache
-view = register_jitable(_nrt=True)  # numba returns arrays only from functions that count references
-
-
-@intrinsic
-def _pointer(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
-
-    return numba.types.voidptr(numba.int64), generate
+_LANES = native_lanes()
+_VECTORS = 4 if _LANES == 16 else 2
+_WIDTH = _LANES * _VECTORS
+_PANEL = 8192  # values; they stay in the first-level cache while all rows pass
+_MOST_DEPTH = _PANEL // _WIDTH
+_TILE = TILE_ROWS * _WIDTH
 
 
-@intrinsic
-def _where_positive(_: Any, gate: Any, values: Any) -> Any:
-    """`values`, but 0 where `gate` is at most 0. As in torch, a NaN passes."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        zeros = arguments[0].type(None)
-        return builder.select(builder.fcmp_unordered(">", arguments[0], zeros), arguments[1], zeros)
-
-    return values(gate, values), generate
-
-
-@view
-def matrix(address: int, member: int, rows: int, columns: int) -> np.ndarray:
-    """One of a contiguous stack of float32 matrices."""
-    start = _pointer(address + 4 * member * rows * columns)
-    values: np.ndarray = numba.carray(start, (rows, columns), np.float32)
-    return values
-
-
-@view
-def aligned(size: int) -> np.ndarray:
-    """Uninitialised float32 values that begin at a cache line."""
-    values = np.empty(size + CACHE_LINE, np.float32)
-    start = -np.int64(values.ctypes.data) // 4 % CACHE_LINE
-    return values[start : start + size]
-
-
-@view
-def scratch_for(depth: int) -> np.ndarray:
-    """What `multiply` needs, if its right factor has at most `depth` rows."""
-    return aligned((_TILE + 1 + depth) * SIMD_WIDTH)
-
-
-@borrowing()
-def multiply(
-    total: np.ndarray,
-    left: np.ndarray,
-    right: np.ndarray,
-    finish: int,
-    operand: np.ndarray,
-    operand_rows: np.ndarray,
-    scratch: np.ndarray,
+def _copy_matrix(
+    target: int, target_stride: int, source: int, row_stride: int, column_stride: int, rows: int, columns: int
 ) -> None:
-    """Write left @ right to `total`, in one of three ways. The matrices may have any strides.
-
-    - `PLAIN`: as it is.
-    - `RELU`: after adding the bias `operand`, shape (1, columns), and a ReLU.
-    - `GATED`: with zeros where `operand[operand_rows]` is not positive.
-
-    The last two move whole SIMD vectors, so `total` and a gate must have rows that are padded to those.
-    """
-    rows, depth = left.shape
-    space = matrix(scratch.ctypes.data, 0, _TILE + 1 + depth, SIMD_WIDTH)
-    tile, bias, panel = space[:_TILE], space[_TILE : _TILE + 1], space[_TILE + 1 :]
-    for start in range(0, right.shape[1], SIMD_WIDTH):
-        width = min(SIMD_WIDTH, right.shape[1] - start)
-        # A strip of a wider panel would use only some of the first-level cache's sets, and so not stay in it.
-        _copy_panel(panel, right, start, width)
-        _copy_panel(bias, operand, start, width if finish == RELU else 0)
-        moves_vectors = finish != PLAIN or (width == SIMD_WIDTH and total.strides[1] == 4)
-        for top in range(0, rows, _TILE):
-            for row in range(_TILE):
-                store(tile, row, 0, load(bias, 0, 0))
-            add_matmul(tile, left[top : top + _TILE], panel)
-            for row in range(top, min(top + _TILE, rows)):
-                values = load(tile, row - top, 0)
-                if finish == RELU:
-                    values = _where_positive(values, values)
-                elif finish == GATED:
-                    values = _where_positive(load(operand, operand_rows[row], start), values)
-                if moves_vectors:
-                    store(total, row, start, values)
-                else:
-                    for column in range(width):
-                        total[row, start + column] = tile[row - top, column]
-
-
-@borrowing()
-def _copy_panel(panel: np.ndarray, source: np.ndarray, start: int, width: int) -> None:
-    """Copy `width` columns of `source` from `start` on, and pad them with zeros."""
-    if width == SIMD_WIDTH and source.strides[1] == 4:
-        for row in range(len(panel)):
-            store(panel, row, 0, load(source, row, start))
+    """`source` is contiguous along its rows or its columns. Strides count values."""
+    if column_stride == 1:
+        for row in range(rows):
+            copy_bytes(at(target, row, target_stride), at(source, row, row_stride), 4 * columns)
         return
-    for row in range(len(panel) if width < SIMD_WIDTH else 0):
-        for column in range(SIMD_WIDTH):
-            panel[row, column] = 0
-    # The columns of a transposed matrix lie far apart, and more than a few would evict each other.
-    for first in range(0, width - 7, 8):
-        for row in range(len(panel)):
-            for column in range(8):
-                panel[row, np.uint64(first + column)] = source[row, np.uint64(start + first + column)]
-    for column in range(width - width % 8, width):
-        for row in range(len(panel)):
-            panel[row, column] = source[row, start + column]
+    whole_rows, whole_columns = rows - rows % 8, columns - columns % 8
+    for column in range(0, whole_columns, 8):
+        for row in range(0, whole_rows, 8):
+            block = at(source, column, column_stride) + 4 * row
+            transpose_block(at(target, row, target_stride) + 4 * column, target_stride, block, column_stride)
+    for column in range(columns):
+        row = whole_rows if column < whole_columns else 0
+        while row < rows:
+            floats(target)[row * target_stride + column] = floats(source)[column * column_stride + row]
+            row += 1
 
 
-@borrowing(fastmath={"reassoc", "contract"})
-def dot(left: np.ndarray, row: int, right: np.ndarray, column: int) -> np.float32:
-    """An entry of left @ right.T, for products too narrow for `multiply`. `left` may be padded."""
-    total = np.float32(0)
-    for k in range(right.shape[1]):
-        total += left[row, k] * right[column, k]
-    return total
+COPY_MATRIX = CFunction(_copy_matrix, simd)
+copy_matrix = COPY_MATRIX.external
+
+
+def _matmul(
+    total: int,
+    total_stride: int,
+    start: int,
+    start_stride: int,
+    left: int,
+    left_row_stride: int,
+    left_column_stride: int,
+    right: int,
+    right_row_stride: int,
+    right_column_stride: int,
+    rows: int,
+    columns: int,
+    depth: int,
+) -> None:
+    """total = start + left @ right.
+
+    `start` may be `total` itself, a bias with a stride of 0, or 0 for none.
+    """
+    panel, ragged, nothing = stack_floats(_PANEL), stack_floats(_TILE), stack_floats(_WIDTH)
+    clear_bytes(nothing, 4 * _WIDTH)
+    clear_bytes(ragged, 4 * _TILE)
+    slices = 1 + (depth - (depth > 0)) // _MOST_DEPTH
+    # Rows that lie a power of two apart use only some of the cache's sets, and so would not stay in it.
+    is_compact = right % 64 == 0 and (right_row_stride == _WIDTH or right_row_stride % 32 == 16)
+    is_usable = right_column_stride == 1 and (is_compact or rows <= 2 * TILE_ROWS)
+    for column in range(0, columns, _WIDTH):
+        width = _WIDTH if column + _WIDTH < columns else columns - column
+        is_ragged = width % _LANES != 0
+        for part in range(slices):
+            first = depth * part // slices
+            deep = depth * (part + 1) // slices - first
+            factor = at(at(right, first, right_row_stride), column, right_column_stride), right_row_stride
+            if is_ragged or not is_usable:
+                if is_ragged:
+                    clear_bytes(panel, 4 * _WIDTH * deep)
+                copy_matrix(panel, _WIDTH, factor[0], right_row_stride, right_column_stride, deep, width)
+                factor = panel, _WIDTH
+            for row in range(0, rows, TILE_ROWS):
+                size = TILE_ROWS if row + TILE_ROWS < rows else rows - row, deep
+                result = target = at(total, row, total_stride) + 4 * column, total_stride
+                if part:
+                    base = result
+                elif start:
+                    base = at(start, row, start_stride) + 4 * column, start_stride
+                else:
+                    base = nothing, 0
+                if is_ragged:
+                    copy_matrix(ragged, _WIDTH, base[0], base[1], 1, size[0], width)
+                    base = target = ragged, _WIDTH
+                corner = at(at(left, row, left_row_stride), first, left_column_stride)
+                inputs = corner, left_row_stride, left_column_stride
+                if width <= _LANES:
+                    multiply_tile(_LANES, 1, target, base, inputs, factor, size)
+                elif _VECTORS == 2 or width <= 2 * _LANES:
+                    multiply_tile(_LANES, 2, target, base, inputs, factor, size)
+                elif width <= 3 * _LANES:
+                    multiply_tile(_LANES, 3, target, base, inputs, factor, size)
+                else:
+                    multiply_tile(_LANES, 4, target, base, inputs, factor, size)
+                if is_ragged:
+                    copy_matrix(result[0], total_stride, ragged, _WIDTH, 1, size[0], width)
+
+
+MATMUL = CFunction(_matmul, simd, version=f"{_LANES} lanes", calls=[COPY_MATRIX])
+matmul = MATMUL.external

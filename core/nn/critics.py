@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ..actions import ActionSpec
-from ..kernels.onehot import OneHotLinear
 from .features import Features, Preprocessor
-from .mlp import Layer, ReluMLP
+from .mlp import MLP, Inputs
 from .networks import ACTIVATIONS, Activation
+from .onehot import OneHotLinear, only_table
+from .passes import Layer, Network
 
 
 class CriticEnsemble(nn.Module):
@@ -54,8 +55,14 @@ class CriticEnsemble(nn.Module):
         normalized = hidden if layer_norm else ()
         self.gains = nn.ParameterList(torch.ones(members, 1, width) for width in normalized)
         self.shifts = nn.ParameterList(torch.zeros(members, 1, width) for width in normalized)
-        is_plain = activation == "relu" and not layer_norm and not self.tables
-        self._mlp = ReluMLP(list(map(Layer, self.weights, self.biases))) if is_plain else None
+        self._mlp: MLP | None = None
+        if not layer_norm and len(self.tables) <= 1:
+            plain = list(map(Layer, self.weights, self.biases, [*[activation] * len(hidden), None]))
+            self._mlp = MLP(Network(plain, only_table(self.tables), members))
+
+    @property
+    def runs_on_kernels(self) -> bool:
+        return self._mlp is not None and self._mlp.networks[0].suits_kernels()
 
     def forward(self, features: Features, action: Tensor | None = None) -> Tensor:
         """The values of `action`, shape (members, batch); or of every choice, (members, choices, batch)."""
@@ -69,23 +76,34 @@ class CriticEnsemble(nn.Module):
         values = self._values(features, action, frozen=True, members=members)
         return values[:members] if members else values
 
-    def _values(self, features: Features, action: Tensor | None, **options: Any) -> Tensor:
+    def _values(
+        self, features: Features, action: Tensor | None, *, frozen: bool = False, members: int | None = None
+    ) -> Tensor:
         is_continuous = action is not None and action.is_floating_point()
         parts = features.dense, features.privileged, action if is_continuous else None
-        inputs = [part for part in parts if part is not None]
-        values = self._mlp(inputs, **options) if self._mlp else self._unfused(inputs, features.codes)
+        dense, codes = [part for part in parts if part is not None], features.codes
+        inputs = [Inputs(dense, codes[0] if codes else None)]
+        if self._mlp and self._mlp.accepts(inputs):
+
+            def plain(given: Sequence[Inputs]) -> list[Tensor]:
+                return [self._unfused(given[0].dense, codes)[:members].mT]
+
+            values = self._mlp(inputs, plain, frozen=frozen, members=members)[0].mT
+        else:
+            values = self._unfused(dense, codes, frozen=frozen)
         if action is None:
             return values
         if not is_continuous:
             values = values.gather(1, action.T.expand(len(values), 1, -1))
         return values.squeeze(1)
 
-    def _unfused(self, inputs: list[Tensor], codes: Sequence[Tensor]) -> Tensor:
+    def _unfused(self, inputs: Sequence[Tensor], codes: Sequence[Tensor], *, frozen: bool = False) -> Tensor:
         """Shape (members, outputs, batch)."""
-        (first, first_bias), *later = zip(self.weights, self.biases, strict=True)
+        layers = zip(self.weights, self.biases, strict=True)
+        (first, first_bias), *later = ((w.detach(), b.detach()) if frozen else (w, b) for w, b in layers)
         output: Tensor = first_bias
         if inputs:
-            output = torch.baddbmm(output, torch.cat(inputs, 1).expand(self.members, -1, -1), first)
+            output = torch.baddbmm(output, torch.cat(list(inputs), 1).expand(self.members, -1, -1), first)
         for table, each in zip(self.tables, codes, strict=True):
             output = output + table(each).unflatten(1, (self.members, -1)).transpose(0, 1).contiguous()
         for depth, (weight, bias) in enumerate(later):

@@ -103,7 +103,7 @@ class Preprocessor(nn.Module):
             Normalizer(vector_size, extrapolate=extrapolate) if normalize and vector_size else None
         )
         is_wide = self.normalizer is not None and any(leaf.dtype in _WIDE_TYPES for leaf in self.vectors)
-        self._precision = torch.float64 if is_wide else torch.float32
+        self.precision = torch.float64 if is_wide else torch.float32
         self.dense_size = (
             vector_size
             + sum(sum(leaf.sizes) or leaf.size for leaf in self.binaries + self.small)
@@ -165,7 +165,7 @@ class Preprocessor(nn.Module):
         )
 
     def _vector(self, obs: Tree) -> Tensor:
-        return _joined([_rows(obs, leaf).to(self._precision) for leaf in self.vectors])
+        return _joined([_rows(obs, leaf).to(self.precision) for leaf in self.vectors])
 
 
 def _rows(obs: Tree, leaf: Leaf) -> Tensor:

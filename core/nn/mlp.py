@@ -1,170 +1,325 @@
-"""A whole ReLU network as one autograd node. In a small update, a node for each operation costs most."""
+"""Whole networks as one autograd node on the CPU. In a small update, a node for each operation costs most."""
 
-import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import torch
-from llvmlite import binding
 from torch import Tensor
 
-from ..kernels import mlp as mlp_kernel
-from ..kernels.jit import kernel_threads
-from ..kernels.simd import SIMD_WIDTH, WIDEST
+from ..kernels.program import Program, Task
+from ..kernels.threads import kernel_threads
+from .passes import Network, Pass, Rows, Tensors
 
-# On AMD's processors MKL leaves AVX-512 unused, and takes twice as long.
-_BEATS_BLAS = (
-    SIMD_WIDTH == WIDEST
-    and binding.get_host_cpu_name().startswith("znver")
-    and torch.backends.mkl.is_available()
-)
-_MOST_TERMS = 2**24  # elsewhere, BLAS gains more on a larger product than autograd loses
+_WORTH_A_TASK = 400_000  # multiplications
+_REMEMBERED_SHAPES = 12
+_MOST_KEPT_ROWS = 8192  # the working memory of a longer pass is not held on to
 
 
-class Layer(NamedTuple):
-    """An ensemble has a leading axis of members, and a bias of shape (members, 1, outputs)."""
+class Inputs(NamedTuple):
+    dense: Sequence[Tensor] = ()
+    """Each of shape (batch, size). They stand side by side."""
+    codes: Tensor | None = None
+    state: Tensor | None = None
+    """The memory before the first step, shape (sequences, size). It gets no gradient."""
 
-    weight: Tensor
-    """Shape (inputs, outputs), or the reverse if `is_transposed`, as in torch.nn.Linear."""
-    bias: Tensor
-    is_transposed: bool = False
+
+Plain: TypeAlias = Callable[[Sequence[Inputs]], Sequence[Tensor]]
+"""The same outputs from torch's own operations, which can be differentiated twice."""
 
 
-class ReluMLP:
-    """Existing `layers`, with a ReLU between them. It follows them as they are trained, loaded or moved."""
+class _Shape(NamedTuple):
+    """All that a workspace depends on."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        self.layers = list(layers)
-        self._parameters = [layer.weight for layer in layers] + [layer.bias for layer in layers]
+    rows: int
+    steps: int
+    members: int | None
+    threads: int
+    has_wide_codes: bool
+    has_gradients: bool
+    is_trained: bool
+    input_gradients: tuple[int, ...]
+
+
+class MLP:
+    """Existing `networks`, run side by side. It follows them as they are trained, loaded or moved."""
+
+    def __init__(self, *networks: Network) -> None:
+        self.networks = networks
+        self.parameters = [each for network in networks for each in network.parameters]
         self._addresses: list[int] = []
-        self._table: np.ndarray | None = None
-        self._largest = max(layer.weight.shape[-2:].numel() for layer in layers)
+        self._suits_kernels = False
+        self._free: OrderedDict[_Shape, list[_Workspace]] = OrderedDict()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.networks
+
+    def accepts(self, inputs: Sequence[Inputs]) -> bool:
+        """Whether the kernels can run now, on these. They check no address, so this must."""
+        if torch.compiler.is_compiling() or not self.parameters[0].is_cpu:
+            return False
+        addresses = [each.data_ptr() for each in self.parameters]
+        if addresses != self._addresses:
+            self._addresses, self._free = addresses, OrderedDict()
+            self._suits_kernels = all(network.suits_kernels() for network in self.networks)
+        rows = _row_count(inputs[0])
+        return (
+            self._suits_kernels
+            and rows > 0
+            and all(map(_fits, self.networks, inputs, itertools.repeat(rows)))
+        )
 
     def __call__(
-        self, inputs: Sequence[Tensor], *, frozen: bool = False, members: int | None = None
-    ) -> Tensor:
-        """From `inputs` of shape (batch, size), side by side, to (outputs, batch) after any axis of members.
+        self,
+        inputs: Sequence[Inputs],
+        plain: Plain,
+        *,
+        starts: Tensor | None = None,
+        frozen: bool = False,
+        members: int | None = None,
+    ) -> Sequence[Tensor]:
+        """For each network, shape (members, batch, outputs); then the new states of those that have memory.
 
-        If `frozen`, gradients reach only the inputs, and `members` may ask for the first few of an ensemble.
+        Call it only where it `accepts` the inputs. `starts` is as for `Memory`. If `frozen`, gradients reach
+        only the inputs. `members` asks for the first few of an ensemble.
         """
-        table = self._kernel_table(inputs)
-        if table is None:
-            layers = [_frozen(layer, members) for layer in self.layers] if frozen else self.layers
-            return _with_torch(inputs, layers)
-        shape = self._parameters[0].shape[:-2]
-        if frozen and members:
-            shape = torch.Size([min(members, shape[0])])
-        if not torch.is_grad_enabled():
-            return _with_kernel(table, shape, inputs)[0]
-        trained = [] if frozen else self._parameters
-        outputs: Tensor = _OneNode.apply((self.layers, table, shape, len(trained)), *trained, *inputs)
+        is_trained, input_gradients = False, (0,) * len(inputs)
+        if torch.is_grad_enabled():
+            is_trained = not frozen and any(each.requires_grad for each in self.parameters)
+            input_gradients = tuple(map(_gradient_columns, inputs))
+        has_gradients = is_trained or any(input_gradients)
+        has_wide_codes = any(
+            each.codes is not None and each.codes.dtype is not torch.uint8 for each in inputs
+        )
+        steps = 1 if starts is None else starts.shape[0]
+        rows, threads = _row_count(inputs[0]), kernel_threads()
+        shape = _Shape(
+            rows, steps, members, threads, has_wide_codes, has_gradients, is_trained, input_gradients
+        )
+        lease = _Lease(self, shape)
+        if not has_gradients:
+            return lease.workspace.forward(inputs, starts)
+        dense = [part for each in inputs for part in each.dense]
+        trained = self.parameters if is_trained else []
+        outputs: Sequence[Tensor] = _OneNode.apply((lease, inputs, starts, plain), *trained, *dense)
         return outputs
 
-    def _kernel_table(self, inputs: Sequence[Tensor]) -> np.ndarray | None:
-        """The layers as the kernel takes them; None unless it is the faster way and every address is safe."""
-        width = 0
-        for each in inputs:
-            if not (each.is_cpu and each.dtype is torch.float32 and each.ndim == 2):
-                return None
-            width += each.shape[1]
-        if not _BEATS_BLAS and inputs[0].shape[0] * self._largest > _MOST_TERMS:
-            return None
-        addresses = [each.data_ptr() for each in self._parameters]
-        if addresses != self._addresses:
-            self._addresses, self._table = addresses, _described(self.layers)
-        return self._table if self._table is not None and self._table[0, mlp_kernel.INPUTS] == width else None
+
+class _Lease:
+    """A workspace, which is free for another pass once autograd has dropped this one."""
+
+    def __init__(self, owner: MLP, shape: _Shape) -> None:
+        self._free = owner._free.pop(shape, [])
+        owner._free[shape] = self._free
+        if len(owner._free) > _REMEMBERED_SHAPES:
+            owner._free.popitem(last=False)
+        try:
+            self.workspace = self._free.pop()
+        except IndexError:
+            self.workspace = _Workspace(owner, shape)
+
+    def __del__(self) -> None:
+        workspace = vars(self).get("workspace")
+        if workspace and not (workspace.shape.has_gradients and workspace.shape.rows > _MOST_KEPT_ROWS):
+            self._free.append(workspace)
+
+
+class _Workspace:
+    """The memory and the programs for passes of one shape. No value depends on the number of threads."""
+
+    def __init__(self, owner: MLP, shape: _Shape) -> None:
+        self.networks, self.shape = owner.networks, shape
+        self.sizes = [each.numel() for each in owner.parameters]
+        offsets = dict(
+            zip(map(id, owner.parameters), itertools.accumulate(self.sizes, initial=0), strict=False)
+        )
+        self._members = [min(network.members, shape.members or network.members) for network in self.networks]
+        self._tensors = [Tensors() for _ in self.networks]
+        self._rows = rows = Rows(shape.rows, shape.steps, tile=256)
+        cost = shape.rows * max(network.row_cost for network in self.networks)
+        tasks = max(1, min(-(-shape.threads // sum(self._members)), cost // _WORTH_A_TASK, shape.rows // 32))
+        self._parts, self._is_shared = rows.parts(tasks), cost >= _WORTH_A_TASK // 2
+
+        def passes() -> list[Pass]:
+            return [
+                Pass(
+                    network,
+                    tensors,
+                    rows,
+                    member=member,
+                    keeps=shape.has_gradients,
+                    has_wide_codes=shape.has_wide_codes,
+                    gradient_offsets=offsets if shape.is_trained else None,
+                    input_gradients=columns,
+                )
+                for network, tensors, members, columns in zip(
+                    self.networks, self._tensors, self._members, shape.input_gradients, strict=True
+                )
+                for member in range(members)
+            ]
+
+        if shape.has_gradients:
+            self._plan_both_ways(passes())
+        else:
+            tasks_alone = [
+                each.prepare() + self._forward_calls(each, *part) for part in self._parts for each in passes()
+            ]
+            self._forward = self._program(tasks_alone)
+
+    def forward(self, inputs: Sequence[Inputs], starts: Tensor | None) -> tuple[Tensor, ...]:
+        rows, outputs, states = self.shape.rows, [], []
+        self._starts = starts = None if starts is None else starts.contiguous()
+        alive = []
+        for network, tensors, members, (parts, codes, state) in zip(
+            self.networks, self._tensors, self._members, inputs, strict=True
+        ):
+            dense = (
+                (torch.cat(list(parts), 1) if len(parts) > 1 else parts[0]).contiguous() if parts else None
+            )
+            if codes is not None:
+                codes = (codes.long() if self.shape.has_wide_codes else codes).contiguous()
+            outputs.append(torch.empty(members, rows, network.shapes[-1][1], dtype=torch.float32))
+            tensors.point_at(dense=dense, codes=codes, outputs=outputs[-1])
+            if state is not None:
+                state = state.contiguous()
+                states.append(state.new_empty(rows, network.state_size))
+                tensors.point_at(states=state, starts=starts, next_states=states[-1])
+            alive.append((dense, codes, state))
+        self._forward()
+        return (*outputs, *states)
+
+    def backward(self, of_outputs: Sequence[Tensor]) -> tuple[Tensor | None, list[Tensor | None]]:
+        """The parameters' gradients as one vector, and for each network that of its last inputs."""
+        shape, of_outputs = self.shape, [each.contiguous() for each in of_outputs]
+        gradient = torch.empty(sum(self.sizes), dtype=torch.float32) if shape.is_trained else None
+        of_inputs = [
+            of_output.new_zeros(members, shape.rows, columns) if columns else None
+            for of_output, members, columns in zip(
+                of_outputs, self._members, shape.input_gradients, strict=True
+            )
+        ]
+        for tensors, above, below in zip(self._tensors, of_outputs, of_inputs, strict=True):
+            tensors.point_at(of_outputs=above, of_inputs=below, gradient=gradient)
+        self._backward()
+        return gradient, [None if each is None else each.sum(0) for each in of_inputs]
+
+    def _plan_both_ways(self, passes: list[Pass]) -> None:
+        parts, count, is_trained = self._parts, self.shape.rows, self.shape.is_trained
+
+        def backward(each: Pass, start: int, stop: int) -> Task:
+            return [call for tile in self._rows.tiles(start, stop) for call in each.backward(*tile)]
+
+        if len(parts) == 1:
+            self._forward = self._program(
+                [each.prepare() + self._forward_calls(each, 0, count) for each in passes]
+            )
+            weights = [
+                each.dense_gradients(0, count) + each.table_gradient(0, count) if is_trained else []
+                for each in passes
+            ]
+            self._backward = self._program(
+                [[*backward(each, 0, count), *rest] for each, rest in zip(passes, weights, strict=True)]
+            )
+            return
+        self._forward = self._program(
+            [each.prepare() for each in passes],
+            [self._forward_calls(each, *part) for each in passes for part in parts],
+        )
+        gradients: list[Task] = []
+        for each in passes if is_trained else ():
+            shares = len(parts) - bool(each.network.table)
+            gradients += [
+                each.table_gradient(0, count),
+                *(each.dense_gradients(0, count, share, shares) for share in range(shares)),
+            ]
+        self._backward = self._program(
+            [backward(each, *part) for each in passes for part in parts], gradients
+        )
+
+    def _forward_calls(self, each: Pass, start: int, stop: int) -> list[Any]:
+        return [call for tile in self._rows.tiles(start, stop) for call in each.forward(*tile)]
+
+    def _program(self, *phases: Sequence[Task]) -> Program:
+        if self._is_shared:
+            return Program(*([task for task in phase if task] for phase in phases))
+        return Program([[call for phase in phases for task in phase for call in task]])
 
 
 class _OneNode(torch.autograd.Function):
-    """Its tensors are the parameters that are trained, and then the inputs."""
+    """Its tensors are the parameters, if they are trained, and then the dense inputs."""
 
     @staticmethod
     def forward(
-        ctx: Any, network: tuple[list[Layer], np.ndarray, torch.Size, int], *tensors: Tensor
-    ) -> Tensor:
-        _, table, members, trained = ctx.network = network
+        ctx: Any, call: tuple[_Lease, Sequence[Inputs], Tensor | None, Plain], *tensors: Tensor
+    ) -> Any:
+        lease, inputs, starts, _ = ctx.call = call
         ctx.save_for_backward(*tensors)
-        outputs, ctx.joined, ctx.hidden = _with_kernel(table, members, tensors[trained:])
-        return outputs
+        results = lease.workspace.forward(inputs, starts)
+        if len(results) > len(inputs):
+            ctx.mark_non_differentiable(*results[len(inputs) :])
+        return results
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (layers, table, members, trained), tensors = ctx.network, ctx.saved_tensors
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (lease, inputs, _, plain), tensors = ctx.call, ctx.saved_tensors
+        workspace, of_outputs = lease.workspace, gradients[: len(inputs)]
+        trained = tensors[: len(workspace.sizes) if workspace.shape.is_trained else 0]
         if torch.is_grad_enabled():  # for a loss on gradients, such as a gradient penalty
-            layers = layers if trained else [_frozen(layer, members.numel()) for layer in layers]
-            wanted = [each for each in tensors if each.requires_grad]
-            outputs = _with_torch(tensors[trained:], layers)
-            found = iter(torch.autograd.grad(outputs, wanted, gradient, create_graph=True))
-            return None, *(next(found) if each.requires_grad else None for each in tensors)
+            return None, *_with_graph(plain, inputs, trained, of_outputs)
 
-        of_parameters = [torch.empty_like(each) for each in tensors[:trained]]
-        targets = np.array([each.data_ptr() for each in of_parameters], np.int64).reshape(2, -1)
-        # At most the action needs a gradient, unless there are encoders. It comes last.
-        unneeded = (*ctx.needs_input_grad[1 + trained :], True).index(True)
-        widths = [each.shape[1] for each in tensors[trained + unneeded :]]
-        of_inputs = gradient.new_zeros(*ctx.hidden.shape[1:3], sum(widths)) if widths else gradient
-        gradient = gradient.contiguous()
-        mlp_kernel.backward(
-            table,
-            targets,
-            ctx.joined.data_ptr(),
-            ctx.hidden,
-            gradient.data_ptr(),
-            of_inputs.data_ptr(),
-            sum(widths),
-            _threads(torch.get_num_threads()),
-        )
-        parts = [of_inputs.sum(0)] if widths else []
-        parts = list(parts[0].split_with_sizes(widths, 1)) if len(widths) > 1 else parts
-        return None, *of_parameters, *[None] * unneeded, *parts
+        flat, of_inputs = workspace.backward(of_outputs)
+        found: list[Tensor | None] = []
+        if flat is not None:
+            pieces = zip(flat.split_with_sizes(workspace.sizes), trained, strict=True)
+            found += [piece if each.ndim == 1 else piece.view(each.shape) for piece, each in pieces]
+        for each, gradient in zip(inputs, of_inputs, strict=True):
+            end = -sum(part.shape[1] for part in each.dense) + (0 if gradient is None else gradient.shape[1])
+            for part in each.dense:
+                start, end = end, end + part.shape[1]
+                found.append(None if gradient is None or start < 0 else gradient[:, start:end])
+        return None, *found
 
 
-@functools.lru_cache(maxsize=1)  # telling numba takes as long as a small layer
-def _threads(of_torch: int) -> int:
-    return kernel_threads()
+def _with_graph(
+    plain: Plain, inputs: Sequence[Inputs], trained: Sequence[Tensor], of_outputs: Sequence[Tensor]
+) -> list[Tensor | None]:
+    # Through views, since one input may have been computed from another.
+    inputs = [each._replace(dense=[part.view_as(part) for part in each.dense]) for each in inputs]
+    tensors = [*trained, *(part for each in inputs for part in each.dense)]
+    outputs = [each.reshape(like.shape) for each, like in zip(plain(inputs), of_outputs, strict=True)]
+    wanted = [each for each in tensors if each.requires_grad]
+    found = iter(torch.autograd.grad(outputs, wanted, list(of_outputs), create_graph=True, allow_unused=True))
+    return [next(found) if each.requires_grad else None for each in tensors]
 
 
-def _described(layers: Sequence[Layer]) -> np.ndarray | None:
-    members, width = layers[0].weight.shape[:-2], layers[0].weight.shape[-2]
-    table = []
-    for weight, bias, is_transposed in layers:
-        outputs = bias.shape[-1]
-        shape = (*members, outputs, width) if is_transposed else (*members, width, outputs)
-        if weight.shape != shape or bias.numel() * width != weight.numel():
-            return None
-        for each in (weight, bias):
-            if not (each.is_cpu and each.dtype is torch.float32 and each.is_contiguous()):
-                return None
-        table.append((weight.data_ptr(), bias.data_ptr(), width, outputs, is_transposed))
-        width = outputs
-    return np.array(table, np.int64) if len(layers) > 1 and not layers[0].is_transposed else None
+def _row_count(inputs: Inputs) -> int:
+    first = inputs.dense[0] if inputs.dense else inputs.codes
+    return first.shape[0] if first is not None and first.ndim == 2 else 0
 
 
-def _with_kernel(
-    table: np.ndarray, members: torch.Size, inputs: Sequence[Tensor]
-) -> tuple[Tensor, Tensor, np.ndarray]:
-    """The outputs, the inputs side by side, and the hidden units."""
-    joined = (torch.cat(list(inputs), 1) if len(inputs) > 1 else inputs[0]).contiguous()
-    rows = joined.shape[0]
-    outputs = joined.new_empty((*members, table.item(-1, mlp_kernel.OUTPUTS), rows))
-    addresses = joined.data_ptr(), outputs.data_ptr()
-    forward: Any = mlp_kernel.forward
-    hidden = forward(table, *addresses, members.numel(), rows, _threads(torch.get_num_threads()))
-    return outputs, joined, hidden
+def _fits(network: Network, inputs: Inputs, rows: int) -> bool:
+    width, (dense, codes, state) = 0, inputs
+    for each in dense:
+        if not (each.is_cpu and each.dtype is torch.float32 and each.ndim == 2 and each.shape[0] == rows):
+            return False
+        width += each.shape[1]
+    if network.table is None:
+        has_codes = codes is None
+    else:
+        has_codes = codes is not None and codes.is_cpu and codes.shape == (rows, len(network.table.sizes))
+    if state is None:
+        return has_codes and width == network.shapes[0][0] and not network.state_size
+    is_plain = state.is_cpu and state.dtype is torch.float32 and not state.requires_grad
+    return (
+        has_codes and width == network.shapes[0][0] and is_plain and state.shape[1:] == (network.state_size,)
+    )
 
 
-def _with_torch(inputs: Sequence[Tensor], layers: Sequence[Layer]) -> Tensor:
-    hidden = torch.cat(list(inputs), 1)
-    for depth, (weight, bias, is_transposed) in enumerate(layers):
-        hidden, weight = hidden.relu_() if depth else hidden, weight.mT if is_transposed else weight
-        if weight.ndim == 2:
-            hidden = torch.addmm(bias, hidden, weight)
-        else:
-            hidden = torch.baddbmm(bias, hidden.expand(len(weight), -1, -1), weight)
-    return hidden.mT
-
-
-def _frozen(layer: Layer, members: int | None) -> Layer:
-    first = slice(members if layer.weight.ndim == 3 else None)
-    return Layer(layer.weight.detach()[first], layer.bias.detach()[first], layer.is_transposed)
+def _gradient_columns(inputs: Inputs) -> int:
+    """At most the action needs a gradient, unless there are encoders. It comes last."""
+    columns = 0
+    for each in inputs.dense:
+        if columns or each.requires_grad:
+            columns += each.shape[1]
+    return columns

@@ -104,11 +104,12 @@ class Normalizer(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         # The offset goes first: in float32 a large one would swallow the digits that vary.
-        if self.seen is None or rows.dtype != torch.float64:
-            centred = rows.float() - self.shift.float()
-        else:
-            centred = (rows - self.shift).float()
-        return (centred * self.scale).clamp(self.floor, self.ceiling)
+        shift = self.shift_for(rows.dtype)
+        return ((rows.to(shift.dtype) - shift).float() * self.scale).clamp(self.floor, self.ceiling)
+
+    def shift_for(self, dtype: torch.dtype) -> Tensor:
+        """In the precision in which it is subtracted from rows of `dtype`."""
+        return self.shift if self.seen is not None and dtype == torch.float64 else self.shift.float()
 
     def _widen(self, seen: Tensor, rows: Tensor) -> None:
         lowest, highest = seen

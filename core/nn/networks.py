@@ -10,17 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from ..env import Seed
-from ..kernels.onehot import OneHotLinear
-from ..kernels.tanh import tanh_
+from ..kernels.threads import torch_threads
 from ..memory import require_memory, training_bytes
 from ..seeding import integer_seed
 from .features import Features, Preprocessor
-from .mlp import Layer, ReluMLP
+from .onehot import OneHotLinear
 from .recurrent import Memory, MemoryKind
 
 Activation: TypeAlias = Literal["tanh", "relu", "elu"]
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": tanh_,
+    "tanh": torch.tanh_,
     "relu": torch.relu_,
     "elu": nn.functional.elu_,
 }
@@ -28,8 +27,11 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 @contextlib.contextmanager
 def seeded_initialization(seed: Seed) -> Iterator[None]:
-    """Layers built inside draw their weights from `seed`, and the caller's random state is left alone."""
-    with torch.random.fork_rng(devices=[]):
+    """Layers built inside draw their weights from `seed`, and the caller's random state is left alone.
+
+    On one thread, since an orthogonal matrix would otherwise be rounded differently on each machine.
+    """
+    with torch.random.fork_rng(devices=[]), torch_threads(is_needed=False):
         torch.default_generator.manual_seed(integer_seed(seed))
         yield
 
@@ -80,33 +82,12 @@ class Torso(nn.Module):
         self.layers = nn.ModuleList(orthogonal_linear(*pair) for pair in itertools.pairwise(hidden))
 
     def forward(self, features: Features) -> Tensor:
-        hidden = self.activation(self.input(features))
+        return self.later_layers(self.activation(self.input(features)))
+
+    def later_layers(self, hidden: Tensor) -> Tensor:
         for layer in self.layers:
             hidden = self.activation(layer(hidden))
         return hidden
-
-
-class FusedTorso:
-    """`last(torso(features))`, as one autograd node while that is a plain ReLU network."""
-
-    def __init__(self, torso: Torso, last: nn.Linear) -> None:
-        self.torso, self.last = torso, last
-        first, later = torso.input, [*torso.layers, last]
-        linear = [layer for layer in later if type(layer) is nn.Linear]
-        self._modules = [torso, first, *later]
-        self._mlp: ReluMLP | None = None
-        if torso.activation is torch.relu_ and first.weight is not None and linear == later:
-            transposed = [Layer(layer.weight, layer.bias, is_transposed=True) for layer in linear]
-            self._mlp = ReluMLP([Layer(first.weight, first.bias), *transposed])
-
-    def __call__(self, features: Features) -> Tensor:
-        is_hooked = any(
-            each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in self._modules
-        )
-        if self._mlp is None or features.dense is None or features.codes or is_hooked:
-            outputs: Tensor = self.last(self.torso(features))
-            return outputs
-        return self._mlp([features.dense]).T
 
 
 class ValueNetwork(nn.Module):

@@ -1,25 +1,21 @@
 """Adam over one flat tensor."""
 
-import functools
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import torch
-from numba import prange
 from torch import Tensor, nn
 from torch._utils import _flatten_dense_tensors
 
-from ..kernels.jit import cpu_kernel, kernel_threads
-
-_BLOCK = 16384  # parameters that are worth a thread
+from ..kernels import cuda
+from ..kernels.adam import AdamStep, HostAdam, step_on_gpu
 
 
 class Adam(nn.Module):
     """Adam with gradient clipping, whose whole state, the learning rate included, is tensors on the device.
 
-    The parameters become views of one tensor, so a step is one kernel on a CPU and a few on a GPU, however
-    many layers there are. torch.optim takes longer than that in Python, and a second to import.
-    Build it after moving the networks to their device.
+    The parameters become views of one tensor, so a step is one call on a CPU and three kernels on a GPU,
+    however many layers there are. torch.optim takes longer than that in Python, and a second to import. Build
+    it after moving the networks to their device.
     """
 
     lr: Tensor
@@ -44,13 +40,15 @@ class Adam(nn.Module):
         self.register_buffer("count", self.flat.new_zeros((), dtype=torch.float64))
         self.register_buffer("momentum", torch.zeros_like(self.flat))
         self.register_buffer("second_moment", torch.zeros_like(self.flat))
+        self._on_host = HostAdam(len(self.flat))
 
     def minimize(self, loss: Tensor) -> Tensor:
         """Take one step down `loss`, and return the norm that its gradient had before clipping."""
         return self.step(self.gradient(loss))
 
-    def gradient(self, loss: Tensor) -> Tensor:
-        gradients = torch.autograd.grad(loss, self.trained, materialize_grads=True)
+    def gradient(self, loss: Tensor | Sequence[Tensor], of_outputs: Sequence[Tensor] | None = None) -> Tensor:
+        """As one vector. In place of the loss, some outputs may be given with its gradients there."""
+        gradients = torch.autograd.grad(loss, self.trained, of_outputs, materialize_grads=True)
         flat: Tensor = _flatten_dense_tensors(gradients)
         return flat
 
@@ -62,19 +60,21 @@ class Adam(nn.Module):
 
     def step(self, gradient: Tensor) -> Tensor:
         """As `minimize`, from a flat gradient, which is overwritten."""
-        norm = gradient.dot(gradient).sqrt()
-        if gradient.is_cpu:
-            shrink = min(self.max_grad_norm / (norm.item() + 1e-6), 1.0) if self.max_grad_norm else 1.0
-            weights, *moments = self._arrays
-            kernel_threads()
-            _fused_step(weights, gradient.numpy(), *moments, shrink, self.lr.item(), *self.betas, self.eps)
+        if gradient.shape != self.flat.shape or gradient.dtype != self.flat.dtype:
+            raise ValueError(f"The gradient must be {self.flat.dtype} of shape {tuple(self.flat.shape)}.")
+        state = self._buffers
+        moments = state["momentum"], state["second_moment"], state["count"], state["lr"]
+        step = AdamStep(
+            self.flat, gradient.contiguous(), *moments, *self.betas, self.eps, self.max_grad_norm or 0.0
+        )
+        if gradient.dtype is torch.float32 and gradient.is_cpu:
+            return self._on_host(step)
+        norm = torch.linalg.vector_norm(gradient)
+        if gradient.dtype is torch.float32 and cuda.can_launch(gradient.device):
+            step_on_gpu(step, norm)
         else:
             self.step_with_torch(gradient, norm)
         return norm
-
-    @functools.cached_property
-    def _arrays(self) -> list[np.ndarray]:
-        return [each.numpy() for each in (self.flat, self.momentum, self.second_moment, self.count)]
 
     def step_with_torch(self, gradient: Tensor, norm: Tensor) -> None:
         if self.max_grad_norm is not None:
@@ -87,45 +87,6 @@ class Adam(nn.Module):
         step_size = self.lr * correction / (1 - first**self.count)
         denominator = torch.sqrt(self.second_moment, out=gradient).add_(self.eps * correction)
         self.flat.addcmul_(torch.div(self.momentum, denominator, out=gradient), step_size, value=-1)
-
-
-def _fused_source(
-    parameters: np.ndarray,
-    gradient: np.ndarray,
-    momentum: np.ndarray,
-    second_moment: np.ndarray,
-    count: np.ndarray,
-    shrink: float,
-    lr: float,
-    first: float,
-    second: float,
-    eps: float,
-) -> None:
-    """`step_with_torch` in one pass over memory."""
-    f = np.float32
-    count[()] += 1
-    correction = np.sqrt(1 - second ** count[()])
-    step_size, floor = f(lr * correction / (1 - first ** count[()])), f(eps * correction)
-    for block in prange((len(parameters) + _BLOCK - 1) // _BLOCK):
-        part = slice(block * _BLOCK, (block + 1) * _BLOCK)
-        weights, gradients, means, squares = (
-            parameters[part],
-            gradient[part],
-            momentum[part],
-            second_moment[part],
-        )
-        for i in range(len(weights)):
-            value = gradients[i] * f(shrink)
-            mean = means[i] + f(1 - first) * (value - means[i])
-            square = squares[i] + f(1 - second) * (value * value - squares[i])
-            # A dead unit's moments would decay into subnormal numbers, which some CPUs are very slow at.
-            mean = f(0) if abs(mean) < f(1e-30) else mean
-            square = f(0) if square < f(1e-30) else square
-            means[i], squares[i] = mean, square
-            weights[i] -= step_size * mean / (np.sqrt(square) + floor)
-
-
-_fused_step = cpu_kernel(_fused_source, parallel=True)
 
 
 def flatten_parameters(parameters: list[nn.Parameter]) -> Tensor:

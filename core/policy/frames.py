@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import ConfigError
 from ..spaces import Leaf
-from ..tree import Path, Tree, tree_get
+from ..tree import Path, Tree, tree_get, tree_replaced
 
 
 class FrameStack:
@@ -37,7 +37,7 @@ class FrameStack:
             older = (
                 stack[:, 1:] if starts is None else stack[:, 1:] * ~starts.view(-1, *[1] * (stack.ndim - 1))
             )
-            obs = _replaced(obs, leaf.path, torch.cat([older, tree_get(obs, leaf.path).unsqueeze(1)], 1))
+            obs = tree_replaced(obs, leaf.path, torch.cat([older, tree_get(obs, leaf.path).unsqueeze(1)], 1))
         return obs
 
     def space(self, space: gym.Space[Any], path: Path = ()) -> gym.Space[Any]:
@@ -48,12 +48,3 @@ class FrameStack:
             return spaces.Tuple(self.space(branch, (*path, index)) for index, branch in enumerate(space))
         is_stacked = any(leaf.path == path for leaf in self.images)
         return gym.vector.utils.batch_space(space, self.depth) if is_stacked else space
-
-
-def _replaced(tree: Tree, path: Path, value: Tensor) -> Tree:
-    if not path:
-        return value
-    branch = _replaced(tree[path[0]], path[1:], value)
-    if isinstance(tree, dict):
-        return tree | {path[0]: branch}
-    return tuple(branch if index == path[0] else other for index, other in enumerate(tree))

@@ -1,6 +1,7 @@
 """The replay buffer that learners use."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,9 +9,12 @@ import torch
 from torch import Tensor
 
 from ..errors import ConfigError
+from ..graphs import release_graphs
+from ..policy.frames import FrameStack
 from ..reward import one_per_row
 from ..settings import Fraction, NonNegative, PositiveInt, checked
 from ..transition import Transition
+from .frames import newest_frames, read_stacks
 from .hindsight import ACHIEVED, Hindsight
 from .host_ring import HostRing
 from .infos import InfoRing
@@ -44,7 +48,9 @@ class Replay:
         priority_exponent: float = 0.0,
         hindsight: Hindsight | None = None,
         max_episode_steps: int | None = None,
+        frames: FrameStack | None = None,
     ) -> None:
+        """Where the observations are stacks that `frames` made, each image is stored only once."""
         self.capacity: int = checked("algo.buffer_size", capacity, PositiveInt)
         self.n_step: int = checked("n_step", n_step, PositiveInt)
         gamma = checked("gamma", gamma, Fraction)
@@ -54,13 +60,8 @@ class Replay:
         self.generator, self.hindsight, self.device = generator, hindsight, example.reward.device
         self._look_ahead = min(max_episode_steps or _LOOK_AHEAD, _LOOK_AHEAD) + 1
 
-        ring_type, tree_type = _implementation(self.device)
-        tree_bytes = SumTree.bytes_for(self.capacity + len(example.reward)) if priority_exponent else 0
-        self._ring = ring = ring_type(self.capacity, example, max_episode_steps, tree_bytes)
-        self._priorities: Priorities | None = None
-        if priority_exponent:
-            self._priorities = Priorities(ring, tree_type(ring.slots, self.device), priority_exponent)
-        self._tree_bytes = tree_bytes
+        self._build = functools.partial(self._build_ring, example, max_episode_steps, priority_exponent)
+        self._build(frames if frames and frames.images else None)
         self._infos = InfoRing(self.capacity)
         self._powers = torch.tensor([gamma**k for k in range(self.n_step + 1)]).to(self.device, torch.float32)
         self._has_fields = bool(example.fields)
@@ -80,7 +81,7 @@ class Replay:
             if len(rollout.reward) != 1:
                 raise ValueError("Hindsight needs the info of each step, so add one step at a time.")
             self._infos.add(int(self._ring.written), self.hindsight.step_infos())
-        self._ring.write(rollout)
+        self._ring.write(newest_frames(rollout, self._frames) if self._frames else rollout)
         if self._priorities is not None:
             self._priorities.admit(rollout.reward.numel())
         if self._empty:
@@ -104,7 +105,7 @@ class Replay:
         serials = (self._ring if self._priorities is None else self._priorities).draw(
             batch_size, self.generator
         )
-        if score is None and self.hindsight is None and not self._has_fields:
+        if score is None and self.hindsight is None and not (self._has_fields or self._frames):
             sample = self._ring.sample(serials, self._powers)
         else:
             sample = self._relabelled(serials, score)
@@ -127,6 +128,9 @@ class Replay:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if (state["priorities"] is None) != (self._priorities is None):
             raise ConfigError("A prioritised and a uniform replay buffer cannot load each other's state.")
+        if self._frames and "history" not in state["ring"]["layout"]:  # version 1 stored whole stacks
+            self._build(None)
+            release_graphs()
         filled = self._ring.filled_slots()
         self._ring.load_state_dict(state["ring"])
         if self._priorities is not None:
@@ -134,12 +138,32 @@ class Replay:
         self._infos.load_state_dict(state.get("infos", {}))
         self._empty = not len(self)
 
+    def _build_ring(
+        self,
+        example: Transition,
+        max_episode_steps: int | None,
+        priority_exponent: float,
+        frames: FrameStack | None,
+    ) -> None:
+        ring_type, tree_type = _implementation(self.device)
+        stored, history = (newest_frames(example, frames), frames.depth - 1) if frames else (example, 0)
+        slots = self.capacity + (1 + history) * len(example.reward)
+        self._frames, self._tree_bytes = frames, SumTree.bytes_for(slots) if priority_exponent else 0
+        self._ring: Ring = ring_type(self.capacity, stored, max_episode_steps, self._tree_bytes, history)
+        self._priorities: Priorities | None = None
+        if priority_exponent:
+            self._priorities = Priorities(self._ring, tree_type(slots, self.device), priority_exponent)
+
     @torch.no_grad()
     def _relabelled(self, serials: Tensor, score: Callable[[Transition], Tensor] | None) -> Sample:
         ring, n_step = self._ring, self.n_step
         length = ring.steps_ahead(serials, n_step)
         windows = ring.windows(serials, length, n_step)
-        steps = ring.read(windows.flatten())
+        steps = (
+            read_stacks(ring, windows.flatten(), self._frames)
+            if self._frames
+            else ring.read(windows.flatten())
+        )
         if self.hindsight is not None:
             steps = self._with_future_goals(self.hindsight, windows, steps)
             # Reaching the new goal can end the episode sooner.

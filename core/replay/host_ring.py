@@ -16,10 +16,10 @@ from typing import Any, NoReturn
 import numba
 import numpy as np
 import torch
-from numba.core import cgutils
 from torch import Tensor
 
 from ..kernels.jit import cpu_kernel
+from ..kernels.pointers import copy_bytes, single_bytes
 from ..memory import require_memory
 from ..transition import Transition
 from ..tree import Path, tree_get, tree_items, tree_map
@@ -43,23 +43,6 @@ def _kernel(function: Any) -> Any:
     return cpu_kernel(function, pathlib.Path(inspect.getfile(Ring)))
 
 
-@numba.extending.intrinsic
-def _bytes_at(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
-
-    return numba.types.CPointer(numba.uint8)(numba.int64), generate
-
-
-@numba.extending.intrinsic
-def _copy(typing_context: Any, target: Any, source: Any, size: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        to, start = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, to, start, arguments[2], 1)
-
-    return numba.void(numba.int64, numba.int64, numba.int64), generate
-
-
 @_kernel
 def _write(
     sources: np.ndarray,
@@ -68,6 +51,7 @@ def _write(
     survivors: np.ndarray,
     counters: np.ndarray,
     num_envs: int,
+    capacity: int,
     first: int,
     items: int,
 ) -> int:
@@ -75,12 +59,12 @@ def _write(
 
     Returns the item that it stopped at, which is less than `items` if there is no room for its final state.
     """
-    slots, capacity = len(links), len(links) - num_envs
+    slots = len(links)
     for item in range(first, items):
         serial = counters[_WRITTEN]
         counters[_OLDEST] = max(counters[_OLDEST], serial + 1 - capacity)
         slot, successor = serial % slots, (serial + num_envs) % slots
-        flags = _bytes_at(sources[-2])[item] * TERMINATED + _bytes_at(sources[-1])[item] * TRUNCATED
+        flags = single_bytes(sources[-2])[item] * TERMINATED + single_bytes(sources[-1])[item] * TRUNCATED
         if flags:
             entry = counters[_EPISODES] % len(survivors)
             if survivors[entry] > counters[_OLDEST] and len(survivors) < capacity:
@@ -93,7 +77,9 @@ def _write(
         links[slot] = successor << FLAG_BITS | flags
         for leaf in range(len(columns)):
             start, size, place = columns[leaf, 0], columns[leaf, 1], columns[leaf, 2]
-            _copy(start + size * (slot if place == _SLOT else successor), sources[leaf] + size * item, size)
+            copy_bytes(
+                start + size * (slot if place == _SLOT else successor), sources[leaf] + size * item, size
+            )
     return items
 
 
@@ -150,7 +136,7 @@ def _sample(
     for leaf in range(len(columns)):
         start, size, place = columns[leaf, 0], columns[leaf, 1], columns[leaf, 2]
         for item in range(len(serials)):
-            _copy(targets[leaf] + size * item, start + size * rows[place, item], size)
+            copy_bytes(targets[leaf] + size * item, start + size * rows[place, item], size)
 
 
 class HostRing(Ring):
@@ -202,7 +188,7 @@ class HostRing(Ring):
         done, items = 0, steps * self.num_envs
         while True:
             ring = self._write_columns, self._links, self._survivors, self._counters, self.num_envs
-            if (done := _write(self._sources, *ring, done, items)) == items:
+            if (done := _write(self._sources, *ring, self.capacity, done, items)) == items:
                 return
             self._grow_finals()
 

@@ -29,9 +29,18 @@ _MOST_ROWS = 2 ** (31 - FLAG_BITS)
 
 class Ring:
     def __init__(
-        self, capacity: int, example: Transition, max_episode_steps: int | None, extra_bytes: int = 0
+        self,
+        capacity: int,
+        example: Transition,
+        max_episode_steps: int | None,
+        extra_bytes: int = 0,
+        history: int = 0,
     ) -> None:
-        """`extra_bytes` is what the owner will allocate besides, so that a refusal gives the whole size."""
+        """`extra_bytes` is what the owner will allocate besides, so that a refusal gives the whole size.
+
+        The slots of `history` steps before the oldest transition are left as they are.
+        """
+        self.history = history
         self.capacity, self.num_envs, self.device = capacity, len(example.reward), example.reward.device
         if capacity < self.num_envs:
             raise ConfigError(
@@ -41,7 +50,7 @@ class Ring:
         step = {"action": example.action, "reward": example.reward.float(), "note": example.note}
         self.state_bytes, self.step_bytes = _row_bytes(state), _row_bytes(step)
         # One step more than the capacity, for the successors of the newest transitions.
-        self.slots = capacity + self.num_envs
+        self.slots = capacity + (1 + history) * self.num_envs
         self.finals = self._count_finals(max_episode_steps)
         what = f"A replay buffer of {capacity:,} transitions"
         require_memory(self.nbytes + extra_bytes, self.device, what, "algo.buffer_size")
@@ -240,7 +249,14 @@ class Ring:
             path_name(path[1:], str(path[0])): f"{column.dtype} {list(column.shape[1:])}"
             for path, column in tree_items(self.states | self.steps)
         }
-        return {"capacity": self.capacity, "num_envs": self.num_envs, "finals": self.finals, **leaves}
+        history = {"history": self.history} if self.history else {}
+        return {
+            "capacity": self.capacity,
+            "num_envs": self.num_envs,
+            "finals": self.finals,
+            **history,
+            **leaves,
+        }
 
 
 def _row_bytes(tree: Tree) -> int:

@@ -1,5 +1,6 @@
 """Stepping environments with a policy, into storage that stays on the device."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
@@ -10,6 +11,8 @@ from torch import Tensor
 
 from ..env import ACTION_MASK, Env, Seed, TrueStep
 from ..errors import ConfigError, TrainingError
+from ..in_place import InPlaceRollout
+from ..kernels.threads import torch_threads
 from ..memory import require_memory
 from ..policy.frames import FrameStack
 from ..reward import Objective
@@ -20,6 +23,7 @@ from .episodes import EpisodeTotals
 
 Actor: TypeAlias = Callable[[Tree], tuple[Tensor, Tree]]
 """From observations to the environment's actions, and whatever else the learner wants stored with them."""
+_OWN_BACKENDS = ("native", "mujoco", "envpool")
 
 
 class Collector:
@@ -47,17 +51,20 @@ class Collector:
             2 * steps * batch_bytes, env.device, f"A rollout of {steps:,} steps", "algo.rollout_steps"
         )
         self._slots: list[tuple[Transition, Tree]] = []
+        self._in_place: InPlaceRollout | None = None
         self.episodes = EpisodeTotals(env.num_envs, env.device)
 
     @torch.no_grad()
     def collect(self, act: Actor) -> None:
         env, names = self.env, self.fields
         true_steps: list[TrueStep] = []
+        may_use_torch = env.backend not in _OWN_BACKENDS
         for t in range(self.steps):
             action, extras = act(self.obs)
             fields = {name: env.current_fields()[name].clone() for name in names}
             try:
-                result = env.step(action)
+                with torch_threads(is_needed=True) if may_use_torch else contextlib.nullcontext():
+                    result = env.step(action)
             except (TrainingError, ConfigError):
                 # A NaN action can break an environment, but the cause is the observation that led to it.
                 self._check_observations(tree_map(lambda values: values.unsqueeze(0), self.obs))
@@ -87,6 +94,35 @@ class Collector:
         else:
             self.episodes.add(self.rollout.reward, self.rollout.ended)
 
+    def in_place_rollout(self) -> InPlaceRollout | None:
+        """What `collect_in_place` needs, unless something must run in Python after each step."""
+        reward = self.objective.reward
+        if (
+            self.frames.images
+            or ACTION_MASK in self.fields
+            or not (reward is None or reward.can_observe_later)
+        ):
+            return None
+        return self.env.in_place_rollout(self.steps, self.fields)
+
+    @torch.no_grad()
+    def collect_in_place(self, storage: InPlaceRollout, play: Callable[[], None], extras: Tree) -> None:
+        """As `collect`, where `play` takes all the steps of `storage` and fills `extras`."""
+        own, stored = (self.obs, self.starts), (storage.obs, storage.starts)
+        tree_map(lambda steps, now: steps[0].copy_(now), stored, own)
+        storage.begin()
+        play()
+        storage.finish()
+        tree_map(lambda steps, now: now.copy_(steps[-1]), stored, own)
+        reward = self.objective.reward
+        note = None if reward is None else reward.observe_rollout(storage.rollout)
+        if storage is self._in_place:  # a CUDA graph may be reading these tensors
+            tree_map(Tensor.copy_, self.rollout.note, note)
+        else:
+            self.rollout = dataclasses.replace(storage.rollout, note=tree_map(torch.clone, note))
+            self.extras, self._in_place, self._slots = extras, storage, []
+        self.episodes.add(self.rollout.reward, storage.starts[1:])
+
     def example(self, action: Tensor) -> Transition:
         """A made-up step with the shapes of a real one. It ends its episodes, so no reward remembers it."""
         fields = {name: self.env.current_fields()[name] for name in self.fields}
@@ -104,12 +140,13 @@ class Collector:
         with torch.no_grad():
             return self._with_note(step)
 
-    def check(self) -> None:
-        """Stop the run if the last rollout holds a value that would silently ruin it."""
+    def check(self, rollout: Transition | None = None) -> None:
+        """Stop the run if a rollout, by default the last, holds a value that would silently ruin it."""
+        rollout = rollout or self.rollout
         self.env.check()
-        for obs in (self.rollout.obs, self.rollout.next_obs):
+        for obs in (rollout.obs, rollout.next_obs):
             self._check_observations(obs)
-        _require_finite(self.rollout.reward, f"{self.env.name} returned a non-finite reward")
+        _require_finite(rollout.reward, f"{self.env.name} returned a non-finite reward")
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -150,7 +187,7 @@ class Collector:
             return self.rollout.map(lambda values: values[t]), tree_map(lambda values: values[t], self.extras)
 
         self.rollout, self.extras = step.map(storage), tree_map(storage, extras)
-        self._slots = [slot(t) for t in range(self.steps)]
+        self._slots, self._in_place = [slot(t) for t in range(self.steps)], None
 
     def _check_observations(self, obs: Tree) -> None:
         for leaf in self.leaves:

@@ -17,6 +17,7 @@ from torch import Tensor
 from ...core.env import Env, FieldValues, Seed, Step, observation_fields
 from ...core.errors import ConfigError, TrainingError
 from ...core.host_memory import bytes_for_each, host_room
+from ...core.kernels.threads import kernel_threads
 from ...core.spaces import GridCodes, Words, observation_leaves
 from ...core.tree import Tree, tree_get
 from ...core.words import encode_words
@@ -127,7 +128,7 @@ class EnvPoolEnv(Env):
         return library.load().make_gymnasium(
             self._id,
             num_envs=len(seeds),
-            num_threads=min(len(seeds), torch.get_num_threads()),
+            num_threads=min(len(seeds), kernel_threads()),
             seed=seeds,  # one number would give environment i the seed plus i
             render_mode="rgb_array",
             **{**defaults, **self.env_kwargs},

@@ -6,14 +6,14 @@ numba cache the code, which it cannot do for a kernel that refers to a ctypes fu
 
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
 from numba import carray, types
 from numba.core.types.function_type import CompileResultWAP
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 
 from ...core.kernels.jit import cpu_kernel
+from ...core.kernels.pointers import atomic_add, call, pointer
+from ...core.kernels.program import Stage
 
 _FUNCTIONS = (
     *("mj_step", "mj_forward", "mj_resetDataKeyframe", "mj_rnePostConstraint"),
@@ -41,43 +41,14 @@ NO_FAULT, BAD_ACTION, DIVERGED, OUT_OF_MEMORY, INTERRUPTED = range(5)
 _LARGEST_VALUE = 1e10  # MuJoCo's own threshold for a diverged simulation
 
 
-@intrinsic
-def _pointer(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
-
-    return types.voidptr(types.int64), generate
-
-
-@intrinsic
-def _call(typing_context: Any, address: Any, values: Any) -> Any:
-    """Call a C function on a tuple of integers and addresses. The result means nothing if it is void."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        unpacked = [builder.extract_value(arguments[1], index) for index in range(len(values))]
-        function_type = ir.FunctionType(ir.IntType(32), [value.type for value in unpacked])
-        return builder.call(builder.inttoptr(arguments[0], function_type.as_pointer()), unpacked)
-
-    return types.int32(types.int64, values), generate
-
-
-@intrinsic
-def _fetch_and_increment(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        counter = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
-        return builder.atomic_rmw("add", counter, ir.Constant(ir.IntType(64), 1), "monotonic")
-
-    return types.int64(types.int64), generate
-
-
 @register_jitable
 def _row(address: int, index: int, size: int) -> Any:
-    return carray(_pointer(address + 8 * index * size), size, np.float64)
+    return carray(pointer(address + 8 * index * size), size, np.float64)
 
 
 @register_jitable
 def _integers(address: int, size: int) -> Any:
-    return carray(_pointer(address), size, np.int32)
+    return carray(pointer(address), size, np.int32)
 
 
 @register_jitable
@@ -120,9 +91,9 @@ def _take_fault(job: Any) -> int:
 @register_jitable
 def _store(job: Any, env: int) -> None:
     """Save the thread's simulation as that of `env`."""
-    _call(job.mj_getState, (job.model, job.data, job.states + 8 * env * job.state_size, job.state_parts))
+    call(job.mj_getState, (job.model, job.data, job.states + 8 * env * job.state_size, job.state_parts))
     row = _row(job.current, env, job.row_size)
-    copies = carray(_pointer(job.copies), (job.copy_count, 3), np.int64)
+    copies = carray(pointer(job.copies), (job.copy_count, 3), np.int64)
     for index in range(job.copy_count):
         address, column, size = copies[index, 0], copies[index, 1], copies[index, 2]
         _copy(_row(address, 0, size), row[column : column + size])
@@ -148,7 +119,7 @@ def _store(job: Any, env: int) -> None:
 def _exchange_model(job: Any, env: int, load: bool) -> None:
     """Give the thread's model the values that are `env`'s own, or take them from it."""
     values = _row(job.model_values, env, job.model_size)
-    copies = carray(_pointer(job.model_copies), (job.model_copy_count, 3), np.int64)
+    copies = carray(pointer(job.model_copies), (job.model_copy_count, 3), np.int64)
     for index in range(job.model_copy_count):
         address, column, size = copies[index, 0], copies[index, 1], copies[index, 2]
         if load:
@@ -163,12 +134,12 @@ def _step(job: Any, env: int) -> int:
     if not _all_below(action, np.inf):
         return BAD_ACTION
     _exchange_model(job, env, True)
-    _call(job.mj_setState, (job.model, job.data, job.states + 8 * env * job.state_size, job.state_parts))
+    call(job.mj_setState, (job.model, job.data, job.states + 8 * env * job.state_size, job.state_parts))
     _copy(action, _row(job.ctrl, 0, job.nu))
     for _ in range(job.frame_skip):
-        _call(job.mj_step, (job.model, job.data))
+        call(job.mj_step, (job.model, job.data))
     if job.needs_forces:
-        _call(job.mj_rnePostConstraint, (job.model, job.data))
+        call(job.mj_rnePostConstraint, (job.model, job.data))
     current = _row(job.current, env, job.row_size)
     _copy(current, _row(job.previous, env, job.row_size))
     _store(job, env)
@@ -182,15 +153,15 @@ def _reset(job: Any, env: int) -> int:
     start = _row(job.starts, env, job.nq + job.nv)
     _exchange_model(job, env, True)
     if job.sets_constants:
-        _call(
+        call(
             job.mj_resetDataKeyframe, (job.model, job.data, -1)
         )  # or another episode's mocap poses would count
-        _call(job.mj_setConst, (job.model, job.data))
+        call(job.mj_setConst, (job.model, job.data))
         _exchange_model(job, env, False)
-    _call(job.mj_resetDataKeyframe, (job.model, job.data, job.keyframe))
+    call(job.mj_resetDataKeyframe, (job.model, job.data, job.keyframe))
     _copy(start[: job.nq], _row(job.qpos, 0, job.nq))
     _copy(start[job.nq :], _row(job.qvel, 0, job.nv))
-    _call(job.mj_forward, (job.model, job.data))
+    call(job.mj_forward, (job.model, job.data))
     _row(job.current, env, job.row_size)[job.episode_step :] = 0.0
     _store(job, env)
     return _take_fault(job)
@@ -201,11 +172,11 @@ def _work(_model: int, _data: int, _index: int, job_address: int) -> None:
 
     The signature is that of MuJoCo's `mjfBatchFunc`.
     """
-    job = carray(_pointer(job_address), 1, JOB)[0]
-    queue = carray(_pointer(job.queue), FIRST_INDEX + job.num_envs, np.int64)
-    faults = carray(_pointer(job.faults), job.num_envs, np.uint8)
+    job = carray(pointer(job_address), 1, JOB)[0]
+    queue = carray(pointer(job.queue), FIRST_INDEX + job.num_envs, np.int64)
+    faults = carray(pointer(job.faults), job.num_envs, np.uint8)
     while True:
-        position = _fetch_and_increment(job.queue + 8 * CURSOR)
+        position = atomic_add(job.queue + 8 * CURSOR, 1)
         if position >= queue[LENGTH]:
             return
         env = position if queue[OPERATION] == STEP else queue[FIRST_INDEX + position]
@@ -213,26 +184,15 @@ def _work(_model: int, _data: int, _index: int, job_address: int) -> None:
         faults[env] = _step(job, env) if queue[OPERATION] == STEP else _reset(job, env)
 
 
-@register_jitable
-def _guarded_work(work: int, apply: int, guard: int, job: int) -> None:
+def _guarded_work(_start: int, _stop: int, work: int, apply: int, guard: int, job: int) -> None:
     if apply:
-        _call(apply, (guard, 0, 0, work, job, 0))
+        call(apply, (guard, 0, 0, work, job, 0))
     else:
-        _call(work, (0, 0, 0, job))
+        call(work, (0, 0, 0, job))
 
 
-def _run_on_this_thread(work: int, apply: int, guard: int, job: int) -> None:
-    _guarded_work(work, apply, guard, job)
-
-
-def _run_on_threads(work: int, apply: int, guards_and_jobs: Any, threads: int) -> None:
-    for thread in numba.prange(threads):
-        _guarded_work(work, apply, guards_and_jobs[thread, 0], guards_and_jobs[thread, 1])
-
-
-_compiled_work = cpu_kernel(_work)
-run_on_this_thread = cpu_kernel(_run_on_this_thread)
-run_on_threads = cpu_kernel(_run_on_threads, parallel=True)
+_compiled_work = cpu_kernel(_work, no_cfunc_wrapper=False)
+GUARDED_WORK = Stage(_guarded_work)
 
 
 def work_address() -> int:

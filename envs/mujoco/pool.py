@@ -1,4 +1,4 @@
-"""Many simulations of one model on numba's threads.
+"""Many simulations of one model on several threads.
 
 A simulation is a row of MuJoCo's integration state. Each thread loads rows into one MjData of its own,
 which stays in that core's cache, so memory grows by kilobytes and not by megabytes per environment. With
@@ -14,7 +14,8 @@ import mujoco
 import numpy as np
 
 from ...core.errors import ConfigError, TrainingError
-from ...core.kernels.jit import kernel_threads
+from ...core.kernels.program import Program
+from ...core.kernels.threads import kernel_threads
 from . import kernel
 from .faults import BAD_ACTION_MESSAGE, DIVERGED_MESSAGE
 from .library import function_address, shared_library
@@ -106,6 +107,7 @@ class SimulationPool:
         }
         self._work, self._apply = kernel.work_address(), function_address("mjb_apply")
         self._workers: list[_Worker] = []
+        self._programs: dict[int, Program] = {}
         self._hire(1)
 
     def step(self) -> None:
@@ -131,20 +133,19 @@ class SimulationPool:
         # A reset costs a small part of a step, so a few of them are not worth waking threads for.
         useful_threads = length if operation == kernel.STEP else length // 4
         threads = min(kernel_threads(), useful_threads) if useful_threads > 1 else 1
-        if threads == 1:
-            worker = self._workers[0]
-            kernel.run_on_this_thread(self._work, self._apply, worker.guard, worker.job_address)
-        else:
-            if threads > len(self._workers):
-                self._hire(threads)
-            kernel.run_on_threads(self._work, self._apply, self._guards_and_jobs, threads)
+        if threads not in self._programs:
+            self._hire(threads)
+        self._programs[threads]()
         if np.count_nonzero(self._faults):
             self._raise_fault()
 
     def _hire(self, count: int) -> None:
         while len(self._workers) < count:
             self._workers.append(_Worker(self._model, self._model_arrays, self._layout, self._shared))
-        self._guards_and_jobs = np.array([(worker.guard, worker.job_address) for worker in self._workers])
+        jobs = [
+            (self._work, self._apply, worker.guard, worker.job_address) for worker in self._workers[:count]
+        ]
+        self._programs[count] = Program([[(kernel.GUARDED_WORK.bind(*job), 0, 0)] for job in jobs])
 
     def _raise_fault(self) -> None:
         env = int(self._faults.nonzero()[0][0])
@@ -152,6 +153,7 @@ class SimulationPool:
         message = _MESSAGES.get(int(self._faults[env])) or next(errors, "MuJoCo failed.")
         self._faults[:] = kernel.NO_FAULT
         self._workers.clear()  # an error leaves an MjData half-way through a computation
+        self._programs.clear()
         self._hire(1)
         raise TrainingError(f"{self._name}, environment {env}: {message}")
 

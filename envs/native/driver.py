@@ -1,6 +1,6 @@
 """The environment that runs a native task on a batch of tensors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from ...core.env import Env, Field, FieldValues, Seed, Step
 from ...core.errors import ConfigError, StorageError, TrainingError
 from ...core.memory import require_memory
 from ...core.seeding import instance_seeds
-from ...core.spaces import observation_leaves, tensor_dtype
 from ...core.tree import Tree
-from .kernels import OBSERVE, RESET, STEP, Batch, Buffers, Leaves, launcher
+from .buffers import allocate, shape_like
+from .in_place import NativeRollout
+from .kernels import OBSERVE, RESET, STEP, launcher
 from .task import Task
 
 _SAVED = ("state", "rng", "step_count")
@@ -71,11 +72,11 @@ class NativeEnv(Env):
         self._choices = _choices(task.action_space)
         self._current_fields = FieldValues(self.fields, self._current_field)
         self._result = Step(
-            obs=_shape_like(task.observation_space, iter(obs)),
+            obs=shape_like(task.observation_space, iter(obs)),
             reward=batch.reward,
             terminated=batch.terminated,
             truncated=batch.truncated,
-            final_obs=_shape_like(task.observation_space, iter(final_obs)),
+            final_obs=shape_like(task.observation_space, iter(final_obs)),
             fields=FieldValues(self.fields, self._final_field),
         )
 
@@ -91,6 +92,11 @@ class NativeEnv(Env):
         self._take(actions)
         self._launch(STEP)
         return self._result
+
+    def in_place_rollout(self, steps: int, fields: Sequence[str]) -> NativeRollout | None:
+        if getattr(self.step, "__func__", None) is not _OWN_STEP:
+            return None
+        return NativeRollout(self.task, self._batch, steps, fields)
 
     def current_fields(self) -> Mapping[str, Tensor]:
         self._require_reset("current_fields")
@@ -194,8 +200,11 @@ class NativeEnv(Env):
         if name == "step_count":
             return batch.final_step_count.float()
         field = self.task.fields[name]
-        ended = (batch.terminated | batch.truncated).view(-1, *[1] * len(field.shape))
+        ended = batch.ended.view(-1, *[1] * len(field.shape))
         return torch.where(ended, field.read(batch.final_state), field.read(batch.state)).float()
+
+
+_OWN_STEP = NativeEnv.step
 
 
 def _try_on_the_cpu(task: Task) -> None:
@@ -208,38 +217,6 @@ def _try_on_the_cpu(task: Task) -> None:
         env.step(torch.from_numpy(actions.sample()))
 
 
-def allocate(task: Task, num_envs: int, device: torch.device | str) -> Buffers:
-    def zeros(dtype: torch.dtype, *shape: int) -> Tensor:
-        return torch.zeros(num_envs, *shape, dtype=dtype, device=device)
-
-    def observations() -> Leaves:
-        leaves = observation_leaves(task.observation_space)
-        return tuple(zeros(tensor_dtype(leaf.dtype), leaf.size) for leaf in leaves)
-
-    discrete = isinstance(task.action_space, spaces.Discrete)
-    batch = Batch(
-        state=zeros(task.state_dtype, task.state_size),
-        rng=zeros(torch.int64, 1),
-        step_count=zeros(torch.int64),
-        action=zeros(torch.int64) if discrete else zeros(torch.float32, spaces.flatdim(task.action_space)),
-        reward=zeros(torch.float32),
-        terminated=zeros(torch.bool),
-        truncated=zeros(torch.bool),
-        final_state=zeros(task.state_dtype, task.state_size),
-        final_step_count=zeros(torch.int64),
-    )
-    return batch, observations(), observations()
-
-
 def _choices(space: spaces.Space[Any]) -> tuple[int, int] | None:
     """The lowest and highest action of a Discrete space."""
     return (int(space.start), int(space.start + space.n - 1)) if isinstance(space, spaces.Discrete) else None
-
-
-def _shape_like(space: spaces.Space[Any], flat: Iterator[Tensor]) -> Tree:
-    """Views of the kernel's flat arrays, nested and shaped like `space`."""
-    if isinstance(space, spaces.Dict):
-        return {key: _shape_like(branch, flat) for key, branch in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_shape_like(branch, flat) for branch in space.spaces)
-    return next(flat).view(-1, *(space.shape or ()))

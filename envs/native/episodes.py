@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -15,11 +14,15 @@ from torch import Tensor
 
 from ...core.actions import ActionScaler, ActionSpec
 from ...core.env import Seed
-from ...core.kernels.jit import cpu_kernel, kernel_threads, rebuilt_after_fork
+from ...core.kernels.cuda import device_array, import_cuda, on_current_stream
+from ...core.kernels.jit import named
+from ...core.kernels.program import Program, Stage
+from ...core.kernels.threads import kernel_threads
 from ...core.seeding import instance_seeds
 from ...core.spaces import observation_leaves, tensor_dtype
-from .cuda import compile_for_cuda, device_array, import_cuda, on_current_stream
-from .kernels import Leaves, named, rows, types_of
+from .buffers import Leaves
+from .cuda import compile_task
+from .kernels import rows
 from .task import FOLDER, Array, Task
 
 _GROUP_SIZE = 16  # episodes that a CPU thread advances together, so that their tanh is one vectorised loop
@@ -80,16 +83,16 @@ class EpisodeKernel:
     def allocate(self, count: int, genes: int, times: int) -> tuple[Work, Callable[[], None]]:
         work, obs = self.buffers(count, genes, times)
         if self.device.type == "cpu":
-            loop = _cpu_loop(*self.functions(), self.task.sources)
-            arrays = self.arguments(work, obs, Tensor.numpy)
-            return work, rebuilt_after_fork(
-                lambda: functools.partial(loop.compile(types_of(*arrays)), *arrays)
-            )
+            return work, self.cpu_program(work, obs)
         with torch.cuda.device(self.device):
             arrays = self.arguments(work, obs, device_array)
-            kernel = compile_for_cuda(cuda_kernel(*self.functions()), self.task, arrays)
+            kernel = compile_task(cuda_kernel(*self.functions()), self.task, arrays)
         launch = on_current_stream(kernel, self.device, math.ceil(count / _BLOCK_SIZE), _BLOCK_SIZE)
         return work, functools.partial(launch, *arrays)
+
+    def cpu_program(self, work: Work, obs: Leaves) -> Program:
+        stage = _cpu_loop(*self.functions(), self.task.sources).bind(*self.arguments(work, obs, Tensor.numpy))
+        return Program([[(stage, group, group + 1)] for group in range(len(work.units))])
 
     def functions(self) -> tuple[Any, Any, Any, Any]:
         return self.task.reset, self.task.step, self.task.observe, _choose if self._is_discrete else _scale
@@ -248,12 +251,12 @@ def _round_into(source: Array, target: Array) -> None:
 
 
 @functools.cache
-def _cpu_loop(reset: Any, step: Any, observe: Any, act: Any, sources: tuple[Path, ...]) -> Any:
-    def loop(work: Work, obs: Leaves, params: Any, limit: int) -> None:
-        for group in numba.prange(len(work.units)):
-            _play_group(reset, step, observe, act, np.int64(group), work, obs, params, limit)
+def _cpu_loop(reset: Any, step: Any, observe: Any, act: Any, sources: tuple[Path, ...]) -> Stage:
+    def loop(start: int, stop: int, work: Work, obs: Leaves, params: Any, limit: int) -> None:
+        for group in range(start, stop):
+            _play_group(reset, step, observe, act, group, work, obs, params, limit)
 
-    return cpu_kernel(named(loop, reset, step, observe, act), FOLDER, *sources, parallel=True, _nrt=False)
+    return Stage(named(loop, reset, step, observe, act), FOLDER, *sources)
 
 
 @functools.cache

@@ -37,24 +37,32 @@ def count_arrivals(history: Tensor, length: Tensor, keys: Tensor, ended: Tensor,
 
 @cpu_kernel
 def count_arrivals_on_host(
-    history: np.ndarray, length: np.ndarray, keys: np.ndarray, ended: np.ndarray, most: int
-) -> np.ndarray:
-    if not len(keys) == len(ended) == len(history):
+    history: np.ndarray,
+    length: np.ndarray,
+    keys: np.ndarray,
+    ended: np.ndarray,
+    most: int,
+    visits: np.ndarray,
+) -> None:
+    """The same for several steps. `keys`, `ended` and `visits` have shape (time, envs)."""
+    if not keys.shape[1] == ended.shape[1] == len(history):
         raise ValueError("An episodic count must observe one step of each environment.")
-    visits = np.zeros(len(keys), np.int64)
-    for row, key in enumerate(keys):
-        history[row, length[row, 0] % history.shape[1]] = key
-        length[row, 0] += 1
-        # From the back, where a revisit's last arrival usually is, in blocks that the compiler vectorises.
-        count, end = 0, min(length[row, 0], history.shape[1])
-        while end > 0 and count < most:
-            for earlier in history[row, max(0, end - 64) : end]:
-                count += earlier == key
-            end -= 64
-        visits[row] = min(count, most)
-        if ended[row]:
-            history[row], length[row] = 0, 0
-    return visits
+    u, memory = np.uint64, history.shape[1]
+    for row in range(len(history)):
+        for time in range(len(keys)):
+            key = history[row, length[row, 0] % memory] = keys[time, row]
+            length[row, 0] += 1
+            # From the back, where a revisit's last arrival usually is, in blocks that vectorise.
+            count, end = 0, min(length[row, 0], memory)
+            while end > 0 and count < most:
+                for earlier in range(max(0, end - 32), end):
+                    count += history[row, u(earlier)] == key
+                end -= 32
+            visits[time, row] = min(count, most)
+            if ended[time, row]:
+                for earlier in range(memory):
+                    history[row, earlier] = 0
+                length[row, 0] = 0
 
 
 class _Counting(Bonus):
@@ -133,11 +141,28 @@ class EpisodicCount(_Counting):
         self.register_buffer("length", torch.zeros(context.num_envs, 1, dtype=torch.int64))
 
     def observe(self, step: Transition) -> Tensor:
-        arguments = (self.history, self.length, self.keys(self.view.after(step)), step.ended)
-        most = 2 if self.first_visit else self.history.shape[1]
-        if self.history.is_cpu:
-            return torch.from_numpy(count_arrivals_on_host(*(each.numpy() for each in arguments), most))
-        return count_arrivals(*arguments, most)
+        return self._visits(step, step.ended[None])[0]
+
+    def observe_rollout(self, rollout: Transition) -> Tensor:
+        return self._visits(rollout.flatten(), rollout.ended)
+
+    def _visits(self, steps: Transition, ended: Tensor) -> Tensor:
+        keys, most = (
+            self.keys(self.view.after(steps)).view(ended.shape),
+            2 if self.first_visit else self.history.shape[1],
+        )
+        if not keys.is_cpu:
+            return torch.stack(
+                [
+                    count_arrivals(self.history, self.length, *step, most)
+                    for step in zip(keys, ended, strict=True)
+                ]
+            )
+        visits = torch.empty_like(keys)
+        count_arrivals_on_host(
+            *(each.numpy() for each in (self.history, self.length, keys, ended)), most, visits.numpy()
+        )
+        return visits
 
     def forget_episodes(self) -> None:
         self.history.zero_()

@@ -12,9 +12,10 @@ from ...core.reward import RewardContext
 from ...core.settings import Positive, checked
 from ...core.spaces import Leaf
 from ...core.transition import Transition
-from ...core.tree import Tree
-from ..common.embedding import ActionCodes, Embedding, mlp
+from ...core.tree import Tree, tree_map
+from ..common.embedding import ActionCodes, Embedding, TwoLayers
 from ..scaling import Normalization
+from .ellipse import Ellipse
 from .learned import LearnedBonus
 
 
@@ -27,14 +28,19 @@ class Dynamics(nn.Module):
         super().__init__()
         self.unit_length = unit_length
         self.embedding, self.codes = Embedding(leaves, hidden, size), ActionCodes(action)
-        self.inverse = mlp(2 * size, hidden[-1], self.codes.size)
+        self.inverse = TwoLayers(2 * size, hidden[-1], self.codes.size)
 
     def forward(self, states: Tree) -> Tensor:
         embedded: Tensor = self.embedding(states)
         return nn.functional.layer_norm(embedded, embedded.shape[1:]) if self.unit_length else embedded
 
+    def of_pairs(self, before: Tree, after: Tree) -> tuple[Tensor, ...]:
+        """The embeddings of both, from one pass."""
+        embedded: Tensor = self(tree_map(lambda *both: torch.cat(both), before, after))
+        return embedded.chunk(2)
+
     def inverse_loss(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
-        guess, taken = self.inverse(torch.cat([before, after], 1)), self.codes(action)
+        guess, taken = self.inverse(before, after), self.codes(action)
         if self.codes.spec.continuous:
             return nn.functional.mse_loss(guess, taken)
         parts = guess.T.contiguous().split(self.codes.spec.sizes)
@@ -60,7 +66,8 @@ class _OnDynamics(LearnedBonus):
         return Dynamics(self.view.leaves, action, self.hidden, self.features, unit_length)
 
     def losses(self, before: Tree, action: Tensor, after: Tree) -> dict[str, Tensor]:
-        return {"inverse_loss": self.network.inverse_loss(self.network(before), action, self.network(after))}
+        start, end = self.network.of_pairs(before, after)
+        return {"inverse_loss": self.network.inverse_loss(start, action, end)}
 
 
 class ICM(_OnDynamics):
@@ -75,7 +82,7 @@ class ICM(_OnDynamics):
 
     def build(self, context: RewardContext) -> Dynamics:
         network = super().build(context)
-        network.predictor = mlp(self.features + network.codes.size, self.hidden[-1], self.features)
+        network.predictor = TwoLayers(self.features + network.codes.size, self.hidden[-1], self.features)
         return network
 
     def novelty(self, batch: Transition) -> Tensor:
@@ -83,7 +90,7 @@ class ICM(_OnDynamics):
         return self._surprise(before, batch.action, after)
 
     def losses(self, before: Tree, action: Tensor, after: Tree) -> dict[str, Tensor]:
-        start, end = self.network(before), self.network(after)
+        start, end = self.network.of_pairs(before, after)
         return {
             "inverse_loss": self.network.inverse_loss(start, action, end),
             # Detached, or the embedding would learn to be easy to predict.
@@ -91,7 +98,7 @@ class ICM(_OnDynamics):
         }
 
     def _surprise(self, before: Tensor, action: Tensor, after: Tensor) -> Tensor:
-        change = self.network.get_submodule("predictor")(torch.cat([before, self.network.codes(action)], 1))
+        change = self.network.get_submodule("predictor")(before, self.network.codes(action))
         error: Tensor = (before + change - after).square().mean(1)
         return error / 2
 
@@ -104,35 +111,6 @@ class Impact(_OnDynamics):
     def novelty(self, batch: Transition) -> Tensor:
         change: Tensor = self.network(self.view.after(batch)) - self.network(self.view.before(batch))
         return change.square().sum(1).sqrt()
-
-
-class Ellipse(nn.Module):
-    """φᵀC⁻¹φ for each environment, where C = ridge·I + Σφφᵀ over the earlier steps of its episode."""
-
-    inverse: Tensor
-    has_started: Tensor
-
-    def __init__(self, num_envs: int, size: int, ridge: float) -> None:
-        super().__init__()
-        self.ridge = ridge
-        self.register_buffer("inverse", torch.eye(size).repeat(num_envs, 1, 1) / ridge)
-        self.register_buffer("has_started", torch.zeros(num_envs, dtype=torch.bool))
-
-    def forward(self, embedded: Tensor, ended: Tensor) -> Tensor:
-        """The bonus, which is 0 at an episode's first step. Then `embedded` is added to C."""
-        direction = torch.bmm(embedded.unsqueeze(1), self.inverse)
-        distance = (direction[:, 0] * embedded).sum(1).clamp(min=0)
-        # Sherman and Morrison's update, split evenly between its factors so that it stays symmetric.
-        direction *= (1 + distance).rsqrt().view(-1, 1, 1)
-        self.inverse.addcmul_(direction.mT, direction, value=-1)
-        bonus = distance * self.has_started
-        self.clear(ended)
-        return bonus
-
-    def clear(self, rows: Tensor) -> None:
-        torch.logical_not(rows, out=self.has_started)
-        self.inverse.mul_(self.has_started.float().view(-1, 1, 1))
-        self.inverse.diagonal(dim1=1, dim2=2).add_(rows.unsqueeze(1) / self.ridge)
 
 
 class E3B(_OnDynamics):
@@ -168,10 +146,16 @@ class E3B(_OnDynamics):
         super().bind(context)
         self.ellipse = Ellipse(context.num_envs, self.features, self.ridge)
 
-    @torch.no_grad()
     def observe(self, step: Transition) -> Tensor:
-        embedded = self.network(self.view.after(step)) * self.features**-0.5
-        return self.ellipse(embedded, step.ended)
+        return self._distances(step, step.ended[None])[0]
+
+    def observe_rollout(self, rollout: Transition) -> Tensor:
+        return self._distances(rollout.flatten(), rollout.ended)
+
+    @torch.no_grad()
+    def _distances(self, steps: Transition, ended: Tensor) -> Tensor:
+        embedded = self.network(self.view.after(steps)).mul_(self.features**-0.5)
+        return self.ellipse.of_steps(embedded.unflatten(0, ended.shape), ended)
 
     def forget_episodes(self) -> None:
         self.ellipse.clear(torch.ones_like(self.ellipse.has_started))

@@ -150,6 +150,8 @@ class ETD(LearnedBonus):
         self.mean_distance.lerp_(distance.mean(), 1 / self.steps_seen.add_(1).clamp_(max=_RECENT_STEPS))
         return (distance / self.mean_distance).nan_to_num_()
 
+    observe_rollout = LearnedBonus.observe_rollout
+
     def forget_episodes(self) -> None:
         self.episodes.counts.zero_()
         self.steps_seen.zero_()  # the first rollout may have been observed in other units

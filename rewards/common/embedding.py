@@ -7,7 +7,10 @@ from torch import Tensor, nn
 
 from ...core.actions import ActionScaler, ActionSpec
 from ...core.nn.features import Features, Preprocessor
+from ...core.nn.fused import FusedTorso, has_hooks
+from ...core.nn.mlp import MLP, Inputs
 from ...core.nn.networks import Torso, orthogonal_linear
+from ...core.nn.passes import Layer, Network
 from ...core.spaces import Leaf
 from ...core.tree import Tree
 
@@ -20,12 +23,13 @@ class Embedding(nn.Module):
         self.preprocessor = Preprocessor(leaves)
         self.torso = Torso(self.preprocessor, hidden, "relu")
         self.output = orthogonal_linear(self.torso.width, size, gain=1)
+        self._fused = FusedTorso(self.torso, self.output)
 
     def forward(self, states: Tree) -> Tensor:
         return self.from_prepared(self.preprocessor.prepare(states))
 
     def from_prepared(self, features: Features) -> Tensor:
-        return self.output(self.torso(self.preprocessor.encode(features, rows_at_once=1024)))
+        return self._fused.outputs(self.preprocessor.encode(features, rows_at_once=1024))
 
 
 class ActionCodes(nn.Module):
@@ -48,7 +52,20 @@ class ActionCodes(nn.Module):
         )
 
 
-def mlp(inputs: int, width: int, outputs: int) -> nn.Module:
-    return nn.Sequential(
-        orthogonal_linear(inputs, width), nn.ReLU(), orthogonal_linear(width, outputs, gain=1)
-    )
+class TwoLayers(nn.Sequential):
+    """An MLP with one hidden layer, over inputs that stand side by side."""
+
+    def __init__(self, inputs: int, width: int, outputs: int) -> None:
+        first, last = orthogonal_linear(inputs, width), orthogonal_linear(width, outputs, gain=1)
+        super().__init__(first, nn.ReLU(), last)
+        layers = [Layer(first.weight, first.bias, "relu", True), Layer(last.weight, last.bias, None, True)]
+        self._mlp = MLP(Network(layers))
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        inputs = [Inputs(parts)]
+        if self._mlp.accepts(inputs) and not has_hooks(list(self)):
+            return self._mlp(inputs, self._with_torch)[0].squeeze(0)
+        return self._with_torch(inputs)[0]
+
+    def _with_torch(self, inputs: Sequence[Inputs]) -> list[Tensor]:
+        return [super().forward(torch.cat(list(inputs[0].dense), 1))]

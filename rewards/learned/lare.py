@@ -38,6 +38,8 @@ class DelayedReturn(Reward):
         self.so_far.copy_(total * ~step.ended)
         return total * step.ended
 
+    observe_rollout = Reward.observe_rollout
+
     def forget_episodes(self) -> None:
         self.so_far.zero_()
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ...core.actions import ActionSpec
 from ...core.nn.features import Features, Preprocessor
+from ...core.nn.fused import Tower, Towers
 from ...core.nn.networks import Torso, orthogonal_linear
 from ...core.reward import RewardContext
 from ...core.spaces import observation_leaves
@@ -56,6 +57,7 @@ class RewardModel(nn.Module):
         self.horizon = gamma / (1 - gamma) if gamma < 1 else limit
         """What a reward of 1 at every step after a termination would be worth."""
         self.build()
+        self._towers = Towers(*(Tower(*network.children()) for network in self.networks))  # type: ignore[arg-type]
 
     def build(self) -> None:
         """Add what the subclass needs."""
@@ -73,7 +75,14 @@ class RewardModel(nn.Module):
         return self.from_features(self.preprocessor(inputs))
 
     def from_features(self, features: Features) -> Tensor:
-        return torch.stack([network(features)[:, 0] for network in self.networks])
+        return torch.stack([outputs[:, 0] for outputs in self.member_outputs(features)])
+
+    def member_outputs(self, features: Features) -> list[Tensor]:
+        if (
+            features.dense is not None and features.dense.requires_grad
+        ):  # a gradient penalty is quicker in torch
+            return [network(features) for network in self.networks]
+        return [outputs for outputs, _ in self._towers([features] * len(self.networks))]
 
     def reward(self, batch: Transition) -> Tensor:
         raise NotImplementedError
@@ -168,7 +177,7 @@ class ActionRewards(RewardModel):
         network[1] = orthogonal_linear(self.arguments["hidden"][-1], self.codes.size, gain=0)
 
     def of_all_actions(self, features: Features) -> Tensor:
-        return self.options["limit"] * self.networks[0](features).tanh()
+        return self.options["limit"] * self.member_outputs(features)[0].tanh()
 
     def reward(self, batch: Transition) -> Tensor:
         return (self.of_all_actions(self.preprocessor(self.inputs(batch))) * self.codes(batch.action)).sum(1)

@@ -141,6 +141,14 @@ class Preferences(LearnedReward):
             film.add(clip_steps(self.model, step))
         return None
 
+    @property
+    def can_observe_later(self) -> bool:
+        """Only filming clips needs the environments as they are."""
+        return self.capturable and type(self).observe is Preferences.observe
+
+    def observe_rollout(self, rollout: Transition) -> Tree:
+        return None
+
     def forget_episodes(self) -> None:
         self._film = None
         if len(self.history):

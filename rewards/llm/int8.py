@@ -7,12 +7,13 @@ The quantisers that transformers offers are all slower on a CPU than float32 is.
 
 from collections.abc import Iterator
 
+import numba
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor, nn
 
-from ...core.kernels.jit import cpu_kernel, kernel_threads
+from ...core.kernels.jit import cpu_kernel
 
 _MOST_ROWS_FOR_KERNEL = 2  # for more, converting the weights once and multiplying matrices is faster
 _BLOCK = 1024  # rows of weights that are converted at once
@@ -34,7 +35,6 @@ class Int8Linear(nn.Module):
         rows = inputs.reshape(-1, inputs.shape[-1]).contiguous()
         outputs = rows.new_empty(len(rows), len(self.codes))
         if len(rows) <= _MOST_ROWS_FOR_KERNEL:
-            kernel_threads()
             _multiply(rows.numpy(), self.codes.numpy(), outputs.numpy())
         else:
             for units, block in _as_floats(self.codes):
@@ -71,4 +71,17 @@ def _multiply_source(rows: np.ndarray, codes: np.ndarray, outputs: np.ndarray) -
             outputs[row, unit] = total
 
 
-_multiply = cpu_kernel(_multiply_source, parallel=True, fastmath=True)
+_alone = cpu_kernel(_multiply_source, fastmath=True)
+# On OpenMP's threads, unlike other kernels: between its calls they spin for torch's part of the model.
+_on_threads = cpu_kernel(_multiply_source, parallel=True, fastmath=True)
+
+
+def _multiply(rows: np.ndarray, codes: np.ndarray, outputs: np.ndarray) -> None:
+    threads = torch.get_num_threads()
+    if threads == 1:
+        _alone(rows, codes, outputs)
+        return
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:  # numba overwrites the count when it starts
+        torch.set_num_threads(threads)
+    _on_threads(rows, codes, outputs)

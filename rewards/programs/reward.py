@@ -82,6 +82,8 @@ class Program(Reward):
         self.memory.masked_fill_(step.ended.unsqueeze(1), 0)
         return table
 
+    observe_rollout = Reward.observe_rollout
+
     def forget_episodes(self) -> None:
         self.memory.zero_()
         self.memory_before_rollout.zero_()

@@ -20,6 +20,7 @@ def counting_agent(memory, **settings):
 
 
 def gather(agent):
+    agent._choose_kernels()
     agent._collect()
     agent._score()
     return agent._prepare_batch()[:2]

@@ -1,76 +1,170 @@
+import copy
 import inspect
 import textwrap
 
-import numba
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 from scoutrl.algos import PPO, ppo
-from scoutrl.algos.on_policy.networks import Sequences
-from scoutrl.core.kernels.simd import add_matmul
-from scoutrl.rewards import EpisodicCount
+from scoutrl.rewards import E3B, ETD, Count, EpisodicCount, Sum
 
 GRID = "MiniGrid-DoorKey-5x5-v0"
+
+
+class Dials(gym.Env):
+    """Two dials with three and five settings, of which some are locked at each step."""
+
+    observation_space = spaces.Dict(
+        place=spaces.Discrete(300),
+        level=spaces.Box(1e6, 1e6 + 1, (2,), np.float64),
+        lamps=spaces.MultiBinary(2),
+    )
+    action_space = spaces.MultiDiscrete([3, 5], start=[1, -2])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space = copy.deepcopy(self.observation_space)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.draw(), {}
+
+    def draw(self):
+        self.mask = self.np_random.random(8) < 0.6
+        self.mask[[self.np_random.integers(3), 3 + self.np_random.integers(5)]] = True
+        return self.observation_space.sample()
+
+    def action_masks(self):
+        return self.mask
+
+    def step(self, action):
+        assert self.mask[action[0] - 1] and self.mask[action[1] + 5]
+        return self.draw(), float(action.sum()), self.np_random.random() < 0.1, False, {}
+
+
 CASES = {
     "discrete": ("CartPole-v1", {}),
     "continuous": ("Hopper-v5", {"hidden": (128, 128, 128), "activation": "relu"}),
     "one layer": ("Pendulum-v1", {"hidden": (64,)}),
+    "odd widths": ("Pendulum-v1", {"hidden": (48, 100, 7), "activation": "elu"}),
     "codes": (GRID, {}),
     "only codes": (GRID, {"ignore_obs": ("direction",), "activation": "tanh"}),
     "flat": (GRID, {"encoder": "flat", "activation": "tanh"}),
     "two values": ("CartPole-v1", {"intrinsic_head": True}),
     "a critic of its own size": (GRID, {"critic_hidden": (128, 128, 128)}),
     "critic fields": (GRID, {"critic_fields": ("agent_position",), "ignore_obs": ("direction",)}),
+    "masked parts": (Dials, {}),
+    "gru": (GRID, {"memory": "gru"}),
+    "lstm": (Dials, {"memory": "lstm", "hidden": (20,)}),
 }
+ON_EACH_DEVICE = [
+    *((case, "cpu") for case in CASES),
+    *(
+        pytest.param(case, "cuda", marks=pytest.mark.gpu)
+        for case in ("odd widths", "codes", "gru", "masked parts")
+    ),
+]
 
 
-class WithAutograd(PPO):
-    def loss(self, batch, distribution, values):
-        return super().loss(batch, distribution, values)
-
-
-def small(algorithm, env, **settings):
-    config = algorithm.Config(rollout_steps=43, minibatch_size=150, epochs=2, entropy_weight=0.03, **settings)
+def small(algorithm, env, device="cpu", num_envs=7, **settings):
+    settings = {"rollout_steps": 43, "minibatch_size": 150, "epochs": 2, "entropy_weight": 0.03} | settings
     reward = EpisodicCount() if settings.get("intrinsic_head") else None
-    return algorithm(env, config, num_envs=7, reward=reward, device="cpu")
+    return algorithm(env, algorithm.Config(**settings), num_envs=num_envs, reward=reward, device=device)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_the_gradient_and_diagnostics_equal_autograds(case):
+def in_plain_torch(agent):
+    """A hook makes an agent call its modules, which no kernel would."""
+    agent.policy.torso.register_forward_hook(lambda *_: None)
+    return agent
+
+
+@pytest.mark.parametrize(("case", "device"), ON_EACH_DEVICE)
+def test_actions_values_and_the_gradient_equal_those_of_plain_torch(case, device):
     env, settings = CASES[case]
-    agent, threads = small(PPO, env, **settings), torch.get_num_threads()
+    agent = small(PPO, env, device, **settings | ({"rollout_steps": 8} if device == "cuda" else {}))
     agent.iterate(0.0)
-    batch, _, _ = agent._prepare_batch()
-    agent.optimizer.flat += 0.05 * torch.randn(len(agent.optimizer.flat), generator=agent.generator)
-    for count, wanted_threads in ((301, 2), (67, 2), (1, 1)):
-        rows = torch.randperm(301, generator=agent.generator)[:count]
-        expected, diagnose = agent._gradient(batch, rows, Sequences())
-        torch.set_num_threads(wanted_threads)
-        try:
-            gradient, diagnose_quickly = agent._fused.gradient(batch, rows, Sequences())
-        finally:
-            torch.set_num_threads(threads)
-        assert count == 1 or 0 < diagnose()["clip_fraction"] < 1
-        torch.testing.assert_close(gradient, expected, rtol=1e-3, atol=2e-5 * expected.abs().max().item())
-        torch.testing.assert_close(diagnose_quickly(), diagnose(), rtol=1e-3, atol=1e-5, check_dtype=False)
+    weights = agent.optimizer.flat
+    weights += 0.05 * torch.randn(len(weights), generator=agent.generator, device=device)
+    agent._collect_rollout()
+    agent.policy.preprocessor.update = lambda obs: None
+    batch, sequences, _ = agent._prepare_batch()
+    parts = list(agent._networks.minibatches(len(batch.advantage), 2, sequences, agent.generator))
+    stored = agent.collector.rollout.action.flatten(0, 1)
+    torch.testing.assert_close(stored, agent.policy.to_env(batch.action))
+
+    with agent.policy.torso.register_forward_hook(lambda *_: None), torch.no_grad():
+        distribution, values = agent._networks.predict(batch, sequences)
+    torch.testing.assert_close(distribution.log_prob(batch.action), batch.log_prob, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(agent._networks.predict(batch, sequences)[1], values, atol=1e-4, rtol=1e-4)
+
+    batch.log_prob.add_(0.3 * torch.randn(len(batch.log_prob), generator=agent.generator, device=device))
+    for rows, chosen in parts:
+        fused, measure = agent._fused.gradient(batch, rows, chosen)
+        with agent.policy.torso.register_forward_hook(lambda *_: None):
+            expected, expected_measure = agent._gradient(batch, rows, chosen)
+        for gradient in (fused, agent._gradient(batch, rows, chosen)[0]):
+            torch.testing.assert_close(gradient, expected, rtol=1e-3, atol=2e-5 * expected.abs().max().item())
+        assert 0 < expected_measure()["clip_fraction"] < 1
+        torch.testing.assert_close(measure(), expected_measure(), rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", GRID])
-def test_whole_iterations_end_as_they_do_with_autograd(env):
-    quick, plain = small(PPO, env, activation="tanh"), small(WithAutograd, env, activation="tanh")
+@pytest.mark.parametrize(("env", "memory"), [("CartPole-v1", "none"), (GRID, "none"), (GRID, "gru")])
+def test_whole_iterations_end_as_they_do_in_plain_torch(env, memory):
+    """Both draw the same uniform numbers, so they play the same episodes."""
+    settings = {"activation": "tanh", "memory": memory, "critic_fields": ("step_count",)}
+    quick, plain = small(PPO, env, **settings), in_plain_torch(small(PPO, env, **settings))
     for _ in range(2):
         quick.iterate(0.0), plain.iterate(0.0)
-    assert quick._fused and not plain._fused
-    torch.testing.assert_close(quick.collector.extras, plain.collector.extras, rtol=1e-3, atol=1e-4)
+    assert quick._fused and quick._sampler and not (plain._fused or plain._sampler)
+    torch.testing.assert_close(*(vars(each.collector.rollout) for each in (quick, plain)), rtol=0, atol=0)
     torch.testing.assert_close(quick.optimizer.flat, plain.optimizer.flat, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "settings", [{"hidden": (64, 128)}, {"hidden": (48, 48)}, {"activation": "elu"}, {"memory": "gru"}]
-)
-def test_other_networks_are_left_to_autograd(settings):
-    assert small(PPO, "CartPole-v1", **settings).learn(1, progress=False)["gradient"] == "autograd"
+@pytest.mark.parametrize("bonus", [Count, E3B, ETD])
+def test_a_bonus_sees_a_compiled_rollout_as_it_sees_single_steps(bonus):
+    def rollout(change):
+        agent = PPO(
+            GRID, PPO.Config(rollout_steps=40), reward=bonus(), num_envs=8, env_kwargs={"max_steps": 9}
+        )
+        change(agent)._choose_kernels()
+        agent._collect()
+        return agent.collector.rollout, agent.collector._in_place
+
+    (quick, is_in_place), (plain, _) = rollout(lambda agent: agent), rollout(in_plain_torch)
+    assert is_in_place and quick.truncated.any()
+    torch.testing.assert_close(vars(quick), vars(plain), rtol=1e-3, atol=1e-4)
+
+
+def test_a_users_observe_runs_right_after_each_step():
+    class Watching(EpisodicCount):
+        def observe(self, step):
+            seen.append(agent.env.current_fields()["step_count"][0].item())
+            return super().observe(step)
+
+    seen, agent = [], PPO(GRID, PPO.Config(rollout_steps=4), reward=Sum(Watching(1.0)), num_envs=2)
+    agent._choose_kernels(), agent._collect()
+    assert seen == [1, 2, 3, 4]
+
+
+def test_sampled_choices_have_the_policys_probabilities():
+    agent = small(PPO, "Acrobot-v1", num_envs=500)
+    agent.policy.head.logits.weight.detach().zero_()
+    agent.policy.head.logits.bias.detach().copy_(torch.tensor([0.1, 0.6, 0.3]).log())
+    agent._choose_kernels(), agent._collect()
+    shares = agent.collector.rollout.action.flatten().bincount() / (43 * 500)
+    assert shares.tolist() == pytest.approx([0.1, 0.6, 0.3], abs=0.01)
+
+
+@pytest.mark.parametrize(("env", "memory"), [(GRID, "none"), ("Pendulum-v1", "gru")])
+def test_what_is_learned_does_not_depend_on_the_number_of_threads(env, memory, torch_threads):
+    def weights(threads):
+        torch_threads(threads)
+        agent = small(PPO, env, num_envs=100, minibatch_size=2150, memory=memory)
+        agent.learn(8600, progress=False)
+        return agent.optimizer.flat
+
+    assert weights(1).equal(weights(2))
 
 
 def test_a_subclass_that_leaves_the_loss_alone_keeps_the_kernel():
@@ -108,14 +202,6 @@ def test_an_edit_of_the_source_is_never_ignored(old, new, env, monkeypatch):
 def test_the_example_of_a_changed_loss_learns(example):
     summary = example("own_ppo_loss").main(40_000)
     assert summary["gradient"] == "autograd" and summary["eval_return"] > 150
-
-
-def test_the_matrix_product_adds_to_only_the_rows_of_its_left_factor():
-    random = np.random.default_rng(0)
-    total, left, right = (random.normal(size=shape).astype("f4") for shape in ((9, 128), (5, 7), (5, 128)))
-    expected = total + np.pad(left.T @ right, ((0, 2), (0, 0)))
-    numba.njit(lambda *arrays: add_matmul(arrays[0], arrays[1], arrays[2]))(total, left.T, right)
-    assert total == pytest.approx(expected, abs=1e-5)
 
 
 def test_weights_may_move_to_shared_memory_and_hooks_are_honoured():

@@ -5,9 +5,8 @@ import torch
 from torch import nn
 from torch.distributions import Categorical, Normal
 
-from scoutrl.core.kernels.onehot import OneHotLinear
-from scoutrl.core.kernels.tanh import tanh_
 from scoutrl.core.nn.distributions import CategoricalHead, Gaussian
+from scoutrl.core.nn.onehot import OneHotLinear
 from scoutrl.core.nn.optim import Adam
 
 
@@ -30,18 +29,6 @@ def test_one_hot_layer_equals_a_dense_one(sizes, dtype, threads, torch_threads):
     output.backward(upstream)
     torch.testing.assert_close(output, dense @ layer.weight, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(layer.weight.grad, dense.T @ upstream, atol=1e-4, rtol=1e-4)
-
-
-def test_tanh_and_its_gradient_are_accurate():
-    inputs = torch.cat([torch.linspace(-30, 30, 100_001), torch.tensor([torch.inf, -1e30])]).requires_grad_()
-    output, exact = tanh_(inputs.clone()), inputs.detach().double().tanh()
-    output.sum().backward()
-    assert (output - exact).abs().max() < 1e-6
-    assert (inputs.grad - (1 - exact**2)).abs().max() < 2e-6
-
-
-def test_tanh_does_not_hide_a_nan():
-    assert tanh_(torch.full((10_000,), torch.nan)).isnan().all()
 
 
 @pytest.mark.parametrize("fused", [True, False])

@@ -17,7 +17,7 @@ from native_support import (
 )
 
 from scoutrl.envs.native import kernels
-from scoutrl.envs.native.driver import allocate
+from scoutrl.envs.native.buffers import allocate
 
 KERNEL_IDS = one_id_for_each_kernel()
 # The simulator runs the CPU's kernels, so there these tests check only the code around them.

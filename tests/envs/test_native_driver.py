@@ -3,7 +3,6 @@
 import io
 
 import native_walk
-import numba
 import numpy as np
 import pytest
 import torch
@@ -95,21 +94,14 @@ def test_the_state_of_another_environment_is_refused():
         native("MountainCarContinuous-v0", 2).load_state_dict(env.state_dict())
 
 
-@pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two cores")
-def test_results_do_not_depend_on_the_thread_count(monkeypatch):
-    loops, checked_loop = [], kernels.checked_loop
-    monkeypatch.setattr(kernels, "checked_loop", lambda *key: loops.append(key[-2]) or checked_loop(*key))
-    runs, threads_before = [], torch.get_num_threads()
-    try:
-        for threads in (1, 2):
-            torch.set_num_threads(threads)
-            env = NativeEnv(native_walk.WALK, num_envs=kernels.PARALLEL_FROM + 1)
-            torch.set_num_threads(1)
-            env.reset()
-            runs.append(trajectory(env, random_actions(env, 15) - 1))
-    finally:
-        torch.set_num_threads(threads_before)
-    assert loops == [False, True] and same(*runs)
+def test_results_do_not_depend_on_the_thread_count(torch_threads):
+    runs = []
+    for threads in (1, 2):
+        torch_threads(threads)
+        env = NativeEnv(native_walk.WALK, num_envs=2 * kernels.ROWS_PER_THREAD + 1)
+        env.reset()
+        runs.append(trajectory(env, random_actions(env, 15) - 1))
+    assert same(*runs)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import sys
 from collections import namedtuple
 from pathlib import Path
 
-import numba
 import pytest
 import torch
 
@@ -149,7 +148,8 @@ from scoutrl.envs.native import driver, kernels
 loops, build = [], kernels.checked_loop
 kernels.checked_loop = lambda *key: loops.append(build(*key)) or loops[-1]
 obs = driver.NativeEnv(TASK).reset().item()
-print(obs, len(loops[0].stats.cache_hits), sorted({"minigrid", "pygame", "numba.cuda"} & set(sys.modules)))
+hits = len(loops[0].kernel.stats.cache_hits)
+print(obs, hits, sorted({"minigrid", "pygame", "numba.cuda"} & set(sys.modules)))
 """
 
 
@@ -195,10 +195,9 @@ def test_a_fault_in_the_kernel_is_an_error_and_harms_no_neighbour(params, messag
     assert env._batch.state[:, 0].tolist() == [FIRST_OBS] * 3
 
 
-@pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two cores")
 def test_a_parallel_batch_checks_its_indices_too(task, torch_threads):
     torch_threads(2)
-    env = NativeEnv(dataclasses.replace(task, params=(2, 0, -1)), num_envs=kernels.PARALLEL_FROM)
+    env = NativeEnv(dataclasses.replace(task, params=(2, 0, -1)), num_envs=2 * kernels.ROWS_PER_THREAD)
     with pytest.raises(TrainingError, match="index 2 is out of bounds"):
         play(env, 50)
 

@@ -69,7 +69,7 @@ CHOICES = {
     "ppo, images": (lambda: PPO(observing(IMAGES)), LARGE),
     "ppo, memory": (lambda: PPO("Hopper-v5", PPO.Config(memory="gru")), LARGE),
     "ppo, own encoder": (lambda: PPO("Hopper-v5", encoder=torch.nn.Flatten()), LARGE),
-    "sac, small": (lambda: sac("Pendulum-v1"), "cpu: each step is stored from the host"),
+    "sac, small": (lambda: sac("Pendulum-v1"), "cpu: each step is hundreds of small kernels"),
     "sac, the paper's": (lambda: sac("Hopper-v5"), LARGE),
     "sac, fast": (lambda: sac("Hopper-v5", preset="fast"), ON_THE_HOST),
     "offline": (lambda: IQL(data()), "cuda: learning from a dataset"),

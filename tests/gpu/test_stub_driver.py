@@ -1,4 +1,4 @@
-"""numba-cuda compiles, links, caches and launches the native kernels, on a driver that runs nothing."""
+"""numba-cuda compiles, links, caches and launches the kernels, on a driver that runs nothing."""
 
 import importlib.util
 import json
@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 
 TESTS = Path(__file__).parents[1]
 GRIDS = {"built-in task": [16, 64], "own task": [2, 64], "whole episodes": [4, 32]}
+GRIDS |= {"ppo on a grid": [1055, 128], "ppo with real actions": [71, 128]}
 
 
 @pytest.mark.gpu(only="simulated")
@@ -21,7 +22,7 @@ GRIDS = {"built-in task": [16, 64], "own task": [2, 64], "whole episodes": [4, 3
     sys.platform != "linux" or not shutil.which("cc") or not importlib.util.find_spec("numba_cuda"),
     reason="needs the cuda extra, Linux and a C compiler",
 )
-def test_three_kernels_launch_and_a_second_start_compiles_none(tmp_path):
+def test_each_kind_of_kernel_launches_and_a_second_start_compiles_none(tmp_path):
     source = TESTS / "simulated_gpu" / "libcuda.c"
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "libcuda.so.1", "-ldl"], check=True)
     variables = os.environ | {
@@ -31,7 +32,7 @@ def test_three_kernels_launch_and_a_second_start_compiles_none(tmp_path):
         "SCOUTRL_CACHE_DIR": str(tmp_path / "cache"),
     }
     command = [sys.executable, "-m", "simulated_gpu.stub_launches"]
-    for compiled in (1, 0):
+    for compiled in (True, False):
         seen = json.loads(subprocess.check_output(command, cwd=TESTS, env=variables))
         expected = {"compiled": compiled, "launches": 1, "on torch's stream": True, "unfilled parameters": 0}
         assert seen == {name: expected | {"grid": grid} for name, grid in GRIDS.items()}

@@ -73,8 +73,9 @@ def test_both_forms_of_the_episodic_count_agree_also_once_the_ring_is_full(memor
     for _ in range(100):
         keys = torch.randint(1, memory, (4,), generator=generator)
         ended = torch.rand(4, generator=generator) < 0.5 / memory
-        visits = count_arrivals_on_host(*arrays, keys.numpy(), ended.numpy(), most)
-        assert visits.tolist() == count_arrivals(*state, keys, ended, most).tolist()
+        visits = keys[None].numpy().copy()
+        count_arrivals_on_host(*arrays, keys[None].numpy(), ended[None].numpy(), most, visits)
+        assert visits[0].tolist() == count_arrivals(*state, keys, ended, most).tolist()
         assert [each.tolist() for each in arrays] == [each.tolist() for each in state]
 
 

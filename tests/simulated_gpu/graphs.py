@@ -78,10 +78,13 @@ class CUDAGraph:
         self._contents_before = {}
 
     def replay(self):
-        machine.meet_host("a replay within a capture")
+        if machine.capture is not None:
+            machine.meet_host("a replay within a capture")
         for storage, aliases in self._borrowed.items():
             if torch._C._storage_Use_Count(storage._cdata) <= aliases + 1:
                 raise RuntimeError("The graph uses memory that has been freed since its capture")
+        machine.kernels += len(self._kernels)
+        machine.replays += 1
         with unsimulated(), torch.inference_mode():
             for kernel, args, kwargs, made in self._kernels:
                 outputs = tensors_in(kernel(*args, **kwargs))
@@ -118,12 +121,14 @@ def capture(graph, pool=None, stream=None, **_):
 
 
 def launch(function, tensors):
-    """Run a kernel that is not torch's, and that may read and write any of `tensors`."""
+    """Run a kernel that is not torch's, and that is given `tensors` and may read and write any of them."""
     with unsimulated():
         if machine.capture is not None:
             machine.capture.will_write(tensors)
-            machine.capture.record(lambda *_: function(), tensors, {}, tensors, [])
-        function()
+            machine.capture.record(function, tensors, {}, tensors, [])
+        else:
+            machine.kernels += 1
+        function(*tensors)
 
 
 def _bytes(storage):

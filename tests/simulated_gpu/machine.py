@@ -24,6 +24,8 @@ class Machine:
         """The GPU of whatever factories make within the current torch function."""
         self.is_target_named = False
         """Whether that function was given `device=`."""
+        self.kernels = self.replays = self.syncs = 0
+        """What has run. An operation of torch counts as one kernel; `syncs` are the calls of `meet_host`."""
 
     @contextlib.contextmanager
     def setting(self, **values):
@@ -38,6 +40,7 @@ class Machine:
         """Waiting for the GPU, or copying to or from it. A capture allows neither."""
         if self.capture is not None:
             raise RuntimeError(f"CUDA error: operation not permitted when stream is capturing ({what})")
+        self.syncs += 1
 
 
 machine = Machine()

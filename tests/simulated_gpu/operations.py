@@ -104,6 +104,8 @@ def _run(op, args, kwargs):
     outputs = [tag(tensor, gpu) for tensor in tensors_in(result)]
     if graph is not None:
         graph.record(None if traits.name in _NO_KERNEL else op, args, kwargs, inputs, outputs)
+    else:
+        machine.kernels += traits.name not in _NO_KERNEL
     return result
 
 

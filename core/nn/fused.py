@@ -1,0 +1,146 @@
+"""Torsos with their last layers, run by kernels wherever those can take them."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from .features import Features
+from .mlp import MLP, Inputs
+from .networks import ACTIVATIONS, InputLayer, Torso
+from .onehot import only_table
+from .passes import Layer, Network
+from .recurrent import Memory
+from .shared_input import can_share, shared_sums
+
+
+class Tower(NamedTuple):
+    """`last(memory(torso(features)))`."""
+
+    torso: Torso
+    last: nn.Linear
+    memory: Memory | None = None
+
+    def network(self) -> Network | None:
+        """None if any layer is of a kind that the kernels lack."""
+        torso, first = self.torso, self.torso.input
+        activation = next((name for name, each in ACTIVATIONS.items() if each is torso.activation), None)
+        is_ours = (
+            type(torso) is Torso and type(first) is InputLayer and type(self.memory) in (Memory, type(None))
+        )
+        is_linear = all(type(layer) is nn.Linear for layer in (*torso.layers, self.last))
+        if not (activation and is_ours and is_linear) or len(first.tables) > 1:
+            return None
+        layers = [Layer(first.weight, first.bias, activation)]
+        later: Any = torso.layers
+        layers += [Layer(layer.weight, layer.bias, activation, is_transposed=True) for layer in later]
+        if self.memory is not None and self.memory.size:
+            cell = self.memory.cell
+            layers.append(Layer(cell.weight_ih, cell.bias_ih, is_transposed=True))
+            layers.append(Layer(cell.weight_hh, cell.bias_hh, is_transposed=True, is_cell=True))
+        layers.append(Layer(self.last.weight, self.last.bias, is_transposed=True))
+        return Network(layers, only_table(first.tables))
+
+    def with_torch(
+        self, features: Features, state: Tensor | None, starts: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        return self.after_torso(self.torso(features), state, starts)
+
+    def after_torso(
+        self, hidden: Tensor, state: Tensor | None, starts: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        if self.memory is not None:
+            hidden, state = self.memory(hidden, state, starts)
+        return self.last(hidden), state
+
+
+class Towers:
+    """Several with one activation. On a CPU they are one autograd node, and on a GPU they share a layer."""
+
+    def __init__(self, *towers: Tower) -> None:
+        self.towers = towers
+        self._modules = [
+            module for tower in towers for part in tower if part is not None for module in part.modules()
+        ]
+        networks = [network for tower in towers if (network := tower.network())]
+        self.mlp = MLP(*networks) if len(networks) == len(towers) else None
+
+    @property
+    def is_hooked(self) -> bool:
+        return has_hooks(self._modules)
+
+    @property
+    def runs_on_kernels(self) -> bool:
+        return self.mlp is not None and all(network.suits_kernels() for network in self.mlp.networks)
+
+    def __call__(
+        self, features: Sequence[Features], states: Sequence[Tensor | None] = (), starts: Tensor | None = None
+    ) -> list[tuple[Tensor, Tensor | None]]:
+        """For each, outputs of shape (batch, size) and the state after each row.
+
+        `starts` is as for `Memory`.
+        """
+        states = states or [None] * len(features)
+        inputs = [
+            Inputs(() if each.dense is None else (each.dense,), each.codes[0] if each.codes else None, state)
+            for each, state in zip(features, states, strict=True)
+        ]
+        mlp = None if self.is_hooked else self.mlp
+        if mlp is None or not (_lines_up(inputs, starts) and mlp.accepts(inputs)):
+            if mlp is not None and can_share(features):
+                return self._with_shared_input(features[0], states, starts)
+            return [
+                tower.with_torch(own, state, starts)
+                for tower, own, state in zip(self.towers, features, states, strict=True)
+            ]
+        results = mlp(inputs, functools.partial(self._with_torch, starts), starts=starts)
+        new_states = iter(results[len(inputs) :])
+        return [
+            (outputs.squeeze(0), None if state is None else next(new_states))
+            for outputs, state in zip(results, states, strict=False)
+        ]
+
+    def _with_shared_input(
+        self, features: Features, states: Sequence[Tensor | None], starts: Tensor | None
+    ) -> list[tuple[Tensor, Tensor | None]]:
+        firsts = [tower.torso.input for tower in self.towers]
+        units = self.towers[0].torso.activation(shared_sums(firsts, features))
+        parts = units.split([len(each.bias) for each in firsts], 1) if len(firsts) > 1 else [units]
+        return [
+            tower.after_torso(tower.torso.later_layers(hidden), state, starts)
+            for tower, hidden, state in zip(self.towers, parts, states, strict=True)
+        ]
+
+    def _with_torch(self, starts: Tensor | None, inputs: Sequence[Inputs]) -> list[Tensor]:
+        return [
+            tower.with_torch(
+                Features(dense[0] if dense else None, () if codes is None else (codes,)), state, starts
+            )[0]
+            for tower, (dense, codes, state) in zip(self.towers, inputs, strict=True)
+        ]
+
+
+class FusedTorso(Towers):
+    """`last(torso(features))`."""
+
+    def __init__(self, torso: Torso, last: nn.Linear) -> None:
+        super().__init__(Tower(torso, last))
+
+    def outputs(self, features: Features) -> Tensor:
+        return self([features])[0][0]
+
+
+def has_hooks(modules: Sequence[nn.Module]) -> bool:
+    """A kernel would not call them."""
+    return any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in modules)
+
+
+def _lines_up(inputs: Sequence[Inputs], starts: Tensor | None) -> bool:
+    """Whether there is a state for each sequence, and a start for each row."""
+    for dense, codes, state in inputs:
+        if state is not None:
+            rows = len(dense[0] if codes is None else codes)
+            if (len(state), rows) != ((rows, rows) if starts is None else (starts.shape[1], starts.numel())):
+                return False
+    return True
