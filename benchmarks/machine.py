@@ -7,7 +7,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-_PACKAGES = "scoutrl torch numba numpy gymnasium minigrid mujoco stable-baselines3 sbx-rl jax envpool ribs"
+_PACKAGES = (
+    "scoutrl torch numba numpy gymnasium minigrid mujoco stable-baselines3 sbx-rl navix jax envpool ribs"
+)
 
 
 def cores() -> int:

@@ -1,12 +1,18 @@
 """The batched core: the environment protocol, spaces, networks, rollouts and run directories."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from .errors import ConfigError, ScoutError, StorageError, TrainingError
 
 if TYPE_CHECKING:
     from .env import Env, Field, FieldValues, Step
+
+# Where torch keeps its threads, they would spin for milliseconds after each operation, also on a core that
+# another run needs. GNU OpenMP reads this once, when torch is first imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 __all__ = [
     "ConfigError",

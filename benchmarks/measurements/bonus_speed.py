@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from ...algos import PPO
 from ...rewards import E3B, ICM, RIDE, RND, Count, NovelD, Reward
 from ..peers import sb3
+from .variants import seconds_by_turns
 
 TASK = "MiniGrid-KeyCorridorS3R3-v0"
 # RLeXplore has no NovelD, so its RND, which does less, stands in.
@@ -23,7 +25,7 @@ _BONUSES: dict[str, tuple[Callable[[], Reward], str | None]] = {
     "noveld": (NovelD, "RND"),
     "e3b": (E3B, "E3B"),
 }
-_ROUNDS = 12
+_ROUNDS = 20
 
 
 class _WithRLeXplore(BaseCallback):
@@ -71,20 +73,19 @@ def _peer_seconds(name: str, agent: PPO) -> tuple[float, float]:
 
 
 def bonus_speeds() -> Iterator[dict[str, Any]]:
-    """Agents take turns, so that a drift in the machine's speed reaches them all."""
     agents = {"none": PPO(TASK, device="cpu")}
     agents |= {name: PPO(TASK, reward=build(), device="cpu") for name, (build, _) in _BONUSES.items()}
-    times: dict[str, list[float]] = {name: [] for name in agents}
-    for _ in range(_ROUNDS + 1):
-        for name, agent in agents.items():
-            started = time.perf_counter()
-            agent.iterate(0.0)
-            times[name].append(time.perf_counter() - started)
-    seconds = {name: sum(each[1:]) / _ROUNDS for name, each in times.items()}
+    times = seconds_by_turns(agents, _ROUNDS)
+    seconds = {
+        name: float(np.median(each)) * agents[name].steps_per_iteration for name, each in times.items()
+    }
     steps, measured = agents["none"].steps_per_iteration, {}
     yield {"workload": "PPO alone", "steps/s": round(steps / seconds["none"])}
     for name, (_, peer) in _BONUSES.items():
-        row = {"steps/s": round(steps / seconds[name]), "share of PPO's": seconds["none"] / seconds[name]}
+        row = {
+            "steps/s": round(steps / seconds[name]),
+            "share of PPO's": float(np.median(times["none"] / times[name])),
+        }
         if peer and importlib.util.find_spec("rllte"):
             if peer not in measured:
                 measured[peer] = _peer_seconds(peer, agents["none"])

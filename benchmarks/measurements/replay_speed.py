@@ -1,5 +1,6 @@
 """Replay's speed and size beside Stable-Baselines3's, in one process and on Hopper-sized transitions."""
 
+import dataclasses
 import itertools
 import tempfile
 import time
@@ -9,10 +10,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import torch
 
 from ...core.files import save_tensors
+from ...core.policy.frames import FrameStack
 from ...core.replay import Replay
+from ...core.spaces import observation_leaves
 from ...core.transition import Transition
 
 _CAPACITY = 1_000_000
@@ -35,6 +39,7 @@ def measure_replay() -> list[dict[str, Any]]:
         *(_memory(name, "scoutrl", _filled(_CAPACITY, task)) for name, task in _TASKS.items()),
         _memory("Hopper", "sb3", theirs),
         _checkpoint(ours),
+        _stacked_images(),
     ]
 
 
@@ -81,6 +86,22 @@ def _memory(task: str, library: str, buffer: Any) -> dict[str, Any]:
         count = buffer.size()
     sizes = {"bytes": held, "raw_bytes": raw * count, "ratio": held / (raw * count)}
     return {"workload": f"replay memory {task}", "library": library, **sizes}
+
+
+def _stacked_images(capacity: int = 10_000, depth: int = 4, episode_steps: int = 200) -> dict[str, Any]:
+    """How much the process grows as a buffer fills with stacks of 84×84 colour images."""
+    frames = FrameStack(observation_leaves(gym.spaces.Box(0, 255, (84, 84, 3), np.uint8)), depth)
+    stacks = torch.ones(episode_steps, 1, depth, 84, 84, 3, dtype=torch.uint8)
+    episode = dataclasses.replace(_rollout(episode_steps, **_HOPPER), obs=stacks, next_obs=stacks)
+    example, before = episode.map(lambda values: values[0]), psutil.Process().memory_info().rss
+    replay = Replay(
+        capacity, example, generator=torch.Generator(), max_episode_steps=episode_steps, frames=frames
+    )
+    for _ in range(2 * capacity // episode_steps):
+        replay.add(episode)
+    held, raw = psutil.Process().memory_info().rss - before, capacity * stacks[0, 0, 0].nbytes
+    sizes = {"bytes": held, "raw_bytes": raw, "ratio": held / raw, "reserved_ratio": replay.nbytes / raw}
+    return {"workload": "replay memory stacked images", "library": "scoutrl", **sizes}
 
 
 def _checkpoint(replay: Replay) -> dict[str, Any]:

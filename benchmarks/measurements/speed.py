@@ -1,4 +1,4 @@
-"""Scout RL and its peers on the same workload, one after another on one machine."""
+"""Scout RL and its peers on the same workload, by turns on one machine."""
 
 import dataclasses
 import importlib.util
@@ -18,32 +18,35 @@ from ...core.errors import TrainingError, missing_extra
 from ...core.settings import plain
 from ...envs import make, task_id
 from ..json_files import Row
-from .trial import run_process, run_trial
+from .trial import run_process, run_trial, take_turns
 from .workload import Trial, Workload
 
 _PACKAGES_OF_PEERS = {"envpool": "envpool", "sb3+envpool": "envpool", "sbx": "sbx", "navix": "navix"}
 _SOLVE_LIMIT_SECONDS = 1800
 _STARTS = 3
+_TURN_SECONDS = 0.7
 
 
 def compare(seconds: float = 10, **work: Any) -> Iterator[Row]:
     """A row for each library. Our `lead` is above 1 where Scout RL is faster. A peer may have an `error`."""
     workload = _with_preset(Workload(**work))
-    ours = _measure(workload, "scoutrl", seconds, {})
+    _fill_kernel_cache(workload)
+    packages = {peer: _PACKAGES_OF_PEERS.get(peer, "scoutrl.core") for peer in workload.peers}
+    peers = [peer for peer, package in packages.items() if importlib.util.find_spec(package)]
+    measure = _speeds if workload.kind in ("step", "train") else _times
+    ours, *theirs = measure(workload, ["scoutrl", *peers], seconds)
+    if "error" in ours:
+        raise TrainingError(ours["error"])
     yield {"library": "scoutrl", **ours}
     for peer in workload.peers:
-        try:
-            if not importlib.util.find_spec(_PACKAGES_OF_PEERS.get(peer, "scoutrl.core")):
-                raise TrainingError(str(missing_extra(peer, "peers")))
-            theirs = _measure(workload, peer, seconds, ours)
-            yield {"library": peer, **theirs, **lead(workload, ours, theirs)}
-        except TrainingError as error:
-            yield {"library": peer, "error": str(error)}
+        result = theirs[peers.index(peer)] if peer in peers else {"error": str(missing_extra(peer, "peers"))}
+        yield {"library": peer, **result, **({} if "error" in result else lead(workload, ours, result))}
 
 
 def lead(workload: Workload, ours: Row, theirs: Row) -> Row:
     if workload.kind in ("step", "train"):
-        return {"lead": ours["steps_per_second"] / theirs["steps_per_second"]}
+        low, median, high = np.percentile(np.divide(ours["turns"], theirs["turns"]), [25, 50, 75]).tolist()
+        return {"lead": median, "quartiles of the lead": [low, high]}
     name = "lead of over" if theirs.get("solved") is False else "lead"
     return {} if ours.get("solved") is False else {name: theirs["seconds"] / ours["seconds"]}
 
@@ -87,24 +90,38 @@ def _fill_kernel_cache(workload: Workload) -> None:
     _run(dataclasses.replace(workload, steps=workload.settings.get("warmup_steps", 0) + 1), "scoutrl", 0)
 
 
-def _measure(workload: Workload, library: str, seconds: float, ours: dict[str, Any]) -> dict[str, Any]:
-    if library == "scoutrl":
-        _fill_kernel_cache(workload)
+def _speeds(workload: Workload, libraries: Sequence[str], seconds: float) -> list[Row]:
+    rounds = max(1, round(seconds / _TURN_SECONDS))
+    results = take_turns(
+        [Trial(workload=workload, library=each, seconds=seconds / rounds) for each in libraries], rounds
+    )
+    for result in results:
+        if (ratio := workload.settings.get("updates_per_step")) and "error" not in result:
+            result["updates_per_second"] = ratio * result["steps_per_second"]
+    return results
+
+
+def _times(workload: Workload, libraries: Sequence[str], _seconds: float) -> list[Row]:
+    results: list[Row] = []
+    for library in libraries:
+        try:
+            results.append(_time(workload, library, results[0] if results else {}))
+        except TrainingError as error:
+            if not results:
+                raise
+            results.append({"error": str(error)})
+    return results
+
+
+def _time(workload: Workload, library: str, ours: Row) -> Row:
     if workload.kind == "start":
         return {"seconds": statistics.median(_time_one_update(workload, library) for _ in range(_STARTS))}
-    if workload.kind == "solve" and library == "scoutrl":
-        runs = [_run(workload, library, _SOLVE_LIMIT_SECONDS, seed) for seed in workload.seeds]
-        each = {
-            f"each {key}": [run.get(key) for run in runs] for key in ("seconds", "steps", "reference_return")
-        }
-        mean, solved = statistics.mean(run["seconds"] for run in runs), all(run["solved"] for run in runs)
-        return {"seconds": mean, "solved": solved, "seeds": list(workload.seeds), **each}
-    if workload.kind == "solve":
+    if library != "scoutrl":
         return _run(workload, library, workload.patience * ours["seconds"], workload.seeds[0])
-    result = _run(workload, library, seconds)
-    if ratio := workload.settings.get("updates_per_step"):
-        result["updates_per_second"] = ratio * result["steps_per_second"]
-    return result
+    runs = [_run(workload, library, _SOLVE_LIMIT_SECONDS, seed) for seed in workload.seeds]
+    each = {f"each {key}": [run.get(key) for run in runs] for key in ("seconds", "steps", "reference_return")}
+    mean, solved = statistics.mean(run["seconds"] for run in runs), all(run["solved"] for run in runs)
+    return {"seconds": mean, "solved": solved, "seeds": list(workload.seeds), **each}
 
 
 def _run(workload: Workload, library: str, seconds: float, seed: int = 0) -> dict[str, Any]:

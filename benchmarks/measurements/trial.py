@@ -1,29 +1,100 @@
 """One measurement in a process of its own, so that start-up time and peak memory belong to one library."""
 
+import contextlib
+import dataclasses
+import itertools
 import json
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import TrainingError
-from .workload import Meter, Trial, Workload
+from .workload import TURN, Meter, Trial, Workload
 
 
 def run_trial(trial: Trial, folder: Path) -> dict[str, Any]:
     """Run `trial` in a new process that works in `folder`."""
-    command = [sys.executable, "-m", f"{__package__}.trial", json.dumps(asdict(trial)), repr(time.time())]
-    return json.loads(run_process(command, folder).splitlines()[-1])
+    return json.loads(run_process(_command(trial), folder).splitlines()[-1])
 
 
-def run_process(command: list[str], folder: Path) -> str:
-    finished = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", check=False)
+def run_process(command: list[str], folder: Path, variables: Mapping[str, str] | None = None) -> str:
+    finished = subprocess.run(
+        command, cwd=folder, env=variables, capture_output=True, errors="replace", check=False
+    )
     if finished.returncode:
-        last_words = finished.stderr.strip().rpartition("\n")[2]
-        raise TrainingError(last_words or f"The process ended with status {finished.returncode}.")
+        raise _failure(finished.stderr, finished.returncode)
     return finished.stdout
+
+
+def take_turns(trials: Sequence[Trial], rounds: int) -> list[dict[str, Any]]:
+    """The result of each with its speed in every one of its `turns`, or its `error`.
+
+    A machine's speed drifts, so only trials that alternate can be compared.
+    """
+    with contextlib.ExitStack() as stack:
+        players = [stack.enter_context(contextlib.closing(_Player(trial))) for trial in trials]
+        for _, player in itertools.product(range(rounds), players):
+            player.play()
+        return [player.result() for player in players]
+
+
+class _Player:
+    """It starts and warms up at once, and then does nothing between its turns."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._folder, self._turns = tempfile.TemporaryDirectory(), list[float]()
+        self._errors = Path(self._folder.name, "errors.txt")
+        with self._errors.open("wb") as errors:
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+            command = _command(dataclasses.replace(trial, takes_turns=True))
+            self._process: Any = subprocess.Popen(command, cwd=self._folder.name, errors="replace", **pipes)
+        self._is_running = self._wait() is not None
+
+    def play(self) -> None:
+        if self._is_running:
+            print(file=self._process.stdin, flush=True)
+            speed = self._wait()
+            self._is_running = speed is not None
+            self._turns.append(speed or 0.0)
+
+    def result(self) -> dict[str, Any]:
+        output, _ = self._process.communicate()
+        if self._process.returncode or not self._is_running:
+            return {
+                "error": str(_failure(self._errors.read_text("utf-8", "replace"), self._process.returncode))
+            }
+        whole = json.loads(output.splitlines()[-1])
+        kept = {key: whole[key] for key in ("startup_seconds", "peak_megabytes")}
+        return {"steps_per_second": statistics.median(self._turns), "turns": self._turns, **kept}
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._folder.cleanup()
+
+    def _wait(self) -> float | None:
+        return next(
+            (float(line.removeprefix(TURN)) for line in self._process.stdout if line.startswith(TURN)), None
+        )
+
+
+def _command(trial: Trial) -> list[str]:
+    return [
+        sys.executable,
+        "-m",
+        f"{__package__}.trial",
+        json.dumps(dataclasses.asdict(trial)),
+        repr(time.time()),
+    ]
+
+
+def _failure(errors: str, status: int) -> TrainingError:
+    return TrainingError(errors.strip().rpartition("\n")[2] or f"The process ended with status {status}.")
 
 
 def peak_megabytes() -> float:

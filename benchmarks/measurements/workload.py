@@ -1,10 +1,13 @@
 """What the speed suite measures, and the clock that times it."""
 
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+TURN = "steps a second in this turn: "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,8 @@ class Trial:
     seconds: float
     """How long to measure; for a workload with a target, when to give up, from the process's start."""
     seed: int = 0
+    takes_turns: bool = False
+    """Whether it then waits for another turn of `seconds`. `trial.take_turns` is the other side."""
 
 
 class Meter:
@@ -70,6 +75,8 @@ class Meter:
             self.result["steps_per_second"] = (steps - self._warm[0]) / (now - self._warm[1])
         elif self._warm_up <= 0:
             self._warm = steps, now
+        if target is None and self.trial.takes_turns:
+            return self._warm is not None and self._is_last_turn(steps, now - self._warm[1])
         if target is None:
             return self._warm is not None and now > self._warm[1] + self.trial.seconds
         self.result["solved"] = is_judged and self.result["return"] >= target
@@ -83,6 +90,14 @@ class Meter:
             while time.time() < deadline:
                 step()
                 steps += steps_each
+
+    def _is_last_turn(self, steps: int, seconds: float) -> bool:
+        if 0 < seconds < self.trial.seconds:
+            return False
+        print(f"\n{TURN}{self.result.get('steps_per_second', 0)}", flush=True)
+        is_last = not sys.stdin.readline()
+        self._warm = steps, time.time()
+        return is_last
 
     def _note_return(self, row: Mapping[str, float]) -> bool:
         """Keeps the fewest latest updates that span enough episodes. False until there are that many."""

@@ -41,7 +41,8 @@ _gpu: &gpu {device: cuda, needs: [gpu], quick: {}}
 
 measurements:
   arithmetic: {function: "scoutrl.benchmarks.measurements.speed:arithmetic_ceiling", minutes: 0.1}
-  ppo DoorKey: {<<: *ppo, peers: [sb3, sb3+envpool, sbx], quick: {peers: [sb3, sb3+envpool]}}
+  ppo DoorKey: {<<: *ppo, peers: [navix, sb3, sb3+envpool, sbx], quick: {peers: [sb3, sb3+envpool]}}
+  ppo preset DoorKey: {<<: *compare, kind: train, env: MiniGrid-DoorKey-8x8-v0, peers: [sb3]}
   ppo CartPole: {<<: *ppo, env: CartPole-v1, peers: [sb3, sb3+envpool, sbx]}
   ppo Hopper:
     <<: *ppo
@@ -50,7 +51,21 @@ measurements:
     settings: {<<: *matched, rollout_steps: 64, minibatch_size: 512, epochs: 5}
     peers: [sb3, sb3+envpool, sbx]
     quick: {peers: [sb3, sb3+envpool]}
-  sac Hopper: {<<: *sac, peers: [sb3, sbx], quick: {peers: [sb3]}}
+  sac Hopper: {<<: *sac, seconds: 14, peers: [sb3, sbx], quick: {peers: [sb3]}}
+  variants: {function: "scoutrl.benchmarks.measurements.variants:variant_times", env: MiniGrid-DoorKey-8x8-v0, minutes: 0.5, quick: false}
+  sharing DoorKey: &sharing
+    function: scoutrl.benchmarks.measurements.commands:sharing
+    keys: [env=MiniGrid-DoorKey-8x8-v0]
+    minutes: 1
+    quick: false
+  sharing Hopper: {<<: *sharing, keys: [env=Hopper-v5, steps=60000, eval_episodes=0]}
+  sharing sac: {<<: *sharing, keys: [algo=sac, env=Pendulum-v1, steps=2000, eval_episodes=0]}
+  sharing sac in torch: {<<: *sharing, keys: [algo=sac, env=Pendulum-v1, steps=1500, eval_episodes=0, algo.layer_norm=true]}
+  first start:
+    function: scoutrl.benchmarks.measurements.commands:first_start
+    keys: [env=MiniGrid-DoorKey-8x8-v0]
+    minutes: 0.5
+    quick: false
   sb3 on our DoorKey: {<<: *ppo, peer_on_our_envs: true, peers: [sb3], minutes: 0.6}
   own Vault: &own
     function: scoutrl.benchmarks.measurements.own_levels:compare_backends

@@ -10,6 +10,7 @@ import pytest
 from scoutrl.algos import PPO
 from scoutrl.benchmarks.measurements import (
     bonus_speed,
+    commands,
     dataset_loading,
     first_rewards,
     program_speed,
@@ -24,6 +25,7 @@ from scoutrl.benchmarks.measurements import (
     speed,
     sphere,
     trial,
+    variants,
     warm_starts,
 )
 
@@ -75,6 +77,17 @@ def test_own_levels():
     row = own_levels.compare_backends("LavaField", native_steps=5 * 8192, gymnasium_steps=8193)
     assert_measured([row], "late_lead")
     assert row["lead"] == row["steps_per_second"] / row["gymnasium_steps_per_second"]
+
+
+def test_variants_and_whole_commands(monkeypatch):
+    monkeypatch.setattr(variants, "_ITERATIONS_IN_A_TURN", 1)
+    rows = list(variants.variant_times("MiniGrid-DoorKey-5x5-v0", rounds=1, rollout_steps=1))
+    assert_measured(rows, "time over the preset's")
+    assert rows[0]["time over the preset's"] == 1 and len(rows) == 9
+
+    seconds = iter([(9, 9), (4, 1), (6, 2), (6, 2)])
+    monkeypatch.setattr(commands, "_train", lambda keys: next(seconds))
+    assert list(commands.sharing([], rounds=1).values()) == [1.5, 2, [1.5], [2]]
 
 
 def test_reference_scores():

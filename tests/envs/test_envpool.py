@@ -98,6 +98,7 @@ def test_in_babyai_success_on_the_last_step_terminates():
 
 def test_threads_follow_torch(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr("scoutrl.core.kernels.threads.usable_cores", lambda: 4)
     assert make("CartpoleBalance-v1", 4)._pool.config["num_threads"] == 3
 
 

@@ -70,7 +70,7 @@ def test_replay_is_relabelled_with_the_reward_as_it_is_now():
     scored = []
     sample = agent.replay.sample
     agent.replay.sample = lambda *given, **named: scored.append(sample(*given, **named)) or scored[-1]
-    agent._online.updater._update(with_actor=True)
+    agent._online.updater.update(with_actor=True)
     assert scored[0].reward.min() >= 7 - 1e-5
 
 

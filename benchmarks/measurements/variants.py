@@ -1,0 +1,64 @@
+"""What it costs to leave PPO's preset: other networks, memory, a subclass or a changed loss."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ...algos import PPO
+from ...algos.agent import Agent
+from ...algos.on_policy.networks import Batch
+from ..json_files import Row
+
+_ITERATIONS_IN_A_TURN = 3
+
+
+class Subclass(PPO):
+    pass
+
+
+class OverriddenLoss(PPO):
+    def loss(self, batch: Batch, distribution: Any, values: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        return super().loss(batch, distribution, values)
+
+
+_VARIANTS: dict[str, tuple[type[PPO], dict[str, Any]]] = {
+    "the preset": (PPO, {}),
+    "an empty subclass": (Subclass, {}),
+    "hidden=[48,48]": (PPO, {"hidden": (48, 48)}),
+    "hidden=[96,32]": (PPO, {"hidden": (96, 32)}),
+    "activation=elu": (PPO, {"activation": "elu"}),
+    "critic_fields=[agent_position]": (PPO, {"critic_fields": ("agent_position",)}),
+    "an overridden loss": (OverriddenLoss, {}),
+    "memory=gru": (PPO, {"memory": "gru"}),
+    "memory=lstm": (PPO, {"memory": "lstm"}),
+}
+
+
+def seconds_by_turns(agents: Mapping[str, Agent], rounds: int) -> dict[str, np.ndarray]:
+    """The time of a step in each round. Agents take turns, so a drift in the machine's speed reaches all."""
+    times: dict[str, list[float]] = {name: [] for name in agents}
+    for _, (name, agent) in itertools.product(range(rounds + 1), agents.items()):
+        started = time.perf_counter()
+        steps = sum(agent.advance(0.0).steps for _ in range(_ITERATIONS_IN_A_TURN))
+        times[name].append((time.perf_counter() - started) / steps)
+    return {name: np.array(each[1:]) for name, each in times.items()}
+
+
+def variant_times(env: str, rounds: int = 20, **settings: Any) -> Iterator[Row]:
+    agents = {
+        name: kind(env, kind.Config(**settings | own), device="cpu")
+        for name, (kind, own) in _VARIANTS.items()
+    }
+    seconds = seconds_by_turns(agents, rounds)
+    for name, own in seconds.items():
+        ratio = statistics.median(own / seconds["the preset"])
+        yield {
+            "variant": name,
+            "steps_per_second": 1 / statistics.median(own),
+            "time over the preset's": ratio,
+        }
