@@ -16,6 +16,21 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     return None if tree is None else function(tree, *others)
 
 
+def tree_copy(target: Tree, source: Tree) -> None:
+    """Copy each tensor of `source` into the matching one of `target`.
+
+    Unlike `tree_map`, it builds no tree.
+    """
+    if isinstance(target, dict):
+        for key, branch in target.items():
+            tree_copy(branch, source[key])
+    elif isinstance(target, tuple):
+        for branch, other in zip(target, source, strict=True):
+            tree_copy(branch, other)
+    elif target is not None:
+        target.copy_(source)
+
+
 def tree_items(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(tree, dict | tuple):
         for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):

@@ -19,16 +19,17 @@ def sample(
     """tanh(mean + std × noise), shape (batch, size), and its log-probability, shape (batch,)."""
     rows, size = noise.shape
     action, log_prob = np.empty((rows, size), np.float32), np.empty(rows, np.float32)
+    f = np.float32
     for row in range(rows):
         total = 0.0
         for column in range(size):
-            log_std = np.minimum(np.maximum(moments[row, size + column], lowest), highest)
+            log_std = np.minimum(np.maximum(moments[row, size + column], f(lowest)), f(highest))
             unsquashed = moments[row, column] + math.exp(log_std) * noise[row, column]
             # With e = exp(-2|u|), 1 - tanh² u = 4e / (1 + e)², which stays exact where tanh u rounds to 1.
-            exponent = -2 * abs(unsquashed)
+            exponent = f(-2) * abs(unsquashed)
             e = math.exp(exponent)
-            action[row, column] = math.copysign((1 - e) / (1 + e), unsquashed)
-            total += -0.5 * noise[row, column] ** 2 - log_std - exponent + 2 * math.log(1 + e) - _CONSTANT
+            action[row, column] = math.copysign((f(1) - e) / (f(1) + e), unsquashed)
+            total += -0.5 * noise[row, column] ** 2 - log_std - exponent + 2 * math.log(f(1) + e) - _CONSTANT
         log_prob[row] = total
     return action, log_prob
 

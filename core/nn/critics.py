@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from ..actions import ActionSpec
 from .features import Features, Preprocessor
-from .mlp import MLP, Inputs
+from .mlp import MLP
 from .networks import ACTIVATIONS, Activation
 from .onehot import OneHotLinear, only_table
 from .passes import Layer, Network
+from .workspace import Inputs
 
 
 class CriticEnsemble(nn.Module):
@@ -73,29 +74,34 @@ class CriticEnsemble(nn.Module):
 
         `members` asks for only the first few.
         """
-        values = self._values(features, action, frozen=True, members=members)
-        return values[:members] if members else values
+        return self._values(features, action, frozen=True, members=members)
 
     def _values(
         self, features: Features, action: Tensor | None, *, frozen: bool = False, members: int | None = None
     ) -> Tensor:
         is_continuous = action is not None and action.is_floating_point()
-        parts = features.dense, features.privileged, action if is_continuous else None
-        dense, codes = [part for part in parts if part is not None], features.codes
-        inputs = [Inputs(dense, codes[0] if codes else None)]
-        if self._mlp and self._mlp.accepts(inputs):
-
-            def plain(given: Sequence[Inputs]) -> list[Tensor]:
-                return [self._unfused(given[0].dense, codes)[:members].mT]
-
-            values = self._mlp(inputs, plain, frozen=frozen, members=members)[0].mT
+        dense = [
+            each
+            for each in (features.dense, features.privileged, action if is_continuous else None)
+            if each is not None
+        ]
+        inputs = [Inputs(dense, features.codes[0] if features.codes else None)]
+        results = self._mlp and self._mlp(inputs, self._as_the_kernels, frozen=frozen, members=members)
+        if results and is_continuous:
+            return results[0]
+        if results:
+            values = results[0].view(*results[0].shape[:2], -1).mT
         else:
-            values = self._unfused(dense, codes, frozen=frozen)
+            values = self._unfused(dense, features.codes, frozen=frozen)[:members]
         if action is None:
             return values
         if not is_continuous:
             values = values.gather(1, action.T.expand(len(values), 1, -1))
         return values.squeeze(1)
+
+    def _as_the_kernels(self, inputs: Sequence[Inputs], _starts: Tensor | None) -> list[Tensor]:
+        dense, codes, _ = inputs[0]
+        return [self._unfused(dense, () if codes is None else (codes,)).mT.squeeze(2)]
 
     def _unfused(self, inputs: Sequence[Tensor], codes: Sequence[Tensor], *, frozen: bool = False) -> Tensor:
         """Shape (members, outputs, batch)."""

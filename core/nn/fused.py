@@ -1,18 +1,18 @@
 """Torsos with their last layers, run by kernels wherever those can take them."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
 from .features import Features
-from .mlp import MLP, Inputs
+from .mlp import MLP
 from .networks import ACTIVATIONS, InputLayer, Torso
 from .onehot import only_table
 from .passes import Layer, Network
 from .recurrent import Memory
 from .shared_input import can_share, shared_sums
+from .workspace import Inputs
 
 
 class Tower(NamedTuple):
@@ -67,10 +67,6 @@ class Towers:
         self.mlp = MLP(*networks) if len(networks) == len(towers) else None
 
     @property
-    def is_hooked(self) -> bool:
-        return has_hooks(self._modules)
-
-    @property
     def runs_on_kernels(self) -> bool:
         return self.mlp is not None and all(network.suits_kernels() for network in self.mlp.networks)
 
@@ -82,23 +78,18 @@ class Towers:
         `starts` is as for `Memory`.
         """
         states = states or [None] * len(features)
-        inputs = [
-            Inputs(() if each.dense is None else (each.dense,), each.codes[0] if each.codes else None, state)
-            for each, state in zip(features, states, strict=True)
-        ]
-        mlp = None if self.is_hooked else self.mlp
-        if mlp is None or not (_lines_up(inputs, starts) and mlp.accepts(inputs)):
-            if mlp is not None and can_share(features):
+        if self.mlp is not None and not has_hooks(self._modules):
+            if results := self.mlp(list(map(_inputs, features, states)), self._with_torch, starts):
+                new_states = iter(results[len(features) :])
+                return [
+                    (own, None if state is None else next(new_states))
+                    for own, state in zip(results, states, strict=False)
+                ]
+            if can_share(features):
                 return self._with_shared_input(features[0], states, starts)
-            return [
-                tower.with_torch(own, state, starts)
-                for tower, own, state in zip(self.towers, features, states, strict=True)
-            ]
-        results = mlp(inputs, functools.partial(self._with_torch, starts), starts=starts)
-        new_states = iter(results[len(inputs) :])
         return [
-            (outputs.squeeze(0), None if state is None else next(new_states))
-            for outputs, state in zip(results, states, strict=False)
+            tower.with_torch(own, state, starts)
+            for tower, own, state in zip(self.towers, features, states, strict=True)
         ]
 
     def _with_shared_input(
@@ -112,7 +103,7 @@ class Towers:
             for tower, hidden, state in zip(self.towers, parts, states, strict=True)
         ]
 
-    def _with_torch(self, starts: Tensor | None, inputs: Sequence[Inputs]) -> list[Tensor]:
+    def _with_torch(self, inputs: Sequence[Inputs], starts: Tensor | None) -> list[Tensor]:
         return [
             tower.with_torch(
                 Features(dense[0] if dense else None, () if codes is None else (codes,)), state, starts
@@ -133,14 +124,12 @@ class FusedTorso(Towers):
 
 def has_hooks(modules: Sequence[nn.Module]) -> bool:
     """A kernel would not call them."""
-    return any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in modules)
+    for each in modules:  # noqa: SIM110 (a generator takes twice as long, several times in each update)
+        if each._forward_hooks or each._forward_pre_hooks or each._backward_hooks:
+            return True
+    return False
 
 
-def _lines_up(inputs: Sequence[Inputs], starts: Tensor | None) -> bool:
-    """Whether there is a state for each sequence, and a start for each row."""
-    for dense, codes, state in inputs:
-        if state is not None:
-            rows = len(dense[0] if codes is None else codes)
-            if (len(state), rows) != ((rows, rows) if starts is None else (starts.shape[1], starts.numel())):
-                return False
-    return True
+def _inputs(features: Features, state: Tensor | None) -> Inputs:
+    dense, codes = features.dense, features.codes
+    return Inputs(() if dense is None else (dense,), codes[0] if codes else None, state)

@@ -105,7 +105,12 @@ class Normalizer(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         # The offset goes first: in float32 a large one would swallow the digits that vary.
         shift = self.shift_for(rows.dtype)
-        return ((rows.to(shift.dtype) - shift).float() * self.scale).clamp(self.floor, self.ceiling)
+        centred = (
+            rows - shift
+            if rows.dtype is shift.dtype is torch.float32
+            else (rows.to(shift.dtype) - shift).float()
+        )
+        return (centred * self.scale).clamp(self.floor, self.ceiling)
 
     def shift_for(self, dtype: torch.dtype) -> Tensor:
         """In the precision in which it is subtracted from rows of `dtype`."""

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from .mlp import MLP, Inputs
+from .mlp import MLP
 from .passes import Layer, Network, Table
+from .workspace import Inputs
 
 
 class OneHotLinear(nn.Module):
@@ -27,11 +28,12 @@ class OneHotLinear(nn.Module):
         self._mlp = MLP(Network([Layer(None, None)], self.table))
 
     def forward(self, codes: Tensor) -> Tensor:
-        inputs = [Inputs(codes=codes)]
         # A few codes are as quick to look up, and `torch.func` puts other tensors in the weight's place.
-        if len(self.offsets) > 4 and self.weight is self.table.weight and self._mlp.accepts(inputs):
-            return self._mlp(inputs, lambda _: [self.with_torch(codes)])[0][0]
-        return self.with_torch(codes)
+        is_worthwhile = len(self.offsets) > 4 and self.weight is self.table.weight
+        results = (
+            self._mlp([Inputs(codes=codes)], lambda *_: [self.with_torch(codes)]) if is_worthwhile else None
+        )
+        return results[0] if results else self.with_torch(codes)
 
     def with_torch(self, codes: Tensor) -> Tensor:
         rows = codes.long().clamp(min=0).minimum(self.largest) + self.offsets

@@ -72,6 +72,13 @@ class Network:
         of_table = 2 * len(self.table.sizes) * self.shapes[0][1] if self.table else 0
         return of_table + sum(inputs * outputs for inputs, outputs in self.shapes)
 
+    def output_shape(self, members: int, rows: int) -> tuple[int, ...]:
+        """An ensemble has an axis of members, and none for a single output."""
+        weight, outputs = self.layers[-1].weight, self.shapes[-1][1]
+        if weight is None or weight.ndim == 2:
+            return rows, outputs
+        return (members, rows) if outputs == 1 else (members, rows, outputs)
+
     def suits_kernels(self) -> bool:
         return (
             all(
@@ -90,7 +97,7 @@ class Tensors:
 
     def __init__(self) -> None:
         self.record = new_record(records.TENSORS)
-        self._entries = self.record.view(np.int64)
+        self._entries = memoryview(self.record.view(np.int64).data)
         self._places = {name: place for place, name in enumerate(records.TENSORS.names or ())}
 
     def point_at(self, **tensors: Tensor | None) -> None:
@@ -226,7 +233,9 @@ class Pass:
             own["inputs"], own["outputs"], own["activation"] = inputs, outputs, _ACTIVATIONS[layer.activation]
             own["weight"], own["weight_gradient"] = self._of_member(layer.weight, inputs * outputs)
             own["bias"], own["bias_gradient"] = self._of_member(layer.bias, outputs)
-            own["input_stride"], own["output_stride"] = (1, inputs) if layer.is_transposed else (outputs, 1)
+            # A single column is also a row, and products are faster along a row.
+            is_transposed = layer.is_transposed or outputs == 1
+            own["input_stride"], own["output_stride"] = (1, inputs) if is_transposed else (outputs, 1)
             own["units"], own["of_units"] = self._allocate(places, stride), self._allocate(places, stride)
             own["below"], own["below_stride"], own["stride"] = below, below_stride, stride
             own["of_sums"], own["sums_stride"] = own["of_units"], stride

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -18,7 +19,7 @@ from ..policy.frames import FrameStack
 from ..reward import Objective
 from ..spaces import observation_leaves
 from ..transition import Transition
-from ..tree import Tree, path_name, tree_get, tree_items, tree_map
+from ..tree import Tree, path_name, tree_copy, tree_get, tree_items, tree_map
 from .episodes import EpisodeTotals
 
 Actor: TypeAlias = Callable[[Tree], tuple[Tensor, Tree]]
@@ -50,7 +51,7 @@ class Collector:
         require_memory(
             2 * steps * batch_bytes, env.device, f"A rollout of {steps:,} steps", "algo.rollout_steps"
         )
-        self._slots: list[tuple[Transition, Tree]] = []
+        self._slots: list[tuple[Tree, Tensor]] = []
         self._in_place: InPlaceRollout | None = None
         self.episodes = EpisodeTotals(env.num_envs, env.device)
 
@@ -83,16 +84,16 @@ class Collector:
             step = self._with_note(step)
             if not self._slots:
                 self._allocate(step, extras)
-            slot, extras_slot = self._slots[t]
-            tree_map(Tensor.copy_, (vars(slot), extras_slot), (vars(step), extras))
-            torch.logical_or(result.terminated, result.truncated, out=self.starts)
-            tree_map(Tensor.copy_, self.obs, self.frames.push(stacks, result.obs, self.starts))
+            slots, ended = self._slots[t]
+            tree_copy(slots, (vars(step), extras))
+            self.starts.copy_(torch.logical_or(result.terminated, result.truncated, out=ended))
+            tree_copy(self.obs, self.frames.push(stacks, result.obs, self.starts))
             if result.beneath_wrappers:
                 true_steps.append(TrueStep(*map(torch.clone, result.beneath_wrappers)))
         if true_steps:
             self.episodes.add(*map(torch.stack, zip(*true_steps, strict=True)))
         else:
-            self.episodes.add(self.rollout.reward, self.rollout.ended)
+            self.episodes.add(self.rollout.reward, self._ended)
 
     def in_place_rollout(self) -> InPlaceRollout | None:
         """What `collect_in_place` needs, unless something must run in Python after each step."""
@@ -183,11 +184,10 @@ class Collector:
         def storage(values: Tensor) -> Tensor:
             return values.new_zeros(self.steps, *values.shape)
 
-        def slot(t: int) -> tuple[Transition, Tree]:
-            return self.rollout.map(lambda values: values[t]), tree_map(lambda values: values[t], self.extras)
-
         self.rollout, self.extras = step.map(storage), tree_map(storage, extras)
-        self._slots, self._in_place = [slot(t) for t in range(self.steps)], None
+        self._ended, self._in_place = storage(self.starts), None
+        stored = (vars(self.rollout), self.extras), self._ended
+        self._slots = [tree_map(operator.itemgetter(t), stored) for t in range(self.steps)]
 
     def _check_observations(self, obs: Tree) -> None:
         for leaf in self.leaves:
@@ -206,7 +206,7 @@ class Collector:
 
 def _require_finite(values: Tensor, fault: str) -> None:
     # One sum is far cheaper than a test of each element, and any NaN or infinity carries into it.
-    if not math.isfinite(values.sum().item()) and len(faults := (~values.isfinite()).nonzero()):
+    if not math.isfinite(values.sum()) and len(faults := (~values.isfinite()).nonzero()):
         raise TrainingError(
             f"{fault} ({values[tuple(faults[0])].item()}, in environment {faults[0][1].item()})."
         )

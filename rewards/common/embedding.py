@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from ...core.actions import ActionScaler, ActionSpec
 from ...core.nn.features import Features, Preprocessor
 from ...core.nn.fused import FusedTorso, has_hooks
-from ...core.nn.mlp import MLP, Inputs
+from ...core.nn.mlp import MLP
 from ...core.nn.networks import Torso, orthogonal_linear
 from ...core.nn.passes import Layer, Network
+from ...core.nn.workspace import Inputs
 from ...core.spaces import Leaf
 from ...core.tree import Tree
 
@@ -63,9 +64,8 @@ class TwoLayers(nn.Sequential):
 
     def forward(self, *parts: Tensor) -> Tensor:
         inputs = [Inputs(parts)]
-        if self._mlp.accepts(inputs) and not has_hooks(list(self)):
-            return self._mlp(inputs, self._with_torch)[0].squeeze(0)
-        return self._with_torch(inputs)[0]
+        results = None if has_hooks(list(self)) else self._mlp(inputs, self._with_torch)
+        return (results or self._with_torch(inputs, None))[0]
 
-    def _with_torch(self, inputs: Sequence[Inputs]) -> list[Tensor]:
+    def _with_torch(self, inputs: Sequence[Inputs], _starts: Tensor | None) -> list[Tensor]:
         return [super().forward(torch.cat(list(inputs[0].dense), 1))]

@@ -15,10 +15,11 @@ from scoutrl.algos import SAC
 from scoutrl.core.nn.distributions import FusedSquashedGaussian, SquashedGaussian
 from scoutrl.core.nn.features import Features, Preprocessor
 from scoutrl.core.nn.fused import Tower, Towers
-from scoutrl.core.nn.mlp import MLP, Inputs
+from scoutrl.core.nn.mlp import MLP
 from scoutrl.core.nn.networks import ACTIVATIONS, Torso, orthogonal_linear, seeded_initialization
 from scoutrl.core.nn.passes import Layer, Network
 from scoutrl.core.nn.recurrent import Memory
+from scoutrl.core.nn.workspace import Inputs
 from scoutrl.core.spaces import GridCodes, observation_leaves
 
 
@@ -27,13 +28,12 @@ def plain(inputs, layers):
     for weight, bias, activation, is_transposed, _ in layers:
         hidden = hidden @ (weight.mT if is_transposed else weight) + bias
         hidden = ACTIVATIONS[activation](hidden) if activation else hidden
-    return hidden if hidden.ndim == 3 else hidden[None]
+    return hidden.squeeze(2) if hidden.ndim == 3 else hidden
 
 
 def fused(inputs, layers, mlp=None, **options):
     mlp = mlp or MLP(Network(layers, members=len(layers[0].weight) if layers[0].weight.ndim == 3 else 1))
-    assert mlp.accepts([Inputs(inputs)])
-    return mlp([Inputs(inputs)], lambda given: [plain(given[0].dense, layers)], **options)[0]
+    return mlp([Inputs(inputs)], lambda given, _: [plain(given[0].dense, layers)], **options)[0]
 
 
 def network(members, widths, rows, activation="relu"):
@@ -123,7 +123,7 @@ def test_towers_with_codes_and_memory_equal_their_modules(memory, space, hidden,
     expected = [
         tower.with_torch(features, state, starts) for tower, state in zip(towers, states, strict=True)
     ]
-    assert "OneNode" in found[0][0].grad_fn.next_functions[0][0].name()
+    assert "OneNode" in found[0][0].grad_fn.name()
     gradients = [
         torch.autograd.grad(sum(out.sin().mean() for out, _ in each), leaves) for each in (found, expected)
     ]
@@ -147,13 +147,13 @@ def test_inputs_that_would_be_read_out_of_bounds_are_not_accepted():
     (first, second), layers, _ = network(0, (5, 7, 2), 4)
     mlp = MLP(Network(layers))
     for inputs in ([first], [first, second[:3]], [first, second.double()], [first[:0], second[:0]]):
-        assert not mlp.accepts([Inputs(inputs)])
+        assert mlp([Inputs(inputs)], None) is None
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations_are_accurate_and_do_not_hide_a_nan(activation):
     values = torch.cat([torch.linspace(-30, 30, 100_001), torch.tensor([1e30, -1e30, torch.nan])])[:, None]
-    found = fused([values], [Layer(torch.ones(1, 1), torch.zeros(1), activation)])[0]
+    found = fused([values], [Layer(torch.ones(1, 1), torch.zeros(1), activation)])
     expected = ACTIVATIONS[activation](values.double()).float()
     torch.testing.assert_close(found, expected, atol=1e-6, rtol=0, equal_nan=True)
 
