@@ -135,10 +135,11 @@ class E3B(_OnDynamics):
         ridge: float = 0.01,
         lr: float = 1e-4,
         batch_size: int = 512,
+        train_share: float | None = None,
         normalize: Normalization = "mean",
     ) -> None:
         learning = {"hidden": hidden, "features": features, "lr": lr, "batch_size": batch_size}
-        super().__init__(weight, fields=fields, normalize=normalize, **learning)  # type: ignore[arg-type]
+        super().__init__(weight, fields=fields, train_share=train_share, normalize=normalize, **learning)  # type: ignore[arg-type]
         self.ridge: float = checked("reward.ridge", ridge, Positive)
 
     def bind(self, context: RewardContext) -> None:

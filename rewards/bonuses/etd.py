@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -138,6 +138,10 @@ class ETD(LearnedBonus):
         self.register_buffer("mean_distance", torch.zeros(()))
         self.register_buffer("steps_seen", torch.zeros(()))
         self.history = History(max(_HISTORY_ROWS, _HISTORY_STEPS * context.num_envs))
+
+    def settings(self) -> dict[str, Any]:
+        """`pairs_per_step` takes the place of `train_share`."""
+        return {key: value for key, value in super().settings().items() if key != "train_share"}
 
     def build(self, context: RewardContext) -> TemporalDistance:
         return TemporalDistance(self.view.leaves, self.hidden, self.features)

@@ -1,5 +1,6 @@
 """What the bonuses with networks share: their settings, and how they are trained."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -12,7 +13,7 @@ from ...core.nn.networks import seeded_initialization
 from ...core.nn.optim import Adam
 from ...core.reward import RewardContext, field_names
 from ...core.seeding import branch, make_generator
-from ...core.settings import Positive, PositiveInt, Widths, checked
+from ...core.settings import Positive, PositiveFraction, PositiveInt, Widths, checked
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..common.history import History
@@ -22,14 +23,19 @@ from .bonus import Bonus, even_sample, observe_again
 
 _HISTORY_ROWS = 100_000
 _STEPS_BETWEEN_UPDATES = 8
+_TRAIN_SHARE, _FEWEST_BATCHES = 0.25, 4  # as RND's authors did with many environments
 
 
 class LearnedBonus(Bonus):
     """Subclasses write `build`, `losses` and `novelty`.
 
-    A rollout that fills a batch is trained on once. Steps that come a few at a time, as SAC's do, go into a
-    history, from which a batch is drawn at every eighth. Batches hold all environments at some of the
-    times, so the order of the environments does not matter.
+    Of a rollout that fills a batch, a share is trained on once. Steps that come a few at a time, as SAC's do,
+    go into a history, from which a batch is drawn at every eighth. Batches hold all environments at some of
+    the times, so the order of the environments does not matter.
+
+    Args:
+        train_share: The share of each rollout that the networks learn from, but at least four batches. By
+            default a quarter.
     """
 
     capturable = True
@@ -46,6 +52,7 @@ class LearnedBonus(Bonus):
         features: int = 32,
         lr: float = 1e-3,
         batch_size: int = 512,
+        train_share: float | None = None,
         normalize: Normalization = "mean",
     ) -> None:
         super().__init__(weight, normalize)
@@ -55,9 +62,13 @@ class LearnedBonus(Bonus):
         self.features: int = checked("reward.features", [features], Widths)[0]
         self.lr: float = checked("reward.lr", lr, Positive)
         self.batch_size: int = checked("reward.batch_size", batch_size, PositiveInt)
+        self.train_share = checked("reward.train_share", train_share, PositiveFraction | None)
 
     def bind(self, context: RewardContext) -> None:
         super().bind(context)
+        if self.train_share is None:  # it stays so in a run of the first release, which learned from all
+            stored = context.stored_for(self)
+            self.train_share = stored.get("train_share") if stored else _TRAIN_SHARE
         self.view = StateView(self.names, context)
         with seeded_initialization(branch(context.seed, "networks")):
             self.network = self.build(context).to(context.device)
@@ -92,7 +103,7 @@ class LearnedBonus(Bonus):
         return {f"{self.name}/{name}": loss.detach() for name, loss in losses.items()}
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"fields": self.names}
+        return super().settings() | {"fields": self.names, "train_share": self.train_share}
 
     def _preprocessor(self) -> Preprocessor:
         return cast(Preprocessor, self.network.get_submodule(self.preprocessor_of))
@@ -102,7 +113,8 @@ class LearnedBonus(Bonus):
         times_at_once = max(1, self.batch_size // envs)
         if length >= times_at_once:
             order = torch.randperm(length, generator=self.generator).to(steps[1].device)
-            for times in order.tensor_split(length // times_at_once):
+            batches = order.tensor_split(length // times_at_once)
+            for times in batches[: max(_FEWEST_BATCHES, math.ceil((self.train_share or 1) * len(batches)))]:
                 yield tree_map(lambda values, times=times: values.index_select(0, times), steps)
             return
         self.history.add(steps)

@@ -6,6 +6,7 @@ import torch
 from gymnasium import spaces
 from reward_support import bound, feed, rollout
 
+from scoutrl.algos import PPO
 from scoutrl.core import ConfigError
 from scoutrl.rewards import (
     E3B,
@@ -22,7 +23,7 @@ from scoutrl.rewards import (
     Scheduled,
     Sum,
 )
-from scoutrl.rewards.bonuses.dynamics import Ellipse
+from scoutrl.rewards.bonuses.ellipse import Ellipse
 from scoutrl.rewards.common.history import History
 
 
@@ -192,3 +193,34 @@ def test_a_history_keeps_the_latest_steps_in_order_and_survives_saving():
     copy.load_state_dict(history.state_dict())
     for each in (history, copy):
         assert each.at(torch.arange(len(each)), torch.tensor(1))["a"].tolist() == [15, 17, 19, 21]
+
+
+@pytest.mark.parametrize(("share", "updates"), [(None, 8), (1.0, 32), (0.01, 4)])
+def test_networks_learn_from_a_share_of_each_rollout(share, updates):
+    bonus = RND(batch_size=4, train_share=share)
+    PPO("CartPole-v1", PPO.Config(rollout_steps=32), reward=bonus, num_envs=4).learn(1, progress=False)
+    assert bonus.optimizer.count == updates
+
+
+@pytest.mark.parametrize("bonus", [RND, E3B])
+def test_a_share_of_a_rollout_is_what_a_resumed_run_had(bonus, tmp_path):
+    for steps, given in ((8, {"train_share": 0.5}), (16, {})):
+        agent = PPO(
+            "CartPole-v1",
+            PPO.Config(rollout_steps=4),
+            reward=bonus(**given),
+            num_envs=2,
+            run_dir=tmp_path,
+            allow_code_change=True,
+        )
+        agent.learn(steps, eval_episodes=0, progress=False)
+    assert agent.objective.reward.train_share == 0.5
+
+
+def test_the_ellipses_kernel_equals_its_steps_in_torch():
+    generator = torch.Generator().manual_seed(0)
+    embedded, ended = torch.randn(60, 9, 5, generator=generator), torch.rand(60, 9, generator=generator) < 0.1
+    at_once, by_step = Ellipse(9, 5, 0.1), Ellipse(9, 5, 0.1)
+    expected = torch.stack([by_step(*step) for step in zip(embedded, ended, strict=True)])
+    torch.testing.assert_close(at_once.of_steps(embedded, ended), expected, rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(at_once.state_dict(), by_step.state_dict(), rtol=1e-3, atol=1e-4)
