@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
@@ -129,6 +129,7 @@ class ETD(LearnedBonus):
             raise ConfigError(_ONLY_SINGLE_STEPS)
         require_memory(16 * self.batch_size**2 * self.features, context.device, "ETD", "reward.batch_size")
         super().bind(context)
+        self.train_share = None  # `pairs_per_step` takes its place
         state_bytes = sum(leaf.size * tensor_dtype(leaf.dtype).itemsize for leaf in self.view.leaves)
         slot_bytes = context.num_envs * (state_bytes + 4 * self.features)
         capacity = self.memory or max(2, min(_MEMORY_STATES, _MEMORY_BYTES // slot_bytes))
@@ -138,10 +139,6 @@ class ETD(LearnedBonus):
         self.register_buffer("mean_distance", torch.zeros(()))
         self.register_buffer("steps_seen", torch.zeros(()))
         self.history = History(max(_HISTORY_ROWS, _HISTORY_STEPS * context.num_envs))
-
-    def settings(self) -> dict[str, Any]:
-        """`pairs_per_step` takes the place of `train_share`."""
-        return {key: value for key, value in super().settings().items() if key != "train_share"}
 
     def build(self, context: RewardContext) -> TemporalDistance:
         return TemporalDistance(self.view.leaves, self.hidden, self.features)

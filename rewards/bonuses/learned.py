@@ -103,7 +103,8 @@ class LearnedBonus(Bonus):
         return {f"{self.name}/{name}": loss.detach() for name, loss in losses.items()}
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"fields": self.names, "train_share": self.train_share}
+        settings = super().settings() | {"fields": self.names, "train_share": self.train_share}
+        return {key: value for key, value in settings.items() if key != "train_share" or value}
 
     def _preprocessor(self) -> Preprocessor:
         return cast(Preprocessor, self.network.get_submodule(self.preprocessor_of))
