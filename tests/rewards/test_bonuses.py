@@ -51,7 +51,7 @@ def scores(bonus, before, after, ended):
 
 
 def test_rnd_knows_what_it_was_trained_on_and_leaves_its_target_alone():
-    rnd = bound(RND(train_share=1.0, 1, batch_size=25, lr=3e-3), spaces.Discrete(50), num_envs=25)
+    rnd = bound(RND(1, batch_size=25, lr=3e-3, train_share=1.0), spaces.Discrete(50), num_envs=25)
     target = [each.clone() for each in rnd.network.target.parameters()]
     feed(rnd, rollout(torch.arange(25).repeat(300, 1)))
     errors = rnd.novelty(rollout([list(range(50))]).flatten())
