@@ -164,6 +164,7 @@ class Agent(RecordsArguments, ABC):
         self._preset_steps = preset.steps
 
         with self._closing_on_error(), run.generators.active(self.device):
+            self.env = env = reward.wrapped(env) if reward else env
             if warm_start:
                 config = warm_start.fitted_to(env, config)
             self.config = choose_settings(config, preset, env.num_envs * distributed.world_size, run)
@@ -172,7 +173,7 @@ class Agent(RecordsArguments, ABC):
                 logger.warning(f"Only PPO uses privileged actions, so {self.name} trains without them.")
             env.allow_graphs(self.config.cuda_graphs)
             self._load_inputs()
-            eval_spaces = eval_task.spaces() if eval_task else None
+            eval_spaces = eval_task.spaces(env.machine) if eval_task else None
             run.make_room()
             if run.directory and run.stored:
                 keep_stored_encoding(env, run.directory.policy_file)

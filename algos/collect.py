@@ -38,8 +38,10 @@ from ..envs.borrowing import batch_for_playing
 from ..envs.gymnasium.recipe import Recipe
 from ..envs.gymnasium.wrappers import KEY as WRAPPERS
 from ..envs.gymnasium.wrappers import wrapper_spec
+from ..rewards.machines import as_trained
 from .loading import load_policy
 from .residual_base.controllers import stored_controller
+from .training.evaluation import backend_to_play
 
 RANDOM = "random"
 PolicySource: TypeAlias = Policy | PathLike
@@ -97,7 +99,11 @@ def collect(
     if num_envs is None:
         largest = max(part.budget for part in parts)
         num_envs = min(_MOST_ENVS, largest if episodes else math.ceil(largest / _STEPS_FOR_EACH_ENV))
-    with batch_for_playing(env, num_envs, env_kwargs=env_kwargs, wrappers=wrappers, backend=backend) as batch:
+    seeing = next((part.policy for part in parts if part.policy and part.policy.spec.machine), None)
+    with batch_for_playing(
+        env, num_envs, env_kwargs=env_kwargs, wrappers=wrappers, backend=backend_to_play(seeing, backend)
+    ) as opened:
+        batch = as_trained(seeing, opened)
         limit = batch.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
         limit = limit if max_steps is None else checked("max_steps", max_steps, PositiveInt)
         stream, recorder = branch(seed, "collection"), Recorder(batch, _chosen_fields(batch, fields), limit)

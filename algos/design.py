@@ -60,7 +60,7 @@ def design_reward(
     algo: type[Agent] = PPO,
     config: Settings | None = None,
     steps: float | None = None,
-    task_weight: float = 0.0,
+    task_weight: float | None = None,
     feedback: str = "",
     ask_feedback: Callable[[Path], str] | None = None,
     video: bool = True,
@@ -78,7 +78,8 @@ def design_reward(
         fresh: Move that run aside, and start again.
         allow_code_change: Resume it even if your code, a file that it reads or the prompts have changed.
         algo, config, steps: The learner, and the most that it trains on a candidate (by default, its preset).
-        task_weight: The weight of the environment's own reward beside each program.
+        task_weight: The weight of the environment's own reward beside each program: by default 0, and 1
+            beside subgoals.
         feedback: For `text2reward`: what to change in the run's latest policy.
         ask_feedback: The same, asked with the path of each new video, until it returns nothing.
         mapper: Like `map`, for training the candidates of a round side by side. It may give a `TrainingError`
@@ -93,7 +94,8 @@ def design_reward(
             "feedback= improves a finished run of method=text2reward. Repeat its command with it."
         )
     steps, seed = steps and checked("steps", steps, PositiveInt), checked("seed", seed, Whole)
-    task_weight = checked("task_weight", task_weight, float)
+    method, form = METHODS[settings.method]
+    task_weight = form.task_weight if task_weight is None else checked("task_weight", task_weight, float)
     allow_code_change = checked("allow_code_change", allow_code_change, bool)
     stored = None if checked("fresh", fresh, bool) else directory.stored_ledger()
     if stored and stored.settings["algo"]["name"] == algo.name:  # a newer preset must not replace these
@@ -118,7 +120,6 @@ def design_reward(
         policy, steps = load_policy(folder), round(_VIDEO_SECONDS * batch.render_fps)
         record_video(policy, env, folder / "video.mp4", episodes=1, env_kwargs=env_kwargs, max_steps=steps)
 
-    method, form = METHODS[settings.method]
     backend = "auto" if recorded["backend"] == "warp" else recorded["backend"]
     if fresh:
         with make(env, 1, env_kwargs=env_kwargs, backend=backend) as one:

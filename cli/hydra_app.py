@@ -45,6 +45,12 @@ def verb_main(verb: str) -> Callable[[Callable[[dict[str, Any]], Any]], Callable
 
 def run_verb(verb: str, job: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
     """Hand `arguments` to Hydra, which calls `job` once, or once for each run of a sweep."""
+    has_login = any(re.search(r"llm\.base_url=.*//[^/]*@", each) for each in arguments)
+    if has_login and any(each in ("-m", "--multirun") or "hydra/launcher" in each for each in arguments):
+        raise ConfigError(
+            "Launchers keep the command line in their files, so llm.base_url must hold no login. "
+            "Put that address in OPENAI_BASE_URL or ANTHROPIC_BASE_URL instead."
+        )
     prepare_process()
     flags, overrides = split_flags(arguments)
     sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))

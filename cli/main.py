@@ -29,6 +29,10 @@ _VERBS = {
         "Measure how far rewards are apart, and whether a run exploits its reward.",
         "scoutrl compare env=HalfCheetah-v5 rewards=[task,my_reward.py,runs/preferences]",
     ),
+    "progress": (
+        "Have a model judge how far each frame of an episode is along a task.",
+        'scoutrl progress videos=demos goal="the drawer is open" llm=openai',
+    ),
     "report": ("Compare runs in figures and tables, with intervals.", "scoutrl report runs=runs/sweep"),
     "export": (
         "Write a policy as ONNX or a torch.export program.",
@@ -47,6 +51,7 @@ _VERBS = {
         "scoutrl bench suite=mujoco size=quick",
     ),
 }
+_LLM = "llm: null                # a model: openai, anthropic, local, image_text or replay\n  "
 _HYDRA_FLAGS = """\
 Hydra's flags work too: -m sweeps over comma-separated values, --cfg job prints the config,
 --config-dir adds your own configs, and --hydra-help lists the rest."""
@@ -81,7 +86,7 @@ def _dispatch(verb: str, arguments: list[str]) -> None:
 
 
 def _help() -> str:
-    verbs = "\n".join(f"  {verb:<9}{summary}" for verb, (summary, _) in _VERBS.items())
+    verbs = "\n".join(f"  {verb:<10}{summary}" for verb, (summary, _) in _VERBS.items())
     return (
         "Scout RL: deep reinforcement learning where reward is sparse, missing or hard to write.\n\n"
         f"usage: scoutrl COMMAND [key=value ...]\n\n{verbs}\n\n"
@@ -98,7 +103,11 @@ def _verb_help(verb: str) -> str:
     keys = config.read_text(encoding="utf-8").partition("- _self_\n\n")[2].replace("\n", "\n  ").rstrip()
     if verb == "train":
         groups = "algo: ppo                # `scoutrl list algo=ppo` shows the algo.* keys\n  "
-        keys = groups + "reward: null             # `scoutrl list rewards` shows the choices\n  " + keys
+        keys = (
+            groups + "reward: null             # `scoutrl list rewards` shows the choices\n  " + _LLM + keys
+        )
     if verb == "design":
-        keys = "llm: null                # openai, anthropic, local or replay\n  algo: ppo\n  " + keys
+        keys = _LLM + "algo: ppo\n  " + keys
+    if verb == "progress":
+        keys = _LLM + keys
     return f"{text}\n\nKeys and their defaults:\n  {keys}\n\n{_HYDRA_FLAGS}"

@@ -19,12 +19,26 @@ _PATH_KEYS = (
     "out",
     "video",
     "dataset",
+    "videos",
+    "reward.videos",
     "reward.labels",
     "init_from",
 )
 _NAMES_A_PATH = re.compile(r"[._](path|file|dir|folder|run|dataset)$")  # the same, if it exists
-_LISTS_OF_PATHS = ("run", "runs")
-_TEXT_KEYS = ("task", "feedback", "fitness", "control", "title", "baseline", "name")
+_LISTS_OF_PATHS = ("run", "runs", "videos", "reward.videos")
+_TEXT_KEYS = (
+    "task",
+    "feedback",
+    "fitness",
+    "control",
+    "title",
+    "baseline",
+    "name",
+    "goal",
+    "failure",
+    "reward.goal",
+    "reward.failure",
+)
 # Their keys are checked by whatever they are passed to.
 _OPEN_GROUPS = re.compile(r"(algo|reward|encoder|\w*env_kwargs|columns|llm|hydra\.launcher\.ray)\.")
 _FLAGS_WITH_PATHS = ("--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn")
@@ -47,7 +61,7 @@ def prepare_override(override: str, sweeping: bool) -> str:
         return override
     name = key.lstrip("+")
     if name in _TEXT_KEYS and value != "null":
-        return f"{key}={_literal(value)}"
+        return opened(f"{key}={_literal(value)}")
     if "env_kwargs." in name and re.fullmatch(r"\d+(\.\d+)?[eE]\d", value) and float(value).is_integer():
         value = str(int(float(value)))  # it may have to be an int
     choices = _split(value) if sweeping and not _exists(value) else [value]

@@ -18,6 +18,9 @@ from .configs import CONFIGS
 
 Method: TypeAlias = type[Agent] | type[Search]
 METHODS: dict[str, Method] = {**ALGORITHMS, **SEARCHES}
+_LLM_IS_UNUSED = (
+    "llm is for a reward that asks a model: reward=oni, or reward=preferences reward.teacher=model."
+)
 
 
 def register_algorithms() -> None:
@@ -58,7 +61,9 @@ def build_algorithm(node: Mapping[str, Any] | str | None) -> tuple[Method, Setti
     return agent, agent.Config(**{str(k): v for k, v in chosen.items() if v is not None or k not in known})
 
 
-def build_reward(node: Mapping[str, Any] | str | None) -> Reward | None:
+def build_reward(node: Mapping[str, Any] | str | None, llm: Any = None) -> Reward | None:
+    if node is None and llm is not None:
+        raise ConfigError(_LLM_IS_UNUSED)
     if node is None:
         return None
     if isinstance(node, str):
@@ -67,7 +72,11 @@ def build_reward(node: Mapping[str, Any] | str | None) -> Reward | None:
         raise ConfigError(
             f"reward.* keys need a reward. Add reward= with one of: {', '.join(reward_configs())}."
         )
-    return _instantiate(node, "reward")
+    if llm is None:
+        return _instantiate(node, "reward")
+    if "llm" not in inspect.signature(locate(node["_target_"], "reward")).parameters:
+        raise ConfigError(_LLM_IS_UNUSED)
+    return _instantiate(node, "reward", llm=build_model(llm))
 
 
 def build_model(node: Any) -> Any:
@@ -97,7 +106,7 @@ def build_descriptor(node: Any) -> Descriptor | None:
     return descriptor
 
 
-def _instantiate(node: Mapping[str, Any], group: str) -> Any:
+def _instantiate(node: Mapping[str, Any], group: str, **built: Any) -> Any:
     if not callable(target := locate(node["_target_"], group)):
         raise ConfigError(f"{group}._target_={node['_target_']} is not a class. Write module.Class.")
     parameters = inspect.signature(target).parameters
@@ -107,7 +116,7 @@ def _instantiate(node: Mapping[str, Any], group: str) -> Any:
                 hint = did_you_mean(key, parameters) or f" Its settings are: {', '.join(parameters)}."
                 raise ConfigError(f"{group}.{key} is not a setting of this {group}.{hint}")
     try:
-        return hydra.utils.instantiate(node, _convert_="all")
+        return hydra.utils.instantiate(node, _convert_="all", **built)
     except hydra.errors.InstantiationException as error:
         if isinstance(error.__cause__, ScoutError):
             raise error.__cause__ from None

@@ -158,6 +158,8 @@ class Env(ABC):
 
     They are no part of `action_space`, so whatever does not know of them plays without.
     """
+    machine: str | None = None
+    """The definition of the reward machine whose state its observations show."""
     was_borrowed: bool = False
     """Whether something else, such as an evaluation, has ended the episodes that its owner had under way."""
 

@@ -1,12 +1,13 @@
 """The base of what a learner puts between an environment and its collector."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from .env import Env, Seed, Step
+from .env import Env, Infos, Seed, Step
+from .normalizers import Moments
 from .tree import Tree
 
 
@@ -33,6 +34,45 @@ class EnvWrapper(Env):
 
     def check(self) -> None:
         self.env.check()
+
+    @property
+    def was_borrowed(self) -> bool:
+        return self.env.was_borrowed
+
+    @was_borrowed.setter
+    def was_borrowed(self, value: bool) -> None:
+        self.env.was_borrowed = value
+
+    def compute_reward(
+        self, achieved_goal: Tensor, desired_goal: Tensor, infos: Infos | None = None
+    ) -> Tensor:
+        return self.env.compute_reward(achieved_goal, desired_goal, infos)
+
+    def compute_terminated(
+        self, achieved_goal: Tensor, desired_goal: Tensor, infos: Infos | None = None
+    ) -> Tensor:
+        return self.env.compute_terminated(achieved_goal, desired_goal, infos)
+
+    def step_infos(self) -> Infos:
+        return self.env.step_infos()
+
+    def wrapper_moments(self) -> list[Moments]:
+        return self.env.wrapper_moments()
+
+    def set_wrapper_moments(self, moments: Sequence[Moments], frozen: bool) -> None:
+        self.env.set_wrapper_moments(moments, frozen)
+
+    def take_metrics(self) -> dict[str, float]:
+        return self.env.take_metrics()
+
+    def finish_curricula(self) -> None:
+        self.env.finish_curricula()
+
+    def allow_graphs(self, allowed: bool) -> None:
+        self.env.allow_graphs(allowed)
+
+    def close(self) -> None:
+        self.env.close()
 
     def state_dict(self) -> dict[str, Any] | None:
         return self.env.state_dict()

@@ -7,6 +7,7 @@ import logging
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import gymnasium as gym
@@ -45,6 +46,8 @@ class RewardContext:
     render: Callable[[int], np.ndarray] | None = None
     """Draws one of the environments as it is now; None where there are only logged data."""
     render_fps: float = 30.0
+    folder: Path | None = None
+    """The run's directory, for files that the reward writes."""
     task_weight: float = 1.0
     """The weight of the environment's own reward."""
     is_rescaled: bool = False
@@ -112,6 +115,19 @@ class Reward(RecordsArguments, nn.Module):
     def is_ready(self) -> bool:
         """False while it has nothing to go by, such as before its first labels."""
         return True
+
+    def wrap(self, env: Env) -> Env:
+        """The environment to train in, for a reward that adds to observations or fields.
+
+        It precedes `bind`.
+        """
+        return env
+
+    def wrapped(self, env: Env) -> Env:
+        """`env` within the wrappers of this reward, and of those that it holds."""
+        for each in self.modules():
+            env = each.wrap(env) if isinstance(each, Reward) else env
+        return env
 
     def bind(self, context: RewardContext) -> None:
         """Check that the task suits this reward, and build its state. Overrides call this first."""

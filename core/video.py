@@ -1,16 +1,17 @@
-"""Writing images as a video."""
+"""Videos, to and from images."""
 
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from .errors import ConfigError
+from .errors import ConfigError, StorageError
 from .files import atomic_write
 
+READABLE = (".mp4", ".gif", ".mov", ".avi", ".mkv", ".webm")
 _ENCODINGS = {
     ".mp4": {"codec": "libx264", "pix_fmt_out": "yuv420p", "macro_block_size": 2},
     ".gif": {
@@ -41,3 +42,18 @@ def write_video(file: Path, frames: Iterable[np.ndarray], fps: float) -> None:
             for frame in itertools.chain([first], frames):
                 encoder.send(np.ascontiguousarray(frame))
         output.write(encoded.read_bytes())
+
+
+def read_video(file: Path) -> Iterator[np.ndarray]:
+    """The frames, as uint8 images of shape (height, width, 3)."""
+    import imageio_ffmpeg
+
+    if file.suffix.lower() not in READABLE or not file.is_file():
+        raise ConfigError(f"{file} is no video file ({', '.join(READABLE)}).")
+    try:
+        with contextlib.closing(imageio_ffmpeg.read_frames(str(file.resolve()))) as decoder:
+            width, height = next(decoder)["size"]
+            for frame in decoder:
+                yield np.frombuffer(frame, np.uint8).reshape(height, width, 3).copy()
+    except (OSError, RuntimeError) as error:
+        raise StorageError(f"{file} cannot be read as a video. It may be damaged.") from error

@@ -9,12 +9,15 @@ from .bonuses.etd import ETD
 from .bonuses.products import RIDE, BonusProduct, Count, NovelD
 from .bonuses.rnd import RND
 from .combine import Geometric, Product, Sum
+from .judges.demonstrated import PictureClassifier, Stages
+from .judges.oni import ONI
 from .learned.adversarial import GAIL, SuccessClassifier
 from .learned.explors import Explors
 from .learned.heron import Heron
 from .learned.lare import DelayedReturn, LaRe
 from .learned.preferences import Preferences
 from .learned.saved import load_reward
+from .machines import Machine
 from .programs import Program, ProgramError, compile_reward
 from .scaling import Normalized, Scheduled
 from .shaping import PotentialShaping
@@ -25,6 +28,7 @@ __all__ = [
     "ETD",
     "GAIL",
     "ICM",
+    "ONI",
     "RIDE",
     "RND",
     "Bonus",
@@ -37,8 +41,10 @@ __all__ = [
     "GlobalCount",
     "Heron",
     "LaRe",
+    "Machine",
     "Normalized",
     "NovelD",
+    "PictureClassifier",
     "PotentialShaping",
     "Preferences",
     "Product",
@@ -47,6 +53,7 @@ __all__ = [
     "Reward",
     "RewardContext",
     "Scheduled",
+    "Stages",
     "SuccessClassifier",
     "Sum",
     "Transition",

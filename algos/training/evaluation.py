@@ -17,6 +17,7 @@ from ...core.settings import PositiveInt, Whole, checked
 from ...core.tree import tree_map
 from ...envs.borrowing import batch_for_playing
 from ...envs.sources import Source
+from ...rewards.machines import as_trained
 
 logger = logging.getLogger("scoutrl")
 _EPISODES_AT_ONCE = 10
@@ -82,7 +83,9 @@ def evaluate(
     count = min(episodes, _EPISODES_AT_ONCE)
     with (
         GlobalGenerators(branch(stream, "global")).active(),
-        batch_for_playing(env, count, env_kwargs=env_kwargs, wrappers=wrappers, backend=backend) as batch,
+        batch_for_playing(
+            env, count, env_kwargs=env_kwargs, wrappers=wrappers, backend=backend_to_play(policy, backend)
+        ) as batch,
     ):
         # Each environment plays one episode a round, so that short episodes are not counted more often.
         for index in range(-(-episodes // batch.num_envs)):
@@ -107,6 +110,11 @@ def evaluate(
     return Evaluation(tuple(returns.tolist()), tuple(lengths.long().tolist()), greedy, success_rate, cut)
 
 
+def backend_to_play(policy: Policy | None, backend: str | None) -> str | None:
+    """A reward machine reads fields, which the reference environment may lack."""
+    return backend or ("auto" if policy and policy.spec.machine else None)
+
+
 def evaluation_seed(seed: int) -> Seed:
     return branch(checked("seed", seed, Whole), "evaluation")
 
@@ -115,6 +123,7 @@ def play(
     policy: Policy, env: Env, seed: Seed, deterministic: bool | None, max_steps: int | None = None
 ) -> Iterator[tuple[Step, torch.Tensor]]:
     """One episode in each environment. Yields each step, and which rows of it belong to that episode."""
+    env = as_trained(policy, env)
     policy.check_spaces(env.observation_space, env.action_space, env.name)
     limit = step_limit(env) if max_steps is None else checked("max_steps", max_steps, PositiveInt)
     generator = make_generator(branch(seed, "actions"), policy.device)

@@ -60,6 +60,7 @@ def reward_context(env: Env, config: Any, seed: int, run: Run) -> RewardContext:
     return dataclasses.replace(
         context,
         observation_space=space,
+        folder=run.directory.path if run.directory else None,
         is_rescaled=getattr(config, "normalize_reward", False),
         stored=run.stored.get("reward") or {},
     )

@@ -14,7 +14,7 @@ from ...core.settings import PositiveInt, checked
 from ...core.video import write_video
 from ...envs.borrowing import batch_for_playing
 from ...envs.sources import Source
-from .evaluation import evaluation_seed, play
+from .evaluation import backend_to_play, evaluation_seed, play
 
 _HIGHEST_FPS = 30  # faster simulations skip frames, so that the video still plays in real time
 
@@ -35,7 +35,9 @@ def record_video(
     episodes = checked("video_episodes", episodes, PositiveInt)
     with (
         GlobalGenerators(branch(evaluation_seed(seed), "global")).active(),
-        batch_for_playing(env, env_kwargs=env_kwargs, wrappers=wrappers, render=True) as one,
+        batch_for_playing(
+            env, env_kwargs=env_kwargs, wrappers=wrappers, backend=backend_to_play(policy, None), render=True
+        ) as one,
     ):
         stride = max(1, round(one.render_fps / _HIGHEST_FPS))
         frames = _frames(policy, one, episodes, stride, seed, deterministic, max_steps)

@@ -6,7 +6,7 @@ defaults:
 
 env: null                # a Gymnasium id, or module:Name
 task: null               # what the agent should do, in a sentence
-method: search           # or text2reward, auto_mc or lare
+method: search           # or text2reward, auto_mc, lare or subgoals
 fitness: null            # the true measure, such as -s.x_velocity; by default success, or the return
 fitness_reduce: mean     # over an episode: sum, mean, max or final
 control: null            # also train on `task`, the environment's own reward, or on an expression
@@ -15,11 +15,12 @@ candidates: 4            # in each round of a search
 repairs: 2               # how often a faulty program is sent back
 examples: 0              # how many example programs the model is shown
 fields: []               # the fields that the model may read; by default all of at most 64 values
+frames: 0                # for a vision model: frames of the worst episode to send with the feedback
 feedback: null           # on a finished run of text2reward: what to change
 token_budget: 500000
 episodes: 100            # for each measurement of fitness
 steps: null              # the most that one candidate is trained; by default the preset's
-task_weight: 0           # the weight of the environment's own reward
+task_weight: null        # the weight of the environment's own reward; by default 0, and 1 for subgoals
 env_kwargs: {}
 wrappers: null           # Gymnasium wrappers, like [ClipAction,{FrameStackObservation:{stack_size:4}}]
 num_envs: null

@@ -2,6 +2,7 @@
 defaults:
   - algo: ppo  # the choices have no files: registry.py makes them from the classes
   - reward: null
+  - llm: null
   - quiet_hydra
   - _self_
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -39,12 +38,6 @@ _SWITCHES = ("video", "progress", "fresh", "allow_code_change")
 
 
 def main(arguments: Sequence[str]) -> None:
-    has_login = any(re.search(r"llm\.base_url=.*//[^/]*@", each) for each in arguments)
-    if has_login and any(each in ("-m", "--multirun") or "hydra/launcher" in each for each in arguments):
-        raise ConfigError(
-            "Launchers keep the command line in their files, so llm.base_url must hold no login. "
-            "Put that address in OPENAI_BASE_URL or ANTHROPIC_BASE_URL instead."
-        )
     register_algorithms()
     run_verb("design", design, arguments)
 

@@ -50,7 +50,7 @@ _ALSO_PRINTED = {
 }
 # These leave a run's name alone, so that it can be extended or moved, unless a sweep varies them.
 _SHARE_A_NAME = {"steps", "online_steps", "evaluations", "device", "threads", "workers", *_LEARN_KEYS}
-_ONLY_FOR_AGENTS = ("steps", "reward", "task_weight", "encoder", "visits", "critic_warmup_steps")
+_ONLY_FOR_AGENTS = ("steps", "reward", "llm", "task_weight", "encoder", "visits", "critic_warmup_steps")
 _ONLY_FOR_SEARCHES = ("evaluations", "descriptor")
 _ONLY_FOR: dict[str, type[Agent]] = {"base": Residual, "backward_dataset": ResetFree}
 
@@ -91,12 +91,13 @@ def train(config: DictConfig) -> float | None:
 
 
 def _name(algorithm: Method, settings: Settings, values: Mapping[str, Any]) -> str:
-    reward, processes = build_reward(values["reward"]), join_processes().world_size
+    reward, processes = build_reward(values["reward"], values["llm"]), join_processes().world_size
     words = [algorithm.name, reward.name if reward else None]
     more = {"visits": values["visits"] or None, "processes": processes if processes > 1 else None}
     more |= {key: values[key] for key in swept_keys() & _SHARE_A_NAME}
     more |= {key: values[key] for key in ("eval_env", "eval_env_kwargs", "critic_warmup_steps")}
     more["init_from"] = values["init_from"] and origin_name(values["init_from"])
+    more["llm"] = values["llm"] and reward and reward.settings().get("llm")
     more["base"] = values["base"] and base_name(values["base"])
     more["backward_dataset"] = values["backward_dataset"] and _dataset_name(values["backward_dataset"])
     if values["eval_wrappers"] is not None:
@@ -124,7 +125,7 @@ def _build(
     if issubclass(algorithm, WithDataset):
         source = str(values["dataset"])
         options |= {key: values[key] for key in ("env", *_DATASET_KEYS)}
-    reward = build_reward(values["reward"])
+    reward = build_reward(values["reward"], values["llm"])
     # A user's constructor that lists its arguments need not have those that a command leaves out.
     options = {
         key: value for key, value in options.items() if key not in _OPTIONAL or value not in (None, {})

@@ -74,6 +74,8 @@ class PolicySpec:
     """Whether its layers compute in double precision, so that it repeats a chaotic episode exactly."""
     normalizers: tuple[NormalizerSpec, ...] = ()
     """The normalising wrappers that it was trained under."""
+    machine: str | None = None
+    """The definition of the reward machine whose state it reads, as the key `stage` of the observation."""
 
     @classmethod
     def for_env(
@@ -93,6 +95,7 @@ class PolicySpec:
             # On a partly seen grid, a greedy policy walks in circles.
             deterministic=not (env.is_minigrid or any(leaf.kind == "grid" for leaf in leaves)),
             normalizers=env.normalizers,
+            machine=env.machine,
             **more,
         )
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -72,18 +72,28 @@ def record_episodes(
     *,
     keep_obs: bool = False,
     sample: bool = False,
+    action: Tensor | None = None,
+    watch: Callable[[int, Tensor], None] = lambda time, running: None,
 ) -> Episodes:
     """One episode in each environment, which must be on the policy's device. Without a policy, at random.
 
     `sample` overrides a greedy policy's habit, if it can sample at all. Rewards and episodes are the
-    task's own, beneath reward and life wrappers.
+    task's own, beneath reward and life wrappers. `action` is taken at every step instead of random ones.
+    `watch` is called before each step, with its number and which episodes still run.
     """
     with policy.wrapper_statistics.lent_to(env) if policy else contextlib.nullcontext():
-        return _record(policy, env, seed, fields, keep_obs, sample)
+        return _record(policy, env, seed, fields, keep_obs, sample, action, watch)
 
 
 def _record(
-    policy: Policy | None, env: Env, seed: Seed, fields: Sequence[str], keep_obs: bool, sample: bool
+    policy: Policy | None,
+    env: Env,
+    seed: Seed,
+    fields: Sequence[str],
+    keep_obs: bool,
+    sample: bool,
+    constant: Tensor | None,
+    watch: Callable[[int, Tensor], None],
 ) -> Episodes:
     generator = make_generator(branch(seed, "actions"), env.device)
     scaler = ActionScaler(ActionSpec.of(env.action_space)).to(env.device)
@@ -91,8 +101,9 @@ def _record(
     steps: list[Transition] = []
     running = [torch.ones(env.num_envs, dtype=torch.bool, device=env.device)]
     while running[-1].any() and len(steps) < step_limit(env):
+        watch(len(steps), running[-1])
         if policy is None or state is None:
-            action = random_actions(scaler, env, generator)
+            action = random_actions(scaler, env, generator) if constant is None else constant
         else:
             mask = env.current_action_mask()
             greedy = False if sample and not policy.spec.greedy_only else None

@@ -184,6 +184,11 @@ def differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
             return
         for name in stored | wanted:
             yield from differences(stored.get(name), wanted.get(name), f"{key}.{name}" if key else name)
+    elif all(isinstance(each, list) and len(each) == len(stored) for each in (stored, wanted)) and all(
+        isinstance(each, dict) for each in stored
+    ):
+        for index, pair in enumerate(zip(stored, wanted, strict=True)):
+            yield from differences(*pair, key=f"{key}.{index}")
     elif stored != wanted:
         was, now = (value.get("name") if isinstance(value, dict) else value for value in (stored, wanted))
         yield f"{key} was {'unset' if was is None else was}, not {'unset' if now is None else now}"

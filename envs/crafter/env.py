@@ -25,7 +25,11 @@ _IMAGE_SIZE, _VIDEO_SIZE = 64, 432
 
 
 class CrafterEnv(gym.Env[Any, Any]):
-    """Gather, craft and survive. Death terminates an episode; the time limit is the registration's."""
+    """Gather, craft and survive. The time limit is the registration's.
+
+    ## Episode end
+    The player dies when its health reaches 0.
+    """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
     state_fields = FIELDS

@@ -12,7 +12,8 @@ _NOT_FOR_USERS = {
     *("num_envs", "batch_size", "num_threads", "max_num_players", "thread_affinity_offset"),
     *("base_path", "seed", "env_seed", "gym_reset_return_info", "task_name", "xml_file"),
 }
-_POSITIVE = ("max_episode_steps", "frame_skip", "frame_stack")
+_POSITIVE = ("max_episode_steps", "frame_skip", "frame_stack", "render_width", "render_height")
+_CAMERA = {"render_camera_id": -1, "render_width": 0, "render_height": 0}
 
 
 def family(env_id: str) -> str:
@@ -35,6 +36,8 @@ def supports(env_id: str, env_kwargs: Mapping[str, Any]) -> str | None:
     if env_id not in task_ids():
         return "it does not implement this task"
     defaults = load().make_spec(env_id).config._asdict()
+    if family(env_id).startswith("mujoco."):
+        defaults |= _CAMERA
     # All of MiniGrid's levels share one list of settings, most of which any one level ignores.
     known = {"max_episode_steps"} if family(env_id) == "minigrid" else defaults.keys() - _NOT_FOR_USERS
     for key, value in env_kwargs.items():

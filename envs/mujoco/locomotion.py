@@ -75,6 +75,7 @@ class Upright(Locomotion):
         return state.reward_forward + state.reward_survive + state.reward_ctrl
 
     def terminated(self, state: State) -> Array | None:
+        """`is_healthy` becomes 0."""
         return ~state.is_healthy if self.terminate_when_unhealthy else None
 
     @field("The task's reward for being healthy")

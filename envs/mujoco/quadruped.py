@@ -125,6 +125,7 @@ class QuadrupedJoystick(MujocoTask):
         }
 
     def terminated(self, state: State) -> Array:
+        """The torso tilts by over 60°, or sinks below 45% of its standing height."""
         return (state.gravity_direction[:, 2] > -0.5) | (state.torso_height < 0.45 * self._home_height)
 
     @field("Velocity of the torso along its own forward, left and up axes (m/s)")

@@ -19,6 +19,7 @@ from ...core.settings import Fraction, PositiveInt, checked
 from ...core.tree import tree_map
 from ...envs import make
 from ..learned.base import LearnedReward
+from ..machines import as_trained
 from ..shaping import PotentialShaping
 from .norms import epic_between, starc_between
 from .sampled import Starc, epic_form
@@ -64,7 +65,10 @@ def compare_rewards(
             raise ConfigError(
                 f"{name} must be learned first. Give the run that learned it, or its saved file."
             )
-    with make(env, checked("episodes", episodes, PositiveInt), env_kwargs=env_kwargs, device="cpu") as batch:
+    with make(env, checked("episodes", episodes, PositiveInt), env_kwargs=env_kwargs, device="cpu") as opened:
+        batch = as_trained(policy, opened)
+        for each in rewards.values():
+            batch = each.wrapped(batch) if each else batch
         context = RewardContext.of(batch, gamma, branch(seed, "reward"))
         objectives = {
             name: Objective(each, each.task_weight if each else 1.0, context)

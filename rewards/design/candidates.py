@@ -98,6 +98,12 @@ def ranked(candidates: list[Candidate]) -> list[Candidate]:
     return sorted(trained, key=lambda each: -each.trials[-1].fitness.mean)
 
 
+def still_in_the_race(results: list[tuple[Estimate, Candidate]], places: int) -> list[Candidate]:
+    """All but those that `places` others beat by more than the noise, best first."""
+    ordered = sorted(results, key=lambda result: -result[0].mean)
+    return [each for own, each in ordered if sum(other.exceeds(own) for other, _ in results) < places]
+
+
 @dataclass
 class Ledger:
     """All that a design run has found out."""
@@ -108,6 +114,8 @@ class Ledger:
     feedback: list[str]
     identity: dict[str, Any] = field(default_factory=dict)
     """Digests of the user's code and of the prompts. Searches of the first release have none."""
+    idle: Estimate | None = None
+    """The fitness of doing nothing."""
 
     @property
     def latest(self) -> Candidate:

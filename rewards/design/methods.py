@@ -6,24 +6,30 @@ import math
 import re
 from collections.abc import Callable
 
+from ...core.rollout.recording import Episodes
 from ..learned.lare import LaRe
 from ..llm import BudgetExceeded, Message
-from ..programs import ProgramError
-from .candidates import Candidate, ranked
+from ..machines import Machine
+from ..programs import CompiledProgram, ProgramError
+from .candidates import Candidate, ranked, still_in_the_race
 from .prompting import assistant, user
 from .session import DesignSession, Form, NoAnswer
 
 _SHARES = (0.25, 0.5, 1.0)  # of the budget: for all of a round, for its better half, and for its best
 _DENSE_WEIGHT = 0.1
+_REFLECTIONS = {"write": "reflect", "subgoals": "other_subgoals"}
 
 
-def search(session: DesignSession) -> None:
+def search(session: DesignSession, template: str = "write") -> None:
     """Rounds of candidates with reflection (Ma et al., 2024), trained by successive halving."""
     earlier: list[Candidate] = []
     for number in range(1, session.settings.rounds + 1):
-        messages = session.opening("write")
+        messages = session.opening(template)
         if leaders := ranked(earlier):
-            messages += [assistant(leaders[0].source), user("reflect", **session.outcome(leaders[0]))]
+            messages += [
+                assistant(leaders[0].source),
+                session.with_frames(leaders[0], user(_REFLECTIONS[template], **session.outcome(leaders[0]))),
+            ]
         field: list[Candidate] = []
         try:
             for index in range(1, session.settings.candidates + 1):
@@ -38,10 +44,11 @@ def search(session: DesignSession) -> None:
 
 
 def _race(session: DesignSession, field: list[Candidate]) -> None:
-    trials = session.trials(field, 1, _SHARES[0])
-    results = [(trial.fitness.mean, each) for each, trial in zip(field, trials, strict=True) if trial]
-    better = sorted(results, key=lambda result: -result[0])[: math.ceil(len(results) / 2)]
-    session.trials([candidate for _, candidate in better], 2, _SHARES[1])
+    racing = field
+    for stage, share in enumerate(_SHARES, start=1):
+        trials = session.trials(racing, stage, share)
+        results = [(trial.fitness, each) for each, trial in zip(racing, trials, strict=True) if trial]
+        racing = still_in_the_race(results, math.ceil(len(results) / 2) if stage == 1 else 1)
     # If the leader fails or falls back, the next takes over: only a fully trained one can win.
     while (leaders := ranked(field)) and (stage := len(leaders[0].trials)) <= len(_SHARES):
         session.trial(leaders[0], stage, _SHARES[stage - 1])
@@ -54,7 +61,10 @@ def text2reward(session: DesignSession) -> None:
     for number, feedback in enumerate(["", *session.ledger.feedback], start=1):
         if latest:
             behaviour = latest.trials[-1].behaviour
-            messages += [assistant(latest.source), user("feedback", behaviour=behaviour, feedback=feedback)]
+            messages += [
+                assistant(latest.source),
+                session.with_frames(latest, user("feedback", behaviour=behaviour, feedback=feedback)),
+            ]
         elif feedback:
             messages[-1]["content"] += f"\n\n{feedback}"
         name, notes = f"round {number}", [f"Feedback: {feedback}"] if feedback else []
@@ -76,6 +86,7 @@ def _design_and_criticise(session: DesignSession, name: str, latest: Candidate |
     messages, notes = session.opening("designer"), []
     if latest:
         request = user("analyzer", task=session.task, source=latest.source, **session.outcome(latest))
+        request = session.with_frames(latest, request)
         messages.append(assistant(latest.source))
         try:
             analysis = session.consult(f"{name}, analyzer", request)
@@ -155,9 +166,27 @@ def _draft_and_merge(session: DesignSession) -> Candidate:
     return merged if merged.is_valid else valid[0]
 
 
+def _require_conditions(program: CompiledProgram, sample: Episodes) -> None:
+    for name, values in program.dry_run(sample.steps, rows=sample.running).items():
+        if ((values != 0) & (values != 1)).any():
+            raise ProgramError(
+                f"the subgoal {name!r} gives a number. Write a condition, which is true or false."
+            )
+
+
 METHODS: dict[str, tuple[Callable[[DesignSession], None], Form]] = {
     "search": (search, Form()),
     "text2reward": (text2reward, Form()),
     "auto_mc": (auto_mc, Form(function="dense", complete=with_signs)),
     "lare": (lare, Form(function="factors", entry="factors", reward=lambda source: LaRe(source=source))),
+    "subgoals": (
+        functools.partial(search, template="subgoals"),
+        Form(
+            function="stages",
+            entry="stages",
+            reward=lambda source: Machine(source=source),
+            check=_require_conditions,
+            task_weight=1.0,
+        ),
+    ),
 }

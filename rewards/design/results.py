@@ -10,6 +10,7 @@ from ...core.files import write_text
 from ...core.pages import render
 from .candidates import Candidate, ranked
 from .session import DesignSession
+from .verdict import baselines, learning_curves, tied_with, verdict
 
 logger = logging.getLogger("scoutrl")
 
@@ -26,6 +27,8 @@ def write_report(session: DesignSession) -> Candidate | None:
         title=f"Reward design: {session.task}",
         session=session,
         best=best,
+        verdict=best and verdict(session, best),
+        curves=best and learning_curves(session, best),
         candidates=order + unranked + ledger.controls,
         has_video=best is not None and (session.directory.path / "video.mp4").exists(),
     )
@@ -45,6 +48,8 @@ def publish(
             f"No candidate could be trained.{reasons}\nEvery exchange is in {directory.transcript_file}. "
             "Try more repairs or a stronger model in another run_dir, or more rounds of a search."
         )
+    has_learned = all(best.trials[-1].fitness.exceeds(each) for each in baselines(session).values())
+    logger.log(logging.INFO if has_learned else logging.WARNING, verdict(session, best))
     directory.copy_from(best, "reward.py", "policy.pt", "config.yaml")
     directory.write_summary(_summary(session, best, control))
     # Videos come last, so that no fault in drawing can cost a result.
@@ -68,6 +73,8 @@ def _summary(session: DesignSession, best: Candidate, control: Candidate | None)
         "steps": best.trials[-1].steps,
         "fitness": best.trials[-1].fitness.mean,
         "random_fitness": session.baseline.mean,
+        "idle_fitness": session.ledger.idle and session.ledger.idle.mean,
+        "tied_with": [each.name for each in tied_with(best, candidates)],
         "control_fitness": control.trials[-1].fitness.mean if control and control.is_ranked else None,
         "candidates": len(candidates),
         "valid_at_once": sum(each.is_valid and not each.errors for each in candidates),

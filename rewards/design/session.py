@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+import torch
 
 from ...core.env import Env, require_fields
 from ...core.errors import ConfigError, TrainingError
@@ -21,6 +22,7 @@ from ...core.run.metrics import read_metrics
 from ...core.seeding import branch
 from ...core.transition import Transition
 from ..llm import Message, Transcript
+from ..machines import STAGE, as_trained
 from ..programs import (
     CompiledProgram,
     Program,
@@ -31,9 +33,12 @@ from ..programs import (
     extract_program,
 )
 from . import prompting
+from .baselines import idle_fitness
+from .behaviour import by_relevance, describe_behaviour, describe_failures, is_summarised, worst_frames
 from .candidates import Candidate, Estimate, Ledger, Trial
 from .directory import DesignDirectory
 from .equivalence import are_equivalent, episode_rewards
+from .expressiveness import require_expressive
 from .fitness import Fitness
 from .settings import DesignSettings
 
@@ -72,6 +77,10 @@ class Form:
     """What is compiled, once `complete` has added to the model's code."""
     complete: Callable[[str], str] = lambda source: source
     reward: Callable[[str], Reward] = lambda source: Program(source=source)
+    check: Callable[[CompiledProgram, Episodes], None] = lambda program, sample: None
+    """Raises a `ProgramError` if a program that runs on the sample is still not of this kind."""
+    task_weight: float = 0.0
+    """The default weight of the environment's own reward beside it."""
 
 
 class DesignSession:
@@ -97,13 +106,21 @@ class DesignSession:
         readable = [name for name, field in env.fields.items() if np.prod(field.shape) <= _MOST_VALUES]
         self.fields = {name: env.fields[name] for name in settings.fields or readable}
         self.fitness = Fitness(settings.fitness, settings.fitness_reduce, env)
-        self.environment = prompting.describe_environment(env.name, self.fields, env.action_space)
+        require_expressive(env, self.fields, self.fitness.fields)
         self.sample = self._random_episodes()
+        self.environment = prompting.describe_environment(env, self.fields, self.sample)
         self.baseline = Estimate.of(self.fitness(self.sample))
+        ledger.idle = ledger.idle or idle_fitness(env, self.fitness, self._seed)
 
     def opening(self, template: str) -> list[Message]:
         examples = prompting.nearest_examples(self.task, self.fields, self.settings.examples)
-        request = prompting.user(template, environment=self.environment, examples=examples, task=self.task)
+        idle = f" Doing nothing gets {self.ledger.idle.mean:.3g}." if self.ledger.idle else ""
+        judging = prompting.fill(
+            "judging", measure=self.fitness.description, random=f"{self.baseline.mean:.3g}", idle=idle
+        )
+        request = prompting.user(
+            template, environment=self.environment, examples=examples, task=self.task, judging=judging
+        )
         return [{"role": "system", "content": prompting.fill("system")}, request]
 
     def candidate(self, name: str, make: Callable[[], Candidate]) -> Candidate:
@@ -126,7 +143,9 @@ class DesignSession:
                 if reply.fault:
                     raise ProgramError(reply.fault + " Write a shorter program." * reply.truncated)
                 candidate.source = extract_program(reply.text, self.form.function)
-                episode_rewards(self._compile(self.form.complete(candidate.source)), self.sample)
+                program = self._compile(self.form.complete(candidate.source))
+                episode_rewards(program, self.sample)
+                self.form.check(program, self.sample)
             except ProgramError as error:
                 candidate.errors.append(str(error))
                 has_code = candidate.source != reply.text
@@ -163,7 +182,11 @@ class DesignSession:
         earlier = self.ledger.candidates[: self.ledger.candidates.index(candidate)]
         for other in (each for each in earlier if each.is_valid):
             first, second = (self._compile(self.form.complete(each.source)) for each in (candidate, other))
-            if are_equivalent(first, second, self.sample, self.ledger.settings["task_weight"]):
+            # Subgoals are alike only if they are the same, since their order matters.
+            is_comparable = self.form.entry != "stages" or candidate.source == other.source
+            if is_comparable and are_equivalent(
+                first, second, self.sample, self.ledger.settings["task_weight"]
+            ):
                 candidate.dropped = f"equivalent to {other.name}"
                 logger.info("%s: %s", candidate.name, candidate.dropped)
                 self.save()
@@ -204,6 +227,22 @@ class DesignSession:
             "behaviour": trial.behaviour,
             "failures": trial.failures,
         }
+
+    def with_frames(self, candidate: Candidate, message: Message) -> Message:
+        """The message with frames of the candidate's policy, if they are wanted.
+
+        They are filmed only once.
+        """
+        if not (count := self.settings.frames):
+            return message
+        folder = self.directory.folder_of(candidate)
+        if not (file := folder / f"frames-{candidate.trials[-1].steps}-{count}.pt").exists():
+            policy = Policy.load(RunDirectory(folder).policy_file)
+            frames = worst_frames(policy, as_trained(policy, self.env), self._seed, self.fitness, count)
+            save_tensors(file, "frames", 1, {"frames": torch.from_numpy(np.stack(frames))})
+        frames = list(load_tensors(file, "frames", 1)["frames"].numpy())
+        text = f"{prompting.fill('frames', count=len(frames))}\n\n{message['content']}"
+        return {"role": "user", "content": text, "images": frames}
 
     def own_return(self, candidate: Candidate, episodes: Episodes) -> Estimate | None:
         return _own_return(self._own_reward(candidate), episodes)
@@ -265,18 +304,21 @@ class DesignSession:
         return compile_reward(source, self.fields, function=self.form.entry, **self._actions)
 
     def _measure(self, policy: Policy, steps: int, program: CompiledProgram | None, folder: Path) -> Trial:
-        short = [name for name, field in self.fields.items() if prompting.is_summarised(field)]
+        short = [name for name, field in self.fields.items() if is_summarised(field)]
         read = [*self.fitness.fields, *(program.fields if program else ())]
         names = list(dict.fromkeys(read + short))
-        episodes = record_episodes(policy, self.env, self._seed, names)
-        fitness, shown = self.fitness(episodes), [name for name in names if name in short]
+        if policy.spec.machine:
+            read, short, names = [STAGE, *read], [STAGE, *short], [STAGE, *names]
+        episodes = record_episodes(policy, as_trained(policy, self.env), self._seed, names)
+        fitness = self.fitness(episodes)
+        shown = by_relevance(short, read, self.task, episodes, fitness)
         return Trial(
             steps,
             Estimate.of(fitness),
             _own_return(program, episodes),
             _curves(folder, steps, program.term_names if program else ()),
-            prompting.describe_behaviour(episodes, shown),
-            prompting.describe_failures(episodes, fitness, shown),
+            describe_behaviour(episodes, shown, read),
+            describe_failures(episodes, fitness, shown),
         )
 
     def _random_episodes(self) -> Episodes:

@@ -9,6 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.datasets import Dataset
+from ...core.errors import ConfigError
+from ...core.reward import RewardContext
+from ...core.spaces import Leaf, observation_leaves
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_get, tree_map
 from .models import RewardModel
@@ -43,17 +47,41 @@ def select(tree: Tree, index: Tensor) -> Tree:
     return tree_map(lambda values: values[index.to(values.device)], tree)
 
 
+def joined(earlier: Tree, later: Tree) -> Tree:
+    """The rows of both. `earlier` may be None."""
+    return later if earlier is None else tree_map(lambda *each: torch.cat(each), earlier, later)
+
+
 def running_inputs(clips: Clips) -> Tree:
     return tree_map(lambda values: values[clips["running"]], clips["inputs"])
 
 
 def observed_frames(model: RewardModel, clips: Clips) -> list[list[np.ndarray]]:
     """The frames of each clip, from the first image among its observations."""
-    leaf = model.preprocessor.images[0]
-    images = tree_get(clips["inputs"], leaf.path).cpu()
-    planes = images.movedim(-1, 2) if leaf.channels_last else images.unsqueeze(2).flatten(2, -3)
-    frames = planes[:, :, [0, 1, 2] if planes.shape[2] == 3 else [-1] * 3].movedim(2, -1).numpy()
+    leaf, running = model.preprocessor.images[0], clips["running"]
+    frames = _as_pictures(tree_get(clips["inputs"], leaf.path).flatten(0, 1), leaf)
+    frames = frames.reshape(*running.shape, *frames.shape[1:])
     return [list(each[:count]) for each, count in zip(frames, clips["running"].sum(1).tolist(), strict=True)]
+
+
+def observed_pictures(obs: Tree, dataset: Dataset) -> list[np.ndarray]:
+    """The first image in each of a batch of the dataset's observations."""
+    for leaf in observation_leaves(dataset.observation_space):
+        if leaf.kind == "image":
+            return list(_as_pictures(tree_get(obs, leaf.path), leaf))
+    raise ConfigError(f"The observations of {dataset.name} hold no images for a model to judge.")
+
+
+def snapshot_span(context: RewardContext, budget: int | None) -> int:
+    """Over how many steps a round's pictures are spread: an episode, if the budget allows."""
+    return max(
+        1,
+        min(
+            context.max_episode_steps or _LONGEST_WAIT,
+            _LONGEST_WAIT,
+            (budget or 10**9) // (20 * context.num_envs),
+        ),
+    )
 
 
 def longest_stagger(max_episode_steps: int | None) -> int:
@@ -102,6 +130,41 @@ class Film:
         return clips, [
             frames[start : start + count] for start, count in zip(starts, shown.tolist(), strict=True)
         ]
+
+
+class Snapshots:
+    """Records `count` single steps with their pictures, evenly over `span` steps, from each environment in
+    turn.
+    """
+
+    def __init__(self, render: Callable[[int], np.ndarray], num_envs: int, count: int, span: int) -> None:
+        self._render, self._time = render, 0
+        span = max(span, math.ceil(count / num_envs))
+        self._due = [(span * (number + 1) // count, number % num_envs) for number in range(count)]
+        self._steps: list[Tree] = []
+        self._frames: list[list[np.ndarray]] = []
+
+    @property
+    def is_finished(self) -> bool:
+        return not self._due
+
+    def add(self, step: dict[str, Tree]) -> None:
+        self._time += 1
+        for time, env in [each for each in self._due if each[0] <= self._time]:
+            # After its last step an environment already shows the next episode.
+            if not (step["terminated"][env] or step["truncated"][env]):
+                self._steps.append(select(step, torch.tensor([[env]])))
+                self._frames.append([_shrunk(self._render(env))])
+                self._due.remove((time, env))
+
+    def clips(self) -> tuple[Clips, list[list[np.ndarray]]]:
+        return cut(tree_map(lambda *each: torch.cat(each), *self._steps))[0], self._frames
+
+
+def _as_pictures(images: Tensor, leaf: Leaf) -> np.ndarray:
+    """A batch, in colour. Of stacked grey frames it takes the last."""
+    planes = images.movedim(-1, 1) if leaf.channels_last else images.unsqueeze(1).flatten(1, -3)
+    return planes[:, [0, 1, 2] if planes.shape[1] == 3 else [-1] * 3].movedim(1, -1).cpu().numpy()
 
 
 def _shrunk(frame: np.ndarray) -> np.ndarray:

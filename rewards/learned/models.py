@@ -126,6 +126,16 @@ class Ensemble(RewardModel):
         return combine(rewards, self.options["output"], self.options["caution"])
 
 
+class StateEnsemble(Ensemble):
+    """For a judge of single pictures. A terminal state is rewarded as if it lasted, so no level matters."""
+
+    kind = "state_ensemble"
+    reads = ("after",)
+
+    def reward(self, batch: Transition) -> Tensor:
+        return super().reward(batch) * (1 + self.horizon * batch.terminated)
+
+
 class Discriminator(RewardModel):
     """The log-odds that a step is a demonstration's, and the same for the state after all terminations."""
 
@@ -197,5 +207,13 @@ class HeuristicWeights(RewardModel):
 
 MODELS = {
     each.kind: each
-    for each in (Ensemble, Discriminator, Classifier, Detector, ActionRewards, HeuristicWeights)
+    for each in (
+        Ensemble,
+        StateEnsemble,
+        Discriminator,
+        Classifier,
+        Detector,
+        ActionRewards,
+        HeuristicWeights,
+    )
 }

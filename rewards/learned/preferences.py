@@ -21,16 +21,32 @@ from ...core.settings import Fraction, NonNegative, PositiveInt, Range, Whole, c
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..common.history import History
+from ..judges.asking import checked_model, checked_sentence
+from ..judges.judge import PictureJudge
+from ..judges.teacher import ModelTeacher
+from ..llm import LanguageModel
 from .base import LearnedReward
-from .clips import Clips, Film, clip_steps, cut, longest_stagger, observed_frames, running_inputs
+from .clips import (
+    Clips,
+    Film,
+    Snapshots,
+    clip_steps,
+    cut,
+    longest_stagger,
+    observed_frames,
+    observed_pictures,
+    running_inputs,
+    snapshot_span,
+)
 from .labels import LabelFolder
-from .models import Ensemble, Output
+from .models import Ensemble, Output, StateEnsemble
 from .rounds import Rounds
 from .teachers import FileTeacher, Frames, PersonTeacher, ScriptedTeacher, Teacher
 
 logger = logging.getLogger("scoutrl")
-TeacherKind: TypeAlias = Literal["scripted", "file", "person"]
-_QUERIES = {"scripted": 1400, "person": 200, "file": 0}
+TeacherKind: TypeAlias = Literal["scripted", "file", "person", "model"]
+_QUERIES = {"scripted": 1400, "person": 200, "file": 0, "model": 400}
+_PER_ROUND = {"scripted": 100, "person": 20, "file": 20, "model": 40}
 _HISTORY_ROWS, _CANDIDATE_CLIPS, _CANDIDATES_FOR_A_QUERY = 50_000, 200, 10
 _FIRST_ROUND, _FEWEST_CLIPS = 2000, 4
 _BATCH_PAIRS, _MOST_UPDATES, _ENOUGH_ACCURACY = 32, 200, 0.97
@@ -46,23 +62,30 @@ class Preferences(LearnedReward):
     """An ensemble that is fitted to a teacher's choices between clips, and asks where it disagrees most.
 
     Args:
-        teacher: `scripted` follows the task's reward; `person` answers on a page; `file` is `labels`.
+        teacher: `scripted` follows the task's reward; `person` answers on a page; `file` is `labels`; `model`
+            is `llm`, which judges pictures by `goal`.
         labels: The folder that keeps the clips and answers of a person or a file.
-        queries: How many questions in all; by default 1,400 scripted, 200 of a person, and none of a file.
-        queries_per_round: By default 100 scripted, else 20; more if the budget has too few rounds.
-        clip_steps: The length of a clip.
-        noise: The probability that the scripted teacher errs. At 0.5 its labels say nothing.
+        queries: How many questions in all; by default 1,400 scripted, 200 of a person, 400 of a model, and
+            none of a file.
+        queries_per_round: By default 100 scripted, 40 of a model, else 20; more if the budget has too few
+            rounds.
+        clip_steps: The length of a clip; by default 50. A model sees single pictures.
+        noise: The probability that an answer of the scripted teacher or a model is reversed. At 0.5 labels
+            say nothing.
         members: The networks in the ensemble.
         output: `mean` of the members, their `worst_case`, or the mean less `caution` × their variance.
         caution: For `output=uncertainty`.
         fields: What the networks read beside the action; by default the observation, which is `obs`.
         port: For the page; by default any free one.
+        goal: The task in a sentence, for a model or a person.
+        failure: For an image-text model, what a bad picture shows.
+        llm: The model. On the command line it is `llm=`.
     """
 
     model: Ensemble
     next_round: Tensor
     seen: Tensor
-    _film: Film | None
+    _film: Film | Snapshots | None
     _budget: int | None = None
 
     def __init__(
@@ -72,7 +95,7 @@ class Preferences(LearnedReward):
         labels: PathLike | None = None,
         queries: int | None = None,
         queries_per_round: int | None = None,
-        clip_steps: int = 50,
+        clip_steps: int | None = None,
         noise: float = 0.0,
         members: int = 3,
         output: Output = "mean",
@@ -81,18 +104,29 @@ class Preferences(LearnedReward):
         hidden: Sequence[int] = (64, 64),
         lr: float = 1e-3,
         port: int = 0,
+        goal: str | None = None,
+        failure: str | None = None,
+        llm: LanguageModel | None = None,
         weight: float = 1.0,
     ) -> None:
         super().__init__(weight, fields, hidden, lr)
         self.teacher: TeacherKind = checked("reward.teacher", teacher, TeacherKind)
-        is_scripted = self.teacher == "scripted"
-        if is_scripted != (labels is None):
+        is_model = self.teacher == "model"
+        if not is_model and (llm is not None or failure is not None):
+            raise ConfigError("llm and reward.failure go with reward.teacher=model.")
+        if is_model and clip_steps not in (None, 1):
+            raise ConfigError("A model judges single pictures. Leave reward.clip_steps out.")
+        self.llm = checked_model(llm, "reward.teacher=model") if is_model else None
+        self.goal = checked_sentence("reward.goal", goal) if is_model or goal is not None else None
+        self.failure = None if failure is None else checked_sentence("reward.failure", failure)
+        clip_steps = (1 if is_model else 50) if clip_steps is None else clip_steps
+        if (self.teacher in ("person", "file")) == (labels is None):
             raise ConfigError("reward.labels=FOLDER goes with reward.teacher=person or file, which need it.")
         self._labels = None if labels is None else Path(str(labels)).expanduser()
         self.queries: int = checked(
             "reward.queries", _QUERIES[teacher] if queries is None else queries, Whole
         )
-        per_round = (100 if is_scripted else 20) if queries_per_round is None else queries_per_round
+        per_round = _PER_ROUND[teacher] if queries_per_round is None else queries_per_round
         self.queries_per_round: int = checked("reward.queries_per_round", per_round, PositiveInt)
         self.clip_steps: int = checked("reward.clip_steps", clip_steps, Annotated[int, Range(1, 1000)])
         self.noise: float = checked("reward.noise", noise, Fraction)
@@ -100,10 +134,10 @@ class Preferences(LearnedReward):
         self.output: Output = checked("reward.output", output, Output)
         self.caution: float = checked("reward.caution", caution, NonNegative)
         self._port: int = checked("reward.port", port, Annotated[int, Range(0, 65535)])
-        self.capturable = is_scripted or not self.queries
+        self.capturable = self.teacher == "scripted" or not self.queries
 
     def build(self, context: RewardContext) -> Ensemble:
-        return Ensemble(
+        return (StateEnsemble if self.llm else Ensemble)(
             context, self.names, self.hidden, self.members, output=self.output, caution=self.caution
         )
 
@@ -181,7 +215,7 @@ class Preferences(LearnedReward):
             raise ConfigError(
                 f"A scripted teacher needs rewards, and {dataset.name} has none. Use reward.teacher=file."
             )
-        if self.teacher != "scripted" and self._unasked() and not self.model.preprocessor.images:
+        if self._labels and self._unasked() and not self.model.preprocessor.images:
             raise ConfigError(
                 f"{dataset.name} has no images to show. "
                 "Use labels from a run, with reward.teacher=file reward.queries=0."
@@ -193,9 +227,12 @@ class Preferences(LearnedReward):
                 max(1, len(dataset) - self.clip_steps + 1), (_CANDIDATE_CLIPS, 1), generator=self.generator
             )
             index = (starts + torch.arange(self.clip_steps)).clamp(max=len(dataset) - 1).to(dataset.device)
-            clips, _ = cut(clip_steps(self.model, dataset.read(index, self.fields)))
+            steps = dataset.read(index, self.fields)
+            clips, _ = cut(clip_steps(self.model, steps))
             before = self.source.asked
-            frames = () if self.teacher == "scripted" else observed_frames(self.model, clips)
+            frames = observed_frames(self.model, clips) if self._labels else []
+            if self.llm:
+                frames = [[each] for each in observed_pictures(steps.flatten().next_obs, dataset)]
             self._ask(clips, frames, min(self.queries_per_round, self._unasked()))
             if self.source.has_news():
                 self._fit()
@@ -211,8 +248,16 @@ class Preferences(LearnedReward):
         return {"labels.csv": sorted(labels)}
 
     def _make_teacher(self, context: RewardContext) -> Teacher:
+        generator = make_generator(branch(context.seed, "teacher"))
+        if self.llm and self.goal:
+            return ModelTeacher(
+                PictureJudge(self.llm, self.goal, self.failure, context.folder),
+                context.folder,
+                self.noise,
+                generator,
+            )
         if self._labels is None:
-            return ScriptedTeacher(self.noise, make_generator(branch(context.seed, "teacher")))
+            return ScriptedTeacher(self.noise, generator)
         shared = (self._labels, self.model.layout, self.clip_steps, context.render_fps)
         teacher = PersonTeacher(*shared, self._port) if self.teacher == "person" else FileTeacher(*shared)
         if teacher.pairs is None and teacher.asked >= self.queries:
@@ -263,13 +308,19 @@ class Preferences(LearnedReward):
         return max(_FEWEST_CLIPS, usual, math.isqrt(4 * self._unasked()) + 2)
 
     def _film_steps(self) -> int:
+        if self.llm:
+            return snapshot_span(self._context, self._budget)
         return math.ceil(self._film_clips() / self._context.num_envs) * self.clip_steps
 
-    def _start_filming(self) -> Film | None:
+    def _start_filming(self) -> Film | Snapshots | None:
         """Once the next round is near, so that the film is finished when it is due."""
         context = self._context
         spare_steps = int(self.next_round - self.seen) // context.num_envs - self._film_steps()
-        if context.render and self._unasked() and spare_steps <= longest_stagger(context.max_episode_steps):
+        if not (context.render and self._unasked()):
+            return None
+        if self.llm and spare_steps <= 0:
+            self._film = Snapshots(context.render, context.num_envs, self._film_clips(), self._film_steps())
+        elif not self.llm and spare_steps <= longest_stagger(context.max_episode_steps):
             shape = context.num_envs, self._film_clips(), self.clip_steps
             self._film = Film(context.render, *shape, max(0, spare_steps))
         return self._film

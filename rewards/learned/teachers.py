@@ -13,12 +13,17 @@ from torch import Tensor, nn
 from ...core.errors import StorageError
 from ...core.run import clock
 from ...core.tree import tree_map
-from .clips import Clips, select
+from .clips import Clips, joined, select
 from .labels import LabelFolder
 from .page import LabelPage
 
 logger = logging.getLogger("scoutrl")
 Frames = Sequence[Sequence[np.ndarray]]
+
+
+def with_errors(probabilities: Tensor, noise: float, generator: torch.Generator) -> Tensor:
+    errs = torch.rand(len(probabilities), generator=generator) < noise
+    return torch.where(errs, 1 - probabilities, probabilities)
 
 
 class Teacher(nn.Module):
@@ -47,17 +52,10 @@ class ScriptedTeacher(Teacher):
     def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
         pairs = select(clips, chosen)
         first, second = pairs.pop("reward").sum(2).cpu().T
-        probabilities = (1 + (first - second).sign()) / 2
-        errs = torch.rand(len(probabilities), generator=self.generator) < self.noise
-        probabilities = torch.where(errs, 1 - probabilities, probabilities)
-        pairs = tree_map(Tensor.cpu, pairs)
-        if self.pairs is not None:
-            pairs, probabilities = tree_map(
-                lambda *each: torch.cat(each), (self.pairs, self.probabilities), (pairs, probabilities)
-            )
-        self.pairs = pairs
-        self.probabilities = probabilities
-        self.asked = len(probabilities)
+        probabilities = with_errors((1 + (first - second).sign()) / 2, self.noise, self.generator)
+        earlier = self.pairs and (self.pairs, self.probabilities)
+        self.pairs, self.probabilities = joined(earlier, (tree_map(Tensor.cpu, pairs), probabilities))
+        self.asked = len(self.probabilities)
         self._has_news = True
 
     def has_news(self) -> bool:

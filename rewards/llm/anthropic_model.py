@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .model import Message, Reply
+from .pictures import as_base64, with_parts
 from .served import ServedModel, token_count
 
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded")
@@ -23,7 +26,9 @@ class AnthropicModel(ServedModel):
             options["extra_body"] = {"temperature": self.temperature}
         # An empty reply may be quoted back for repair, and the API refuses an empty turn.
         turns = [
-            message for message in messages if message["role"] != "system" and message["content"].strip()
+            with_parts(message, _image_part)
+            for message in messages
+            if message["role"] != "system" and message["content"].strip()
         ]
         create = self._client.messages.with_raw_response.create
         return create(model=self.model, max_tokens=self.max_tokens, messages=turns, **options)
@@ -36,3 +41,10 @@ class AnthropicModel(ServedModel):
             completion_tokens=token_count(body, "output_tokens"),
             refused=body.get("stop_reason") == "refusal",
         )
+
+
+def _image_part(picture: np.ndarray) -> dict[str, Any]:
+    return {
+        "type": "image",
+        "source": {"type": "base64", "media_type": "image/png", "data": as_base64(picture)},
+    }

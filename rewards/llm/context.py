@@ -34,7 +34,8 @@ class PromptLengths:
         fills_the_context = is_power_of_two and _SMALLEST_CONTEXT <= tokens < sum(map(len, texts)) / 4
         if fills_the_context or fewest > max(tokens, _SMALLEST_CONTEXT):
             return False
-        self._reported[texts] = tokens
+        if not any(len(message.get("images", ())) for message in messages):  # their lengths vary
+            self._reported[texts] = tokens
         return True
 
 

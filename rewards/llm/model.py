@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from ...core.errors import ConfigError, ScoutError
 
@@ -18,6 +18,8 @@ class BudgetExceeded(ModelError):
 class Message(TypedDict):
     role: Literal["system", "user", "assistant"]
     content: str
+    images: NotRequired[Sequence[Any]]
+    """In a user's message: uint8 arrays of shape (height, width, 3). A transcript holds their names."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Reply:
     completion_tokens: int = 0
     refused: bool = False
     """Whether the model, or a filter on its server, declined to answer. `text` may say why."""
+    score: float | None = None
+    """From a model's `score` method. Only the order of such numbers means anything."""
 
     @property
     def fault(self) -> str:
@@ -42,6 +46,8 @@ class Reply:
 
 
 class LanguageModel(Protocol):
+    """One that runs in this process may also have `score(messages)`, and say in `answers_by` what that is."""
+
     def complete(self, messages: Sequence[Message], *, seed: int = 0) -> Reply:
         """One sampled reply. The same seed gives the same one, as far as the model allows."""
 
@@ -54,7 +60,17 @@ def without_reasoning(text: str) -> str:
     return text.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
-def model_name(name: object) -> str:
+def answers_by(model: LanguageModel) -> Literal["text", "logits", "similarity"]:
+    """How a model judges: in words, by the log-odds of yes over no, or by matching a picture to a sentence.
+    """
+    return getattr(model, "answers_by", "text")  # type: ignore[return-value]
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def model_name(name: object, setting: str = "llm.model") -> str:
     if not isinstance(name, str) or not name.strip():
-        raise ConfigError(f"llm.model must be the name of a model, got {name!r}.")
+        raise ConfigError(f"{setting} must be the name of a model, got {name!r}.")
     return name

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .context import is_beyond_the_context
 from .model import Message, Reply
+from .pictures import as_base64, with_parts
 from .served import ServedModel, token_count
 
 
@@ -23,7 +26,9 @@ class OpenAIModel(ServedModel):
             options["temperature"] = self.temperature
         try:
             create = self._client.chat.completions.with_raw_response.create
-            return create(model=self.model, messages=list(messages), **options)
+            return create(
+                model=self.model, messages=[with_parts(each, _image_part) for each in messages], **options
+            )
         except (self._sdk.BadRequestError, self._sdk.UnprocessableEntityError) as error:
             complaint = str(error.body)
             if is_limited and is_beyond_the_context(complaint):
@@ -53,3 +58,7 @@ class OpenAIModel(ServedModel):
         names = ["max_completion_tokens", "max_tokens"]
         first, second = reversed(names) if self._endpoint.url else names
         return second if first in self._refused and second not in self._refused else first
+
+
+def _image_part(picture: np.ndarray) -> dict[str, Any]:
+    return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{as_base64(picture)}"}}

@@ -13,7 +13,7 @@ from ...core.text import read_text
 from .model import Message, Reply
 
 FILE_NAME = "transcript.jsonl"
-_FORMAT, _VERSION = "scoutrl transcript", 1
+_FORMAT, _VERSION = "scoutrl transcript", 2
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class Exchange:
     """The settings of the model that was asked."""
     messages: list[Message]
     reply: Reply
+
+
+def picture_file(transcript: Path, name: str) -> Path:
+    return transcript.with_name(f"{transcript.stem}_pictures") / f"{name}.png"
 
 
 def append_exchange(file: Path, exchange: Exchange) -> None:
@@ -62,5 +66,7 @@ def _exchange(row: dict[str, Any]) -> Exchange:
     reply = Reply(**row["reply"])
     texts, counts = (row["label"], reply.text), (reply.prompt_tokens, reply.completion_tokens)
     if not (all(isinstance(text, str) for text in texts) and all(isinstance(n, int) for n in counts)):
+        raise TypeError
+    if not isinstance(reply.score, int | float | None):
         raise TypeError
     return Exchange(row["label"], row["seed"], row["model"], row["messages"], reply)

@@ -9,7 +9,10 @@ from ...core.files import PathLike
 from ...core.run.digests import digest_of
 from ...core.settings import checked
 from .model import Message, ModelError, Reply
+from .pictures import with_names
 from .records import FILE_NAME, read_exchanges
+
+_ANSWERS_BY = {"local": "logits", "image_text": "similarity"}
 
 
 class ReplayModel:
@@ -32,6 +35,7 @@ class ReplayModel:
         if not self._latest_first:
             raise StorageError(f"{self._file} holds no exchanges with a model.")
         self.labels = {saved.label for saved in self._latest_first}
+        self.answers_by = _ANSWERS_BY.get(str(self._latest_first[0].model.get("name")), "text")
 
     def settings(self) -> dict[str, Any]:
         replies = digest_of([saved.reply.text for saved in self._latest_first])
@@ -39,7 +43,7 @@ class ReplayModel:
 
     def complete(self, messages: Sequence[Message], *, seed: int = 0) -> Reply:
         """The saved reply to these messages; of several, the one with this seed."""
-        same = [saved for saved in self._latest_first if saved.messages == list(messages)]
+        same = [saved for saved in self._latest_first if saved.messages == with_names(messages)]
         if not same:
             raise ModelError(f"{self._file} has no reply to these messages.")
         return next((saved for saved in same if saved.seed == seed), same[0]).reply

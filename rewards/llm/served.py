@@ -3,7 +3,9 @@
 import abc
 import dataclasses
 import importlib
+import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -12,7 +14,9 @@ from ...core.settings import NonNegative, Positive, PositiveInt, Whole, checked
 from .context import CONTEXT_SETTINGS, PromptLengths, is_beyond_the_context
 from .endpoint import Endpoint
 from .model import Message, ModelError, Reply, model_name, without_reasoning
+from .pictures import picture_tokens
 
+logger = logging.getLogger("scoutrl")
 _LONGEST_WAIT = 120.0
 _SHORTEST_REAL_KEY = 16  # a placeholder such as "ollama" or "x" must not be cut out of a program
 _CHARACTERS_PER_TOKEN = 3  # on the safe side of a budget, for code
@@ -54,7 +58,7 @@ class ServedModel(abc.ABC):
         except ImportError as error:
             raise missing_extra(f"llm={self.vendor.lower()}", "llm") from error
         self._endpoint = endpoint = Endpoint(self.vendor, base_url, api_key_env)
-        self._prompts = PromptLengths()
+        self._prompts, self._has_sent_pictures = PromptLengths(), False
         with endpoint.environment():
             self._client = getattr(self._sdk, self.vendor)(
                 api_key=endpoint.key,
@@ -78,6 +82,9 @@ class ServedModel(abc.ABC):
         }
 
     def complete(self, messages: Sequence[Message], *, seed: int = 0) -> Reply:
+        if not self._has_sent_pictures and any(len(each.get("images", ())) for each in messages):
+            self._has_sent_pictures = True
+            logger.warning(f"Pictures are being sent to {self._endpoint.name}.")
         try:
             return self._reply(messages, self._request(messages, seed))
         except self._sdk.APIError as error:
@@ -113,7 +120,8 @@ class ServedModel(abc.ABC):
         return dataclasses.replace(
             reply,
             text=text,
-            prompt_tokens=reply.prompt_tokens or math.ceil(len(prompt) / _CHARACTERS_PER_TOKEN),
+            prompt_tokens=reply.prompt_tokens
+            or math.ceil(len(prompt) / _CHARACTERS_PER_TOKEN) + picture_tokens(messages),
             completion_tokens=reply.completion_tokens or math.ceil(len(reply.text) / _CHARACTERS_PER_TOKEN),
         )
 
@@ -141,6 +149,8 @@ class ServedModel(abc.ABC):
             hint = f" Check llm.model={self.model} and llm.base_url."
         elif is_beyond_the_context(complaint) or "max_tokens" in complaint:
             hint = f" Lower llm.max_tokens={self.max_tokens}, or raise the context length. {CONTEXT_SETTINGS}"
+        elif self._has_sent_pictures and re.search("image|vision|multimodal", complaint, re.IGNORECASE):
+            hint = f" Check that llm.model={self.model} can see pictures."
         elif self.temperature is not None and "temperature" in complaint:
             hint = " Leave llm.temperature unset."
         return f"{server} answered with HTTP {status}: {self._excerpt(complaint)}{hint}"

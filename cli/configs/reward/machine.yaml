@@ -1,0 +1,1 @@
+_target_: scoutrl.rewards.Machine

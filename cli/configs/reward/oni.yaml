@@ -1,0 +1,2 @@
+_target_: scoutrl.rewards.ONI
+goal: ???

@@ -1,0 +1,91 @@
+"""A judge of pictures as the teacher of preferences (RL-VLM-F; Wang et al., 2024)."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...core.run.signals import stop_requested
+from ...core.tree import tree_map
+from ..learned.clips import Clips, joined, select
+from ..learned.teachers import Frames, Teacher, with_errors
+from .judge import PictureJudge
+from .sheet import check_judge
+
+_PAIRS_FOR_A_PICTURE = 10
+
+
+class ModelTeacher(Teacher):
+    """Its clips are single steps. The judge is checked on the first round."""
+
+    def __init__(
+        self, judge: PictureJudge, folder: Path | None, noise: float, generator: torch.Generator
+    ) -> None:
+        super().__init__()
+        self.judge, self.generator, self._folder, self._has_news = judge, generator, folder, False
+        self.noise = noise
+        self._scored: tuple[Clips, Tensor] | None = None
+
+    def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
+        steps, pictures = {key: clips[key] for key in ("inputs", "running")}, [each[-1] for each in frames]
+        judged = (self._by_scores if self.judge.can_score else self._by_pairs)(
+            tree_map(Tensor.cpu, steps), chosen, pictures
+        )
+        if judged is None:  # the run is stopping; the transcript has the answers so far
+            return
+        self.asked += len(chosen)
+        pairs, probabilities = judged
+        if len(probabilities):
+            judged = pairs, with_errors(probabilities, self.noise, self.generator)
+            self.pairs, self.probabilities = joined(self.pairs and (self.pairs, self.probabilities), judged)
+            self._has_news = True
+
+    def has_news(self) -> bool:
+        news, self._has_news = self._has_news, False
+        return news
+
+    def get_extra_state(self) -> Any:
+        return self.asked, self.pairs, self.pairs and self.probabilities, self._scored
+
+    def set_extra_state(self, state: Any) -> None:
+        self.asked = state[0]
+        self.pairs, self.probabilities, self._scored = tree_map(torch.clone, tuple(state[1:]))
+
+    def _by_scores(
+        self, steps: Clips, chosen: Tensor, pictures: list[np.ndarray]
+    ) -> tuple[Clips, Tensor] | None:
+        """A query is a picture, which is then paired with others of any round at no cost."""
+        rows = list(dict.fromkeys([*chosen.flatten().tolist(), *range(len(pictures))]))[: max(2, len(chosen))]
+        scores = [self.judge.score(pictures[row]) for row in rows if not stop_requested()]
+        if len(scores) < len(rows):
+            return None
+        if not self.asked:
+            check_judge([pictures[row] for row in rows], scores, self._folder)
+        self._scored = steps, known = joined(
+            self._scored, (select(steps, torch.tensor(rows)), torch.tensor(scores))
+        )
+        new = torch.arange(len(known) - len(rows), len(known)).repeat(_PAIRS_FOR_A_PICTURE)
+        pairs = torch.stack([new, torch.randint(len(known), new.shape, generator=self.generator)], 1)
+        pairs = pairs[known[pairs[:, 0]] != known[pairs[:, 1]]]
+        return select(steps, pairs), (known[pairs[:, 0]] > known[pairs[:, 1]]).float()
+
+    def _by_pairs(
+        self, steps: Clips, chosen: Tensor, pictures: list[np.ndarray]
+    ) -> tuple[Clips, Tensor] | None:
+        answers = [
+            self.judge.compare(pictures[a], pictures[b]) for a, b in chosen.tolist() if not stop_requested()
+        ]
+        if len(answers) < len(chosen):
+            return None
+        decided = chosen[[each is not None for each in answers]]
+        probabilities = torch.tensor([each for each in answers if each is not None])
+        if not self.asked:
+            lead = (2 * probabilities - 1)[:, None] * torch.tensor([1, -1])
+            wins, rows = (
+                torch.zeros(len(pictures)).index_add_(0, decided.flatten(), lead.flatten()),
+                chosen.unique(),
+            )
+            check_judge([pictures[row] for row in rows], wins[rows].tolist(), self._folder)
+        return select(steps, decided), probabilities
