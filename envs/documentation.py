@@ -12,12 +12,14 @@ import mujoco
 from gymnasium.envs.registration import load_env_creator
 
 from ..core.env import Env
+from ..core.spaces import observation_leaves
 from .envpool.catalog import family
 from .mujoco.task import MujocoTask
+from .registry import find_spec
 from .sources import resolve
 
 _LONGEST_SECTION = 3000  # characters
-_GRID_ACTIONS = ("turn left", "turn right", "step forward", "pick up", "drop", "open or close", "nothing")
+GRID_ACTIONS = ("turn left", "turn right", "step forward", "pick up", "drop", "open or close", "nothing")
 _HAND_ACTIONS = "Entries 0, 1 and 2 move the hand along x, y and z. Entry 3 closes the gripper if positive."
 
 
@@ -41,8 +43,7 @@ def documentation(env: Env) -> Documentation:
     creator = _creator(env)
     # Not `inspect.getdoc`, which would give a class without a docstring that of `gymnasium.Env`.
     text = inspect.cleandoc(getattr(creator, "__doc__", None) or "")
-    is_grid = env.is_minigrid and env.action_space == gym.spaces.Discrete(len(_GRID_ACTIONS))
-    names = _GRID_ACTIONS if is_grid else getattr(creator, "action_names", ())
+    names = GRID_ACTIONS if has_grid_actions(env) else getattr(creator, "action_names", ())
     has_sections = bool(re.search(r"^#+ ", text, re.MULTILINE))
     return Documentation(
         _step_seconds(env, creator),
@@ -50,6 +51,13 @@ def documentation(env: Env) -> Documentation:
         _section(text, "episode end|terminat"),
         _section(text, "observation") if has_sections else _shortened(text),
     )
+
+
+def has_grid_actions(env: Env) -> bool:
+    is_grid = env.is_minigrid or any(
+        leaf.kind == "grid" for leaf in observation_leaves(env.observation_space)
+    )
+    return is_grid and env.action_space == gym.spaces.Discrete(len(GRID_ACTIONS))
 
 
 def _of_robot(task: MujocoTask, env: Any) -> Documentation:
@@ -77,7 +85,7 @@ def _creator(env: Env) -> Any:
         return None
     target = resolve(env.source)
     creator = target.creator
-    if creator is None and (spec := gym.registry.get(env.task_id or target.name)):
+    if creator is None and (spec := find_spec(env.task_id or target.name)):
         with contextlib.suppress(ImportError, gym.error.Error):
             creator = (
                 load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point

@@ -101,6 +101,16 @@ tasks:
     minutes: 0.9
     methods: [barfi, plain addition]
   CartPole helped: {<<: *cart_pole, reward.path: examples/heuristics/cartpole_helpful.py}
+  KeyCorridor by stages:
+    env: MiniGrid-KeyCorridorS3R3-v0
+    reward: machine
+    steps: 1.5e6
+    range: [0, 1]
+    minutes: 0.5
+    methods:
+      key then door: {reward.stages: [s.has_key, not s.door_is_locked]}
+      reversed: {reward.stages: [not s.door_is_locked, s.has_key]}
+    quick: false
   Chain:
     env: examples.chain_task:Chain
     seeds: *ten

@@ -7,12 +7,12 @@ from gymnasium import spaces
 from ...core.actions import ActionScaler, ActionSpec
 from ...core.env import ACTION_MASK, Env, Seed
 from ...core.rollout.recording import record_episodes
+from ...envs.documentation import GRID_ACTIONS, has_grid_actions
 from ..programs import ProgramError
 from .candidates import Estimate
 from .fitness import Fitness
 
 _MOST_CHOICES = 4
-_NOTHING_ON_A_GRID = 6
 
 
 def idle_fitness(env: Env, fitness: Fitness, seed: Seed) -> Estimate | None:
@@ -31,11 +31,9 @@ def idle_fitness(env: Env, fitness: Fitness, seed: Seed) -> Estimate | None:
         choices = range(
             scaler.spec.sizes[0] if max(scaler.spec.sizes) <= _MOST_CHOICES and not space.shape else 1
         )
-        is_grid = env.is_minigrid and scaler.spec.sizes == (_NOTHING_ON_A_GRID + 1,)
-        actions = [
-            scaler(torch.full((1, scaler.spec.size), each))
-            for each in ([_NOTHING_ON_A_GRID] if is_grid else choices)
-        ]
+        if has_grid_actions(env):
+            choices = range(len(GRID_ACTIONS) - 1, len(GRID_ACTIONS))  # the last does nothing
+        actions = [scaler(torch.full((1, scaler.spec.size), each)) for each in choices]
     batches = (each.repeat_interleave(env.num_envs, 0).to(env.device) for each in actions)
     try:
         estimates = [

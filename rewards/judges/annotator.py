@@ -91,7 +91,7 @@ class Annotator:
                 f"The model calls {NOTHING!r} progress, so it would approve anything. Reword reward.goal, or "
                 "use another llm."
             )
-        return max(score or 0.0, 0.0)
+        return score or 0.0
 
     def _ask(self, caption: str) -> tuple[str | None, float | None]:
         form = _IN_A_WORD if self._scores else _WITH_REASONS

@@ -4,6 +4,7 @@ import fnmatch
 import json
 import logging
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -170,9 +171,23 @@ class ONI(Reward):
                 "score": label.score,
                 "from_step": self._steps,
             }
-            self.approved.view(-1)[self._captions.index(label.caption)] = bool(label.is_approved)
-        if labels and self._file:
+        if not labels:
+            return
+        for text, worth in worths(self._labels).items():
+            self.approved.view(-1)[self._captions.index(text)] = self._labels[text]["worth"] = worth
+        if self._file:
             write_text(self._file, json.dumps(self._labels, indent=1, ensure_ascii=False) + "\n")
+
+
+def worths(labels: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
+    """1 for an approved caption. Scores mean only their order, so they pay from 0 at their median to 1."""
+    scores = [each["score"] for each in labels.values() if each["score"] is not None] or [0.0]
+    middle, best = statistics.median(scores), max(scores)
+
+    def share(score: float | None) -> float:
+        return 1.0 if score is None or score == best else max(0.0, score - middle) / (best - middle or 1)
+
+    return {text: share(each["score"]) if each["approved"] else 0.0 for text, each in labels.items()}
 
 
 def _chosen(patterns: Sequence[str], fields: Mapping[str, Field]) -> tuple[str, ...]:

@@ -53,7 +53,7 @@ def test_a_search_picks_by_true_fitness_and_spends_its_budget_on_the_best(tmp_pa
     assert load_policy(tmp_path).act([0.0])[0] < -0.5
     assert "speed" in model.asked[2][-1]["content"] and "sped" in repaired.errors[0]
     assert [trial.steps for trial in repaired.trials] == [0, 160, 320, 640]
-    assert [trial.steps for trial in wrong.trials] == [0, 160]
+    assert [trial.steps for trial in wrong.trials] == [0, 160, 320]  # it ties for second place at first
     assert equivalent.dropped == f"equivalent to {repaired.name}" and not equivalent.trials
     results = summary(tmp_path)
     assert (results["valid_at_once"], results["valid_after_repair"]) == (3, 4)
@@ -156,6 +156,7 @@ def test_model_text_stays_text_in_the_report(tmp_path):
     design(tmp_path, Scripted(attack, reply), candidates=1)
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;alert(1)" in page
+    page = page.replace('<img src="data:image/png;base64,', "", 1)  # the learning curves
     assert not any(markup in page for markup in ("<script", "<img", "<b>"))
 
 

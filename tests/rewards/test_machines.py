@@ -4,8 +4,10 @@ import pytest
 import torch
 from design_support import Slider
 
-from scoutrl.algos import PPO, collect, evaluate, load_policy
+from scoutrl.algos import PPO, evaluate, load_policy
+from scoutrl.algos.collect import collect
 from scoutrl.core import ConfigError
+from scoutrl.core.datasets import load_dataset
 from scoutrl.envs import make
 from scoutrl.rewards import Machine
 from scoutrl.rewards.analysis import compare_rewards
@@ -80,7 +82,6 @@ def test_a_task_that_needs_the_state_is_solved_only_where_it_is_shown(tmp_path):
             agent.learn(steps, progress=False, eval_episodes=2)
     policy = load_policy(tmp_path / "run")
     assert evaluate(policy, Buttons, episodes=4).mean == 1
-    assert collect(Buttons, policy, episodes=2).returns.tolist() == [1, 1]
     assert (
         compare_rewards({"machine": Machine(ORDER), "task": None}, Buttons, policy=policy).returns["machine"][
             "machine"
@@ -97,3 +98,10 @@ def test_a_run_does_not_resume_with_another_machine(tmp_path):
         agent.learn(160, progress=False, eval_episodes=0)
     with pytest.raises(ConfigError, match=r"reward\.stages"):
         PPO(Slider, QUICK, reward=Machine(["s.x > 0.3"]), num_envs=8, run_dir=tmp_path / "run")
+
+
+def test_a_policy_that_sees_a_machine_can_be_recorded(tmp_path):
+    pytest.importorskip("minari")
+    with PPO(Buttons, QUICK, reward=Machine(ORDER), num_envs=2) as agent:
+        collect(agent.policy, Buttons, tmp_path / "data", episodes=2)
+    assert load_dataset(tmp_path / "data").observation_space["stage"].n == 5

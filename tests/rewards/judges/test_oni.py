@@ -12,6 +12,7 @@ from scoutrl.core import ConfigError
 from scoutrl.core.env import Field
 from scoutrl.rewards import ONI
 from scoutrl.rewards.judges.asking import verdict
+from scoutrl.rewards.judges.oni import worths
 from scoutrl.rewards.llm import ModelError, Reply
 
 FIELDS = {"wood": Field("Logs held"), "water": Field("Water held"), "place": Field("Where", (2,))}
@@ -54,6 +55,12 @@ def test_an_approved_event_pays_the_inverse_cube_of_its_count_in_the_episode():
     ended = [[0], [0], [0], [0], [1], [0]]
     paid = feed(oni(Approves("wood went up")), steps([0, 1, 1, 2, 1, 2, 3], [0, 0, 1, 1, 1, 1, 1], ended))
     assert paid.flatten().tolist() == pytest.approx([1, 0, 1 / 8, 0, 1 / 27, 1])
+
+
+def test_a_scored_caption_is_worth_its_lead_over_the_median():
+    labels = {score: {"approved": True, "score": score} for score in (5, 6, 7, 8, 11)}
+    assert list(worths(labels).values()) == [0, 0, 0, 0.25, 1]
+    assert worths({"worse than nothing": {"approved": False, "score": 3}}) == {"worse than nothing": 0}
 
 
 def test_training_goes_on_while_a_caption_waits_and_asks_about_it_once():
@@ -119,4 +126,4 @@ def test_the_labels_steer_the_policy_and_a_run_resumes(tmp_path):
                 agent.learn(budget, **SILENT)
         assert reward.llm.asked == []
         returns.append(evaluate(agent.policy, Slider, episodes=4).mean)
-    assert returns[0] > 2 and returns[1] < -2
+    assert returns[0] > 0.5 and returns[1] < -0.5

@@ -1,9 +1,11 @@
 import json
 import sys
 from importlib import resources
+from pathlib import Path
 
 import pytest
 import yaml
+from judge_support import picture
 
 from scoutrl.core import ConfigError, StorageError
 from scoutrl.rewards import llm
@@ -90,7 +92,7 @@ def test_nothing_is_paid_for_that_could_not_be_saved(file):
     ("change", "message"),
     [
         ({"format": "other"}, "not a Scout RL transcript"),
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
         ({"reply": {"text": None}}, "line 1, is damaged"),
         ({"reply": 3}, "line 1, is damaged"),
     ],
@@ -136,3 +138,9 @@ def test_each_config_names_a_model_that_asks_for_its_extra(monkeypatch, name, pa
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ConfigError, match=f"llm={name} needs the `{extra}` extra"):
         getattr(llm, node.pop("_target_").removeprefix("scoutrl.rewards.llm."))(**node)
+
+
+def test_a_stored_transcript_with_pictures_and_scores_replays():
+    replay = ReplayModel(Path(__file__).parents[2] / "fixtures" / "v2" / "transcript")
+    message = {"role": "user", "content": "Is it red?", "images": [picture(0.5)]}
+    assert Transcript(replay, None).ask("picture", [message], for_score=True).score == 0.5
