@@ -35,12 +35,35 @@ class Label(NamedTuple):
     probability: float
 
 
+class Receipt(NamedTuple):
+    """Finds a row again after the table was sorted or edited."""
+
+    cells: tuple[str, str, str]
+    copies: int
+    """How many rows had these cells, since an earlier run may have written the same."""
+
+
 class _Table(NamedTuple):
     lines: list[str]
     delimiter: str
     header: list[str]
     first_row: int
     ends_in_newline: bool
+
+    def rows(self) -> list[tuple[int, list[str]]]:
+        """The number of each row's line, counted from 1, and its cells in lower case."""
+        lines = enumerate(self.lines[self.first_row :], self.first_row + 1)
+        rows = ((number, split_row(line.lower(), self.delimiter)) for number, line in lines)
+        return [(number, cells) for number, cells in rows if any(cells)]
+
+    def comparison(self, cells: Sequence[str]) -> tuple[str, str, str]:
+        """A row's left clip, right clip and answer."""
+        named = dict(zip(self.header, cells, strict=False))
+        left, right, answer = (named.get(column, "") for column in _COLUMNS)
+        return left.removesuffix(".gif"), right.removesuffix(".gif"), answer
+
+    def lines_with(self, comparison: tuple[str, str, str]) -> list[int]:
+        return [number for number, cells in self.rows() if self.comparison(cells) == comparison]
 
 
 class LabelFolder:
@@ -85,25 +108,40 @@ class LabelFolder:
         ordered = [clips[name] for label in labels for name in label[:2]]
         return tree_map(lambda *each: torch.stack(each).unflatten(0, (-1, 2)), *ordered)
 
-    def append(self, left: str, right: str, answer: str = "") -> None:
+    def append(self, left: str, right: str, answer: str = "") -> Receipt:
         """Once this returns, the row is on the disk. Without an answer it is a question."""
         with writing(self.path), filelock.FileLock(self.path / ".lock"):
             table, row = self._table(), dict(zip(_COLUMNS, (left, right, answer), strict=True))
             line = table.delimiter.join(row.get(column, "") for column in table.header)
             write_text(self.file, "\n".join([*table.lines, line, ""]))
+        cells = (left, right, answer)
+        return Receipt(cells, len(table.lines_with(cells)) + 1)
+
+    def remove(self, receipt: Receipt) -> bool:
+        """Takes an appended row out again.
+
+        False, with the file untouched, if somebody has changed the row.
+        """
+        with writing(self.path), filelock.FileLock(self.path / ".lock"):
+            table = self._table()
+            numbers = table.lines_with(receipt.cells)
+            if len(numbers) != receipt.copies:
+                return False
+            kept = [line for number, line in enumerate(table.lines, 1) if number != numbers[-1]]
+            # A half-written last row is known by its missing newline.
+            ends_in_newline = table.ends_in_newline or numbers[-1] == len(table.lines)
+            write_text(self.file, "\n".join(kept) + ("\n" if ends_in_newline else ""))
+            return True
+
+    def count_rows(self) -> int:
+        return len(self._table().rows())
 
     def read(self) -> tuple[list[Label], int]:
         """The labels that can be used, and the number of rows."""
         table, answers = self._table(), dict[tuple[str, str], dict[float, int]]()
-        rows = [
-            (number, split_row(line.lower(), table.delimiter)) for number, line in enumerate(table.lines, 1)
-        ]
-        rows = [(number, cells) for number, cells in rows[table.first_row :] if any(cells)]
+        rows = table.rows()
         for number, cells in rows:
-            left, right, answer = (
-                dict(zip(table.header, cells, strict=False)).get(key, "") for key in _COLUMNS
-            )
-            left, right = left.removesuffix(".gif"), right.removesuffix(".gif")
+            left, right, answer = table.comparison(cells)
             may_be_cut = number == len(table.lines) and not table.ends_in_newline
             is_short = may_be_cut and len(cells) <= table.header.index("preferred")
             if fault := self._fault(left, right, answer) or ("it has too few cells" if is_short else ""):

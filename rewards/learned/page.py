@@ -1,10 +1,12 @@
 """The page on which a person compares clips."""
 
+import contextlib
 import hmac
 import json
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,21 +15,33 @@ from typing import Any
 
 from ...core.errors import ConfigError, StorageError
 from ...core.run.signals import stop_requested
-from .labels import ANSWERS, LabelFolder
+from .labels import ANSWERS, LabelFolder, Receipt
 
 logger = logging.getLogger("scoutrl")
 _LOOPBACK = "127.0.0.1"
 _LONGEST_REQUEST = 1024
+_UNDO_SECONDS = 5.0  # after the last answer of a round, before training learns from it
 _POLICY = "default-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'"
 _FILES = {"": ("page.html", "text/html; charset=utf-8"), "page.js": ("page.js", "text/javascript")}
+
+
+class _RefusedError(Exception):
+    """A request no longer fits the round or the table. The message is for the person."""
 
 
 class LabelPage:
     """Serves on the loopback address only, under a secret path that no other site or user can guess."""
 
-    def __init__(self, folder: LabelFolder, port: int = 0) -> None:
-        self.folder, self.secret = folder, secrets.token_urlsafe(16)
-        self._pending: list[tuple[str, str]] = []
+    def __init__(self, folder: LabelFolder, port: int = 0, *, queries: int, goal: str | None = None) -> None:
+        self.folder = folder
+        self.secret = secrets.token_urlsafe(16)
+        self._queries = queries
+        self._goal = goal
+        self._rows = folder.count_rows()
+        self._round: list[tuple[str, str]] = []
+        self._receipts: list[Receipt] = []  # of the round's answers so far
+        self._answered_at = 0.0
+        self._was_stopped = False
         self._changed = threading.Condition()
         try:
             self._server = ThreadingHTTPServer(
@@ -39,31 +53,83 @@ class LabelPage:
         threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
 
     def ask(self, pairs: Sequence[tuple[str, str]]) -> None:
-        """Wait until every pair has its row in the folder, or the run is told to stop."""
+        """Wait until every pair has its row and the time to undo is over, or the run is told to stop."""
+        if not pairs:
+            return
         logger.warning(f"{len(pairs)} pairs of clips are waiting for you at {self.url}")
         with self._changed:
-            self._pending = list(pairs)
-            while self._pending and not stop_requested():
-                self._changed.wait(0.2)
-            self._pending = []
+            self._round = list(pairs)
+            self._count_rows()
+            try:
+                while not self._is_round_over() and not stop_requested():
+                    self._changed.wait(0.2)
+            finally:
+                self._was_stopped = not self._is_round_over()
+                self._round = []
+                self._receipts = []
 
     def question(self) -> dict[str, Any]:
+        """All that the page shows. `last` is the pair whose answer can be undone."""
         with self._changed:
-            return {"pair": self._pending[0] if self._pending else None, "waiting": len(self._pending)}
+            return {
+                "state": self._state(),
+                "goal": self._goal,
+                "pair": self._pair(),
+                "last": self._last_pair(),
+                "run": {"answered": self._rows, "total": self._queries},
+                "round": {"answered": len(self._receipts), "total": len(self._round)},
+            }
 
-    def answer(self, pair: object, answer: str) -> bool:
-        """False unless that pair is the one being asked, so that a second tab or key press labels nothing."""
+    def answer(self, pair: object, answer: str) -> None:
+        """Refused unless that pair is the one being asked, so that a second tab labels nothing unseen."""
         with self._changed:
-            if not self._pending or pair != list(self._pending[0]):
-                return False
-            self.folder.append(*self._pending[0], answer)
-            del self._pending[0]
+            if not (asked := self._pair()) or pair != asked:
+                raise _RefusedError("That pair was no longer being asked, so the answer was not saved.")
+            self._receipts.append(self.folder.append(asked[0], asked[1], answer))
+            self._count_rows()
+            self._answered_at = time.monotonic()
             self._changed.notify()
-            return True
+
+    def undo(self, pair: object) -> None:
+        """Ask that pair again.
+
+        Only within its round, so that training never sees an answer that is undone.
+        """
+        with self._changed:
+            if not self._receipts:
+                raise _RefusedError("It is too late to undo that here. You can still edit labels.csv.")
+            if pair != self._last_pair():
+                raise _RefusedError("That was no longer the last answer, so nothing was undone.")
+            if not self.folder.remove(self._receipts[-1]):
+                raise _RefusedError("That answer's row was edited in labels.csv, so nothing was undone.")
+            self._receipts.pop()
+            self._count_rows()
 
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
+
+    def _pair(self) -> list[str] | None:
+        answered = len(self._receipts)
+        return list(self._round[answered]) if answered < len(self._round) else None
+
+    def _last_pair(self) -> list[str] | None:
+        return list(self._round[len(self._receipts) - 1]) if self._receipts else None
+
+    def _is_round_over(self) -> bool:
+        return not self._pair() and time.monotonic() - self._answered_at >= _UNDO_SECONDS
+
+    def _state(self) -> str:
+        if self._round:
+            return "asking" if self._pair() else "closing"
+        if self._rows >= self._queries:
+            return "finished"
+        return "stopped" if self._was_stopped else "waiting"
+
+    def _count_rows(self) -> None:
+        """From the file, as the run counts them, since a person may add or delete rows."""
+        with contextlib.suppress(StorageError):  # somebody may be saving the file just now
+            self._rows = self.folder.count_rows()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -84,19 +150,29 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.NOT_FOUND, b"Open the whole address that the training run printed.")
 
     def do_POST(self) -> None:
-        if self._name() != "answer" or self.headers["Origin"] != f"http://{self.headers['Host']}":
+        name = self._name()
+        if name not in ("answer", "undo") or self.headers["Origin"] != f"http://{self.headers['Host']}":
             return self._send(HTTPStatus.FORBIDDEN, b"Labels are taken only from the page itself.")
         try:
             if not 0 < (size := int(self.headers["Content-Length"])) <= _LONGEST_REQUEST:
                 raise ValueError(size)
             said = json.loads(self.rfile.read(size))
-            ANSWERS[said["answer"]]
-            is_taken = self.page.answer(said["pair"], said["answer"])
+            if name == "undo":
+                self.page.undo(said["pair"])
+            else:
+                ANSWERS[said["answer"]]
+                self.page.answer(said["pair"], said["answer"])
+        except _RefusedError as error:
+            return self._send_question(HTTPStatus.CONFLICT, refusal=str(error))
         except (ValueError, KeyError, TypeError, RecursionError):
             return self._send(HTTPStatus.BAD_REQUEST, b"That is not an answer.")
         except StorageError as error:
             return self._send(HTTPStatus.INSUFFICIENT_STORAGE, str(error).encode(errors="replace"))
-        return self._send_question(HTTPStatus.OK if is_taken else HTTPStatus.CONFLICT)
+        return self._send_question(HTTPStatus.OK)
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # a closed tab would print a traceback
+            super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:
         """Requests would fill the terminal."""
@@ -108,8 +184,10 @@ class _Handler(BaseHTTPRequestHandler):
         has_secret = slash and hmac.compare_digest(secret.encode(), self.page.secret.encode())
         return name if is_local and has_secret else None
 
-    def _send_question(self, status: HTTPStatus) -> None:
-        self._send(status, json.dumps(self.page.question()).encode(), "application/json")
+    def _send_question(self, status: HTTPStatus, refusal: str = "") -> None:
+        self._send(
+            status, json.dumps(self.page.question() | {"refusal": refusal}).encode(), "application/json"
+        )
 
     def _send(self, status: HTTPStatus, body: bytes, kind: str = "text/plain; charset=utf-8") -> None:
         self.send_response(status)

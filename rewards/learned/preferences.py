@@ -259,7 +259,11 @@ class Preferences(LearnedReward):
         if self._labels is None:
             return ScriptedTeacher(self.noise, generator)
         shared = (self._labels, self.model.layout, self.clip_steps, context.render_fps)
-        teacher = PersonTeacher(*shared, self._port) if self.teacher == "person" else FileTeacher(*shared)
+        teacher = (
+            PersonTeacher(*shared, port=self._port, queries=self.queries, goal=self.goal)
+            if self.teacher == "person"
+            else FileTeacher(*shared)
+        )
         if teacher.pairs is None and teacher.asked >= self.queries:
             raise ConfigError(
                 f"{teacher.folder.file} has no labels. Answer any questions in it, or set reward.queries "

@@ -117,9 +117,19 @@ class FileTeacher(Teacher):
 class PersonTeacher(FileTeacher):
     """Shows its questions on a page, and waits for the answers."""
 
-    def __init__(self, path: Path, layout: object, length: int, fps: float, port: int) -> None:
+    def __init__(
+        self,
+        path: Path,
+        layout: object,
+        length: int,
+        fps: float,
+        *,
+        port: int,
+        queries: int,
+        goal: str | None,
+    ) -> None:
         super().__init__(path, layout, length, fps)
-        self.page = LabelPage(self.folder, port)
+        self.page = LabelPage(self.folder, port, queries=queries, goal=goal)
         weakref.finalize(self, self.page.close)
 
     def _put(self, pairs: Sequence[tuple[str, str]]) -> None:

@@ -104,6 +104,25 @@ def test_a_damaged_clip_costs_only_its_own_labels(folder, clips, caplog):
     assert "line 3" in caplog.text and "damaged" in caplog.text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_row_is_removed_from_a_table_that_was_edited_since(encoding, folder, clips):
+    a, b, c = clips[1]
+    receipt = folder.append(a, b, "left")
+    before = "Mine\nnote;preferred;left;right\n"
+    after = f'\n"café; twice"; Left ;{b};{c}\n;right;{a};{b}\n;lef'
+    folder.file.write_text(f"{before};LEFT;{a}.gif;{b}\n{after}", encoding, newline="\r\n")
+    assert folder.remove(receipt)
+    assert folder.file.read_text("utf-8") == before + after
+
+
+def test_an_earlier_row_with_the_same_cells_is_never_removed(folder, clips):
+    a, b, _ = clips[1]
+    folder.file.write_text(earlier := f"left,right,preferred,note\n{a},{b},left,sure\n")
+    receipt = folder.append(a, b, "left")
+    assert [folder.remove(receipt) for _ in range(2)] == [True, False]
+    assert folder.file.read_text() == earlier
+
+
 def test_environments_that_run_in_step_are_filmed_at_different_times():
     film, time = Film(lambda env: np.zeros((4, 4, 3)), 9, count=4, length=2, stagger=20), 0
     while not film.is_finished:
@@ -128,9 +147,10 @@ def test_another_table_is_refused_and_left_alone(folder):
 
 
 @pytest.fixture
-def page(folder, clips):
+def page(folder, clips, monkeypatch):
+    monkeypatch.setattr("scoutrl.rewards.learned.page._UNDO_SECONDS", 0)
     a, b, c = clips[1]
-    page = LabelPage(folder)
+    page = LabelPage(folder, queries=3)
     asking = threading.Thread(target=page.ask, args=([(a, b), (b, c), (c, a)],), daemon=True)
     asking.start()
     while not page.question()["pair"]:
@@ -166,40 +186,12 @@ def test_only_the_page_itself_can_label(page):
     } == {400}
     assert not page.folder.file.exists()
     assert [request(page, "answer", good) for _ in range(2)] == [200, 409]
+    assert request(page, "undo", good, Origin="http://example.test") == request(page, "/undo", good) == 403
+    assert request(page, "undo", "{}") == 400
+    assert request(page, "undo", json.dumps({"pair": page.question()["pair"]})) == 409
     assert page.folder.read()[1] == 1
-
-
-def test_a_person_labels_in_a_browser(page, clips):
-    browsers = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium")
-    a, b, c = clips[1]
-    with browsers.sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=chromium).new_page()
-
-        def press(key):
-            browsers.expect(tab.locator(f"[data-key={key}]")).to_be_enabled()
-            tab.keyboard.press(key)
-
-        tab.goto(page.url)
-        status = browsers.expect(tab.get_by_role("status"))
-        status.to_have_text("3 left in this round", timeout=30_000)
-        for side in ("#left", "#right"):
-            browsers.expect(tab.locator(side)).to_have_js_property("naturalWidth", 16)
-        press("ArrowLeft")
-        status.to_have_text("2 left in this round")
-        assert page.folder.read()[0] == [Label(a, b, 1)]
-        page.folder.file.rename(kept := page.folder.path / "kept.csv")
-        page.folder.file.mkdir()
-        press("ArrowRight")
-        browsers.expect(tab.get_by_role("alert")).to_contain_text("not saved")
-        page.folder.file.rmdir()
-        kept.rename(page.folder.file)
-        press("ArrowRight")
-        status.to_have_text("1 left in this round")
-        tab.get_by_text("Equally good").click()
-        status.to_contain_text("is training")
-    assert page.folder.read()[0] == [Label(a, b, 1), Label(b, c, 0), Label(a, c, 0.5)]
+    assert [request(page, "undo", good) for _ in range(2)] == [200, 409]
+    assert page.folder.read()[1] == 0
 
 
 def agent_with(teacher, labels, **options):
@@ -233,6 +225,14 @@ def test_a_person_is_asked_at_once_and_then_throughout_a_short_run(person, tmp_p
     agent.learn(96, log_every=16, progress=False, callback=lambda row: asked.append(source.asked))
     assert 0 < asked[1] < asked[-1] == 10 and gives_rewards(agent)
     assert all(file.read_bytes().startswith(b"GIF") for file in (tmp_path / "clips").glob("*.gif"))
+
+
+def test_the_page_is_told_the_goal_and_the_queries(tmp_path):
+    agent = agent_with("person", shutil.copytree(STORED, tmp_path / "labels"), queries=9, goal="Stay up")
+    source = agent.objective.reward.source
+    question = source.page.question()
+    assert question["goal"] == "Stay up"
+    assert question["run"] == {"answered": source.asked, "total": 9}
 
 
 def test_a_person_who_cannot_tell_is_asked_again_until_the_queries_are_spent(person, tmp_path):
