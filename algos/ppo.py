@@ -317,14 +317,18 @@ class PPO(Agent):
         is_own_loss = getattr(self.loss, "__func__", None) is _OWN_LOSS
         # An edit that reads more of the agent, such as `steps`, may differ only after the check has passed.
         is_own_loss &= not any(hasattr(self, name) for name in {*_OWN_LOSS.__code__.co_names} - {"config"})
-        weights = [(each.data_ptr(), each.requires_grad) for each in networks.parameters]
+        is_own_loss &= type(self)._gradient is PPO._gradient
+        weights = [
+            (each.data_ptr(), each.requires_grad, bool(each._backward_hooks)) for each in networks.parameters
+        ]
         present = is_own_loss, clipped_policy_loss, config, networks.has_towers, self.optimizer, weights
         if self._chosen_for == present:
             return
         loss_weights = config.clip, config.entropy_weight, config.value_weight
         fused = make_fused(networks, self.optimizer, loss_weights) if is_own_loss else None
         self._fused = fused if fused and fused.matches(self._measured_loss) else None
-        self._sampler, self._chosen_for = make_sampler(networks, self.generator), present
+        self._sampler = make_sampler(networks, self.generator) if type(self)._act is PPO._act else None
+        self._chosen_for = present
         for graph in self._graphs:
             graph.release()
         cause = ", since the loss differs from the fused kernel's" if fused and not self._fused else ""

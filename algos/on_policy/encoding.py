@@ -1,24 +1,32 @@
 """`Preprocessor.prepare` as stages of a compiled rollout on the CPU."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...core.kernels.program import Bound, Stage
 from ...core.nn.features import Preprocessor
-from ...core.spaces import Leaf
+from ...core.spaces import Leaf, tensor_dtype
 from ...core.tree import Tree, tree_get
 
 _NUMBA_TYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 
 
-def can_encode(preprocessor: Preprocessor) -> bool:
+def can_encode(preprocessor: Preprocessor, obs: Tree) -> bool:
+    """The kernels read `obs` where it lies, and a user's `Env` may give it any type and strides."""
+
+    def lies_as(leaf: Leaf, dtypes: Sequence[str]) -> bool:
+        values = tree_get(obs, leaf.path)
+        return values.is_contiguous() and values.dtype in map(tensor_dtype, dtypes)
+
     dense = [*preprocessor.vectors, *preprocessor.binaries, *preprocessor.small]
     return (
         type(preprocessor) is Preprocessor
         and not preprocessor.encoders
-        and all(leaf.dtype in _NUMBA_TYPES for leaf in dense)
-        and all(leaf.dtype in ("uint8", "int64") and not any(leaf.starts) for leaf in preprocessor.large)
+        and all(leaf.dtype in _NUMBA_TYPES and lies_as(leaf, _NUMBA_TYPES) for leaf in dense)
+        and all(lies_as(leaf, ("uint8", "int64")) and not any(leaf.starts) for leaf in preprocessor.large)
     )
 
 

@@ -40,7 +40,8 @@ def make_fused(
     """`weights` are the clip range, and the weights of the entropy and of the value loss."""
     parameters = networks.parameters
     trains_all = isinstance(optimizer, Adam) and list(map(id, optimizer.trained)) == list(map(id, parameters))
-    if not (trains_all and networks.has_plain_outputs and all(each.requires_grad for each in parameters)):
+    are_plain = all(each.requires_grad and not each._backward_hooks for each in parameters)
+    if not (trains_all and are_plain and networks.has_plain_outputs):
         return None
     assert isinstance(optimizer, Adam)
     if optimizer.flat.is_cuda:
@@ -142,6 +143,7 @@ class FusedOnCpu(Fused):
 
     def __init__(self, networks: Feedforward, optimizer: Adam, weights: tuple[float, float, float]) -> None:
         super().__init__(networks, optimizer, weights)
+        self._offsets = optimizer.offsets()
         self._batch: Batch | None = None
         self._held: Batch | None = None
         self._minibatches: dict[int, tuple[Rows, Program, Tensor, tuple[PolicyLoss, ValueLoss]]] = {}
@@ -160,7 +162,8 @@ class FusedOnCpu(Fused):
         program()
         gradient = parts.sum(0) if len(parts) > 1 else parts[0]
         if self._log_std is not None:
-            gradient[slice(*self._optimizer.span([self._log_std]))] = policy.terms.mean(0)[LOG_STD:]
+            start = self._offsets[id(self._log_std)]
+            gradient[start : start + len(self._log_std)] = policy.terms.mean(0)[LOG_STD:]
         return gradient, functools.partial(_metrics, policy, value)
 
     def _compute(self, policy: PolicyLoss, value: ValueLoss) -> None:
@@ -200,7 +203,6 @@ class FusedOnCpu(Fused):
         )
         parts = rows.parts(max(1, min(count // _ROWS_IN_A_PART, _MOST_PARTS)))
         gradients = torch.zeros(len(parts), len(self._optimizer.flat))
-        offsets = {id(each): int(each.storage_offset()) for each in self._optimizer.trained}
         tasks: list[list[Call]] = []
         for (first, end), gradient in zip(parts, gradients, strict=True):
             for index, stage in enumerate(self._stages(rows, *losses)):
@@ -214,7 +216,7 @@ class FusedOnCpu(Fused):
                     tensors,
                     rows,
                     has_wide_codes=is_wide,
-                    gradient_offsets=offsets,
+                    gradient_offsets=self._offsets,
                     first_row=first,
                 )
                 tasks.append(own.prepare())

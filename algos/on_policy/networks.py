@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...core.nn.critic_fields import CriticFields
 from ...core.nn.distributions import CategoricalHead, GaussianHead
 from ...core.nn.features import Features
-from ...core.nn.fused import Tower, Towers, has_hooks
+from ...core.nn.fused import AsBuilt, Tower, Towers
 from ...core.nn.networks import ValueNetwork
 from ...core.policy import Policy
 from ...core.rollout import Collector
@@ -69,7 +69,7 @@ class Feedforward:
         """How many images are encoded at once."""
         self.privileged_actor: PrivilegedActor | None = None
         self._head: Any = policy.head
-        self._modules = [*policy.modules(), *critic.modules()]
+        self._as_built = AsBuilt(policy, critic)
         self.parameters = [*policy.parameters(), *critic.parameters()]
         self._is_ours = type(policy) is Policy and type(critic) is ValueNetwork and not policy.spec.float64
         self._is_ours &= type(policy.head) in (CategoricalHead, GaussianHead)
@@ -82,7 +82,7 @@ class Feedforward:
     @property
     def has_towers(self) -> bool:
         """Whether `actor` and `both` may stand in for the modules themselves."""
-        return self._is_ours and not has_hooks(self._modules)
+        return self._is_ours and self._as_built.holds()
 
     @property
     def has_plain_outputs(self) -> bool:

@@ -32,7 +32,7 @@ def make_sampler(networks: Feedforward, generator: torch.Generator) -> "Sampler 
         return None
     on_cpu = policy.device.type == "cpu"
     if not (
-        networks.runs_on_kernels and can_encode(policy.preprocessor)
+        networks.runs_on_kernels and can_encode(policy.preprocessor, collector.obs)
         if on_cpu
         else cuda.can_launch(policy.device)
     ):

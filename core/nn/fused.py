@@ -1,5 +1,6 @@
 """Torsos with their last layers, run by kernels wherever those can take them."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -55,20 +56,41 @@ class Tower(NamedTuple):
         return self.last(hidden), state
 
 
+class AsBuilt:
+    """Notices when a kernel that was built from some modules would no longer do what they do."""
+
+    def __init__(self, *roots: nn.Module) -> None:
+        self._modules = [each for root in roots for each in root.modules()]
+        self._parts = self._present_parts()
+
+    def holds(self) -> bool:
+        """Whether they have no hooks, and no layer, parameter or activation was added or replaced."""
+        parts = self._present_parts()
+        is_same = len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts))
+        return is_same and not has_hooks(self._modules)
+
+    def _present_parts(self) -> list[object]:
+        parts: list[object] = []
+        for each in self._modules:
+            own = each.__dict__
+            parts += type(each), own.get("forward"), own.get("activation")
+            parts += own["_modules"].values()
+            parts += own["_parameters"].values()
+        return parts
+
+
 class Towers:
     """Several with one activation. On a CPU they are one autograd node, and on a GPU they share a layer."""
 
     def __init__(self, *towers: Tower) -> None:
         self.towers = towers
-        self._modules = [
-            module for tower in towers for part in tower if part is not None for module in part.modules()
-        ]
+        self._as_built = AsBuilt(*(part for tower in towers for part in tower if part is not None))
         networks = [network for tower in towers if (network := tower.network())]
         self.mlp = MLP(*networks) if len(networks) == len(towers) else None
 
     @property
     def runs_on_kernels(self) -> bool:
-        return self.mlp is not None and all(network.suits_kernels() for network in self.mlp.networks)
+        return self.mlp is not None and self._as_built.holds() and self.mlp.suits_kernels()
 
     def __call__(
         self, features: Sequence[Features], states: Sequence[Tensor | None] = (), starts: Tensor | None = None
@@ -78,7 +100,7 @@ class Towers:
         `starts` is as for `Memory`.
         """
         states = states or [None] * len(features)
-        if self.mlp is not None and not has_hooks(self._modules):
+        if self.mlp is not None and self._as_built.holds():
             if results := self.mlp(list(map(_inputs, features, states)), self._with_torch, starts):
                 new_states = iter(results[len(features) :])
                 return [
@@ -124,8 +146,8 @@ class FusedTorso(Towers):
 
 def has_hooks(modules: Sequence[nn.Module]) -> bool:
     """A kernel would not call them."""
-    for each in modules:  # noqa: SIM110 (a generator takes twice as long, several times in each update)
-        if each._forward_hooks or each._forward_pre_hooks or each._backward_hooks:
+    for each in modules:
+        if each._forward_hooks or each._forward_pre_hooks or each._backward_hooks or each._backward_pre_hooks:
             return True
     return False
 

@@ -30,6 +30,11 @@ class MLP:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.networks
 
+    def suits_kernels(self) -> bool:
+        """Each use of a parameter overwrites its gradient, so none may be tied to another."""
+        is_untied = len(set(map(id, self.parameters))) == len(self.parameters)
+        return is_untied and all(network.suits_kernels() for network in self.networks)
+
     def __call__(
         self,
         inputs: Sequence[Inputs],
@@ -94,11 +99,8 @@ class MLP:
             starts.is_cpu and starts.dtype is torch.bool and starts.numel() == rows
         )
         pairs = zip(self.networks, inputs, strict=True)
-        if not (
-            rows
-            and has_starts
-            and all(each.suits_kernels() and _fits(each, own, rows, steps) for each, own in pairs)
-        ):
+        inputs_fit = rows and has_starts and all(_fits(each, own, rows, steps) for each, own in pairs)
+        if not (inputs_fit and self.suits_kernels()):
             return None
         columns = tuple(_gradient_columns(each) * is_recorded for each in inputs)
         has_wide_codes = any(

@@ -1,5 +1,6 @@
 """Adam over one flat tensor."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -52,11 +53,10 @@ class Adam(nn.Module):
         flat: Tensor = _flatten_dense_tensors(gradients)
         return flat
 
-    def span(self, parameters: Sequence[Tensor]) -> tuple[int, int]:
-        """Where neighbouring parameters start and end in a flat gradient."""
-        return int(parameters[0].storage_offset()), int(parameters[-1].storage_offset()) + parameters[
-            -1
-        ].numel()
+    def offsets(self) -> dict[int, int]:
+        """Where each parameter starts in a flat gradient, by its id."""
+        starts = itertools.accumulate((each.numel() for each in self.trained), initial=0)
+        return dict(zip(map(id, self.trained), starts, strict=False))
 
     def step(self, gradient: Tensor) -> Tensor:
         """As `minimize`, from a flat gradient, which is overwritten."""
@@ -67,10 +67,15 @@ class Adam(nn.Module):
         step = AdamStep(
             self.flat, gradient.contiguous(), *moments, *self.betas, self.eps, self.max_grad_norm or 0.0
         )
-        if gradient.dtype is torch.float32 and gradient.is_cpu:
+        # The kernels check no type, and `float` or `to` on a module that holds this one converts the state.
+        suits_kernels = (
+            gradient.dtype is step.momentum.dtype is step.lr.dtype is torch.float32
+            and step.count.dtype is torch.float64
+        )
+        if suits_kernels and gradient.is_cpu:
             return self._on_host(step)
         norm = torch.linalg.vector_norm(gradient)
-        if gradient.dtype is torch.float32 and cuda.can_launch(gradient.device):
+        if suits_kernels and cuda.can_launch(gradient.device):
             step_on_gpu(step, norm)
         else:
             self.step_with_torch(gradient, norm)

@@ -156,7 +156,8 @@ class Pass:
     ) -> None:
         self.network, self._member, self._offsets = network, member, gradient_offsets
         self._places = rows.count if keeps else min(rows.tile, rows.count)
-        self._memory: list[object] = [tensors, rows]
+        # A parameter that is moved or converted would free the memory whose address is kept here.
+        self._memory: list[object] = [tensors, rows, *map(Tensor.detach, network.parameters)]
         self._layers = self._describe_layers()
         self._record = new_record(
             records.PASS,

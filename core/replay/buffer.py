@@ -200,9 +200,15 @@ class Replay:
             known = [row for row, window in enumerate(found) if all(info is not None for info in window)]
             chosen, infos = chosen[known], [info or {} for row in known for info in found[row]]
         offsets = (point[chosen] * self._rest_of_episode(serials[chosen])).long()
-        goals = self._ring.next_obs(serials[chosen] + offsets * self._ring.num_envs, ACHIEVED)
+        goals = self._achieved_goals(serials[chosen] + offsets * self._ring.num_envs)
         rows = chosen[:, None] * self.n_step + torch.arange(self.n_step, device=self.device)
         return hindsight.relabel(steps, rows.flatten(), goals.repeat_interleave(self.n_step, 0), infos)
+
+    def _achieved_goals(self, serials: Tensor) -> Tensor:
+        if self._frames and any(leaf.path == (ACHIEVED,) for leaf in self._frames.images):
+            stacks: Tensor = read_stacks(self._ring, serials, self._frames).next_obs[ACHIEVED]
+            return stacks
+        return self._ring.next_obs(serials, ACHIEVED)
 
     def _rest_of_episode(self, serials: Tensor) -> Tensor:
         """How many steps of its episode are held from each transition on."""

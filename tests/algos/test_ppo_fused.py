@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from tensor_env import Busy
+from torch import nn
 
 from scoutrl.algos import PPO, ppo
+from scoutrl.core.nn.optim import Adam
 from scoutrl.rewards import E3B, ETD, Count, EpisodicCount, Sum
 
 GRID = "MiniGrid-DoorKey-5x5-v0"
@@ -169,6 +172,70 @@ def test_what_is_learned_does_not_depend_on_the_number_of_threads(env, memory, t
 
 def test_a_subclass_that_leaves_the_loss_alone_keeps_the_kernel():
     assert small(type("Mine", (PPO,), {}), GRID).learn(1, progress=False)["gradient"] == "fused kernel"
+
+
+CHANGES = {
+    "a shared torso": lambda agent: setattr(agent.critic, "torso", agent.policy.torso),
+    "a tied weight": lambda agent: setattr(
+        agent.critic.torso.layers[0], "weight", agent.policy.torso.layers[0].weight
+    ),
+    "one more layer": lambda agent: agent.policy.torso.layers.append(nn.LayerNorm(64)),
+    "another last layer": lambda agent: setattr(agent.policy.head, "logits", nn.Linear(64, 2)),
+    "another activation": lambda agent: setattr(agent.policy.torso, "activation", nn.functional.silu),
+    "a parametrization": lambda agent: nn.utils.parametrizations.weight_norm(agent.policy.torso.layers[0]),
+    "a hook on a gradient": lambda agent: agent.critic.value.bias.register_hook(torch.zeros_like),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_networks_that_a_subclass_changes_are_the_ones_that_act_and_learn(change):
+    class Changed(PPO):
+        def build(self):
+            super().build()
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(0)
+                CHANGES[change](self)
+            self.optimizer = Adam(nn.ModuleList([self.policy, self.critic]).parameters(), 1e-3, eps=1e-5)
+
+    quick, plain = small(Changed, "CartPole-v1"), in_plain_torch(small(Changed, "CartPole-v1"))
+    quick.iterate(0.0), plain.iterate(0.0)
+    torch.testing.assert_close(quick.optimizer.flat, plain.optimizer.flat, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["_act", "_gradient"])
+def test_a_method_that_a_kernel_stands_in_for_may_be_overridden(method):
+    with pytest.raises(ZeroDivisionError):
+        small(type("Mine", (PPO,), {method: lambda *_: 1 / 0}), "CartPole-v1").iterate(0.0)
+
+
+def test_the_gradient_is_in_its_place_wherever_the_weights_lie():
+    agent = small(PPO, "CartPole-v1")
+    parameters = agent.optimizer.trained[::-1]
+    nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(parameters).detach(), parameters)
+    agent._choose_kernels(), agent._collect(), agent._score()
+    batch, sequences, _ = agent._prepare_batch()
+    found, expected = (
+        find(batch, torch.arange(50), sequences)[0] for find in (agent._fused.gradient, agent._gradient)
+    )
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    "laid_out", [torch.Tensor.contiguous, torch.Tensor.int, lambda each: each.T.contiguous().T]
+)
+def test_codes_of_any_type_and_strides_are_acted_on(laid_out):
+    class Codes(Busy):
+        observation_space = spaces.MultiDiscrete([40, 40, 40])
+
+        def observe(self):
+            return laid_out((7 * self.total[:, None] + self.counting(12).view(4, 3)) % 40)
+
+    agent = PPO(Codes(), PPO.Config(rollout_steps=5))
+    agent.policy.head.logits.weight.detach().mul_(100)
+    agent._choose_kernels(), agent._collect(), agent._score()
+    batch, sequences, _ = agent._prepare_batch()
+    distribution, _ = agent._networks.predict(batch, sequences)
+    torch.testing.assert_close(batch.log_prob, distribution.log_prob(batch.action))
 
 
 @pytest.mark.parametrize("name", ["PPO.loss", "clipped_policy_loss"])

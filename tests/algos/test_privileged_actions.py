@@ -72,8 +72,8 @@ def test_once_withdrawn_they_leave_the_loss(caplog):
     assert "has not practised" not in caplog.text
     batch, sequences, _ = learner._prepare_batch()
     gradient, _ = learner._gradient(batch, torch.arange(56), sequences)
-    first, last = learner.optimizer.span(list(learner.privileged_actor.parameters()))
-    assert gradient[:first].any() and not gradient[first:last].any()
+    first = learner.optimizer.offsets()[id(next(learner.privileged_actor.parameters()))]
+    assert gradient[:first].any() and not gradient[first:].any()
 
 
 def test_a_run_resumes_across_the_withdrawal(tmp_path):

@@ -49,6 +49,14 @@ def test_adam_equals_torchs(max_norm, fused):
     torch.testing.assert_close(network.state_dict(), twin.state_dict())
 
 
+def test_adam_counts_on_after_its_state_was_converted():
+    weight = nn.Parameter(torch.zeros(3))
+    optimizer = Adam([weight], 0.01).float()
+    for _ in range(2):
+        optimizer.minimize(weight.sum())
+    assert optimizer.count == 2 and weight.tolist() == pytest.approx([-0.02] * 3, rel=1e-3)
+
+
 @pytest.mark.parametrize(("batch", "size"), [(4, 1), (3, 3)])
 def test_gaussian_equals_torchs_and_gives_one_number_a_row(batch, size):
     mean, log_std, action = torch.randn(batch, size), torch.randn(size), torch.randn(batch, size)

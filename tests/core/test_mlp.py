@@ -83,7 +83,8 @@ def test_the_other_vector_width_is_right_too():
         "import sys, pytest; from scoutrl.core.kernels import simd; other = 24 - simd.native_lanes();"
         "simd.native_lanes = lambda: other; from scoutrl.core.kernels import matmul;"
         "assert matmul._LANES == other;"
-        f"sys.exit(pytest.main([{__file__!r}, '-q', '-p', 'no:cacheprovider', '-k', 'equal_autograds']))"
+        "tests = 'equal_autograds or towers_with_codes';"
+        f"sys.exit(pytest.main([{__file__!r}, '-q', '-p', 'no:cacheprovider', '-k', tests]))"
     )
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"PYTEST_ADDOPTS": ""})
 
@@ -177,6 +178,27 @@ def test_a_hooked_layer_is_called():
     agent.policy.torso.layers[0].register_forward_hook(lambda *_: calls.append(1))
     torch.testing.assert_close(agent.actor(features).mean, expected)
     assert calls == [1]
+
+
+def test_an_actor_follows_a_replaced_layer():
+    agent = SAC("Pendulum-v1", SAC.Config(hidden=(4, 4), activation="tanh", buffer_size=10))
+    policy, features = agent.policy, agent.policy.preprocessor(torch.ones(2, 3))
+    policy.torso.layers[0] = torch.nn.Linear(4, 4)
+    torch.testing.assert_close(agent.actor(features).mean, policy.head(policy.torso(features)).mean)
+
+
+def test_tied_weights_are_left_to_torch():
+    inputs, layers, _ = network(0, (5, 7, 7, 7), 4)
+    assert MLP(Network([*layers, layers[1]]))([Inputs(inputs)], None) is None
+
+
+def test_a_pass_keeps_the_weights_that_its_gradient_needs():
+    inputs, layers, leaves = network(0, (5, 7, 2), 4)
+    expected, outputs = torch.autograd.grad(plain(inputs, layers).sum(), inputs), fused(inputs, layers)
+    for each in leaves[2:]:
+        each.data = each.data.clone()
+    _in_the_freed_memory = [torch.full_like(each, torch.nan) for each in leaves * 10]
+    torch.testing.assert_close(torch.autograd.grad(outputs.sum(), inputs), expected)
 
 
 def test_the_first_frozen_member_passes_gradients_to_its_inputs_alone():

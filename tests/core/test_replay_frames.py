@@ -1,5 +1,6 @@
 """Replay that stores each image of a stack once, against replay that stores whole stacks."""
 
+import dataclasses
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from gymnasium import spaces
 from replay_support import device, make_replay  # noqa: F401
 
 from scoutrl.core.policy.frames import FrameStack
+from scoutrl.core.replay.hindsight import ACHIEVED, DESIRED, Hindsight
 from scoutrl.core.spaces import observation_leaves
 from scoutrl.core.transition import Transition
 
@@ -60,6 +62,27 @@ def test_samples_equal_those_of_whole_stacks(depth, envs, capacity, n_step, devi
     loaded.load_state_dict(once.state_dict())
     loaded.generator.set_state(whole.generator.get_state())
     assert_same_samples(loaded, whole)
+
+
+@pytest.mark.parametrize("goal", ["image", "speed"])
+def test_hindsight_gives_the_goals_of_whole_stacks(goal):
+    def with_goals(obs):
+        return {**obs, ACHIEVED: obs[goal], DESIRED: obs[goal]}
+
+    def is_reached(achieved, desired):
+        return (achieved == desired).flatten(1).all(1)
+
+    space = spaces.Dict(image=spaces.Box(0, 255, (16, 16, 3), "uint8"), speed=spaces.Box(0, 1, (1,)))
+    frames = FrameStack(observation_leaves(spaces.Dict(with_goals(space.spaces))), 3)
+    played = [
+        dataclasses.replace(step, obs=with_goals(step.obs), next_obs=with_goals(step.next_obs))
+        for step in play(3, 2, 16)[1]
+    ]
+    options = {"n_step": 2, "hindsight": Hindsight(is_reached, is_reached)}
+    once, whole = (make_replay(21, played[0], frames=each, **options) for each in (frames, None))
+    for step in played:
+        once.add(step), whole.add(step)
+    assert_same_samples(once, whole)
 
 
 def test_priorities_draw_only_transitions_whose_frames_are_held():
