@@ -19,6 +19,8 @@ _OF_MANY_REWARDS = {
     "hidden": "The widths of the networks' layers.",
     "lr": "Adam's learning rate.",
     "batch_size": "Steps for each update of the networks.",
+    "train_share": "The share of each rollout that the networks learn from, but at least four batches. By "
+    "default a quarter.",
     "normalize": "Divide by the running `mean` size, the `std`, the `std` of the `return`, or `none`.",
 }
 

@@ -24,7 +24,8 @@ class Actor(nn.Sequential):
         return self._fused.runs_on_kernels
 
     def forward(self, features: Features, mask: Tensor | None = None) -> Any:
-        return self._distribution(self._fused.outputs(features), mask)
+        torso, head = self
+        return self._distribution(self._fused.outputs(features, torso, head.layer), mask)
 
 
 class QNetwork(Actor):

@@ -72,7 +72,7 @@ class IQL(OfflineAgent):
 
     def v(self, features: Features) -> Tensor:
         """The value of each state, shape (batch,)."""
-        return self._value.outputs(features).squeeze(1)
+        return self._value.outputs(features, self.value.torso, self.value.value).squeeze(1)
 
     def make_value_function(self) -> ValueFunction:
         shape = {"hidden": self.config.hidden, "activation": self.config.activation, "memory": "none"}

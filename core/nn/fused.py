@@ -140,8 +140,11 @@ class FusedTorso(Towers):
     def __init__(self, torso: Torso, last: nn.Linear) -> None:
         super().__init__(Tower(torso, last))
 
-    def outputs(self, features: Features) -> Tensor:
-        return self([features])[0][0]
+    def outputs(self, features: Features, torso: nn.Module, last: nn.Module) -> Tensor:
+        """`torso` and `last` are what their owner holds now, since a subclass may have replaced them."""
+        [tower] = self.towers
+        is_same = torso is tower.torso and last is tower.last
+        return self([features])[0][0] if is_same else last(torso(features))
 
 
 def has_hooks(modules: Sequence[nn.Module]) -> bool:

@@ -150,10 +150,11 @@ class NovelD(BonusProduct):
         resolution: float | None = None,
         hidden: Sequence[int] = (64,),
         lr: float = 1e-3,
+        train_share: float | None = None,
         normalize: Normalization = "mean",
     ) -> None:
         episodic = EpisodicCount(fields=episodic_fields or fields, first_visit=True, resolution=resolution)
-        lifelong = NoveltyGain(alpha, fields, hidden, lr)
+        lifelong = NoveltyGain(alpha, fields, hidden, lr, train_share)
         super().__init__(weight, episodic=episodic, lifelong=lifelong, normalize=normalize)
 
 
@@ -178,8 +179,9 @@ class RIDE(BonusProduct):
         resolution: float | None = None,
         hidden: Sequence[int] = (64,),
         lr: float = 1e-3,
+        train_share: float | None = None,
         normalize: Normalization = "mean",
     ) -> None:
         episodic = EpisodicCount(fields=episodic_fields or fields, resolution=resolution)
-        lifelong = Impact(fields=fields, hidden=hidden, lr=lr)
+        lifelong = Impact(fields=fields, hidden=hidden, lr=lr, train_share=train_share)
         super().__init__(weight, episodic=episodic, lifelong=lifelong, normalize=normalize)

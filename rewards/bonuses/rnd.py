@@ -82,8 +82,10 @@ def novelty_gain(before: Tensor, after: Tensor, alpha: float) -> Tensor:
 class NoveltyGain(RND):
     """NovelD's global factor: how far RND's unsquared error exceeds `alpha` times the last state's."""
 
-    def __init__(self, alpha: float, fields: Sequence[str], hidden: Sequence[int], lr: float) -> None:
-        super().__init__(fields=fields, hidden=hidden, lr=lr)
+    def __init__(
+        self, alpha: float, fields: Sequence[str], hidden: Sequence[int], lr: float, train_share: float | None
+    ) -> None:
+        super().__init__(fields=fields, hidden=hidden, lr=lr, train_share=train_share)
         self.alpha: float = checked("reward.alpha", alpha, Fraction)
 
     def novelty(self, batch: Transition) -> Tensor:

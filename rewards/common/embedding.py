@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ...core.actions import ActionScaler, ActionSpec
 from ...core.nn.features import Features, Preprocessor
-from ...core.nn.fused import FusedTorso, has_hooks
+from ...core.nn.fused import AsBuilt, FusedTorso
 from ...core.nn.mlp import MLP
 from ...core.nn.networks import Torso, orthogonal_linear
 from ...core.nn.passes import Layer, Network
@@ -30,7 +30,9 @@ class Embedding(nn.Module):
         return self.from_prepared(self.preprocessor.prepare(states))
 
     def from_prepared(self, features: Features) -> Tensor:
-        return self._fused.outputs(self.preprocessor.encode(features, rows_at_once=1024))
+        return self._fused.outputs(
+            self.preprocessor.encode(features, rows_at_once=1024), self.torso, self.output
+        )
 
 
 class ActionCodes(nn.Module):
@@ -60,11 +62,11 @@ class TwoLayers(nn.Sequential):
         first, last = orthogonal_linear(inputs, width), orthogonal_linear(width, outputs, gain=1)
         super().__init__(first, nn.ReLU(), last)
         layers = [Layer(first.weight, first.bias, "relu", True), Layer(last.weight, last.bias, None, True)]
-        self._mlp = MLP(Network(layers))
+        self._mlp, self._as_built = MLP(Network(layers)), AsBuilt(self)
 
     def forward(self, *parts: Tensor) -> Tensor:
         inputs = [Inputs(parts)]
-        results = None if has_hooks(list(self)) else self._mlp(inputs, self._with_torch)
+        results = self._mlp(inputs, self._with_torch) if self._as_built.holds() else None
         return (results or self._with_torch(inputs, None))[0]
 
     def _with_torch(self, inputs: Sequence[Inputs], _starts: Tensor | None) -> list[Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...core.actions import ActionSpec
 from ...core.nn.features import Features, Preprocessor
-from ...core.nn.fused import Tower, Towers
+from ...core.nn.fused import AsBuilt, Tower, Towers
 from ...core.nn.networks import Torso, orthogonal_linear
 from ...core.reward import RewardContext
 from ...core.spaces import observation_leaves
@@ -58,6 +58,7 @@ class RewardModel(nn.Module):
         """What a reward of 1 at every step after a termination would be worth."""
         self.build()
         self._towers = Towers(*(Tower(*network.children()) for network in self.networks))  # type: ignore[arg-type]
+        self._as_built = AsBuilt(self.networks)
 
     def build(self) -> None:
         """Add what the subclass needs."""
@@ -78,9 +79,8 @@ class RewardModel(nn.Module):
         return torch.stack([outputs[:, 0] for outputs in self.member_outputs(features)])
 
     def member_outputs(self, features: Features) -> list[Tensor]:
-        if (
-            features.dense is not None and features.dense.requires_grad
-        ):  # a gradient penalty is quicker in torch
+        has_penalty = features.dense is not None and features.dense.requires_grad  # which is quicker in torch
+        if has_penalty or not self._as_built.holds():
             return [network(features) for network in self.networks]
         return [outputs for outputs, _ in self._towers([features] * len(self.networks))]
 

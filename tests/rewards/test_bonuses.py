@@ -8,6 +8,7 @@ from reward_support import bound, feed, rollout
 
 from scoutrl.algos import PPO
 from scoutrl.core import ConfigError
+from scoutrl.core.spaces import observation_leaves
 from scoutrl.rewards import (
     E3B,
     ICM,
@@ -24,6 +25,7 @@ from scoutrl.rewards import (
     Sum,
 )
 from scoutrl.rewards.bonuses.ellipse import Ellipse
+from scoutrl.rewards.common.embedding import Embedding, TwoLayers
 from scoutrl.rewards.common.history import History
 
 
@@ -224,3 +226,14 @@ def test_the_ellipses_kernel_equals_its_steps_in_torch():
     expected = torch.stack([by_step(*step) for step in zip(embedded, ended, strict=True)])
     torch.testing.assert_close(at_once.of_steps(embedded, ended), expected, rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(at_once.state_dict(), by_step.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+def test_a_replaced_layer_of_a_rewards_network_is_the_one_that_runs():
+    embedding, two = Embedding(observation_leaves(spaces.Box(-1, 1, (3,))), (4,), 2), TwoLayers(3, 4, 2)
+    embedding.output, two[2] = torch.nn.Linear(4, 5), torch.nn.Linear(4, 5)
+    assert embedding(torch.ones(8, 3)).shape == two(torch.ones(8, 3)).shape == (8, 5)
+
+
+@pytest.mark.parametrize("kind", [NovelD, RIDE])
+def test_a_product_passes_on_the_share_that_it_trains_on(kind):
+    assert {getattr(each, "train_share", None) for each in bound(kind(train_share=1)).modules()} == {None, 1}
