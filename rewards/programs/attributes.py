@@ -5,16 +5,19 @@ import functools
 import math
 from collections.abc import Callable
 
-from ...core.errors import did_you_mean
-from . import arrays, containers, creation, functions, iteration, reductions, views
+import numpy as np
+import torch
+
+from . import arrays, containers, creation, functions, iteration, reductions, rotations, tiling, views
 from . import python_functions as python
 from .calls import call
 from .dtypes import FLOAT, FLOAT32, DType, Origin
 from .graph import Graph
+from .hints import did_you_mean
 from .library import NUMPY, TORCH, VIEWS, builtins, member, of_dtype, on_tensor
 from .merging import each, widest
 from .node import Node
-from .values import Array, Builtin, Items, Module, State, Table, Value, certain, describe, plain
+from .values import Array, Builtin, Items, Module, Rotation, State, Table, Value, certain, describe, plain
 
 _REDUCED_BY = {
     "add": "sum",
@@ -37,7 +40,7 @@ def _converting(dtype: DType) -> Callable[..., Value]:
     return method
 
 
-def _astype(g: Graph, x: Value, dtype: Value, *, copy: Value = None) -> Value:
+def _astype(g: Graph, x: Value, dtype: Value, *, copy: Value = ...) -> Value:
     result = creation.array(Origin.NUMPY, g, x, dtype, copy=copy)
     return result if isinstance(x, Array) else plain(result)
 
@@ -76,6 +79,11 @@ def _fill(g: Graph, x: Value, value: Value) -> Value:
     return views.fill(g, views.as_array(g, x), value)
 
 
+def _tile(g: Graph, x: Value, *counts: Value) -> Node:
+    """A tensor's `.repeat`, which repeats all of it, unlike an array's."""
+    return tiling.tile(g, x, counts[0] if len(counts) == 1 else Items.of(g, counts))
+
+
 def _in_place(method: Builtin) -> Builtin:
     """A method such as `.add_()`."""
 
@@ -112,7 +120,17 @@ _NUMPY_METHODS = {
     **{name: NUMPY[name] for name in ("any", "all", "cumsum", "cumprod", "argsort", "clip", "round", "dot")},
     **{
         name: NUMPY[name]
-        for name in ("reshape", "ravel", "flatten", "squeeze", "transpose", "swapaxes", "ptp")
+        for name in (
+            "reshape",
+            "ravel",
+            "flatten",
+            "squeeze",
+            "transpose",
+            "swapaxes",
+            "ptp",
+            "repeat",
+            "trace",
+        )
     },
     **_COMMON_METHODS,
     **builtins({"astype": _astype, "sort": _sort, "fill": lambda g, x, value: _fill(g, x, value) and None}),
@@ -136,16 +154,23 @@ _TORCH_METHODS = {
     **builtins(dict.fromkeys(("fill_", "copy_"), _fill)),
     **_COMMON_METHODS,
     **builtins({"to": creation.to, "type": creation.to, "numel": _size, "size": _torch_size}),
+    **builtins(dict.fromkeys(("repeat", "tile"), _tile), Origin.TORCH),
     "view": TORCH["reshape"],
     "t": TORCH["permute"],
     "dim": Builtin("dim", lambda g, x: g.constant(len(arrays.array(g, x).shape))),
     "numpy": Builtin("numpy", lambda g, x: creation.shared(Origin.NUMPY, g, x)),
     "zero_": Builtin("zero_", lambda g, x: _fill(g, x, g.constant(0))),
 }
-_CONTAINER_METHODS = {
-    kind: builtins(methods | (python.LIST_METHODS if kind is Items else {}))
-    for kind, methods in containers.METHODS.items()
+_METHODS_BY_TYPE: dict[type, dict[str, Builtin]] = {
+    **{
+        kind: builtins(methods | (python.LIST_METHODS if kind is Items else {}))
+        for kind, methods in containers.METHODS.items()
+    },
+    Rotation: builtins(rotations.METHODS, Origin.NUMPY),
+    str: builtins({"format": python.formatted}),
 }
+_DEQUE_METHODS = builtins(containers.OF_DEQUES)
+_REAL_ATTRIBUTES = {*dir(np.ndarray), *dir(torch.Tensor)}
 
 
 def attribute(g: Graph, owner: Value, name: str) -> Value:
@@ -174,7 +199,11 @@ def _attribute(g: Graph, owner: Value, name: str) -> Value:
                 lambda g, x, axis=...: reduction(g, x, g.constant(0) if axis is ... else axis),
                 origin=Origin.NUMPY,
             )
-    methods = _CONTAINER_METHODS.get(type(owner), {})
+    methods = _METHODS_BY_TYPE.get(type(owner), {})
+    if isinstance(owner, Items) and owner.capacity is not None:
+        if name == "maxlen":
+            return None if owner.capacity == math.inf else g.constant(owner.capacity)
+        methods = methods | _DEQUE_METHODS
     if isinstance(node := plain(owner), Node):
         match name:
             case "shape":
@@ -199,7 +228,8 @@ def _attribute(g: Graph, owner: Value, name: str) -> Value:
     elif isinstance(owner, Array) and owner.shape and name in ("x", "y", "z"):
         fix = f" Use [{'xyz'.index(name)}]."
     else:
-        fix = did_you_mean(name, methods) or " Remove it."
+        real = _REAL_ATTRIBUTES if isinstance(node, Node) else ()
+        fix = did_you_mean(name, methods, real) or " Remove it."
     raise g.error(f"{describe(owner)} has no `.{name}`.{fix}")
 
 

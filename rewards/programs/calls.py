@@ -45,7 +45,7 @@ def call(g: Graph, callee: Value, args: list[Value], named: dict[str, Value]) ->
     if callee.origin and "out" in named:
         return _call_into(g, callee, args, named)
     signature, args = _signature(callee.function), [*callee.owner, *args]
-    if callee.name not in ("dict", "update"):
+    if callee.name not in ("dict", "update", "format"):
         named = {_SYNONYMS.get(name, name): value for name, value in named.items() if name != "device"}
     try:
         signature.bind(g, *args, **named)

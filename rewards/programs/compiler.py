@@ -56,6 +56,7 @@ def compile_reward(
     source = syntax.normalized(source)
     shapes = {name: tuple(each.shape if isinstance(each, Field) else each) for name, each in fields.items()}
     tree, layout, work = syntax.parse(source), MemoryLayout(), 0
+    syntax.drop_unused_imports(tree)
     syntax.check(tree, library.PREDEFINED, shapes)
     # What `memory` holds is known only from what the program writes to it. So the first translation is for an
     # empty one, and each further one for what has been found so far. The limit on work ends the search.

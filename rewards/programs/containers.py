@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import TypeAlias
 
-from ...core.errors import did_you_mean
 from . import indexing, iteration, lists, tables, views
 from .graph import Graph
+from .hints import did_you_mean
 from .merging import each
 from .node import Node
 from .values import Array, Items, State, Stream, Table, Value, describe, held, within
@@ -120,7 +120,11 @@ _OF_ITEMS: _Methods = {
     "insert": lists.insert,
     "reverse": lambda g, items: lists.rearrange(g, items, list.reverse),
     "clear": lambda g, items: lists.rearrange(g, items, list.clear),
-    "copy": lambda g, items: Items(g, items.entries, items.is_tuple),
+    "copy": lambda g, items: Items(g, items.entries, items.is_tuple, items.capacity),
+}
+OF_DEQUES: _Methods = {
+    "appendleft": lists.append_left,
+    "popleft": lambda g, items: lists.pop(g, items, g.constant(0)),
 }
 _OF_STATES: _Methods = {"get": _field_or_default}
 METHODS: dict[type, _Methods] = {Table: _OF_TABLES, Items: _OF_ITEMS, State: _OF_STATES}

@@ -30,8 +30,8 @@ def dtype_of(g: Graph, value: Value) -> DType:
     return found
 
 
-def array(origin: Origin, g: Graph, x: Value, dtype: Value = None, *, copy: Value = None) -> Value:
-    if copy is not None and not arrays.fixed(g, copy, "copy"):
+def array(origin: Origin, g: Graph, x: Value, dtype: Value = None, *, copy: Value = ...) -> Value:
+    if copy is not ... and not _asks_for_copy(g, copy):
         return shared(origin, g, x, dtype)
     if isinstance(x, Stream):
         x = Items(g, iteration.entries(g, x))
@@ -57,21 +57,26 @@ def cast(origin: Origin, dtype: DType, g: Graph, x: Value) -> Array:
     )
 
 
-def shared(origin: Origin, g: Graph, x: Value, dtype: Value = None) -> Value:
-    """`np.asarray`, which copies only if it must."""
-    if isinstance(x, Array) and (dtype is None or dtype_of(g, dtype) == x.contents.dtype):
+def shared(origin: Origin, g: Graph, x: Value, dtype: Value = None, *, copy: Value = None) -> Value:
+    """`np.asarray`, which copies only if it must or is asked to."""
+    can_share = isinstance(x, Array) and (dtype is None or dtype_of(g, dtype) == x.contents.dtype)
+    if can_share and not _asks_for_copy(g, copy):
         return views.under(g, x, origin)
     return array(origin, g, x, dtype)
 
 
-def to(g: Graph, x: Value, *targets: Value, dtype: Value = None) -> Value:
+def to(g: Graph, x: Value, *targets: Value, dtype: Value = None, copy: Value = None) -> Value:
     """A tensor's `.to`, which takes a device, a dtype or both."""
     for target in targets:
         if isinstance(target, Builtin):
             dtype = target
         elif not isinstance(target, str) or target in DTYPES[Origin.NUMPY]:
             raise g.error("`.to` takes a dtype or a device. Write it like x.to(torch.float32).")
-    return shared(Origin.TORCH, g, views.as_array(g, x), dtype)
+    return shared(Origin.TORCH, g, views.as_array(g, x), dtype, copy=copy)
+
+
+def _asks_for_copy(g: Graph, copy: Value) -> bool:
+    return copy is not None and bool(arrays.fixed(g, copy, "copy"))
 
 
 def _filled(origin: Origin, g: Graph, shape: Value, fill_value: Value, dtype: Value = None) -> Value:

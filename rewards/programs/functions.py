@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import arithmetic, arrays, dtypes, iteration, kernels, reductions
+from . import arithmetic, arrays, distances, dtypes, einsum, iteration, kernels, reductions, tiling
 from . import python_functions as python
 from .arrays import array
 from .dtypes import FLOAT, FLOAT32, Origin
@@ -133,6 +133,18 @@ def _append(g: Graph, x: Value, values: Value, axis: Value = None) -> Node:
 
 def _roll(g: Graph, x: Value, shift: Value, axis: Value = None) -> Node:
     node = array(g, x)
+    if isinstance(shift, Items) or isinstance(axis, Items):
+        shifts, axes = (iteration.elements(g, n) if isinstance(n, Items) else [n] for n in (shift, axis))
+        count = max(len(shifts), len(axes))
+        if not {len(shifts), len(axes)} <= {1, count}:
+            raise g.error("the numbers of shifts and axes differ. Give one shift for each axis.")
+        for at in range(count):
+            node = _roll_once(g, node, shifts[at % len(shifts)], axes[at % len(axes)])
+        return node
+    return _roll_once(g, node, shift, axis)
+
+
+def _roll_once(g: Graph, node: Node, shift: Value, axis: Value) -> Node:
     line, at = (arrays.flatten(g, node), 0) if axis is None else (node, arrays.axis_of(g, node.shape, axis))
     count = arrays.as_whole(
         g, arrays.scalar(g, shift, "the shift"), "the shift has a fraction. Use int(...)."
@@ -187,7 +199,11 @@ def _all_close(g: Graph, a: Value, b: Value, rtol: Value = None, atol: Value = N
     return g.mask(reductions.SHARED["all"](g, _closeness(1e-5, 1e-8)(g, a, b, rtol, atol)))
 
 
-def _nan_to_num(g: Graph, x: Value, *, nan: Value = None, posinf: Value = None, neginf: Value = None) -> Node:
+def _nan_to_num(
+    g: Graph, x: Value, *, copy: Value = None, nan: Value = None, posinf: Value = None, neginf: Value = None
+) -> Node:
+    if copy is not None and not arrays.fixed(g, copy, "copy"):
+        raise g.error("nan_to_num cannot work in place. Remove copy=False, and assign the result.")
     node = array(g, x)
     if not node.is_real:
         return node
@@ -202,8 +218,10 @@ def _nan_to_num(g: Graph, x: Value, *, nan: Value = None, posinf: Value = None, 
     )
 
 
-def _cross(g: Graph, a: Value, b: Value) -> Node:
+def _cross(g: Graph, a: Value, b: Value, *, axis: Value = None) -> Node:
     u, v = array(g, a), array(g, b)
+    if axis is not None:
+        arrays.axis_of(g, u.shape, axis)  # a vector has only one, so it is merely checked
     if u.shape != v.shape or u.shape not in ((2,), (3,)):
         raise g.error(
             f"a cross product needs two vectors of 3 values, got {u.shape} and {v.shape}. Slice them."
@@ -310,6 +328,16 @@ def _is_in(g: Graph, x: Value, among: Value) -> Node:
     return arrays.reduce(g, "any", g.map("eq", column, node))
 
 
+def _with_alpha(op: str) -> Callable[..., Node]:
+    """Torch's `add` and `sub`, which can scale their second argument."""
+
+    def function(g: Graph, x: Value, y: Value, *, alpha: Value = None) -> Node:
+        other = array(g, y) if alpha is None else g.map("mul", array(g, y), array(g, alpha))
+        return _in_numpy(g, op, array(g, x), other)
+
+    return function
+
+
 def _float_abs(g: Graph, x: Value) -> Node:
     return g.map("abs", g.real(array(g, x)))
 
@@ -326,6 +354,7 @@ _SHARED: dict[str, Callable[..., Value]] = {
     **{"inner": _inner, "outer": _outer, "cross": _cross, "dist": _distance, "interp": _interp},
     **{"stack": _stack, "hstack": _hstack, "vstack": _vstack, "append": _append, "roll": _roll},
     **{"where": _where, "nan_to_num": _nan_to_num, "reciprocal": _reciprocal, "cbrt": _cube_root},
+    **{"tile": tiling.tile, "einsum": einsum.einsum, "trace": einsum.trace},
     "fabs": _float_abs,
     "rint": lambda g, x: g.map("round", g.real(array(g, x))),
     "square": lambda g, x: _in_numpy(g, "pow", array(g, x), g.constant(2)),
@@ -337,11 +366,16 @@ OF_NUMPY: dict[str, Callable[..., Value]] = (
     _SHARED
     | reductions.OF_NUMPY
     | {"equal": _SHARED["eq"], "select": _select, "nonzero": _nonzero, "flatnonzero": _places}
+    | {"repeat": tiling.repeat}
 )
 OF_TORCH = {
     **_SHARED,
     **reductions.OF_TORCH,
+    **{op: _with_alpha(op) for op in ("add", "sub")},
     "normalize": _normalize,
+    "lerp": reductions.lerp,
+    "cdist": distances.torch_cdist,
+    "repeat_interleave": tiling.repeat,
     "masked_fill": lambda g, x, mask, value: _where(
         g, mask, arrays.converted(g, array(g, value), array(g, x).dtype), x
     ),

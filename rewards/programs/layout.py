@@ -18,6 +18,7 @@ class Kind(NamedTuple):
     name: str
     shape: Shape = ()
     detail: Hashable = None
+    """The fixed value, the type of a number, or the capacity of a list that is a deque."""
 
 
 @dataclass(eq=False)

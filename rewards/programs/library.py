@@ -1,4 +1,4 @@
-"""What `math`, `np` and `torch` offer a program."""
+"""What `math`, `np`, `torch` and the modules that it may import offer a program."""
 
 import dataclasses
 import functools
@@ -6,14 +6,16 @@ import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import torch
 
-from ...core.errors import did_you_mean
-from . import arrays, creation, functions, reductions, views
+from . import arrays, creation, distances, functions, lists, reductions, rotations, views
 from . import python_functions as python
 from .dtypes import FLOAT32, DType, Origin
 from .graph import Graph
+from .hints import did_you_mean
+from .merging import each
 from .node import Node
-from .values import Array, Builtin, Items, Module, Value
+from .values import Array, Builtin, Function, Items, Module, Table, Value, describe
 
 _CONSTANTS = {"pi": math.pi, "e": math.e, "tau": math.tau, "inf": math.inf, "nan": math.nan}
 VIEWS: dict[str, Callable[..., Value]] = {
@@ -92,6 +94,23 @@ def _fill_diagonal(g: Graph, x: Value, value: Value) -> None:
     views.write(g, target, Items.of(g, [arrays.counting(g, min(target.shape))] * 2, is_tuple=True), value)
 
 
+def _script(g: Graph, function: Value) -> Function:
+    """`torch.jit.script`. A scripted function is given copies of lists and dictionaries."""
+    if not isinstance(function, Function):
+        raise g.error(f"only a function can be scripted, but this is {describe(function)}. Remove the call.")
+
+    def copied(value: Value) -> Value:
+        if isinstance(value, Items):
+            return Items(g, value.entries, value.is_tuple)
+        return Table(g, value.contents) if isinstance(value, Table) else value
+
+    def run(_: Function, args: list[Value], named: dict[str, Value]) -> Value:
+        copies = {name: each(g, copied, value) for name, value in named.items()}
+        return function.run(function, [each(g, copied, value) for value in args], copies)
+
+    return dataclasses.replace(function, run=run)
+
+
 NUMPY = {
     **builtins(functions.OF_NUMPY, Origin.NUMPY),
     **builtins(functions.GIVING_BOOL, Origin.PYTHON),
@@ -118,9 +137,37 @@ FUNCTIONS: dict[str, dict[str, Builtin]] = {
     "math": NUMPY | builtins(functions.OF_MATH, Origin.PYTHON),
 }
 PREDEFINED: dict[str, Value] = {**python.BUILTINS, **{name: Module(name) for name in FUNCTIONS}}
+_IMPORTED: dict[str, Mapping[str, Value]] = {
+    "collections": builtins({"deque": lists.deque}),
+    "torch.jit": builtins({"script": _script}),
+    "scipy": {"spatial": Module("scipy.spatial")},
+    "scipy.spatial": {name: Module(f"scipy.spatial.{name}") for name in ("distance", "transform")},
+    "scipy.spatial.distance": builtins(distances.OF_SCIPY, Origin.PYTHON),
+    "scipy.spatial.transform": {"Rotation": Module("Rotation")},
+    "Rotation": builtins(rotations.CONSTRUCTORS, Origin.NUMPY),
+}
+"""The modules of which only a few members are offered."""
+_REAL_NAMES = {
+    "math": {*dir(math)},
+    "np": {*dir(np), *dir(np.linalg)},
+    "torch": {*dir(torch), *dir(torch.linalg), *dir(torch.nn.functional)},
+}
+
+
+def starred(module: Module) -> set[str]:
+    """The names that `from module import *` binds."""
+    if module.name in _IMPORTED:
+        return set(_IMPORTED[module.name])
+    return (FUNCTIONS[module.name].keys() - PREDEFINED.keys()) | {"pi", "e", "tau", "inf"}
 
 
 def member(g: Graph, module: Module, name: str) -> Value:
+    if offered := _IMPORTED.get(module.name):
+        if name not in offered:
+            raise g.error(f"`{module.name}.{name}` is not allowed. Use only: {', '.join(offered)}.")
+        return offered[name]
+    if (module.name, name) == ("torch", "jit"):
+        return Module("torch.jit")
     if name in _CONSTANTS:
         return g.constant(_CONSTANTS[name])
     if name == "newaxis":
@@ -133,7 +180,7 @@ def member(g: Graph, module: Module, name: str) -> Value:
         return FUNCTIONS[module.name][name]
     if name.startswith("rand"):
         raise g.error("random numbers are not allowed. Compute the reward from the fields alone.")
-    hint = did_you_mean(name, FUNCTIONS[module.name])
+    hint = did_you_mean(name, FUNCTIONS[module.name], _REAL_NAMES[module.name])
     raise g.error(
         f"`{module.name}.{name}` is not allowed.{hint} Use plain arithmetic, or functions like np.sum."
     )

@@ -1,7 +1,8 @@
-"""Lists and tuples: reading and changing their items, at fixed or computed places."""
+"""Lists, tuples and deques: reading and changing their items, at fixed or computed places."""
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 
 from . import arrays, indexing, iteration
@@ -45,6 +46,9 @@ def write(g: Graph, items: Items, key: Value, value: Value) -> None:
 
 def append(g: Graph, items: Items, value: Value) -> None:
     _require_list(g, items)
+    if items.capacity is not None and len(items.entries) >= items.capacity:
+        _push(g, items, value, is_left=False)
+        return
     with changing(g, items) as mask:
         if items.entries and g.both(items.entries[-1][0], mask) is g.false:
             # The two sides of an `if` fill the same place, so the length stays fixed.
@@ -54,6 +58,20 @@ def append(g: Graph, items: Items, value: Value) -> None:
             items.entries.append((mask, value))
         g.allow_items(len(items.entries))
     _note_resize(items)
+
+
+def append_left(g: Graph, items: Items, value: Value) -> None:
+    _push(g, items, value, is_left=True)
+
+
+def deque(g: Graph, iterable: Value = None, maxlen: Value = None) -> Items:
+    capacity = math.inf if maxlen is None else arrays.whole(g, maxlen, "maxlen")
+    if capacity < 0:
+        raise g.error("maxlen cannot be negative. Use the number of items to keep.")
+    items = Items(g, [], capacity=capacity)
+    if iterable is not None:
+        extend(g, items, iterable)
+    return items
 
 
 def extend(g: Graph, items: Items, more: Value) -> None:
@@ -92,6 +110,8 @@ def rearrange(g: Graph, items: Items, change: Callable[[list[Value]], Value]) ->
             raise g.error(
                 f"this is out of range for a list of {before} items. Test its length first."
             ) from None
+        if items.capacity is not None and len(values) > items.capacity:
+            raise g.error("this deque is full. Use append or appendleft, which drop an item.")
         g.allow_items(len(values))
         replace(g, items, [(g.true, value) for value in values])
         if len(values) != before:
@@ -114,8 +134,19 @@ def settled(g: Graph, items: Items) -> Value:
     forms = []
     for outcome in itertools.product(*((mask, g.negate(mask)) for mask in unsure)):
         values = [value for mask, value in entries if mask is g.true or mask is outcome[unsure.index(mask)]]
-        forms.append((functools.reduce(g.both, outcome), Items.of(g, values, items.is_tuple)))
+        forms.append((functools.reduce(g.both, outcome), Items.of(g, values, items.is_tuple, items.capacity)))
     return gathered(g, forms)
+
+
+def _push(g: Graph, items: Items, value: Value, is_left: bool) -> None:
+    """Add to one end of a deque. If it is full, the item at the other end drops out."""
+
+    def change(values: list[Value]) -> None:
+        values.insert(0 if is_left else len(values), value)
+        if items.capacity is not None and len(values) > items.capacity:
+            values.pop(-1 if is_left else 0)
+
+    rearrange(g, items, change)
 
 
 def _slice(g: Graph, items: Items, key: Slice) -> Items:

@@ -52,7 +52,9 @@ class Loaded:
             )
             name, shape, detail = form.kind
             if name in ("list", "tuple"):
-                value = self._object(form, Items.of(g, items[: shape[0]], name == "tuple"), g.both(had, mask))
+                capacity = detail if isinstance(detail, int | float) else None
+                listed = Items.of(g, items[: shape[0]], name == "tuple", capacity)
+                value = self._object(form, listed, g.both(had, mask))
             elif name == "dict":
                 value = self._object(form, Table(g, contents), g.both(had, mask))
             elif name == "array":

@@ -169,7 +169,7 @@ def kind_of(value: Value) -> Hashable:
         case Array():
             return Array, kind_of(value.contents)
         case Items():
-            return Items, value.is_tuple, len(value.entries)
+            return Items, value.is_tuple, value.capacity, len(value.entries)
         case Table():
             return Table
     return value
@@ -209,7 +209,7 @@ def _blend(g: Graph, mask: Node, yes: Value, no: Value) -> Value:
         )
         blend.layout = yes.layout if is_alike else None
     elif isinstance(yes, Items):
-        blend = Items(g, derive(), yes.is_tuple)
+        blend = Items(g, derive(), yes.is_tuple, yes.capacity)
         blend.names = yes.names
     else:
         blend = Table(g, derive())

@@ -3,7 +3,7 @@
 import ast
 import functools
 
-from . import arithmetic, arrays, containers, iteration, lists, tables, views
+from . import arithmetic, arrays, containers, iteration, lists, rotations, tables, views
 from .dtypes import Origin
 from .graph import VARYING_LENGTH, Graph
 from .merging import computed, each, identical, replace, widest
@@ -13,6 +13,7 @@ from .values import (
     Builtin,
     Items,
     Mutable,
+    Rotation,
     State,
     Stream,
     Table,
@@ -125,7 +126,13 @@ def same(g: Graph, left: Value, right: Value) -> Node:
 
 
 def _binary(g: Graph, op: ast.operator, left: Value, right: Value) -> Value:
+    has_deque = any(isinstance(each, Items) and each.capacity is not None for each in (left, right))
+    has_array = any(isinstance(each, Array) for each in (left, right))
+    if has_deque and not has_array:
+        raise g.error("a deque has no arithmetic. Convert it first, with list(...) or np.array(...).")
     match op, left, right:
+        case ast.Mult(), Rotation(), Rotation():
+            return rotations.compose(g, left, right)
         case ast.Add(), str(), str():
             g.allow_items(len(left) + len(right))
             return left + right
@@ -202,11 +209,11 @@ def _equal_lists(g: Graph, left: Items, right: Items) -> Node:
     if not left.entries or not right.entries:
         return (
             g.negate(g.either(truth(g, left), truth(g, right)))
-            if left.is_tuple == right.is_tuple
+            if left.type_name == right.type_name
             else g.false
         )
     first, second = iteration.elements(g, left), iteration.elements(g, right)
-    if len(first) != len(second) or left.is_tuple != right.is_tuple:
+    if len(first) != len(second) or left.type_name != right.type_name:
         return g.false
     return functools.reduce(g.both, [same(g, a, b) for a, b in zip(first, second, strict=True)], g.true)
 

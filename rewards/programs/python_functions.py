@@ -3,6 +3,7 @@
 import ast
 import functools
 import itertools
+import string
 from collections.abc import Callable, Iterator
 
 from . import arithmetic, arrays, containers, iteration, lists, operators, tables
@@ -18,6 +19,7 @@ from .values import (
     Builtin,
     Entry,
     Items,
+    Rotation,
     State,
     Stream,
     Table,
@@ -254,7 +256,9 @@ def _type_names(value: Value) -> set[str]:
         case Array():
             return {"Tensor" if value.contents.origin == Origin.TORCH else "ndarray"}
         case Items():
-            return {"tuple" if value.is_tuple else "list"}
+            return {value.type_name}
+        case Rotation():
+            return {"Rotation"}
     return {"dict"} if isinstance(value, Table) else {"str"} if isinstance(value, str) else set()
 
 
@@ -272,6 +276,25 @@ def _state(g: Graph, value: Value) -> State:
 
 def text(g: Graph, value: Value) -> Value:
     return gathered(g, [(mask, str(key)) for mask, key in tables.cases(g, value)])
+
+
+def formatted(g: Graph, template: str, /, *args: Value, **named: Value) -> Value:
+    """`template.format(...)`, for the fields that an f-string may have."""
+    problem = "only plain fields such as {} can be filled in, with an argument for each. Use an f-string."
+    try:
+        parts = list(string.Formatter().parse(template))
+    except ValueError:
+        raise g.error(problem) from None
+    given, numbers = {str(at): value for at, value in enumerate(args)} | named, itertools.count()
+    pieces: list[Value] = []
+    for literal, name, layout, conversion in parts:
+        pieces.append(literal)
+        if name is not None:
+            key = name or str(next(numbers))
+            if layout or conversion or key not in given:
+                raise g.error(problem)
+            pieces.append(text(g, given[key]))
+    return functools.reduce(functools.partial(operators.binary, g, ast.Add()), pieces, "")
 
 
 def _matches(g: Graph, items: Items, value: Value) -> list[Entry]:

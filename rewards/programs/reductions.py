@@ -39,6 +39,46 @@ def _median(g: Graph, node: Node, is_lower: bool = False) -> Node:
     return g.where(g.map("isnan", last), last, middle) if node.is_real else middle
 
 
+def _quantile(whole: int) -> Callable[..., Node]:
+    """With linear interpolation. `whole` is the `q` of the largest value."""
+
+    def function(g: Graph, x: Value, q: Value, axis: Value = None, *, keepdims: Value = None) -> Node:
+        node, levels = g.real(arrays.array(g, x)), arrays.array(g, q)
+        if not node.size or len(levels.shape) > 1:
+            raise g.error("this needs some values, and one number or a list as q. Test the length first.")
+        if node.origin == Origin.TORCH:
+            levels = g.cast(levels, node.dtype)
+        problem = f"q must be from 0 to {whole}. Limit it with np.clip."
+        arrays.fail_if(g, arrays.outside(g, levels, 0, whole), problem)
+        shares = g.map("div", levels, g.constant(whole))
+        g.allow_items(shares.size)
+        listed = [arrays.select(g, shares, 0, at) for at in range(shares.size)] if shares.shape else [shares]
+        results = [arrays.along(g, node, axis, keepdims, functools.partial(_at_share, g, n)) for n in listed]
+        return arrays.stack(g, results) if shares.shape else results[0]
+
+    return function
+
+
+def _at_share(g: Graph, share: Node, node: Node) -> Node:
+    """The value that lies `share` of the way through the sorted first axis."""
+    ordered, last = _ordered(g, "sort", node), node.shape[0] - 1
+    place = g.map("mul", share, g.constant(last))
+    below = g.whole(g.map("floor", place), last)
+    above = g.map("minimum", g.map("add", below, g.constant(1)), g.constant(last))
+    low, high, largest = (arrays.take(g, ordered, 0, at) for at in (below, above, g.constant(last)))
+    between = lerp(g, low, high, g.map("sub", place, g.map("floor", place)))
+    return g.where(g.map("isnan", largest), largest, between)
+
+
+def lerp(g: Graph, start: Value, end: Value, weight: Value) -> Node:
+    """Measured from the nearer end, as NumPy and torch do, so that both ends are exact."""
+    low, high, share = (arrays.array(g, each) for each in (start, end, weight))
+    gap = g.map("sub", high, low)
+    from_low = g.map("add", low, g.map("mul", gap, share))
+    from_high = g.map("sub", high, g.map("mul", gap, g.map("sub", g.constant(1), share)))
+    return g.where(g.map("lt", share, g.constant(0.5)), from_low, from_high)
+
+
 def _reduction(first_axis: str | Callable[[Graph, Node], Node]) -> Callable[..., Node]:
     def function(
         g: Graph, x: Value, axis: Value = None, *, keepdims: Value = None, dtype: Value = None
@@ -232,6 +272,7 @@ SHARED: dict[str, Callable[..., Node]] = {
     "mean": _reduction(_mean),
     "count_nonzero": _reduction(lambda g, node: _sum(g, g.nonzero(node))),
     "ptp": _reduction(lambda g, node: g.map("sub", *(arrays.reduce(g, op, node) for op in ("amax", "amin")))),
+    "quantile": _quantile(1),
     "norm": _norm,
     "vector_norm": vector_norm,
     "average": _average,
@@ -244,6 +285,7 @@ OF_NUMPY: dict[str, Callable[..., Value]] = {
     "std": _variance(True, Origin.NUMPY),
     "var": _variance(False, Origin.NUMPY),
     "median": _reduction(_median),
+    "percentile": _quantile(100),
     "sort": _sorting("sort"),
 }
 OF_TORCH: dict[str, Callable[..., Value]] = {

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from . import containers, iteration, library, lists, operators
+from . import calls, containers, iteration, library, lists, operators
 from .expressions import Expressions, Path
 from .graph import Graph
 from .limits import LimitError, ProgramError
@@ -147,7 +147,7 @@ class Translator(Expressions):
                 paths.append((g.active, dict(self.scope.names)))
                 g.active = g.false
             case ast.FunctionDef():
-                self.scope.names[node.name] = self.define(node)
+                self.scope.names[node.name] = self._decorated(node)
             case ast.Import() | ast.ImportFrom():
                 self._import(node)
             case ast.Assert():
@@ -160,6 +160,12 @@ class Translator(Expressions):
                     self._delete(target)
             case _:
                 raise g.error("this statement cannot stand here. Check its indentation.")
+
+    def _decorated(self, node: ast.FunctionDef) -> Value:
+        function: Value = self.define(node)
+        for decorator in reversed(node.decorator_list):
+            function = calls.call(self.g, self.evaluate(decorator), [function], {})
+        return function
 
     def _branch(self, node: ast.If, may_split: bool = True) -> None:
         """A test of a list's length is made for each length apart, so that trimming is seen to bound it."""
@@ -274,16 +280,12 @@ class Translator(Expressions):
                 continue
             module = Module(MODULES[path], is_linalg=path.endswith("linalg"))
             if isinstance(node, ast.Import):
-                self.scope.names[alias.asname or path.partition(".")[0]] = (
-                    module if alias.asname else Module(module.name)
+                package = path.partition(".")[0]
+                self.scope.names[alias.asname or package] = (
+                    module if alias.asname else Module(MODULES[package])
                 )
             elif alias.name == "*":
-                names = (library.FUNCTIONS[module.name].keys() - library.PREDEFINED.keys()) | {
-                    "pi",
-                    "e",
-                    "tau",
-                    "inf",
-                }
+                names = library.starred(module)
                 self.g.spend(len(names))
                 self.scope.names |= {name: library.member(self.g, module, name) for name in names}
             else:

@@ -152,7 +152,7 @@ class Stored:
         elif value is None or isinstance(value, str):
             kind = Kind("fixed", detail=value)
         elif isinstance(value, Items):
-            kind = Kind("tuple" if value.is_tuple else "list", (length,))
+            kind = Kind("tuple" if value.is_tuple else "list", (length,), value.capacity)
         elif isinstance(value, Table):
             kind = DICTIONARY
         else:

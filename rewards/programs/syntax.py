@@ -1,12 +1,13 @@
 """Parsing a program, and refusing what the language leaves out wherever it stands."""
 
 import ast
+import builtins
 import re
 import textwrap
 import warnings
 from collections.abc import Collection, Iterator
 
-from ...core.errors import did_you_mean
+from .hints import did_you_mean
 from .limits import MOST_CHARACTERS, MOST_DEPTH, LimitError, ProgramError, too_deep
 
 MODULES = {
@@ -17,11 +18,14 @@ MODULES = {
     "torch.linalg": "torch",
     "torch.nn": "torch",
     "torch.nn.functional": "torch",
+    **{name: name for name in ("torch.jit", "collections", "scipy", "scipy.spatial")},
+    **{name: name for name in ("scipy.spatial.distance", "scipy.spatial.transform")},
 }
 """Each module that can be imported, and the library that stands in for it."""
 FOR_ANNOTATIONS = ("typing", "numpy.typing", "collections.abc", "__future__")
 PARAMETERS = ("s", "action", "prev", "memory")
 
+_DECORATORS = {"torch.jit.script", "jit.script", "script"}
 _REFUSED: list[tuple[tuple[type, ...], str]] = [
     ((ast.While,), "`while` is not allowed. Use `for i in range(10):`, with a fixed count."),
     ((ast.ClassDef,), "classes are not allowed. Write plain functions."),
@@ -114,6 +118,16 @@ def names_bound(node: ast.AST) -> list[str]:
     return []
 
 
+def drop_unused_imports(tree: ast.Module) -> None:
+    """Nothing is ever imported, so a name that the program does not mention again cannot matter."""
+    nodes = list(walk(tree))
+    used = {node.id for node in nodes if isinstance(node, ast.Name)} | {"*"}
+    used |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            node.names = [alias for alias in node.names if used.issuperset(names_bound(alias))]
+
+
 def check(tree: ast.Module, predefined: Collection[str], fields: Collection[str]) -> None:
     nodes = list(walk(tree))
     for node in nodes:
@@ -131,7 +145,7 @@ def unknown_name(name: str, known: Collection[str], fields: Collection[str]) -> 
         return f"`{name}` is not defined here. Add it to the function's parameters."
     if name in fields:
         return f"`{name}` is not defined. Write s.{name} to read the field."
-    hint = did_you_mean(name, sorted(known))
+    hint = did_you_mean(name, sorted(known), vars(builtins))
     return (
         f"`{name}` is not defined or not allowed.{hint} Give it a value before this line, or do without it."
     )
@@ -139,13 +153,15 @@ def unknown_name(name: str, known: Collection[str], fields: Collection[str]) -> 
 
 def _problem(node: ast.AST) -> str | None:
     match node:
-        case ast.Import() | ast.ImportFrom():
+        case ast.Import() | ast.ImportFrom(names=[_, *_]):
             modules = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module]
             for module in modules:
                 if module not in MODULES and module not in FOR_ANNOTATIONS:
-                    return f"importing {module} is not allowed. Use only math, numpy and torch."
+                    return (
+                        f"importing {module} is not allowed. Use only math, numpy, torch and scipy.spatial."
+                    )
         case ast.Attribute(attr=name) if name.startswith("__"):
             return f"`.{name}` is not allowed. Read only the fields, as s.name."
-        case ast.FunctionDef(decorator_list=[_, *_]):
-            return f"decorators are not allowed. Remove the line with @ above `def {node.name}`."
+        case ast.FunctionDef() if not _DECORATORS.issuperset(map(written, node.decorator_list)):
+            return f"this decorator is not allowed. Remove the line with @ above `def {node.name}`."
     return next((message for kinds, message in _REFUSED if isinstance(node, kinds)), None)

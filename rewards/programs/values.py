@@ -84,18 +84,28 @@ class Array(Mutable[Node]):
 
 
 class Items(Mutable[list[Entry]]):
-    """A list or a tuple. `names` are those of a named tuple's fields."""
+    """A list, a tuple or a deque. `names` are those of a named tuple's fields."""
 
-    def __init__(self, g: Graph, entries: Iterable[Entry], is_tuple: bool = False) -> None:
+    def __init__(
+        self, g: Graph, entries: Iterable[Entry], is_tuple: bool = False, capacity: float | None = None
+    ) -> None:
         super().__init__(g, list(entries))
         self.is_tuple = is_tuple
+        self.capacity = capacity
+        """Set for a deque: its `maxlen`, or infinity."""
         self.names: tuple[str, ...] = ()
         g.allow_items(len(self.entries))
         g.spend(len(self.entries))
 
     @classmethod
-    def of(cls, g: Graph, values: Iterable[Value], is_tuple: bool = False) -> "Items":
-        return cls(g, [(g.true, value) for value in values], is_tuple)
+    def of(
+        cls, g: Graph, values: Iterable[Value], is_tuple: bool = False, capacity: float | None = None
+    ) -> "Items":
+        return cls(g, [(g.true, value) for value in values], is_tuple, capacity)
+
+    @property
+    def type_name(self) -> str:
+        return "tuple" if self.is_tuple else "list" if self.capacity is None else "deque"
 
     @property
     def entries(self) -> list[Entry]:
@@ -158,6 +168,14 @@ class State:
     values: dict[str, Value] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, eq=False)
+class Rotation:
+    """One of SciPy's rotations."""
+
+    quaternion: Node
+    """Of length 1, in the order x, y, z, w."""
+
+
 @dataclass(frozen=True)
 class Module:
     name: str
@@ -211,7 +229,9 @@ def describe(value: Value) -> str:
         case Node() | Array():
             return f"an array of shape {value.shape}" if value.shape else "one number"
         case Items():
-            return "a tuple" if value.is_tuple else "a list"
+            return f"a {value.type_name}"
+        case Rotation():
+            return "a rotation"
         case Table():
             return "a dictionary"
         case Stream():

@@ -1,5 +1,6 @@
 """Comparing a compiled program with plain Python, row by row. Only the tests ever run a program's text."""
 
+import linecache
 import math
 import textwrap
 import warnings
@@ -39,8 +40,12 @@ def as_given(values):
 
 
 def in_python(source):
-    namespace = {"np": np, "math": math, "torch": torch}
-    exec(source, namespace)
+    namespace = {"__name__": "program", "np": np, "math": math, "torch": torch}
+    name = f"<program {hash(source)}>"
+    if "jit" in source:  # torch.jit.script reads the text of its function
+        linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    with warnings.catch_warnings(action="ignore"):  # torch.jit.script is deprecated
+        exec(compile(source, name, "exec"), namespace)
     return namespace["reward"]
 
 

@@ -93,7 +93,7 @@ def test_other_parts_of_the_reward_are_kept():
 
 def test_a_forbidden_import_is_left_for_the_compiler_to_refuse():
     with pytest.raises(ProgramError, match="Line 1: importing os"):
-        compile_reward(extract_program(f"```python\nimport os\n{CODE}```"), {"speed": ()})
+        compile_reward(extract_program(f"```python\nfrom os import *\n{CODE}```"), {"speed": ()})
 
 
 @pytest.mark.parametrize(
