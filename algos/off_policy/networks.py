@@ -24,8 +24,12 @@ class Actor(nn.Sequential):
         return self._fused.runs_on_kernels
 
     def forward(self, features: Features, mask: Tensor | None = None) -> Any:
+        return self._distribution(self._outputs(features), mask)
+
+    def _outputs(self, features: Features) -> Tensor:
+        head: Any
         torso, head = self
-        return self._distribution(self._fused.outputs(features, torso, head.layer), mask)
+        return self._fused.outputs(features, torso, head.layer)
 
 
 class QNetwork(Actor):
@@ -33,7 +37,7 @@ class QNetwork(Actor):
 
     def forward(self, features: Features, mask: Tensor | None = None) -> Any:
         """Illegal actions have a value of minus infinity."""
-        q = self._fused.outputs(features).T
+        q = self._outputs(features).T
         return q if mask is None else q.masked_fill(~mask.T, float("-inf"))
 
 
