@@ -111,6 +111,22 @@ tasks:
       key then door: {reward.stages: [s.has_key, not s.door_is_locked]}
       reversed: {reward.stages: [not s.door_is_locked, s.has_key]}
     quick: false
+  CartPole from pictures:
+    env: CartPole-v1
+    reward: preferences
+    reward.teacher: model
+    reward.goal: a pole standing straight up on a cart
+    reward.failure: a pole tilted over on a cart
+    reward.queries: 120
+    llm: image_text
+    steps: 2e5
+    range: [0, 500]
+    needs: [transformers]
+    minutes: 1.5
+    methods:
+      siglip: {}
+      shuffled labels: {reward.noise: 0.5}
+    quick: false
   Chain:
     env: examples.chain_task:Chain
     seeds: *ten
@@ -137,3 +153,10 @@ measurements:
   random Pendulum: {<<: *random, env: Pendulum-v1}
   random HalfCheetah: {<<: *random, env: HalfCheetah-v5, quick: false}
   random PointMaze: {<<: *random, env: PointMaze_UMaze-v3, needs: [gymnasium_robotics], quick: false}
+  drawer stages:
+    function: scoutrl.benchmarks.measurements.stages:drawer_stages
+    camera: 0
+    needs: [envpool, transformers]
+    alone: false
+    minutes: 2
+    quick: false

@@ -34,7 +34,7 @@ def main(values: dict[str, Any]) -> None:
         episodes = dataset_frames(load_dataset(str(values["dataset"]), columns=values["columns"]), count)
     else:
         episodes = video_frames(values["videos"], count, "videos")
-    rows, pictures, captions = [], [], []
+    rows, pictures, captions = list[dict[str, Any]](), list[Any](), list[str]()
     for number, (name, frames) in enumerate(
         itertools.islice(episodes, checked("episodes", values["episodes"], PositiveInt))
     ):

@@ -55,7 +55,13 @@ class MLP:
         # The kernels check no address. This key holds all that `_shape` checks in their place.
         has_gradients = torch.is_grad_enabled()
         is_trained = has_gradients and not frozen and any([each.requires_grad for each in parameters])  # noqa: C419
-        key = [has_gradients, is_trained, members, kernel_threads(), *map(Tensor.data_ptr, parameters)]
+        key: list[object] = [
+            has_gradients,
+            is_trained,
+            members,
+            kernel_threads(),
+            *map(Tensor.data_ptr, parameters),
+        ]
         for dense, codes, state in inputs:
             for each in (*dense, codes, state, starts):
                 key.append(each is not None and (each.shape, each.dtype, each.is_cpu, each.requires_grad))

@@ -62,10 +62,8 @@ class _Demonstrated(LearnedReward):
         weight: float,
     ) -> None:
         super().__init__(weight, fields, hidden, lr)
-        self._encoder = (
-            encoder if hasattr(encoder, "encode") and not isinstance(encoder, str) else FrozenEncoder(encoder)
-        )  # type: ignore[arg-type]
-        self.encoder = getattr(self._encoder, "model", encoder)
+        self._encoder = encoder if isinstance(encoder, FrozenEncoder) else FrozenEncoder(encoder)
+        self.encoder = self._encoder.model
         self.frames: int = checked("reward.frames", frames, Annotated[int, Range(2, 100)])
         self.queries: int = checked("reward.queries", queries, Annotated[int, Range(2, 100_000)])
         self.queries_per_round: int = checked(

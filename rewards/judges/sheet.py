@@ -13,6 +13,7 @@ from ...core.files import atomic_write
 
 logger = logging.getLogger("scoutrl")
 FILE_NAME = "judge.png"
+_PAPER = "#ddd"  # grey, so that a picture with a white ground has an edge
 _SIDE, _CAPTION_HEIGHT, _COLUMNS = 160, 22, 8
 
 
@@ -42,12 +43,12 @@ def write_sheet(
 ) -> None:
     height = _SIDE + _CAPTION_HEIGHT
     sheet = Image.new(
-        "RGB", (min(columns, len(pictures)) * _SIDE, math.ceil(len(pictures) / columns) * height), "white"
+        "RGB", (min(columns, len(pictures)) * _SIDE, math.ceil(len(pictures) / columns) * height), _PAPER
     )
     for index, (picture, text) in enumerate(zip(pictures, captions, strict=True)):
         left, top = index % columns * _SIDE, index // columns * height
         sheet.paste(
-            ImageOps.pad(Image.fromarray(picture), (_SIDE - 4, _SIDE - 4), color="white"), (left + 2, top + 2)
+            ImageOps.pad(Image.fromarray(picture), (_SIDE - 4, _SIDE - 4), color=_PAPER), (left + 2, top + 2)
         )
         ImageDraw.Draw(sheet).text((left + 4, top + _SIDE), text, fill="black", font_size=14)
     with atomic_write(file) as output:

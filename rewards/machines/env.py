@@ -65,9 +65,8 @@ class MachineEnv(EnvWrapper):
             self.machine = definition.to_text()
             self.observation_space = space_with_stage(env.observation_space, self.machine)
         states, edges = definition.states, definition.edges
-        self._starts, self._ends = (
-            torch.tensor([states.index(edge[side]) for edge in edges], device=self.device) for side in (0, 1)
-        )
+        self._starts = torch.tensor([states.index(edge.start) for edge in edges], device=self.device)
+        self._ends = torch.tensor([states.index(edge.end) for edge in edges], device=self.device)
         self._rewards = torch.tensor([edge.reward for edge in edges], device=self.device)
         self._stage = torch.zeros(env.num_envs, dtype=torch.int64, device=self.device)
 

@@ -54,7 +54,7 @@ class Machine(Reward):
         if self.stages == ():
             raise ConfigError("reward.stages must hold at least one condition.")
         self._edges = None if edges is None else checked_edges(edges)
-        self.edges = self._edges and [[*edge[:2], condition, edge.reward] for edge, condition in self._edges]
+        self.edges = [[*edge[:2], condition, edge.reward] for edge, condition in self._edges or ()] or None
         source = source if path is None else read_text(Path(path).expanduser())
         self.source = source and syntax.normalized(source)
         self.stage_reward: float = checked("reward.stage_reward", stage_reward, float)

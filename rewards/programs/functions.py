@@ -362,13 +362,16 @@ _SHARED: dict[str, Callable[..., Value]] = {
     "cosine_similarity": _cosine_similarity,
     "isclose": _closeness(1e-5, 1e-8),
 }
-OF_NUMPY: dict[str, Callable[..., Value]] = (
-    _SHARED
-    | reductions.OF_NUMPY
-    | {"equal": _SHARED["eq"], "select": _select, "nonzero": _nonzero, "flatnonzero": _places}
-    | {"repeat": tiling.repeat}
-)
-OF_TORCH = {
+OF_NUMPY: dict[str, Callable[..., Value]] = {
+    **_SHARED,
+    **reductions.OF_NUMPY,
+    "equal": _SHARED["eq"],
+    "select": _select,
+    "nonzero": _nonzero,
+    "flatnonzero": _places,
+    "repeat": tiling.repeat,
+}
+OF_TORCH: dict[str, Callable[..., Value]] = {
     **_SHARED,
     **reductions.OF_TORCH,
     **{op: _with_alpha(op) for op in ("add", "sub")},

@@ -22,6 +22,7 @@ from scoutrl.rewards import PictureClassifier, Preferences, Stages, load_reward
 from scoutrl.rewards.judges import PictureJudge, judge_progress, perceptual, value_order_correlation
 from scoutrl.rewards.judges.footage import dataset_frames, video_frames
 from scoutrl.rewards.llm import OpenAIModel
+from scoutrl.rewards.llm.image_text import FrozenEncoder
 
 pytest.importorskip("openai")
 RISING = [picture(x) for x in np.linspace(0, 1, 30)]
@@ -106,8 +107,9 @@ def logged(count=200):
     )
 
 
-class Pixels:
-    model = "pixels"
+class Pixels(FrozenEncoder):
+    def __init__(self):
+        self.model = "pixels"
 
     def encode(self, pictures):
         return torch.tensor([[[position(each)] * 4] for each in pictures])
