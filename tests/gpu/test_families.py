@@ -16,6 +16,7 @@ from scoutrl import algos, rewards
 from scoutrl.algos import qd
 from scoutrl.algos.collect import collect
 from scoutrl.core.datasets import Dataset, load_dataset
+from scoutrl.rewards.llm import Reply
 
 pytestmark = pytest.mark.gpu
 
@@ -69,6 +70,14 @@ def preferences():
     return rewards.Preferences(clip_steps=2, queries=8, queries_per_round=4, members=2, hidden=(4,))
 
 
+class Approving:
+    def complete(self, messages, *, seed=0):
+        return Reply("Yes" if "went up" in messages[-1]["content"] else "No")
+
+    def settings(self):
+        return {"name": "approving"}
+
+
 CASES = {
     "ppo": case(algos.PPO, GRID),
     "ppo-on-mujoco": case(algos.PPO, "Hopper-v5"),
@@ -87,6 +96,8 @@ CASES = {
     "etd": case(algos.PPO, GRID, rewards.ETD),
     "go-explore": case(algos.GoExplore, CARTPOLE, run_steps=2, levels=1),
     "programs": case(algos.PPO, CARTPOLE, lambda: rewards.Program(source=PROGRAM)),
+    "machine": case(algos.PPO, CARTPOLE, lambda: rewards.Machine(["s.pole_angle > 0", "s.pole_angle < 0"])),
+    "oni": case(algos.PPO, CARTPOLE, lambda: rewards.ONI("move", Approving(), wait=True)),
     "learned-from-examples": case(algos.PPO, CARTPOLE, learned_rewards),
     "learned-from-preferences": case(algos.PPO, CARTPOLE, preferences),
     "learned-decomposition": case(algos.PPO, CARTPOLE, lambda: rewards.LaRe(source=FACTORS, hidden=(4,))),
