@@ -124,7 +124,7 @@ tasks:
     needs: [transformers]
     minutes: 1.5
     methods:
-      siglip: {}
+      siglip: {algo: ppo}
       shuffled labels: {reward.noise: 0.5}
     quick: false
   Chain:
