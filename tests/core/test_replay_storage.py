@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import psutil
 import pytest
 import torch
@@ -91,11 +94,18 @@ def test_memory_is_within_15_percent_of_one_copy_of_the_data(obs, action, episod
     assert held <= 1.15 * 10_000 * (obs.nbytes + action.nbytes + 4 + 2)
 
 
-def test_untouched_capacity_is_not_resident():
+def resident_share():
     rollout = blank(100, torch.ones(100), torch.ones(3))
     make_replay(100, rollout, priority_exponent=1.0).add(rollout)  # loads the kernels
     before = psutil.Process().memory_info().rss
     replay = make_replay(1_000_000, rollout, priority_exponent=1.0)
     replay.add(rollout)
     replay.load_state_dict(replay.state_dict())
-    assert psutil.Process().memory_info().rss - before < 0.1 * replay.nbytes
+    return (psutil.Process().memory_info().rss - before) / replay.nbytes
+
+
+def test_untouched_capacity_is_not_resident():
+    """In a new process, since an allocator clears whatever memory it reuses from earlier tests."""
+    code = f"import runpy, sys; sys.path = {sys.path!r}; "
+    code += f"print(runpy.run_path({__file__!r})['resident_share']())"
+    assert float(subprocess.check_output([sys.executable, "-c", code])) < 0.1
