@@ -20,7 +20,7 @@ _MISS = 0.1  # metres to the side of the handle
 
 
 def drawer_stages(camera: int, seed: int = 0) -> Iterator[dict[str, Any]]:
-    """Trained on five successes, and tested on five others and on five in which the hand misses the handle."""
+    """Trained on five successes. Tested on five others, and on five in which the hand misses the handle."""
     view = {"render_camera_id": camera, "render_width": 224, "render_height": 224}
     with make(TASK, _VIDEOS, env_kwargs=view) as env:
         videos, _ = _film(env, 4 * seed, 0.0)

@@ -85,7 +85,7 @@ class Workspace:
         return (*outputs, *states)
 
     def backward(self, of_outputs: Sequence[Tensor]) -> tuple[list[Tensor | None], list[Tensor | None]]:
-        """The gradients of the parameters, if they are trained, and for each network that of its last inputs."""
+        """The parameters' gradients, if they are trained, and for each network that of its last inputs."""
         shape, of_outputs, of_inputs = self._shape, [each.contiguous() for each in of_outputs], []
         flat = torch.empty(self._gradient_size, dtype=torch.float32) if shape.is_trained else None
         for tensors, above, members, columns in zip(

@@ -146,7 +146,7 @@ class ONI(Reward):
         return torch.stack([after > before, after < before], -1)
 
     def _counted(self, changes: Tensor, ended: Tensor) -> Tensor:
-        """For each field, how often it has now changed in this way: negative for a fall, and 0 if it stayed."""
+        """How often each field has now changed in this way: negative for a fall, and 0 if it stayed."""
         counts = self.counts.add_(changes).clamp_(max=_MOST_COUNTED) * changes
         self.counts.mul_(~ended[:, None, None])
         return (counts[..., 0] - counts[..., 1]).to(torch.int8)

@@ -61,7 +61,7 @@ def without_reasoning(text: str) -> str:
 
 
 def answers_by(model: LanguageModel) -> Literal["text", "logits", "similarity"]:
-    """How a model judges: in words, by the log-odds of yes over no, or by matching a picture to a sentence."""
+    """How a model judges: in words, by the log-odds of yes, or by matching a picture to a sentence."""
     return getattr(model, "answers_by", "text")
 
 
