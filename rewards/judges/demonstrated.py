@@ -101,20 +101,10 @@ class _Demonstrated(LearnedReward):
 
     def judge(self, pictures: Sequence[np.ndarray]) -> Tensor:
         """The encoder's value of each picture. The first call's pictures are taken to show no progress."""
-        features, is_first = self._encoder.encode(pictures).flatten(1), not self._fitted
-        if is_first:
-            shown = [self._encoder.encode(each).flatten(1) for each in self._videos.values()]
-            std, mean = torch.std_mean(torch.cat([*shown, features]), 0)
-            std += 1e-6
-            self._fitted = self.learn([(each - mean) / std for each in shown], (features - mean) / std) | {
-                "mean": mean,
-                "std": std,
-            }
-        values = self.values((features - self._fitted["mean"]) / self._fitted["std"], self._fitted)
-        if is_first:
-            [example, *_], own = self._videos.values(), self.values((shown[0] - mean) / std, self._fitted)
-            check_judge([*example, *pictures], [*own.tolist(), *values.tolist()], self._context.folder)
-        return values
+        features = self._encoder.encode(pictures).flatten(1)
+        if not self._fitted:
+            self._learn_from_videos(pictures, features)
+        return self._values_of(features)
 
     def observe(self, step: Transition) -> Tree:
         context = self._context
@@ -160,6 +150,18 @@ class _Demonstrated(LearnedReward):
         self._fitted, self._valued = tree_map(
             lambda each: each.to("cpu", copy=True), (state["fitted"], state["valued"])
         )
+
+    def _learn_from_videos(self, failures: Sequence[np.ndarray], features: Tensor) -> None:
+        shown = [self._encoder.encode(each).flatten(1) for each in self._videos.values()]
+        std, mean = torch.std_mean(torch.cat([*shown, features]), 0)
+        std += 1e-6
+        learned = self.learn([(each - mean) / std for each in shown], (features - mean) / std)
+        self._fitted = learned | {"mean": mean, "std": std}
+        values = torch.cat([self._values_of(shown[0]), self._values_of(features)])
+        check_judge([*next(iter(self._videos.values())), *failures], values.tolist(), self._context.folder)
+
+    def _values_of(self, features: Tensor) -> Tensor:
+        return self.values((features - self._fitted["mean"]) / self._fitted["std"], self._fitted)
 
     def _unasked(self) -> int:
         return max(0, self.queries - (len(self._valued[1]) if self._valued else 0))

@@ -38,9 +38,9 @@ class Progress:
 
 def value_order_correlation(values: Sequence[float]) -> float:
     """Spearman's correlation of `values` with time. It is 0 if they are constant."""
-    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    ranks = (sizes.cumsum() - sizes / 2)[groups]
-    return float(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) if len(sizes) > 1 else 0.0
+    from scipy import stats  # slow to import
+
+    return float(stats.spearmanr(values, range(len(values))).statistic) if np.ptp(values) else 0.0
 
 
 def evenly(length: int, count: int) -> list[int]:

@@ -10,22 +10,21 @@ from torch import Tensor
 from ...core.run.signals import stop_requested
 from ...core.tree import tree_map
 from ..learned.clips import Clips, joined, select
-from ..learned.teachers import Frames, Teacher, with_errors
+from ..learned.teachers import Frames, InstantTeacher
 from .judge import PictureJudge
 from .sheet import check_judge
 
 _PAIRS_FOR_A_PICTURE = 10
 
 
-class ModelTeacher(Teacher):
+class ModelTeacher(InstantTeacher):
     """Its clips are single steps. The judge is checked on the first round."""
 
     def __init__(
         self, judge: PictureJudge, folder: Path | None, noise: float, generator: torch.Generator
     ) -> None:
-        super().__init__()
-        self.judge, self.generator, self._folder, self._has_news = judge, generator, folder, False
-        self.noise = noise
+        super().__init__(noise, generator)
+        self.judge, self._folder = judge, folder
         self._scored: tuple[Clips, Tensor] | None = None
 
     def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
@@ -38,13 +37,7 @@ class ModelTeacher(Teacher):
         self.asked += len(chosen)
         pairs, probabilities = judged
         if len(probabilities):
-            judged = pairs, with_errors(probabilities, self.noise, self.generator)
-            self.pairs, self.probabilities = joined(self.pairs and (self.pairs, self.probabilities), judged)
-            self._has_news = True
-
-    def has_news(self) -> bool:
-        news, self._has_news = self._has_news, False
-        return news
+            self.add_labels(pairs, probabilities)
 
     def get_extra_state(self) -> Any:
         return self.asked, self.pairs, self.pairs and self.probabilities, self._scored

@@ -21,11 +21,6 @@ logger = logging.getLogger("scoutrl")
 Frames = Sequence[Sequence[np.ndarray]]
 
 
-def with_errors(probabilities: Tensor, noise: float, generator: torch.Generator) -> Tensor:
-    errs = torch.rand(len(probabilities), generator=generator) < noise
-    return torch.where(errs, 1 - probabilities, probabilities)
-
-
 class Teacher(nn.Module):
     """`pairs` has shape (labels, 2, steps, ...), and `probabilities` say how likely each first is better."""
 
@@ -42,25 +37,32 @@ class Teacher(nn.Module):
         raise NotImplementedError
 
 
-class ScriptedTeacher(Teacher):
-    """Prefers the clip with more of the task's reward, except with the probability `noise`."""
+class InstantTeacher(Teacher):
+    """Answers at once and keeps its labels in memory. Each is reversed with the probability `noise`."""
 
     def __init__(self, noise: float, generator: torch.Generator) -> None:
         super().__init__()
         self.noise, self.generator, self._has_news = noise, generator, False
 
-    def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
-        pairs = select(clips, chosen)
-        first, second = pairs.pop("reward").sum(2).cpu().T
-        probabilities = with_errors((1 + (first - second).sign()) / 2, self.noise, self.generator)
-        earlier = self.pairs and (self.pairs, self.probabilities)
-        self.pairs, self.probabilities = joined(earlier, (tree_map(Tensor.cpu, pairs), probabilities))
-        self.asked = len(self.probabilities)
+    def add_labels(self, pairs: Clips, probabilities: Tensor) -> None:
+        errs = torch.rand(len(probabilities), generator=self.generator) < self.noise
+        new = tree_map(Tensor.cpu, pairs), torch.where(errs, 1 - probabilities, probabilities)
+        self.pairs, self.probabilities = joined(self.pairs and (self.pairs, self.probabilities), new)
         self._has_news = True
 
     def has_news(self) -> bool:
         news, self._has_news = self._has_news, False
         return news
+
+
+class ScriptedTeacher(InstantTeacher):
+    """Prefers the clip with more of the task's reward."""
+
+    def ask(self, clips: Clips, chosen: Tensor, frames: Frames) -> None:
+        pairs = select(clips, chosen)
+        first, second = pairs.pop("reward").sum(2).cpu().T
+        self.add_labels(pairs, (1 + (first - second).sign()) / 2)
+        self.asked = len(self.probabilities)
 
     def get_extra_state(self) -> Any:
         return None if self.pairs is None else (self.pairs, self.probabilities)
