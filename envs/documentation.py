@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-import mujoco
 from gymnasium.envs.registration import load_env_creator
 
 from ..core.env import Env
 from ..core.spaces import observation_leaves
 from .envpool.catalog import family
-from .mujoco.task import MujocoTask
 from .registry import find_spec
 from .sources import resolve
 
@@ -36,6 +34,8 @@ class Documentation:
 
 def documentation(env: Env) -> Documentation:
     """From the task's model and docstrings. Its source code is never read."""
+    from .mujoco.task import MujocoTask  # MuJoCo is slow to import, and every run imports this module
+
     if isinstance(task := getattr(env, "task", None), MujocoTask):
         return _of_robot(task, env)
     if env.backend == "envpool" and family(env.name) == "mujoco.metaworld":
@@ -60,7 +60,9 @@ def has_grid_actions(env: Env) -> bool:
     return is_grid and env.action_space == gym.spaces.Discrete(len(GRID_ACTIONS))
 
 
-def _of_robot(task: MujocoTask, env: Any) -> Documentation:
+def _of_robot(task: Any, env: Any) -> Documentation:
+    from .mujoco.task import MujocoTask
+
     model, actions = env.model, inspect.getdoc(task.action_to_ctrl) or ""
     if type(task).action_to_ctrl is MujocoTask.action_to_ctrl:
         actions = "; ".join(f"{index}: {_describe_motor(model, index)}" for index in range(model.nu))
@@ -73,6 +75,8 @@ def _of_robot(task: MujocoTask, env: Any) -> Documentation:
 
 
 def _describe_motor(model: Any, index: int) -> str:
+    import mujoco
+
     is_on_joint = model.actuator_trntype[index] == mujoco.mjtTrn.mjTRN_JOINT.value
     part = model.joint(model.actuator_trnid[index, 0]).name if is_on_joint else model.actuator(index).name
     is_servo = model.actuator_biastype[index] != mujoco.mjtBias.mjBIAS_NONE.value

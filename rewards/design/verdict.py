@@ -4,8 +4,6 @@ import base64
 import io
 from collections.abc import Sequence
 
-from matplotlib.figure import Figure
-
 from .candidates import Candidate, Estimate, ranked
 from .session import DesignSession
 
@@ -54,6 +52,8 @@ def verdict(session: DesignSession, best: Candidate) -> str:
 
 def learning_curves(session: DesignSession, best: Candidate) -> str:
     """A PNG image in base 64."""
+    from matplotlib.figure import Figure  # slow to import, and every run imports this module
+
     figure = Figure(figsize=(8, 4), dpi=100, layout="constrained")
     axes, ledger = figure.subplots(), session.ledger
     for each in (*ranked(ledger.candidates), *ranked(ledger.controls)):

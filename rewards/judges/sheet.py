@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
 
 from ...core.errors import TrainingError
 from ...core.files import atomic_write
@@ -41,6 +40,8 @@ def check_judge(pictures: Sequence[np.ndarray], values: Sequence[float], folder:
 def write_sheet(
     file: Path, pictures: Sequence[np.ndarray], captions: Sequence[str], columns: int = _COLUMNS
 ) -> None:
+    from PIL import Image, ImageDraw, ImageOps
+
     height = _SIDE + _CAPTION_HEIGHT
     sheet = Image.new(
         "RGB", (min(columns, len(pictures)) * _SIDE, math.ceil(len(pictures) / columns) * height), _PAPER

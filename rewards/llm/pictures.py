@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ...core.errors import ConfigError
 from .model import Message
@@ -32,6 +31,8 @@ def enlarged(picture: np.ndarray) -> np.ndarray:
 
 
 def as_png(picture: np.ndarray) -> bytes:
+    from PIL import Image
+
     Image.fromarray(checked_picture(picture)).save(content := io.BytesIO(), "PNG")
     return content.getvalue()
 
