@@ -1,4 +1,4 @@
-"""How well rewards from a few videos tell an open drawer from a near miss."""
+"""How well rewards from a few videos tell an open drawer from a near miss, and what a policy learns from them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,22 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...algos import PPO
 from ...core.env import Env
 from ...core.reward import RewardContext
 from ...envs import make
-from ...rewards import PictureClassifier, Stages
+from ...rewards import PictureClassifier, Program, Stages
 from ...rewards.judges.progress import evenly
 from ...rewards.llm.image_text import FrozenEncoder
 
 TASK = "MetaWorld/DrawerOpen-v3"
 _STEPS, _FRAMES, _VIDEOS = 110, 12, 5
 _MISS = 0.1  # metres to the side of the handle
+_SPARSE = "def reward(s, action, prev):\n    return s.success"
 
 
 def drawer_stages(camera: int, seed: int = 0) -> Iterator[dict[str, Any]]:
     """Trained on five successes. Tested on five others, and on five in which the hand misses the handle."""
-    view = {"render_camera_id": camera, "render_width": 224, "render_height": 224}
-    with make(TASK, _VIDEOS, env_kwargs=view) as env:
+    with make(TASK, _VIDEOS, env_kwargs=_view(camera)) as env:
         videos, _ = _film(env, 4 * seed, 0.0)
         idle, _ = _film(env, 4 * seed + 1, None)
         tests = [_film(env, 4 * seed + 2, 0.0), _film(env, 4 * seed + 3, _MISS)]
@@ -37,6 +38,23 @@ def drawer_stages(camera: int, seed: int = 0) -> Iterator[dict[str, Any]]:
         lead = values[is_open, None] - values[~is_open]
         auc = ((lead.sign() + 1) / 2).mean().item()
         yield {"reward": reward.name, "AUC": auc, "frames": len(values), "successes": int(is_open.sum())}
+
+
+def drawer_policy(reward: str, camera: int, steps: int, seed: int = 0) -> dict[str, Any]:
+    """PPO on `stages` alone, or on the `sparse` reward of 1 for each step with the drawer open."""
+    with make(TASK, _VIDEOS, env_kwargs=_view(camera)) as env:
+        teacher = Stages(_film(env, 4 * seed, 0.0)[0]) if reward == "stages" else Program(source=_SPARSE)
+    with PPO(TASK, env_kwargs=_view(camera), reward=teacher, seed=seed) as agent:
+        summary = agent.learn(steps, eval_episodes=50, progress=False)
+    return {
+        "reward": reward,
+        "seed": seed,
+        **{key: summary[key] for key in ("eval_success_rate", "eval_return")},
+    }
+
+
+def _view(camera: int) -> dict[str, int]:
+    return {"render_camera_id": camera, "render_width": 224, "render_height": 224}
 
 
 def _film(env: Env, seed: int, miss: float | None) -> tuple[list[list[np.ndarray]], Tensor]:

@@ -14,7 +14,7 @@ from ...core.errors import ConfigError
 from ...core.reward import RewardContext
 from ...core.spaces import Leaf, observation_leaves
 from ...core.transition import Transition
-from ...core.tree import Tree, tree_get, tree_map
+from ...core.tree import Tree, tree_get, tree_items, tree_map
 from .models import RewardModel
 
 Clips: TypeAlias = dict[str, Tree]
@@ -133,14 +133,16 @@ class Film:
 
 
 class Snapshots:
-    """Records `count` single steps with their pictures, evenly over `span` steps, from each environment in
-    turn.
+    """Records `count` single steps with their pictures, evenly over `span` steps.
+
+    Each is of the environment least like the steps recorded so far. Typical states would leave the reward
+    unknown at the extremes, where episodes end and where a policy that exploits it goes.
     """
 
     def __init__(self, render: Callable[[int], np.ndarray], num_envs: int, count: int, span: int) -> None:
         self._render, self._time = render, 0
         span = max(span, math.ceil(count / num_envs))
-        self._due = [(span * (number + 1) // count, number % num_envs) for number in range(count)]
+        self._due = [span * (number + 1) // count for number in range(count)]
         self._steps: list[Tree] = []
         self._frames: list[list[np.ndarray]] = []
 
@@ -150,15 +152,35 @@ class Snapshots:
 
     def add(self, step: dict[str, Tree]) -> None:
         self._time += 1
-        for time, env in [each for each in self._due if each[0] <= self._time]:
-            # After its last step an environment already shows the next episode.
-            if not (step["terminated"][env] or step["truncated"][env]):
-                self._steps.append(select(step, torch.tensor([[env]])))
-                self._frames.append([_shrunk(self._render(env))])
-                self._due.remove((time, env))
+        # After its last step an environment already shows the next episode.
+        can_be_drawn = ~(step["terminated"] | step["truncated"])
+        while self._due and self._due[0] <= self._time and can_be_drawn.any():
+            env = int(self._novelty(step).masked_fill(~can_be_drawn, -1).argmax())
+            self._steps.append(select(step, torch.tensor([[env]])))
+            self._frames.append([_shrunk(self._render(env))])
+            can_be_drawn[env] = False
+            del self._due[0]
 
     def clips(self) -> tuple[Clips, list[list[np.ndarray]]]:
         return cut(tree_map(lambda *each: torch.cat(each), *self._steps))[0], self._frames
+
+    def _novelty(self, step: dict[str, Tree]) -> Tensor:
+        """Each environment's distance from the nearest recorded step, in standard deviations."""
+        now, *earlier = (
+            torch.cat(
+                [
+                    values.flatten().view(len(each["reward"]), -1).float()
+                    for _, values in tree_items(each["inputs"])
+                ],
+                1,
+            )
+            for each in (step, *self._steps)
+        )
+        if not earlier:
+            return now.new_zeros(len(now))
+        recorded = torch.cat(earlier)
+        std = torch.cat([now, recorded]).std(0) + 1e-6
+        return torch.cdist(now / std, recorded / std).amin(1)
 
 
 def _as_pictures(images: Tensor, leaf: Leaf) -> np.ndarray:
