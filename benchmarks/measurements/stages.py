@@ -1,4 +1,4 @@
-"""How well rewards from a few videos tell an open drawer from a near miss, and what a policy learns from them."""
+"""Rewards from a few videos of opening a drawer: how they judge a near miss, and what they teach."""
 
 from collections.abc import Iterator
 from typing import Any

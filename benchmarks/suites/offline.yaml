@@ -16,6 +16,14 @@ inputs:
     steps: 2e5
     fields: []
     minutes: 1
+  walker:
+    verb: collect
+    run: ["{data}/walker.zip", "{data}/walker.zip", "{data}/walker.zip", random]
+    noise: [0.1, 0.3, 0.5, 0]
+    env: Walker2d-v5
+    steps: 2e5
+    fields: []
+    minutes: 1
 
 methods:
   bc: {algo: bc}

@@ -148,6 +148,21 @@ tasks:
       unshaped: {algo: ppo}
 
 _random: &random {function: "scoutrl.benchmarks.measurements.reward_free:random_play", alone: false, minutes: 0.2}
+_oni: &oni
+  function: scoutrl.benchmarks.measurements.steering:crafter_goal
+  steps: 1e5
+  seeds: [0, 1]
+  needs: [crafter, transformers]
+  alone: false
+  minutes: 5
+  quick: false
+_visits: &visits
+  function: scoutrl.benchmarks.measurements.steering:three_visits
+  steps: 1e6
+  seeds: [0, 1, 2]
+  alone: false
+  minutes: 1.5
+  quick: false
 
 measurements:
   random Pendulum: {<<: *random, env: Pendulum-v1}
@@ -160,3 +175,8 @@ measurements:
     alone: false
     minutes: 2
     quick: false
+  oni wood: {<<: *oni, goal: gather wood}
+  oni drink: {<<: *oni, goal: drink water}
+  oni approves everything: {<<: *oni, goal: null}
+  machine shown: {<<: *visits, show: true}
+  machine hidden: {<<: *visits, show: false}
