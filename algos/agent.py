@@ -29,6 +29,7 @@ from ..core.settings import PositiveInt, Settings, checked, plain
 from ..envs.factory import task_arguments
 from ..envs.sources import Source
 from ..rewards import Visits
+from ..rewards.additions import space_as_trained
 from .training.evaluation import Evaluation
 from .training.evaluation_task import EvaluationTask, evaluate_run
 from .training.evaluations import EvaluationRecord, evaluation_row, evaluation_summary
@@ -165,6 +166,9 @@ class Agent(RecordsArguments, ABC):
 
         with self._closing_on_error(), run.generators.active(self.device):
             self.env = env = reward.wrapped(env) if reward else env
+            self.env = env = self.with_inputs(
+                env, config.over(run.stored_settings(config) or preset.settings)
+            )
             if warm_start:
                 config = warm_start.fitted_to(env, config)
             self.config = choose_settings(config, preset, env.num_envs * distributed.world_size, run)
@@ -173,7 +177,7 @@ class Agent(RecordsArguments, ABC):
                 logger.warning(f"Only PPO uses privileged actions, so {self.name} trains without them.")
             env.allow_graphs(self.config.cuda_graphs)
             self._load_inputs()
-            eval_spaces = eval_task.spaces(env.machine) if eval_task else None
+            eval_spaces = eval_task.spaces() if eval_task else None
             run.make_room()
             if run.directory and run.stored:
                 keep_stored_encoding(env, run.directory.policy_file)
@@ -184,7 +188,8 @@ class Agent(RecordsArguments, ABC):
             with seeded_initialization(branch(self.seed, "networks")):
                 self.build()
             if eval_spaces:
-                self.policy.check_spaces(*eval_spaces)
+                observations, actions, name = eval_spaces
+                self.policy.check_spaces(space_as_trained(self.policy, observations, actions), actions, name)
             # An environment that the user built may have the same seed in every process.
             if not (distributed.is_rank_zero or self._owns_env):
                 self.restart_episodes(distributed.own_seed(self.seed))
@@ -208,6 +213,10 @@ class Agent(RecordsArguments, ABC):
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
         """A task's tuned settings, given whether it steps on a GPU and the user's own `config`."""
         return Preset()
+
+    def with_inputs(self, env: Env, config: Any) -> Env:
+        """The environment to train in, for an algorithm that adds to its observations."""
+        return env
 
     @abstractmethod
     def build(self) -> None:

@@ -38,13 +38,15 @@ from ..envs.borrowing import batch_for_playing
 from ..envs.gymnasium.recipe import Recipe
 from ..envs.gymnasium.wrappers import KEY as WRAPPERS
 from ..envs.gymnasium.wrappers import wrapper_spec
-from ..rewards.machines import as_trained
+from ..rewards.additions import as_trained
 from .loading import load_policy
+from .qd.archive_player import ArchivePlayer
+from .qd.policy_archive import PolicyArchive, is_archive, load_archive
 from .residual_base.controllers import stored_controller
 from .training.evaluation import backend_to_play
 
 RANDOM = "random"
-PolicySource: TypeAlias = Policy | PathLike
+PolicySource: TypeAlias = Policy | PolicyArchive | PathLike
 _MOST_ENVS = 32
 _STEPS_FOR_EACH_ENV = 2000  # so that finishing the episodes under way wastes little
 _LARGEST_DEFAULT_FIELD = 3
@@ -73,9 +75,10 @@ def collect(
     """Play whole episodes, write them in random order to the new folder `out`, and return them.
 
     Args:
-        policies: One or several of: a `Policy`, anything that `load_policy` takes, and "random".
+        policies: One or several of: a `Policy`, anything that `load_policy` takes, and "random". The run
+            or the archive of a population method plays each episode with another of its policies.
         env: Anything that `make` takes. An environment from `make` is left untouched, and a new one built.
-        steps: The least number of steps. Give this or `episodes`.
+        steps: The least number of steps. Give this or `episodes`; one archive alone plays each policy once.
         noise: For all policies or for each: the deviation of Gaussian noise, in halves of the action range,
             or the probability of a random action where actions are discrete.
         shares: Each policy's part of `steps` or `episodes`; equal by default.
@@ -84,6 +87,9 @@ def collect(
         max_steps: Where to cut an episode; by default the time limit, or 10,000 if there is none.
         reference_returns: The returns that count as normalised scores of 0 and 100.
     """
+    sources = [_loaded(each) for each in (policies if isinstance(policies, list | tuple) else [policies])]
+    if steps is None and episodes is None and len(sources) == 1 and sources[0].archive:
+        episodes = len(sources[0].archive)
     if (steps is None) == (episodes is None):
         raise ConfigError("Say how much to collect with either steps= or episodes=.")
     unit = "steps" if episodes is None else "episodes"
@@ -95,11 +101,11 @@ def collect(
     folder, references = Path(out).expanduser(), _references(reference_returns)
     require_minari("Collecting a dataset")
     require_vacant(folder)
-    parts = _mixture(policies, noise, shares, budget, unit)
+    parts = _mixture(sources, noise, shares, budget, unit)
     if num_envs is None:
         largest = max(part.budget for part in parts)
         num_envs = min(_MOST_ENVS, largest if episodes else math.ceil(largest / _STEPS_FOR_EACH_ENV))
-    seeing = next((part.policy for part in parts if part.policy and part.policy.spec.machine), None)
+    seeing = next((part.policy for part in parts if part.policy and part.policy.spec.has_additions), None)
     with batch_for_playing(
         env, num_envs, env_kwargs=env_kwargs, wrappers=wrappers, backend=backend_to_play(seeing, backend)
     ) as opened:
@@ -137,11 +143,29 @@ def collect(
 class _Part:
     name: str
     policy: Policy | None
-    noise: float
-    budget: int
+    """For an archive, its best."""
+    archive: PolicyArchive | None = None
+    noise: float = 0.0
+    budget: int = 0
 
 
-def _mixture(policies: Any, noise: Any, shares: Any, budget: int, unit: str) -> list[_Part]:
+def _loaded(source: Any) -> _Part:
+    if isinstance(source, Policy):
+        return _Part("a Policy", source)
+    if isinstance(source, PolicyArchive):
+        return _Part("a PolicyArchive", source.best(), source)
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError(f"run must be a policy, a run directory, a policy file or random; got {source!r}.")
+    name = os.fspath(source)
+    if source == RANDOM:
+        return _Part(name, None)
+    if is_archive(name):
+        archive = load_archive(name)
+        return _Part(name, archive.best(), archive)
+    return _Part(name, load_policy(name, base=stored_controller(Path(name).expanduser())))
+
+
+def _mixture(policies: list[_Part], noise: Any, shares: Any, budget: int, unit: str) -> list[_Part]:
     given = {"run": policies, "noise": noise, "shares": 1.0 if shares is None else shares}
     lists = {key: list(each) if isinstance(each, list | tuple) else [each] for key, each in given.items()}
     count = max(len(lists["run"]), len(lists["noise"]))
@@ -157,17 +181,10 @@ def _mixture(policies: Any, noise: Any, shares: Any, budget: int, unit: str) -> 
     budgets = np.diff(np.round(np.cumsum(weights) / weights.sum() * budget), prepend=0).astype(int)
     if (budgets[weights > 0] == 0).any():
         raise ConfigError(f"{unit}={budget} leaves nothing for some of the {count} policies. Raise it.")
-    parts = []
-    for source, level, amount in zip(lists["run"], lists["noise"], budgets.tolist(), strict=True):
-        if not isinstance(source, Policy | str | os.PathLike):
-            raise ConfigError(
-                f"run must be a policy, a run directory, a policy file or random; got {source!r}."
-            )
-        name, policy = ("a Policy", source) if isinstance(source, Policy) else (os.fspath(source), None)
-        if policy is None and source != RANDOM:
-            policy = load_policy(name, base=stored_controller(Path(name).expanduser()))
-        parts.append(_Part(name, policy, checked("noise", level, NonNegative), amount))
-    return parts
+    return [
+        dataclasses.replace(part, noise=checked("noise", level, NonNegative), budget=amount)
+        for part, level, amount in zip(lists["run"], lists["noise"], budgets.tolist(), strict=True)
+    ]
 
 
 class _Actor:
@@ -184,11 +201,25 @@ class _Actor:
             part.policy.is_greedy(greedy)
             self.generator = make_generator(seed, part.policy.device)
             self.state = part.policy.initial_state(env.num_envs)
+        self.archive_player = ArchivePlayer(part.archive, env, seed) if part.archive else None
 
     def act(self, obs: Tree, is_first: np.ndarray) -> Tensor:
         policy, noise, mask = self.part.policy, self.part.noise, self.env.current_action_mask()
         if policy is None:
             return self._random(mask)
+        if self.archive_player:
+            action = self.archive_player.act(obs, is_first, mask)
+        else:
+            action = self._act_with(policy, obs, is_first, mask)
+        if not noise:
+            return action
+        if self.scaler.spec.continuous:
+            action = self.scaler.invert(action)
+            return self.scaler(action + noise * torch.randn(action.shape, generator=self.noise_generator))
+        replaced = torch.rand(len(action), *[1] * (action.ndim - 1), generator=self.noise_generator) < noise
+        return torch.where(replaced, self._random(mask), action)
+
+    def _act_with(self, policy: Policy, obs: Tree, is_first: np.ndarray, mask: Tensor | None) -> Tensor:
         if is_first.any():
             keep = torch.from_numpy(~is_first).to(policy.device)
             cleared = tree_map(lambda part: part * keep.view(-1, *[1] * (part.ndim - 1)), self.state)
@@ -197,14 +228,7 @@ class _Actor:
         action, self.state = policy.act_batch(
             obs, self.state, deterministic=self.greedy, action_mask=legal, generator=self.generator
         )
-        action = action.to("cpu", self.scaler.dtype)
-        if not noise:
-            return action
-        if self.scaler.spec.continuous:
-            action = self.scaler.invert(action)
-            return self.scaler(action + noise * torch.randn(action.shape, generator=self.noise_generator))
-        replaced = torch.rand(len(action), *[1] * (action.ndim - 1), generator=self.noise_generator) < noise
-        return torch.where(replaced, self._random(mask), action)
+        return action.to("cpu", self.scaler.dtype)
 
     def _random(self, mask: Tensor | None) -> Tensor:
         if mask is None:

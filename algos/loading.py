@@ -12,7 +12,7 @@ from ..core.files import PathLike
 from ..core.policy import Policy
 from ..core.policy.residual import read_policy
 from ..core.run.directory import RunDirectory
-from .qd import load_archive
+from .qd.policy_archive import is_archive, load_archive
 from .sb3.agents import load_sb3_agent
 from .sb3.archive import is_sb3_archive, refuse_near_miss
 
@@ -35,6 +35,8 @@ def load_policy(
         if encoder is not None:
             raise ConfigError("Evolved policies have no encoder. Give near= or encoder=, not both.")
         return load_archive(file).nearest(near)
+    if file.is_file() and is_archive(file):
+        return load_archive(file).best()
     refuse_near_miss(file)
     if file.is_dir():
         return read_policy(RunDirectory(file).policy_file, encoder, base)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
-from ..core.env import legal_actions
+from ..core.env import Env, legal_actions
 from ..core.errors import ConfigError
 from ..core.nn.critic_fields import CriticFields
 from ..core.nn.moments import RunningMoments
@@ -32,6 +32,7 @@ from ..core.settings import (
     checked,
 )
 from ..core.tree import Tree, tree_map
+from ..envs.previous_step import PreviousStepEnv
 from .agent import Agent
 from .on_policy.advantages import OneHead, TwoHeads
 from .on_policy.fused_gradient import Fused, Measure, make_fused
@@ -77,6 +78,8 @@ class PPOConfig(PolicySettings):
     """Fields that the value network sees besides the observation. The policy never sees them."""
     memory: MemoryKind = "none"
     """`gru` or `lstm` gives the policy and the value network a memory of the episode."""
+    previous_step: bool = False
+    """Add the previous action and reward to the observation. With `memory`, a policy can learn to explore."""
     initial_log_std: Annotated[float, Range(-10, 5)] = 0.0
     """The log of the first action noise, where 1 is half the action range."""
     normalize_reward: bool = True
@@ -116,6 +119,9 @@ class PPO(Agent):
     def preset(cls, env_name: str, on_gpu: bool, config: Settings) -> Preset:
         recurrent = getattr(config, "memory", "none") != "none"
         return ppo_preset(env_name, on_gpu, recurrent=recurrent, ignore_obs=getattr(config, "ignore_obs", ()))
+
+    def with_inputs(self, env: Env, config: Any) -> Env:
+        return PreviousStepEnv(env) if config.previous_step else env
 
     def build(self) -> None:
         config = self.config

@@ -43,7 +43,7 @@ class SoftActorCritic(Algorithm):
         action = self.require_actions(instead="ppo")
         self.policy = self.make_policy(squashed=True)
         self.actor = Actor(self.policy)
-        if config.critic_fields:
+        if getattr(config, "critic_fields", ()):  # a dataset's learner has none
             self.critic_fields = CriticFields(config.critic_fields, self.env.fields).to(self.device)
         privileged_size = self.critic_fields.size if self.critic_fields else 0
         self.critics = make_critics(self.policy, config, config.critics, privileged_size=privileged_size)

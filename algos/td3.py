@@ -37,6 +37,13 @@ class TD3Config(NoiseSettings, TD3Settings, OffPolicyConfig):
     warmup_steps: Whole = 1000
 
 
+def with_clipped_noise(
+    action: Tensor, std: float | Tensor, limit: float, generator: torch.Generator
+) -> Tensor:
+    noise = torch.randn(action.shape, generator=generator, device=action.device)
+    return (action + (noise * std).clamp(-limit, limit)).clamp(-1, 1)
+
+
 class TwinDelayed(Algorithm):
     """The networks, losses and update of `TD3`. Offline, `TD3BC` and `ReBRAC` change its losses."""
 
@@ -55,10 +62,8 @@ class TwinDelayed(Algorithm):
 
     def target_action(self, batch: Batch) -> Tensor:
         """Target policy smoothing: with clipped noise, a target cannot rest on a narrow peak of Q."""
-        action: Tensor = self.target_actor(batch.next_features).mode()
-        noise = torch.randn(action.shape, generator=batch.generator, device=self.device)
-        limit = self.config.target_noise_clip
-        return (action + (noise * self.config.target_noise).clamp(-limit, limit)).clamp(-1, 1)
+        action, config = self.target_actor(batch.next_features).mode(), self.config
+        return with_clipped_noise(action, config.target_noise, config.target_noise_clip, batch.generator)
 
     def target_q(self, batch: Batch) -> Tensor:
         """Clipped double Q-learning: the lower of the twin target critics. The shape is (batch,)."""

@@ -9,8 +9,8 @@ import hydra.utils
 import yaml
 from hydra.core.config_store import ConfigStore
 
-from ..algos import ALGORITHMS, PPO, Agent
-from ..algos.qd import SEARCHES, Descriptor, Search
+from ..algos import ALGORITHMS, PPO, SEARCHES, Agent
+from ..algos.qd import Descriptor, Search
 from ..core.errors import ConfigError, ScoutError, did_you_mean
 from ..core.reward import Reward
 from ..core.settings import Settings

@@ -160,6 +160,10 @@ class Env(ABC):
     """
     machine: str | None = None
     """The definition of the reward machine whose state its observations show."""
+    turn_steps: int = 0
+    """The length of the turns of Adversarial Surprise, where its observations show them."""
+    shows_previous_step: bool = False
+    """Whether its observations hold the previous action and reward."""
     was_borrowed: bool = False
     """Whether something else, such as an evaluation, has ended the episodes that its owner had under way."""
 

@@ -3,12 +3,38 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 from torch import Tensor
 
 from .env import Env, Infos, Seed, Step
+from .errors import ConfigError
 from .normalizers import Moments
 from .tree import Tree
+
+_WHOLE_OBSERVATION = "observation"
+
+
+def space_with(space: gym.Space[Any], added: Mapping[str, gym.Space[Any]]) -> spaces.Dict:
+    """A Dict gains keys. Any other space becomes the key `observation` of one."""
+    parts = space.spaces if isinstance(space, spaces.Dict) else {_WHOLE_OBSERVATION: space}
+    for key in added.keys() & parts.keys():
+        raise ConfigError(
+            f"The observation already has the key {key!r}, which training would add. Rename it."
+        )
+    return spaces.Dict([*parts.items(), *added.items()])
+
+
+def obs_with(obs: Tree, added: Mapping[str, Tensor]) -> Tree:
+    """An observation of `space_with`."""
+    return {**(obs if isinstance(obs, dict) else {_WHOLE_OBSERVATION: obs}), **added}
+
+
+def require_raw_observations(env: Env, addition: str) -> None:
+    """A policy applies that wrapper's statistics to the whole of what it is given."""
+    if any(each.of == "observation" for each in env.normalizers):
+        raise ConfigError(f"{addition} cannot be shown under NormalizeObservation. Leave that wrapper out.")
 
 
 class EnvWrapper(Env):

@@ -116,6 +116,13 @@ class Reward(RecordsArguments, nn.Module):
         """False while it has nothing to go by, such as before its first labels."""
         return True
 
+    @property
+    def is_stationary(self) -> bool:
+        """Whether an episode earns the same whenever it is played, as a population's fitness must."""
+        return all(
+            getattr(type(self), name) is getattr(Reward, name) for name in ("absorb", "update", "plan")
+        )
+
     def wrap(self, env: Env) -> Env:
         """The environment to train in, for a reward that adds to observations or fields.
 

@@ -4,7 +4,7 @@ from gymnasium.envs import registration
 
 CRAFTER = "Crafter-v0"
 _LONG_MULTI_ROOM = "MiniGrid-MultiRoom-N12-S10-v0"
-_OWN_IDS = ("Curling-v0", "HardMaze-v0", "RedundantArm-v0")
+_OWN_IDS = ("Curling-v0", "HardMaze-v0", "RedundantArm-v0", "RecurringBandits-v0", "NoisyRooms-v0")
 _ENTRY_POINT = f"{__package__}.native.single:SingleEnv"
 
 
@@ -14,7 +14,7 @@ def register_own_ids() -> None:
     if _LONG_MULTI_ROOM not in registration.registry:
         rooms = {"minNumRooms": 12, "maxNumRooms": 12, "maxRoomSize": 10}
         registration.register(_LONG_MULTI_ROOM, "minigrid.envs:MultiRoomEnv", kwargs=rooms)
-    # These end by themselves, and give a reward only then, so they get no time limit from outside.
+    # These end by themselves, and the arenas give a reward only then, so they get no time limit from outside.
     for env_id in _OWN_IDS:
         if env_id not in registration.registry:
             registration.register(env_id, _ENTRY_POINT, kwargs={"task": env_id})

@@ -20,6 +20,8 @@ Value = TypeVar("Value")
 class Combination(Reward):
     """A reward that is made of others. It passes every call on to them, each with its own notes and seed."""
 
+    is_stationary = True
+
     def __init__(self, *parts: Reward, weight: float = 1.0) -> None:
         super().__init__(weight)
         if not parts or not all(isinstance(part, Reward) for part in parts):

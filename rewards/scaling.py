@@ -61,6 +61,8 @@ class Normalized(Sum):
         by: `mean` of its absolute value, `std`, or `return` for the deviation of its discounted sum.
     """
 
+    is_stationary = False
+
     def __init__(self, reward: Reward, *, by: Normalization = "std", weight: float = 1.0) -> None:
         super().__init__(reward, weight=weight)
         self.by: Normalization = checked("reward.by", by, Normalization)
@@ -88,6 +90,7 @@ class Scheduled(Sum):
         shape: `linear`, or `cosine`, which lingers at both ends.
     """
 
+    is_stationary = False
     seen: Tensor
 
     def __init__(

@@ -37,6 +37,8 @@ class PotentialShaping(Reward):
         weight: Scales Φ. A negative weight makes low values of a field attractive.
     """
 
+    is_stationary = True
+
     def __init__(
         self,
         potential: str | Callable[[State], Tensor] | None = None,

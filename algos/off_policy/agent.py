@@ -113,6 +113,9 @@ class OffPolicyAgent(Algorithm, Agent):
         self.anneal(progress)
         return self._online.iterate(self.steps)
 
+    def logged_metrics(self) -> dict[str, float]:
+        return super().logged_metrics() | self._online.updater.slow_metrics()
+
     def restart_episodes(self, seed: Seed) -> None:
         super().restart_episodes(seed)
         self.replay.cut()

@@ -68,6 +68,9 @@ class DatasetSource:
         self._trained_on = order[: len(self) - count].to(self.device)
         self.held_out = order[len(self) - count :][torch.randperm(count, generator=generator)].to(self.device)
 
+    def trained_rows(self) -> Tensor:
+        return self.rows(0, len(self)) if self._trained_on is None else self._trained_on
+
     def draw(self, count: int) -> Tensor:
         """Transitions to train on, uniformly and with replacement."""
         size = len(self) - len(self.held_out)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ...core.memory import require_memory
@@ -9,6 +10,8 @@ from ...core.nn.critics import CriticEnsemble
 from ...core.nn.features import Features
 from ...core.nn.fused import FusedTorso
 from ...core.policy import Policy
+
+_DORMANT = 0.025  # of the layer's mean activity
 
 
 class Actor(nn.Sequential):
@@ -39,6 +42,13 @@ class QNetwork(Actor):
         """Illegal actions have a value of minus infinity."""
         q = self._outputs(features).T
         return q if mask is None else q.masked_fill(~mask.T, float("-inf"))
+
+
+@torch.no_grad()
+def dormant_share(policy: Policy, features: Features) -> Tensor:
+    """The share of the policy's hidden units that are nearly silent on a batch (Sokar et al., 2023)."""
+    activities = [units.abs().mean(0) for units in policy.torso.hidden_units(features)]
+    return torch.cat([each <= _DORMANT * each.mean() for each in activities]).float().mean()
 
 
 def make_critics(

@@ -29,9 +29,13 @@ class Target(nn.Module, Generic[Network]):
     def forward(self, *inputs: Any) -> Any:
         return self.network.forward(*inputs)
 
-    def follow(self, tau: float) -> None:
-        """Move a share `tau` of the way to the trained network."""
-        self._weights.lerp_(self._source, tau)
+    def move_towards(self, weights: Tensor, share: float) -> None:
+        """`weights` are another network's parameters, as one vector."""
+        self._weights.lerp_(weights, share)
+
+    def follow(self, tau: Any, leader: "Target[Network] | None" = None) -> None:
+        """Move a share `tau`, a number or a tensor, of the way to the trained network or to another copy."""
+        self._weights.lerp_(self._source if leader is None else leader._weights, tau)
 
 
 def td_losses(q: Tensor, target_q: Tensor, weight: Tensor | None = None) -> dict[str, Tensor]:
@@ -41,6 +45,11 @@ def td_losses(q: Tensor, target_q: Tensor, weight: Tensor | None = None) -> dict
     errors = q - target_q
     squares = errors * errors if weight is None else weight * errors * errors
     return {"critic_loss": squares.mean(), "target_value": target_q.mean(), TD_ERRORS: errors.detach()}
+
+
+def expectile_loss(advantage: Tensor, expectile: float) -> Tensor:
+    """Squared error that weights under-estimates by `expectile`. `advantage` is Q - V, shape (batch,)."""
+    return (torch.where(advantage > 0, expectile, 1 - expectile) * advantage.square()).mean()
 
 
 def action_and_entropy(

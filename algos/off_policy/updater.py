@@ -8,8 +8,10 @@ from typing import TypeAlias, cast
 import torch
 from torch import Tensor
 
+from ...core.nn.features import Features
 from .algorithm import Algorithm
 from .batch import make_batch
+from .networks import dormant_share
 from .sources import ReplaySource, Source
 from .targets import TD_ERRORS
 
@@ -40,6 +42,7 @@ class Updater:
     def __init__(self, algorithm: Algorithm, source: Source, schedule: UpdateSchedule) -> None:
         self.algorithm, self.source, self.schedule = algorithm, source, schedule
         self._actor_every = getattr(algorithm.config, "actor_every", 1)
+        self._latest: Features | None = None
         # `update` with and without the actor. On a GPU each is replayed as a graph.
         self._updates = {
             with_actor: algorithm.graphed(functools.partial(self.update, with_actor), source.capturable)
@@ -52,6 +55,12 @@ class Updater:
         for with_actor in self.due(start, stop):
             metrics |= self._updates[with_actor]()
         return metrics | {"updates": self.schedule.updates_by(stop)}
+
+    def slow_metrics(self) -> dict[str, float]:
+        """Those that are measured only for the log, on the latest batch."""
+        if self._latest is None:
+            return {}
+        return {"dormant_share": dormant_share(self.algorithm.policy, self._latest).item()}
 
     def due(self, start: int, stop: int) -> tuple[bool, ...]:
         """For each of those updates, whether the actor learns from it."""
@@ -73,6 +82,7 @@ class Updater:
             with_next=algorithm.uses_rewards,
         )
         metrics = algorithm.update(batch)
+        self._latest = batch.detached
         if batch.weight is not None:  # a source that gives weights must take the new priorities
             cast(ReplaySource, source).update_priorities(batch.index, metrics[TD_ERRORS])
         return {name: value.detach() for name, value in metrics.items() if name != TD_ERRORS}

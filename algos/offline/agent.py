@@ -20,7 +20,7 @@ from ..agent import Agent
 from ..off_policy import Algorithm
 from ..off_policy.migration import upgraded
 from ..off_policy.online_loop import OnlineLoop
-from ..off_policy.sources import Mixture
+from ..off_policy.sources import Mixture, Source
 from ..off_policy.updater import CRITIC_WARMUP_UPDATES, WORK_PER_ITERATION, Updater, UpdateSchedule
 from ..training.evaluation import Evaluation
 from ..training.learner import Plan, RunOptions, Stage
@@ -62,8 +62,12 @@ class OfflineAgent(WithDataset, Algorithm, Agent):
             self.logged.hold_out(config.holdout, make_generator(branch(self.seed, "holdout")))
         self.collector = self.make_collector(1)
         self.phases = Phases(self._build_online)
-        self._offline = Updater(self, self.logged, UpdateSchedule())
+        self._offline = Updater(self, self.build_source(), UpdateSchedule())
         self._offline_budget = self.default_steps
+
+    def build_source(self) -> Source:
+        """Where batches come from while it is offline. By default that is the dataset."""
+        return self.logged
 
     def learn(
         self, steps: float | None = None, *, online_steps: float | None = None, **options: Any
@@ -126,7 +130,8 @@ class OfflineAgent(WithDataset, Algorithm, Agent):
         return held_out_losses(self, self.logged, generator)
 
     def logged_metrics(self) -> dict[str, float]:
-        return super().logged_metrics() | self.held_out_losses()
+        updater = self._offline if self.phases.handover is None else self._online.updater
+        return super().logged_metrics() | self.held_out_losses() | updater.slow_metrics()
 
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         offline = self.steps if self.phases.handover is None else self.phases.handover

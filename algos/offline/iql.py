@@ -16,7 +16,7 @@ from ...core.policy.value_function import ValueFunction
 from ...core.settings import NonNegative, Positive, PositiveFraction, Range
 from ..off_policy import Batch
 from ..off_policy.networks import Actor, make_critics
-from ..off_policy.targets import Target, td_losses
+from ..off_policy.targets import Target, expectile_loss, td_losses
 from .agent import OfflineAgent
 from .settings import FineTuningConfig
 
@@ -33,11 +33,6 @@ class IQLConfig(FineTuningConfig):
     """The most that one transition can count for in the actor's loss."""
     final_lr_fraction: PositiveFraction = 0.05
     """The actor's learning rate falls along a cosine to this share of `lr`. Online it is `lr` again."""
-
-
-def expectile_loss(advantage: Tensor, expectile: float) -> Tensor:
-    """Squared error that weights under-estimates by `expectile`. `advantage` is Q - V, shape (batch,)."""
-    return (torch.where(advantage > 0, expectile, 1 - expectile) * advantage.square()).mean()
 
 
 def weighted_imitation_loss(log_prob: Tensor, advantage: Tensor, beta: float, max_weight: float) -> Tensor:

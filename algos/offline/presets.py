@@ -21,7 +21,11 @@ _SHARED = {
     r"(CartPole|Acrobot|MountainCar|MountainCarContinuous)-v\d": _SMALL,
     "": _GENERAL.but(holdout=0.1),  # no environment
 }
+_SMALL_MODELS = _SMALL.but(
+    batch_size=128, tau=0.05, model_hidden=(64, 64), rollout_every=250, model_steps=10_000, buffer_size=50_000
+)
 _OWN = {
+    "mopo": {r"(Pendulum|MountainCarContinuous)-v\d|PointMaze_.*": _SMALL_MODELS},
     "bc": {r"Pendulum-v\d|PointMaze_.*": _SMALL},
     "iql": {
         r"Pendulum-v\d": _PENDULUM.but(lr=3e-3, gamma=0.98, expectile=0.9),

@@ -12,10 +12,6 @@ from .serene import SERENE
 from .stax import STAX
 from .taxons import TAXONS
 
-SEARCHES: dict[str, type[Search]] = {
-    search.name: search for search in (NoveltySearch, MapElites, CMAME, CMAMAE, TAXONS, SERENE, STAX)
-}
-
 __all__ = [
     "CMAMAE",
     "CMAME",

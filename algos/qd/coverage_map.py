@@ -26,6 +26,9 @@ class CoverageMap(Stateful):
             reached = self._arena.goal_rewards(positions) > 0
             self.goal_rewards = np.maximum(self.goal_rewards, (reached * returns[:, None]).max(0))
 
+    def emptied(self) -> "CoverageMap":
+        return CoverageMap(self.config, self._grid.ranges, self.elites.solutions.shape[1], self._arena)
+
     def metrics(self) -> dict[str, float]:
         return {
             "coverage": float(self.explored.mean()),
@@ -47,4 +50,5 @@ class CoverageMap(Stateful):
             map_cells=self.config.map_cells,
             spec=network.spec,
             obs_ranges=network.obs_ranges,
+            unit_biases=network.unit_biases,
         )

@@ -26,6 +26,8 @@ class Episodes:
     """Each has shape (episodes, times, *the field's shape)."""
     frames: Array | None = None
     """Uint8, shape (episodes, frames, size, size, 3)."""
+    steps: Any = None
+    """The `PlayedSteps`, where they were asked for."""
 
     def at(self, times: Array) -> "Episodes":
         """With only these of its times."""

@@ -1,8 +1,7 @@
 """A small network as one vector of genes."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -19,23 +18,27 @@ from ...core.policy.spec import PolicySpec
 from ...core.rollout.recording import random_actions
 from ...core.seeding import make_generator
 from ...core.spaces import observation_leaves
+from ...core.tree import Tree
 from .search import Array, Ranges, finite
 
+Layers: TypeAlias = list[tuple[Tensor, Tensor]]
 RAW: Ranges = ((-1.0, 1.0),)
 
 
 class Network:
-    """Each layer is tanh((W x + b) / 2), with one bias b for the whole layer.
+    """Each layer is tanh((W x + b) / 2), with one bias b for the whole layer, or with `unit_biases` for each unit.
 
     `obs_ranges` has the values of each observed number that are seen as -1 and 1, or one pair for all.
     A continuous action is the last layer scaled to its bounds; a discrete one is its largest unit.
     """
 
-    def __init__(self, spec: PolicySpec, obs_ranges: Ranges = RAW) -> None:
-        self.spec = spec
+    def __init__(self, spec: PolicySpec, obs_ranges: Ranges = RAW, unit_biases: bool = False) -> None:
+        self.spec, self.unit_biases = spec, unit_biases
         outputs = spec.action.size if spec.action.continuous else sum(spec.action.sizes)
         self.widths = (sum(leaf.size for leaf in spec.leaves), *spec.hidden, outputs)
-        self.size = sum(inputs * units + 1 for inputs, units in itertools.pairwise(self.widths))
+        self.size = sum(
+            inputs * units + self._biases(units) for inputs, units in itertools.pairwise(self.widths)
+        )
         if len(obs_ranges) not in (1, self.widths[0]):
             raise ConfigError(
                 f"algo.obs_ranges has {len(obs_ranges)} pairs, but {self.widths[0]} numbers are observed."
@@ -43,21 +46,40 @@ class Network:
         self.obs_ranges = obs_ranges
         low, high = np.broadcast_to(obs_ranges, (self.widths[0], 2)).T
         self.shift_and_scale = np.stack([(low + high) / 2, 2 / (high - low)])
+        self._preprocessor = Preprocessor(spec.leaves, flat=True, normalize=False)
 
-    def layers(self, genomes: Any) -> Iterator[tuple[Any, Any]]:
-        """Weights of shape (genomes, units, inputs) and biases of shape (genomes, 1, 1), both halved."""
-        start = 0
-        for inputs, units in itertools.pairwise(self.widths):
-            end = start + inputs * units
-            yield genomes[:, start:end].reshape(-1, units, inputs) / 2, genomes[:, end, None, None] / 2
-            start = end + 1
+    def layers(self, genomes: Tensor) -> Layers:
+        """Weights of shape (genomes, units, inputs) and biases of shape (genomes, 1, 1 or units), both halved."""
+        pairs = list(itertools.pairwise(self.widths))
+        parts = (genomes / 2).split(
+            [n for inputs, units in pairs for n in (inputs * units, self._biases(units))], 1
+        )
+        return [
+            (weight.unflatten(1, (units, inputs)), bias.unsqueeze(1))
+            for (inputs, units), weight, bias in zip(pairs, parts[::2], parts[1::2], strict=True)
+        ]
 
-    def actions(self, layers: list[tuple[Tensor, Tensor]], inputs: Tensor, mask: Tensor | None) -> Tensor:
-        """Each genome's action for its own row of scaled `inputs`, in a policy's form."""
-        units = inputs.double().unsqueeze(2)
-        for weight, bias in layers[:-1]:
-            units = torch.baddbmm(bias, weight, units).tanh_()
-        outputs = torch.baddbmm(layers[-1][1], layers[-1][0], units).squeeze(2)
+    def genomes_of(self, layers: Layers, count: int) -> Array:
+        """The opposite of `layers`, where all genomes have the same weights, and may have the same biases."""
+        parts = [part.expand(count, -1) for weight, bias in layers for part in (weight.flatten(), bias)]
+        return 2 * torch.cat(parts, 1).numpy(force=True)
+
+    def inputs(self, obs: Tree) -> Tensor:
+        """A batch of observations, as the first layer sees them."""
+        values = self._preprocessor(obs).dense
+        shift, scale = torch.from_numpy(self.shift_and_scale).to(values.device)
+        inputs: Tensor = (values - shift) * scale
+        return inputs
+
+    def outputs(self, layers: Layers, inputs: Tensor) -> Tensor:
+        """The last layer before its tanh, for inputs of shape (genomes, rows, size)."""
+        for depth, (weight, bias) in enumerate(layers):
+            inputs = torch.baddbmm(bias, inputs.tanh() if depth else inputs, weight.mT)
+        return inputs
+
+    def actions(self, layers: Layers, inputs: Tensor, mask: Tensor | None) -> Tensor:
+        """Each genome's action for its own row of `inputs`, in a policy's form."""
+        outputs = self.outputs(layers, inputs.unsqueeze(1)).squeeze(1)
         if self.spec.action.continuous:
             return outputs.tanh_()
         if mask is not None:
@@ -84,9 +106,13 @@ class Network:
             head, rows = "head.logits", np.flatnonzero(np.arange(max(sizes)) < np.array(sizes)[:, None])
         state = policy.state_dict()
         state[f"{head}.weight"].zero_()[torch.from_numpy(rows)] = weight[0]
-        for name, values in (weights | {f"{head}.bias": bias[0, 0]}).items():
+        state[f"{head}.bias"].zero_()[torch.from_numpy(rows)] = bias[0, 0]
+        for name, values in weights.items():
             state[name].copy_(values)
         return policy
+
+    def _biases(self, units: int) -> int:
+        return units if self.unit_biases else 1
 
 
 def network_spec(env: Env, hidden: tuple[int, ...]) -> PolicySpec:
@@ -104,6 +130,7 @@ def network_spec(env: Env, hidden: tuple[int, ...]) -> PolicySpec:
         squashed=action.continuous,
         masked=ACTION_MASK in env.fields,
         greedy_only=True,
+        machine=env.machine,
         float64=True,
     )
 

@@ -1,7 +1,7 @@
 """MAP-Elites, and the archive of cells that it shares with CMA-ME and CMA-MAE."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class MapElites(Search):
     """MAP-Elites (Mouret and Clune, 2015): mutate the best solution of a random cell."""
 
     name = "map_elites"
-    Config = MapElitesConfig
+    Config: ClassVar[type[MapElitesConfig]] = MapElitesConfig
     config: MapElitesConfig
 
     def build(self) -> None:

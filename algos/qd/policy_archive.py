@@ -16,6 +16,7 @@ from .genome import RAW, Network
 from .search import Array, Ranges, finite
 
 FILE_NAME, FORMAT_VERSION = "archive.pt", 2
+RESCORED_FILE_NAME = "rescored_archive.pt"
 _ARRAYS = ("genomes", "returns", "positions", "ranges")
 
 
@@ -32,12 +33,22 @@ class PolicyArchive:
     map_cells: int
     spec: PolicySpec
     obs_ranges: Ranges
+    unit_biases: bool = False
 
     def __len__(self) -> int:
         return len(self.returns)
 
+    @property
+    def network(self) -> Network:
+        return Network(self.spec, self.obs_ranges, self.unit_biases)
+
     def policy(self, row: int) -> Policy:
-        return Network(self.spec, self.obs_ranges).policy(self.genomes[row])
+        return self.network.policy(self.genomes[row])
+
+    def best_first(self, random: np.random.Generator) -> list[int]:
+        """The best row, and then the others in random order, so that any first few are spread over the map."""
+        best, order = int(self.returns.argmax()), random.permutation(len(self))
+        return [best, *order[order != best].tolist()]
 
     def best(self) -> Policy:
         return self.policy(int(self.returns.argmax()))
@@ -51,8 +62,14 @@ class PolicyArchive:
     def save(self, path: PathLike) -> None:
         arrays = {name: torch.tensor(getattr(self, name)) for name in _ARRAYS}
         plain = {"fields": self.fields, "map_cells": self.map_cells, "obs_ranges": self.obs_ranges}
-        plain["spec"] = dataclasses.asdict(self.spec)
+        plain |= {"unit_biases": self.unit_biases, "spec": dataclasses.asdict(self.spec)}
         save_tensors(Path(path).expanduser(), "archive", FORMAT_VERSION, arrays | plain)
+
+
+def is_archive(path: PathLike) -> bool:
+    """Whether it is an archive's file, or the run directory of a population method."""
+    place = Path(path).expanduser()
+    return (place / FILE_NAME).exists() or place.name in (FILE_NAME, RESCORED_FILE_NAME)
 
 
 def load_archive(path: PathLike) -> PolicyArchive:
@@ -68,6 +85,7 @@ def load_archive(path: PathLike) -> PolicyArchive:
             map_cells=saved["map_cells"],
             spec=PolicySpec.from_dict(saved["spec"]),
             obs_ranges=saved.get("obs_ranges", RAW),
+            unit_biases=saved.get("unit_biases", False),
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise StorageError(f"{file} is damaged: a part is missing or malformed.") from error

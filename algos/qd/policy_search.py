@@ -13,6 +13,7 @@ from ...core.errors import ConfigError, TrainingError
 from ...core.files import PathLike
 from ...core.memory import keep_freed_memory
 from ...core.policy import Policy
+from ...core.reward import Reward
 from ...core.run import clock
 from ...core.run.state import load_state, mark_as_built, save_state
 from ...core.seeding import branch
@@ -21,6 +22,7 @@ from ...envs import env_name, task_id
 from ...envs.arenas import ARENAS
 from ...envs.device_choice import choose_device
 from ...envs.factory import backend_for, task_arguments
+from ...rewards.additions import space_as_trained
 from ..training.evaluation import Evaluation
 from ..training.evaluation_task import EvaluationTask, evaluate_run
 from ..training.evaluations import evaluation_row, evaluation_summary
@@ -28,10 +30,11 @@ from ..training.identity import algorithm_parts, environment_parts, identify, le
 from ..training.learner import Iteration, Plan, RunOptions, Saveable, Stage
 from ..training.loop import TrainingLoop
 from ..training.run import Run
+from ..training.setup import require_kinds
 from .autoencoder import FrameSettings
 from .coverage_map import CoverageMap
 from .descriptors import Descriptor, named_descriptor
-from .policy_archive import FILE_NAME, PolicyArchive
+from .policy_archive import FILE_NAME, RESCORED_FILE_NAME, PolicyArchive
 from .population import Population
 from .presets import search_preset
 from .search import Array, Search, SearchSettings
@@ -49,6 +52,7 @@ class PolicySearch:
         env: An id, or anything else that `make` builds from.
         config: Settings that replace those of the task's preset.
         descriptor: Your own description of a behaviour, in place of `config.descriptor`.
+        reward, task_weight: As for `Agent`, but the reward may not change during the search.
         init_from: The run or the archive of an earlier search, whose policies are the first to be evaluated.
         run_dir: Where to log and checkpoint. A run that is already there is resumed.
         fresh, allow_code_change, wrappers, eval_env, eval_env_kwargs, eval_wrappers: As for `Agent`.
@@ -65,6 +69,8 @@ class PolicySearch:
         config: SearchSettings | None = None,
         *,
         descriptor: Descriptor | None = None,
+        reward: Reward | None = None,
+        task_weight: float | None = None,
         init_from: PathLike | PolicyArchive | None = None,
         seed: int = 0,
         run_dir: PathLike | None = None,
@@ -86,6 +92,9 @@ class PolicySearch:
         if not (isinstance(method, type) and issubclass(method, Search)):
             raise ConfigError(f"method must be the class of a search, such as SERENE; got {method!r}.")
         config = method.checked_config(config)
+        require_kinds(reward=reward)
+        self._reward = reward
+        self._rescored: CoverageMap | None = None
         if not isinstance(descriptor, Descriptor | None):
             raise ConfigError(f"descriptor must be a Descriptor(function, fields), got {descriptor!r}.")
         if isinstance(config, FrameSettings) and (descriptor or config.descriptor not in ("final", "mean")):
@@ -103,6 +112,7 @@ class PolicySearch:
             env=environment_parts(env, env_kwargs),
             eval_env=eval_task and environment_parts(eval_task.source, eval_task.kwargs),
             descriptor=descriptor,
+            reward=reward,
             algo=algorithm_parts(method, config, {}),
         )
         self._run = run = Run(run_dir, method, identity, distributed, seed, fresh, allow_code_change)
@@ -111,21 +121,26 @@ class PolicySearch:
         if earlier:
             config = inherited(config, earlier)
         backend, num_envs = run.stored_batch(env_name(env), backend, num_envs)
-        has_autoencoder = isinstance(config, FrameSettings)
+        trains_networks = isinstance(config, FrameSettings) or method.learns_from_steps
         self.device = choose_device(
-            device, backend_for(env, backend, env_kwargs), has_large_networks=lambda: has_autoencoder
+            device, backend_for(env, backend, env_kwargs), has_large_networks=lambda: trains_networks
         )
         preset = search_preset(method, task_id(env, env_kwargs), self.device.type == "cuda")
         self._preset_evaluations = preset.steps
         settings = dict(preset.settings)
         if config.fields not in ((), settings.get("fields")):  # the preset's map is for its fields
-            settings = {key: settings[key] for key in settings.keys() - {"ranges", "map_cells", "cells"}}
+            of_map = {"ranges", "map_cells", "cells", "descriptor"}
+            settings = {key: settings[key] for key in settings.keys() - of_map}
         self.config = config.over(run.stored_settings(config) or settings)
         with run.generators.active():
             self.population = Population(
                 env,
                 self.config.hidden,
                 obs_ranges=self.config.obs_ranges,
+                unit_biases=self.config.unit_biases,
+                reward=reward,
+                task_weight=task_weight,
+                keeps_steps=method.learns_from_steps,
                 num_envs=num_envs,
                 device=self.device,
                 backend=backend,
@@ -137,7 +152,8 @@ class PolicySearch:
                 self._build(method, descriptor, earlier)
             if eval_task:
                 blank = self.population.policy(np.zeros(self.population.genome_size))
-                blank.check_spaces(*eval_task.spaces())
+                observations, actions, name = eval_task.spaces()
+                blank.check_spaces(space_as_trained(blank, observations, actions), actions, name)
             mark_as_built(self.search)
             if run.directory:
                 self.checkpoint_state()  # refuses, before any work is done, what it could not hold
@@ -161,8 +177,8 @@ class PolicySearch:
 
     @property
     def policy(self) -> Policy:
-        """The one with the highest return."""
-        return self.archive.best()
+        """The one with the highest return, by the latest rescoring if nothing was found since."""
+        return (self._rescored.archive(self.population.network) if self._rescored else self.archive).best()
 
     def learn(self, evaluations: float | None = None, **options: Any) -> dict[str, Any]:
         """Search until `evaluations` in all, rounded up to a whole generation, and return the run's summary.
@@ -194,6 +210,9 @@ class PolicySearch:
         outcome = self.population.evaluate(
             genomes, *self._descriptors, episodes=self.config.episodes, seed=seed, **self._frame_options
         )
+        self._rescored = None
+        if outcome.played:
+            self.search.learn_from(outcome.played, outcome.descriptors[-1], self.population.horizon)
         self.search.tell(
             outcome.returns, outcome.descriptors[-1] if outcome.frames is None else outcome.frames
         )
@@ -204,19 +223,34 @@ class PolicySearch:
         own = {name: float(value) for name, value in self.search.metrics().items()}
         return {"evaluations": self.evaluations, **self.coverage_map.metrics(), **own}
 
+    def rescored_map(self) -> CoverageMap:
+        """The same policies, each with its mean over new episodes. The luck that chose them is then gone."""
+        if self._rescored is None:
+            genomes, episodes = self.archive.genomes, max(1, self.config.rescore_episodes)
+            seed = branch(self.seed, "rescoring")
+            outcome = self.population.evaluate(genomes, self._descriptors[0], episodes=episodes, seed=seed)
+            self._rescored = self.coverage_map.emptied()
+            self._rescored.add(genomes, outcome.returns, outcome.descriptors[0], is_exploring=True)
+        return self._rescored
+
     def run_evaluation(self, episodes: int) -> Evaluation:
+        if self.config.rescore_episodes:
+            self.rescored_map()
         return evaluate_run(self.policy, self.population.env, self._eval_task, episodes, seed=self.seed)
 
     def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
-        return self.logged_metrics() | evaluation_row(evaluation)
+        return self.logged_metrics() | self._rescored_metrics() | evaluation_row(evaluation)
 
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         found = {"evaluations": self.evaluations, **self.coverage_map.metrics()}
-        return found | evaluation_summary(evaluation, greedy=True)
+        return found | self._rescored_metrics() | evaluation_summary(evaluation, greedy=True)
 
     def result_files(self) -> Mapping[str, Saveable]:
         archive = self.archive
-        return {FILE_NAME: archive, "policy.pt": archive.best()}
+        if self._rescored is None:
+            return {FILE_NAME: archive, "policy.pt": archive.best()}
+        rescored = self._rescored.archive(self.population.network)
+        return {FILE_NAME: archive, RESCORED_FILE_NAME: rescored, "policy.pt": rescored.best()}
 
     def checkpoint_state(self) -> dict[str, Any]:
         return {
@@ -235,6 +269,8 @@ class PolicySearch:
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is found, as plain values."""
         more = {"num_envs": self.population.num_envs, "seed": self.seed, "descriptor": self._own_descriptor}
+        if self._reward or self.population.task_weight != 1:
+            more |= {"reward": self._reward, "task_weight": self.population.task_weight}
         more |= self._eval_task.settings() if self._eval_task else {}
         return learner_settings(self.search.name, self.config, self.population.env, **more, **self._origin)
 
@@ -246,6 +282,10 @@ class PolicySearch:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _rescored_metrics(self) -> dict[str, float]:
+        metrics = self._rescored.metrics() if self._rescored else {}
+        return {f"rescored_{name}": value for name, value in metrics.items()}
 
     def _build(self, method: type[Search], own: Descriptor | None, earlier: PolicyArchive | None) -> None:
         size, ranges = self.population.genome_size, self._field_ranges()
@@ -266,6 +306,8 @@ class PolicySearch:
         # The fields' ranges are not those of every descriptor.
         for_search = dataclasses.replace(config, ranges=None)
         options: dict[str, Any] = {"seed": self.seed, "device": self.device}
+        if method.learns_from_steps:
+            options["network"] = self.population.network
         if earlier:
             options["initial_solutions"] = first_genomes(earlier, self.population, self.seed)
         self.search = method(size, for_search, ranges=self._descriptors[-1].ranges, **options)

@@ -10,7 +10,26 @@ from .search import Search
 
 # STAX's own autoencoder would train for over an hour on a CPU.
 _SMALL_AUTOENCODER = {"frame_size": 32, "channels": (16, 32, 16), "lr": 3e-3}
-_ON_CPU = {"taxons": _SMALL_AUTOENCODER, "stax": _SMALL_AUTOENCODER | {"epochs": 20}}
+_SMALL_CRITICS = {
+    "batch_size": 64,
+    "critic_hidden": (128, 128),
+    "critic_updates": 1000,
+    "critic_lr": 1e-3,
+    "child_updates": 30,
+}
+_ON_CPU = {
+    "taxons": _SMALL_AUTOENCODER,
+    "stax": _SMALL_AUTOENCODER | {"epochs": 20},
+    "dcrl_me": _SMALL_CRITICS,
+}
+# Walking takes a larger policy, with genes and mutations to suit. CMA's matrix would be too large for it.
+_LARGE_POLICIES = {
+    "hidden": (64, 64),
+    "unit_biases": True,
+    "initial_std": 0.25,
+    "mutation_std": 0.01,
+    "line_std": 0.05,
+}
 
 
 def _task(fields: str, ranges: Any, evaluations: int = 50_000, **settings: Any) -> Preset:
@@ -24,8 +43,22 @@ def _arena(name: str, evaluations: int, hidden: tuple[int, ...], mutation_std: f
     return {name: _task("position", [ARENAS[name].position_range], evaluations, **settings)}
 
 
+def _walker(feet: str, **settings: Any) -> Preset:
+    """A gait is described by the share of the time that each foot is on the ground."""
+    fields = " ".join(f"{foot}_touches_ground" for foot in feet.split())
+    return _task(
+        fields, [(0, 1)], 10_000, descriptor="mean", cells=32, map_cells=32, rescore_episodes=4, **settings
+    )
+
+
+_WALKERS = {
+    r"Hopper-v\d": _walker("foot"),
+    r"Walker2d-v\d": _walker("left_foot right_foot"),
+    r"HalfCheetah-v\d": _walker("front_foot back_foot", fitness_floor=-1000),
+}
 _MOUNTAIN_CAR = _task("position velocity", [(-1.2, 0.6), (-0.07, 0.07)], fitness_floor=-201)
 _TASKS = {
+    **_WALKERS,
     **_arena("Curling-v0", 500_000, (5, 5, 5), 0.5),
     **_arena("HardMaze-v0", 100_000, (5, 5), 0.2),
     **_arena("RedundantArm-v0", 100_000, (5, 5), 0.5),
@@ -46,5 +79,10 @@ def search_preset(method: type[Search], env_name: str, on_gpu: bool) -> Preset:
     names = [getattr(ancestor, "name", "") for ancestor in method.__mro__]
     on_cpu = next((_ON_CPU[name] for name in names if name in _ON_CPU), {})
     settings = {**({} if on_gpu else on_cpu), **preset.settings}
+    if "map_elites" in names and find_preset(_WALKERS, env_name):
+        settings |= _LARGE_POLICIES
+    if "dcrl_me" in names:  # the arenas' genes are far too large for gradients
+        settings = {key: settings[key] for key in settings.keys() - _LARGE_POLICIES.keys()}
+        preset = preset.but(steps=min(preset.steps, 10_000))
     keys = method.Config().to_dict()
     return Preset(steps=preset.steps, settings={key: settings[key] for key in settings if key in keys})

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...core.actions import ActionScaler
-from ...core.env import Env, Seed
+from ...core.env import Env, Seed, Step
 from ...core.errors import ConfigError
-from ...core.nn.features import Preprocessor
+from ...core.transition import Transition
+from ...core.tree import Tree, tree_map
 from ...envs.native.driver import NativeEnv
 from ...envs.native.episodes import EpisodeKernel
 from .descriptors import Episodes
+from .fitness import Fitness
 from .genome import Network
 from .search import Array
 
@@ -26,12 +30,31 @@ class Recording:
     frame_times: Array
     """Empty for no images; otherwise among `times`."""
     frame_size: int
+    keeps_steps: bool = False
+
+
+class PlayedSteps(NamedTuple):
+    """The steps of many episodes, as a genome's network sees them."""
+
+    genome: Tensor
+    """The row of the genome that took each."""
+    inputs: Tensor
+    action: Tensor
+    reward: Tensor
+    next_inputs: Tensor
+    terminated: Tensor
+
+    @classmethod
+    def joined(cls, parts: Sequence["PlayedSteps"]) -> "PlayedSteps":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class FusedRollout:
     def __init__(self, env: NativeEnv, network: Network) -> None:
         self.task = env.task
-        self.kernel = EpisodeKernel(env.task, network.widths, env.device, network.shift_and_scale)
+        self.kernel = EpisodeKernel(
+            env.task, network.widths, env.device, network.shift_and_scale, network.unit_biases
+        )
         self.bytes_per_time = 8 * env.task.state_size
 
     def play(self, genomes: Array, recording: Recording, seed: Seed) -> Episodes:
@@ -66,11 +89,12 @@ class FusedRollout:
 
 
 class SteppedRollout:
-    """`env_for(count)` gives a batch of at least that many environments."""
+    """`env_for(count)` gives a batch of at least that many environments. `fitness` replaces their rewards."""
 
-    def __init__(self, env: Env, network: Network, env_for: Callable[[int], Env]) -> None:
-        self.network, self.env_for, self.bytes_per_time = network, env_for, 0
-        self.preprocessor = Preprocessor(network.spec.leaves, flat=True, normalize=False)
+    def __init__(
+        self, env: Env, network: Network, env_for: Callable[[int], Env], fitness: Fitness | None
+    ) -> None:
+        self.network, self.env_for, self.fitness, self.bytes_per_time = network, env_for, fitness, 0
         self.to_env = ActionScaler(network.spec.action).to(env.device)
 
     def play(self, genomes: Array, recording: Recording, seed: Seed) -> Episodes:
@@ -87,9 +111,10 @@ class SteppedRollout:
         count, times, size = len(genomes), recording.times, recording.frame_size
         env = self.env_for(count)
         padded = np.resize(genomes, (env.num_envs, genomes.shape[1]))
-        layers = list(self.network.layers(torch.from_numpy(padded).to(env.device)))
-        shift, scale = torch.from_numpy(self.network.shift_and_scale).to(env.device)
-        obs = env.reset(seed)
+        layers = self.network.layers(torch.from_numpy(padded).to(env.device))
+        obs, steps = env.reset(seed), list[PlayedSteps]()
+        if self.fitness:
+            self.fitness.begin_episodes()
         running = torch.arange(env.num_envs, device=env.device) < count
         returns, lengths = torch.zeros(2, env.num_envs, dtype=torch.float64, device=env.device)
         latest = {name: env.current_fields()[name].clone() for name in recording.fields}
@@ -98,11 +123,16 @@ class SteppedRollout:
         for step_count in range(1, times[-1] + 1):
             for row, column in np.argwhere(frame_times == step_count - 1):
                 frames[row, column] = _resized(env.render(int(row)), size)
-            inputs = self.preprocessor(obs).dense
-            assert inputs is not None
-            action = self.network.actions(layers, (inputs - shift) * scale, env.current_action_mask())
-            step = env.step(self.to_env(action))
-            returns += torch.where(running, step.true.reward, 0)
+            inputs = self.network.inputs(obs)
+            action = self.network.actions(layers, inputs, env.current_action_mask())
+            step, reward = self._step(env, obs, self.to_env(action))
+            returns += torch.where(running, reward, 0)
+            if recording.keeps_steps:
+                rows = running.nonzero()[:, 0]
+                played = inputs, action, reward, self.network.inputs(step.final_obs)
+                steps.append(
+                    PlayedSteps(rows, *(each[rows].float() for each in played), step.terminated[rows])
+                )
             lengths += running
             for name, old in latest.items():
                 latest[name] = torch.where(running.view(-1, *[1] * (old.ndim - 1)), step.fields[name], old)
@@ -122,7 +152,28 @@ class SteppedRollout:
                 for name in latest
             },
             frames=frames if frames.size else None,
+            steps=PlayedSteps.joined(steps) if steps else None,
         )
+
+    def _step(self, env: Env, obs: Tree, action: Tensor) -> tuple[Step, Tensor]:
+        """With what it adds to the fitness."""
+        if self.fitness is None:
+            step = env.step(action)
+            return step, step.true.reward
+        names = self.fitness.fields
+        obs, before = tree_map(torch.clone, (obs, {name: env.current_fields()[name] for name in names}))
+        step = env.step(action)
+        transition = Transition(
+            obs=obs,
+            action=action,
+            reward=step.true.reward.float(),
+            next_obs=step.final_obs,
+            terminated=step.terminated,
+            truncated=step.truncated,
+            fields=before,
+            next_fields={name: step.fields[name] for name in names},
+        )
+        return step, self.fitness(transition)
 
 
 def _resized(image: Array, size: int) -> Array:

@@ -33,6 +33,8 @@ class SearchSettings(Settings):
     """The lowest fitness of interest. The QD score adds up what each cell has above it."""
     hidden: Widths = (5, 5)
     """The hidden layers of each policy."""
+    unit_biases: bool = False
+    """A bias for each unit of a policy, instead of one for each layer."""
     obs_ranges: Ranges | None = None
     """The values of each observed number that are seen as -1 and 1. By default, random play finds them."""
     episodes: PositiveInt = 1
@@ -51,7 +53,10 @@ class SearchSettings(Settings):
     """Whether time is a further channel of the signature, so that speed matters."""
     map_cells: PositiveInt = 50
     """Cells along each axis of the map of coverage and the QD score. By default, fewer beyond three axes."""
+    rescore_episodes: Whole = 0
+    """At each evaluation, play every policy of the map this many times on new seeds, and map them again."""
 
+    execution_only: ClassVar[tuple[str, ...]] = ("rescore_episodes",)
     when_absent: ClassVar[Mapping[str, Any]] = {"obs_ranges": ((-1.0, 1.0),)}
 
     def __post_init__(self) -> None:
@@ -82,9 +87,12 @@ class Search(Stateful, ABC):
         ranges: The lowest and highest value of each descriptor, for the searches that keep a grid.
         device: Where a search that learns its descriptors trains its autoencoder.
         initial_solutions: Rows to begin with in place of random ones. If only a few are needed, the first.
+        network: What a solution stands for, where it is the genome of a policy.
     """
 
     name: ClassVar[str]
+    learns_from_steps: ClassVar[bool] = False
+    """Whether `learn_from` must be called before each `tell`."""
     Config: ClassVar[type[SearchSettings]]
     config: Any
 
@@ -100,6 +108,7 @@ class Search(Stateful, ABC):
         seed: int = 0,
         device: str | torch.device = "cpu",
         initial_solutions: ArrayLike | None = None,
+        network: Any = None,
     ) -> None:
         self.config = self.checked_config(config)
         self.solution_size: int = checked("solution_size", solution_size, PositiveInt)
@@ -110,7 +119,7 @@ class Search(Stateful, ABC):
         self._initial = np.empty((0, self.solution_size))
         if initial_solutions is not None:
             self._initial = finite("initial_solutions", initial_solutions, (None, self.solution_size))
-        self._noise = torch.Generator()
+        self._network, self._noise = network, torch.Generator()
         self.random = np.random.default_rng(branch(self._seed, "search"))
         self.evaluations = 0
         self.asked: Array | None = None
@@ -139,6 +148,9 @@ class Search(Stateful, ABC):
     def is_exploring(self) -> bool:
         """False while the solutions that it asks for only refine a reward."""
         return True
+
+    def learn_from(self, steps: Any, descriptors: Array, horizon: int) -> None:
+        """See the `PlayedSteps` of the solutions that it asked for, their descriptors, and the time limit."""
 
     def metrics(self) -> dict[str, float]:
         return {}

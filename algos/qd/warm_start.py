@@ -28,7 +28,11 @@ def read_origin(init_from: Any, run: Run) -> tuple[dict[str, Any], PolicyArchive
 
 def inherited(config: SearchSettings, archive: PolicyArchive) -> SearchSettings:
     """`config`, with the settings that give the archive's genes their meaning."""
-    settings = {"hidden": archive.spec.hidden, "obs_ranges": archive.obs_ranges}
+    settings = {
+        "hidden": archive.spec.hidden,
+        "obs_ranges": archive.obs_ranges,
+        "unit_biases": archive.unit_biases,
+    }
     config = config.over(settings)
     for name, theirs in settings.items():
         if (ours := getattr(config, name)) != theirs:
@@ -39,16 +43,11 @@ def inherited(config: SearchSettings, archive: PolicyArchive) -> SearchSettings:
 
 
 def first_genomes(archive: PolicyArchive, population: Population, seed: int) -> Array:
-    """The best, and then the others in random order, so that any first few are spread over the map."""
     env = population.env
     archive.best().check_spaces(env.observation_space, env.action_space, env.name)
     if archive.genomes.shape[1] != population.genome_size:
         raise ConfigError(f"init_from does not fit: {env.name} shows more than its policies read.")
-    best, order = (
-        archive.returns.argmax(),
-        np.random.default_rng(branch(seed, "origin")).permutation(len(archive)),
-    )
-    return archive.genomes[[best, *order[order != best]]]
+    return archive.genomes[archive.best_first(np.random.default_rng(branch(seed, "origin")))]
 
 
 def _read(init_from: Any) -> PolicyArchive:

@@ -17,7 +17,7 @@ from ...core.settings import PositiveInt, Whole, checked
 from ...core.tree import tree_map
 from ...envs.borrowing import batch_for_playing
 from ...envs.sources import Source
-from ...rewards.machines import as_trained
+from ...rewards.additions import as_trained
 
 logger = logging.getLogger("scoutrl")
 _EPISODES_AT_ONCE = 10

@@ -17,7 +17,6 @@ from ...envs.gymnasium.grid_views import views_among
 from ...envs.gymnasium.level_seeds import level_overlap
 from ...envs.gymnasium.wrappers import KEY as WRAPPERS
 from ...envs.sources import resolve
-from ...rewards.machines import space_with_stage
 from .evaluation import Evaluation, evaluate
 from .identity import task_record
 
@@ -68,13 +67,12 @@ class EvaluationTask:
             raise ConfigError(overlap)
         return task
 
-    def spaces(self, machine: str | None = None) -> tuple[gym.Space[Any], gym.Space[Any], str]:
+    def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any], str]:
         """The arguments of `Policy.check_spaces`. A mistake must show before training, not at its end."""
         try:
             # With generators of its own, so that building it changes nothing that is learned.
             with GlobalGenerators(0).active(), batch_for_playing(self.source, env_kwargs=self.kwargs) as one:
-                space = space_with_stage(one.observation_space, machine) if machine else one.observation_space
-                return space, one.action_space, f"the evaluation task {one.name}"
+                return one.observation_space, one.action_space, f"the evaluation task {one.name}"
         except ConfigError as error:
             raise ConfigError(f"The task for evaluation cannot be built. {error}") from error
 

@@ -13,14 +13,24 @@ from ...core.env import Env
 from ...core.errors import ConfigError
 from ...core.nn.critic_fields import CriticFields
 from ...core.policy import Policy
+from ...core.policy.residual import ResidualPolicy
 from ...core.policy.spec import PolicySpec
 from ...core.reward import Objective
+from ...core.seeding import branch
 from ...core.settings import Settings, Whole, checked, plain
 from ...core.spaces import observation_leaves
 from ..training.origin import origin_name, stored_origin
 from ..training.run import Run
+from .distillation import distil
 from .source import Source, read_source
-from .weights import SHAPE_SETTINGS, copy_policy, is_bounded_by_tanh, mismatches, residual_mismatch
+from .weights import (
+    SHAPE_SETTINGS,
+    copy_policy,
+    is_bounded_by_tanh,
+    mismatches,
+    network_differences,
+    residual_mismatch,
+)
 
 logger = logging.getLogger("scoutrl")
 
@@ -75,7 +85,7 @@ class WarmStart:
         return int(self.record["init_critic_warmup_steps"])
 
     def inherited(self, config: Settings, algorithm: str) -> Settings:
-        """`config`, with the shapes of the source's networks in place of the preset's."""
+        """`config`, with the shapes of the source's networks in place of the preset's. The user's own stay."""
         if (source := self._source) is None:
             return config
         spec, names = source.policy.spec, {field.name for field in dataclasses.fields(config)}
@@ -87,10 +97,10 @@ class WarmStart:
             )
         self._explicit = config.explicit()
         settings = {name: getattr(spec, name) for name in SHAPE_SETTINGS if getattr(spec, name) != "custom"}
-        for name in settings.keys() & self._explicit.keys():
-            if settings[name] != self._explicit[name]:
-                given = f"algo.{name} is {settings[name]}, not {self._explicit[name]}"
-                raise self._refusal(f"its {given}. Leave that setting out")
+        if spec.float64:  # an evolved network is too small to learn in, or to serve as a critic
+            settings = {}
+        if not settings.get("turn_steps"):
+            settings.pop("turn_steps", None)
         if source.algo.get("name") == algorithm:
             settings |= {name: source.algo[name] for name in _CRITIC_SETTINGS if name in source.algo}
         return config.over(
@@ -134,7 +144,7 @@ class WarmStart:
         loaded, new = self._load_other_networks(agent, source)
         has_own_noise = "initial_log_std" in self._explicit or hasattr(agent.config, "exploration_noise")
         try:
-            copy_policy(source.policy, agent.policy, keep_noise=has_own_noise)
+            self._load_policy(source.policy, agent, keep_noise=has_own_noise)
         except ConfigError as error:
             raise self._refusal(str(error)) from None
         agent.policy.wrapper_statistics.copy_to(agent.env)
@@ -169,6 +179,22 @@ class WarmStart:
                 for weights in (each.detach() for each in agent.policy.parameters()):
                     afterwards.callback(weights.lerp_, weights.clone(), 1 - share)
             yield
+
+    def _load_policy(self, source: Policy, agent: Any, *, keep_noise: bool) -> None:
+        spec = source.spec
+        differences = "; ".join(network_differences(spec, agent.policy.spec))
+        if not differences:
+            copy_policy(source, agent.policy, keep_noise=keep_noise)
+            return
+        if spec.memory != "none" or spec.frame_stack > 1 or isinstance(source, ResidualPolicy):
+            raise ConfigError(
+                f"{differences}. One with a memory, stacked frames or a base cannot be distilled"
+            )
+        if not agent.env.name:
+            raise ConfigError(f"{differences}. Add env=, so that it can be distilled")
+        seed = branch(agent.seed, "distillation")
+        steps = distil(source, agent.policy, agent.env, seed, keep_noise=keep_noise)
+        logger.info(f"Distilled the policy of init_from in {steps:,} steps, since {differences}.")
 
     def _load_other_networks(self, agent: Any, source: Source) -> tuple[list[str], list[str]]:
         """Load those that the source has under the same name and shape. Returns their names, and the rest.

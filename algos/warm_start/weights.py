@@ -14,38 +14,40 @@ from ...core.spaces import Leaf
 from ...core.tree import path_name
 from ..training.origin import weights_digest
 
-SHAPE_SETTINGS = (
-    "hidden",
-    "activation",
-    "encoder",
-    "image_encoder",
-    "frame_stack",
-    "memory",
-    "normalize_obs",
-)
+_INPUT_SETTINGS = ("frame_stack", "memory", "previous_step", "turn_steps")
+SHAPE_SETTINGS = ("hidden", "activation", "encoder", "image_encoder", "normalize_obs", *_INPUT_SETTINGS)
 """The settings that a `PolicySpec` has under the same names."""
 
 _LOG_STD = math.log(0.2)  # for a source whose noise does not carry over
 
 
 def mismatches(source: PolicySpec, target: PolicySpec) -> Iterator[str]:
-    """Each reason why a policy of the second kind could not act as one of the first does."""
+    """Each reason why a policy of the second kind could not act as one of the first does, even if taught."""
+    for name in _INPUT_SETTINGS:
+        if (theirs := getattr(source, name)) != (ours := getattr(target, name)):
+            yield f"its algo.{name} is {theirs}, and this agent's {ours}"
+    if not source.action.matches(target.action):
+        hint = ", inferred from a dataset (train it with env=)" * source.inferred_actions
+        yield f"its actions are {_actions(source)}{hint}, and this agent's {_actions(target)}"
+    if source.masked and not target.masked:
+        yield "it was trained with action masks, and this task has none"
+    if source.normalizers != target.normalizers:
+        yield "it was trained under other NormalizeObservation or NormalizeReward wrappers"
+
+
+def network_differences(source: PolicySpec, target: PolicySpec) -> Iterator[str]:
+    """Each reason why the weights of a policy of the first kind would not do for one of the second."""
     for name in SHAPE_SETTINGS:
         if (theirs := getattr(source, name)) != (ours := getattr(target, name)):
             yield f"its algo.{name} is {theirs}, and this agent's {ours}"
     if list(map(_layout, source.leaves)) != list(map(_layout, target.leaves)):
         yield f"it reads {_observations(source)}, and this agent {_observations(target)}"
-    if not source.action.matches(target.action):
-        hint = ", inferred from a dataset (train it with env=)" * source.inferred_actions
-        yield f"its actions are {_actions(source)}{hint}, and this agent's {_actions(target)}"
-    elif source.action.continuous and is_bounded_by_tanh(source) != is_bounded_by_tanh(target):
-        yield "its actions are clipped to their bounds, and this agent's pass through tanh (use algo=ppo)"
+    if source.embedded != target.embedded:
+        yield "only one of the two has TD7's embedding"
+    if source.action.continuous and is_bounded_by_tanh(source) != is_bounded_by_tanh(target):
+        yield "its actions are clipped to their bounds, and this agent's pass through tanh"
     elif source.mean_limit != target.mean_limit:
-        yield "it limits its mean as SAC with gSDE does (use algo=sac)"
-    if source.masked and not target.masked:
-        yield "it was trained with action masks, and this task has none"
-    if source.normalizers != target.normalizers:
-        yield "it was trained under other NormalizeObservation or NormalizeReward wrappers"
+        yield "it limits its mean as SAC with gSDE does"
 
 
 def residual_mismatch(source: Policy, target: Policy) -> str | None:

@@ -8,7 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from ...algos.qd import SEARCHES, NoveltySearch, Population
+from ...algos import SEARCHES
+from ...algos.qd import NoveltySearch, Population
 from ...algos.qd.presets import search_preset
 from ..json_files import Row
 from . import sphere

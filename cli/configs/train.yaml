@@ -30,6 +30,7 @@ task_weight: null        # the weight of the environment's own reward
 encoder: null            # your own network, as encoder._target_=module.Class
 visits: null             # true counts distinct states; one or two fields also draw visits.png
 init_from: null          # begin with the networks of a run, a policy file or a Stable-Baselines3 agent
+init_near: null          # for an archive: begin with the policy closest to this place, instead of the best
 critic_warmup_steps: null # how long that policy is held while the critic adapts; by default the algorithm's
 base: null               # for algo=residual: a run, a policy file, an SB3 agent, or a controller as module:name
 run_dir: null            # by default under runs/, named after the settings

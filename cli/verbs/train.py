@@ -10,7 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from ...algos import STAX, TAXONS, Agent, PolicySearch, ResetFree, Residual
+from ...algos import STAX, TAXONS, Agent, PolicySearch, ResetFree, Residual, load_policy
 from ...algos.offline import WithDataset
 from ...algos.offline.agent import OfflineAgent
 from ...algos.qd import Search
@@ -50,7 +50,7 @@ _ALSO_PRINTED = {
 }
 # These leave a run's name alone, so that it can be extended or moved, unless a sweep varies them.
 _SHARE_A_NAME = {"steps", "online_steps", "evaluations", "device", "threads", "workers", *_LEARN_KEYS}
-_ONLY_FOR_AGENTS = ("steps", "reward", "llm", "task_weight", "encoder", "visits", "critic_warmup_steps")
+_ONLY_FOR_AGENTS = ("steps", "encoder", "visits", "init_near", "critic_warmup_steps")
 _ONLY_FOR_SEARCHES = ("evaluations", "descriptor")
 _ONLY_FOR: dict[str, type[Agent]] = {"base": Residual, "backward_dataset": ResetFree}
 
@@ -95,7 +95,7 @@ def _name(algorithm: Method, settings: Settings, values: Mapping[str, Any]) -> s
     words = [algorithm.name, reward.name if reward else None]
     more = {"visits": values["visits"] or None, "processes": processes if processes > 1 else None}
     more |= {key: values[key] for key in swept_keys() & _SHARE_A_NAME}
-    more |= {key: values[key] for key in ("eval_env", "eval_env_kwargs", "critic_warmup_steps")}
+    more |= {key: values[key] for key in ("eval_env", "eval_env_kwargs", "init_near", "critic_warmup_steps")}
     more["init_from"] = values["init_from"] and origin_name(values["init_from"])
     more["llm"] = values["llm"] and reward and reward.settings().get("llm")
     more["base"] = values["base"] and base_name(values["base"])
@@ -114,11 +114,19 @@ def _build(
     options: dict[str, Any] = {key: values[key] for key in _RUN_KEYS} | {"run_dir": run_dir}
     if issubclass(algorithm, Search):
         descriptor = build_descriptor(values["descriptor"])
+        options |= {
+            "reward": build_reward(values["reward"], values["llm"]),
+            "task_weight": values["task_weight"],
+        }
         return PolicySearch(algorithm, values["env"], settings, descriptor=descriptor, **options)
     with seeded_initialization(checked("seed", values["seed"], Whole)):
         options["encoder"] = build_encoder(values["encoder"])
     if wanted := values["visits"]:
         options["visits"] = Visits(() if wanted is True else wanted)
+    if values["init_near"] is not None:
+        if values["init_from"] is None:
+            raise ConfigError("init_near picks a policy from an archive. Name its run with init_from=.")
+        options["init_from"] = load_policy(str(values["init_from"]), near=values["init_near"])
     options["critic_warmup_steps"] = values["critic_warmup_steps"]
     options |= {key: values[key] for key in _ONLY_FOR if values[key] is not None}
     source = values["env"]

@@ -116,6 +116,11 @@ class Preprocessor(nn.Module):
         self._has_only_vectors = not others
         self.code_sizes = [leaf.sizes for leaf in self.large]
 
+    @classmethod
+    def of_vectors(cls, size: int) -> "Preprocessor":
+        """For a network that reads `size` numbers as they are."""
+        return cls([Leaf((), "vector", (size,), "float32")], normalize=False)
+
     def update(self, obs: Tree) -> None:
         """Add a batch of observations to the normaliser's statistics."""
         if self.normalizer is not None:

@@ -84,6 +84,13 @@ class Torso(nn.Module):
     def forward(self, features: Features) -> Tensor:
         return self.later_layers(self.activation(self.input(features)))
 
+    def hidden_units(self, features: Features) -> list[Tensor]:
+        """The outputs of every layer, after the activation."""
+        units = [self.activation(self.input(features))]
+        for layer in self.layers:
+            units.append(self.activation(layer(units[-1])))
+        return units
+
     def later_layers(self, hidden: Tensor) -> Tensor:
         for layer in self.layers:
             hidden = self.activation(layer(hidden))

@@ -47,6 +47,11 @@ class Adam(nn.Module):
         """Take one step down `loss`, and return the norm that its gradient had before clipping."""
         return self.step(self.gradient(loss))
 
+    def forget(self) -> None:
+        """Start again, as for new weights."""
+        for state in (self.count, self.momentum, self.second_moment):
+            state.zero_()
+
     def gradient(self, loss: Tensor | Sequence[Tensor], of_outputs: Sequence[Tensor] | None = None) -> Tensor:
         """As one vector. In place of the loss, some outputs may be given with its gradients there."""
         gradients = torch.autograd.grad(loss, self.trained, of_outputs, materialize_grads=True)

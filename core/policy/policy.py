@@ -16,6 +16,7 @@ from ..env import ACTION_MASK
 from ..errors import ConfigError, StorageError
 from ..files import PathLike, load_tensors, save_tensors
 from ..nn.distributions import CategoricalHead, GaussianHead, SquashedGaussianHead
+from ..nn.embedded import EmbeddedTorso
 from ..nn.features import Features, Preprocessor
 from ..nn.networks import Torso, seeded_initialization
 from ..nn.recurrent import Memory
@@ -56,7 +57,9 @@ class Policy(nn.Module):
             image_encoder=spec.image_encoder,
             custom=encoder,
         )
-        self.torso = Torso(self.preprocessor, spec.hidden, spec.activation)
+        self.torso: Any = (EmbeddedTorso if spec.embedded else Torso)(
+            self.preprocessor, spec.hidden, spec.activation
+        )
         self.memory = Memory(spec.memory, self.torso.width)
         self.head: nn.Module
         if not spec.action.continuous:

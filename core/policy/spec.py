@@ -76,6 +76,17 @@ class PolicySpec:
     """The normalising wrappers that it was trained under."""
     machine: str | None = None
     """The definition of the reward machine whose state it reads, as the key `stage` of the observation."""
+    turn_steps: int = 0
+    """The length of the turns of Adversarial Surprise, if it reads them."""
+    previous_step: bool = False
+    """Whether it reads the keys `previous_action` and `previous_reward`."""
+    embedded: bool = False
+    """Whether it also reads a learned embedding of the state, as TD7's actor does."""
+
+    @property
+    def has_additions(self) -> bool:
+        """Whether it reads more than the task's own observations."""
+        return bool(self.machine or self.turn_steps or self.previous_step)
 
     @classmethod
     def for_env(
@@ -92,10 +103,14 @@ class PolicySpec:
             frame_stack=settings.frame_stack,
             normalize_obs=settings.normalize_obs,
             masked=ACTION_MASK in env.fields,
-            # On a partly seen grid, a greedy policy walks in circles.
-            deterministic=not (env.is_minigrid or any(leaf.kind == "grid" for leaf in leaves)),
+            # On a partly seen grid, a greedy policy walks in circles, and an opponent exploits it.
+            deterministic=not (
+                env.is_minigrid or env.turn_steps or any(leaf.kind == "grid" for leaf in leaves)
+            ),
             normalizers=env.normalizers,
             machine=env.machine,
+            turn_steps=env.turn_steps,
+            previous_step=env.shows_previous_step,
             **more,
         )
 

@@ -11,20 +11,27 @@ import torch
 from ...core.env import Env, Seed
 from ...core.errors import ConfigError, did_you_mean
 from ...core.settings import Range, checked
-from . import arenas, classic
+from . import arenas, bandits, classic, noisy_rooms
 from .driver import NativeEnv
 from .grid import catalog
 from .task import Task
 
 __all__ = ["make_native", "supports", "task_ids"]
 
-_BUILDERS: dict[str, Callable[..., Task]] = {**classic.TASKS, **catalog.TASKS, **arenas.TASKS}
+_BUILDERS: dict[str, Callable[..., Task]] = {
+    **classic.TASKS,
+    **catalog.TASKS,
+    **arenas.TASKS,
+    **bandits.TASKS,
+    **noisy_rooms.TASKS,
+}
 """Each takes the id, then the keyword arguments of the reference that it implements."""
 
 _Limit = Annotated[int, Range(1, 2**63 - 1)]
 _KINDS: dict[str, tuple[Any, tuple[Any, ...]]] = {
     "max_episode_steps": (_Limit, (None, -1)),
     "max_steps": (_Limit, (None,)),
+    "arms": (Annotated[int, Range(2, 1000)], ()),
     "full_view": (bool, ()),
     "noisy_tv": (bool, ("remote",)),
     "g": (float, ()),

@@ -31,8 +31,10 @@ _BLOCK_SIZE = 32
 
 class Work(NamedTuple):
     genomes: Any
-    """For each layer, the weights into each unit in turn, then one bias for the whole layer."""
+    """For each layer, the weights into each unit in turn, then the biases."""
     widths: Any
+    unit_biases: Any
+    """Holds 1 for a bias for each unit, and 0 for one for each layer."""
     inputs: Any
     """What is subtracted from each number of the observation, and what it is then multiplied by."""
     bounds: Any
@@ -53,7 +55,12 @@ class EpisodeKernel:
     """Plays each genome once. Networks compute in float64, so that a saved policy repeats its episode."""
 
     def __init__(
-        self, task: Task, widths: tuple[int, ...], device: torch.device, inputs: Array | None = None
+        self,
+        task: Task,
+        widths: tuple[int, ...],
+        device: torch.device,
+        inputs: Array | None = None,
+        unit_biases: bool = False,
     ) -> None:
         assert task.max_episode_steps is not None
         self.task, self.widths, self.device = task, widths, device
@@ -66,6 +73,7 @@ class EpisodeKernel:
         inputs = np.array([[0.0], [1.0]]).repeat(widths[0], 1) if inputs is None else inputs
         self._constants = (
             torch.tensor(widths).to(device),
+            torch.tensor([int(unit_biases)]).to(device),
             torch.tensor(inputs).to(device),
             torch.stack(parts).to(device, torch.float64),
         )
@@ -153,7 +161,7 @@ def _play_group(
                 gather(leaves, seen)
                 for column in range(widths[0]):
                     seen[column] = (seen[column] - work.inputs[0, column]) * work.inputs[1, column]
-        _forward(work.genomes[first:last], widths, work.units[group])
+        _forward(work.genomes[first:last], widths, work.unit_biases[0], work.units[group])
         outputs = work.units[group, (len(widths) - 1) % 2]
         for index in range(first, last):
             if not work.lengths[index]:
@@ -182,7 +190,7 @@ def _record(work: Work, index: int, step_count: int) -> None:
 
 
 @register_jitable(forceinline=True)
-def _forward(genomes: Array, widths: Array, units: Array) -> None:
+def _forward(genomes: Array, widths: Array, unit_biases: int, units: Array) -> None:
     """The two rows of `units` take turns to hold a layer of all the genomes, from the inputs in the first."""
     u = np.uint64  # an unsigned index needs no test for counting from the end
     start = 0
@@ -191,15 +199,14 @@ def _forward(genomes: Array, widths: Array, units: Array) -> None:
         fan_in, width = widths[layer], widths[layer + 1]
         for member in range(len(genomes)):
             genome = genomes[member]
-            bias = genome[u(start + fan_in * width)]
             for unit in range(width):
-                total = bias
+                total = genome[u(start + fan_in * width + unit * unit_biases)]
                 for source in range(fan_in):
                     total += genome[u(start + unit * fan_in + source)] * inputs[u(member * fan_in + source)]
                 outputs[u(member * width + unit)] = total
         for unit in range(len(genomes) * width):
             outputs[unit] = half_tanh(outputs[unit])
-        start += fan_in * width + 1
+        start += fan_in * width + (width if unit_biases else 1)
 
 
 @register_jitable(forceinline=True)

@@ -12,7 +12,7 @@ from .driver import NativeEnv
 
 
 class SingleEnv(gym.Env[np.ndarray, np.ndarray]):
-    """What `gymnasium.make` builds for the tasks that have no other reference. Their spaces are Boxes."""
+    """What `gymnasium.make` builds for the tasks that have no other reference."""
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"]}  # noqa: RUF012 (Gymnasium declares it so)
 
@@ -35,7 +35,9 @@ class SingleEnv(gym.Env[np.ndarray, np.ndarray]):
         return self._batch.reset(seed).numpy()[0].copy(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        step = self._last = self._batch.step(torch.from_numpy(np.array(action, np.float32, ndmin=2)))
+        space = self.action_space
+        actions = np.array(action, space.dtype).reshape(1, *space.shape or ())
+        step = self._last = self._batch.step(torch.from_numpy(actions))
         terminated, truncated = bool(step.terminated), bool(step.truncated)
         self._ended = terminated or truncated
         return step.final_obs.numpy()[0].copy(), step.reward.item(), terminated, truncated, {}

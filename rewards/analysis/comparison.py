@@ -18,8 +18,8 @@ from ...core.seeding import branch
 from ...core.settings import Fraction, PositiveInt, checked
 from ...core.tree import tree_map
 from ...envs import make
+from ..additions import as_trained
 from ..learned.base import LearnedReward
-from ..machines import as_trained
 from ..shaping import PotentialShaping
 from .norms import epic_between, starc_between
 from .sampled import Starc, epic_form

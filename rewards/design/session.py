@@ -21,8 +21,9 @@ from ...core.run.directory import RunDirectory
 from ...core.run.metrics import read_metrics
 from ...core.seeding import branch
 from ...core.transition import Transition
+from ..additions import as_trained
 from ..llm import Message, Transcript
-from ..machines import STAGE, as_trained
+from ..machines import STAGE
 from ..programs import (
     CompiledProgram,
     Program,

@@ -1,6 +1,6 @@
 """Reward machines (Toro Icarte et al., 2022), of which a list of subgoals is the simplest."""
 
-from .env import STAGE, as_trained, space_with_stage
+from .env import STAGE
 from .reward import Machine
 
-__all__ = ["STAGE", "Machine", "as_trained", "space_with_stage"]
+__all__ = ["STAGE", "Machine"]

@@ -10,15 +10,13 @@ from gymnasium import spaces
 from torch import Tensor
 
 from ...core.env import Env, Field, FieldValues, Seed, Step
-from ...core.env_wrapper import EnvWrapper
+from ...core.env_wrapper import EnvWrapper, obs_with, require_raw_observations, space_with
 from ...core.errors import ConfigError, TrainingError
-from ...core.policy import Policy
 from ...core.tree import Tree
 from ..programs import ProgramError
 from .definition import Definition
 
 STAGE, STAGE_REWARD = "stage", "stage_reward"
-_WHOLE_OBSERVATION = "observation"
 _FIELDS = {
     STAGE: Field("The state of the reward machine, counted from 0"),
     STAGE_REWARD: Field("What the reward machine paid for the step"),
@@ -26,17 +24,7 @@ _FIELDS = {
 
 
 def space_with_stage(space: gym.Space[Any], machine: str) -> spaces.Dict:
-    """A Dict gains a key. Any other space becomes the key `observation` of one."""
-    parts = space.spaces if isinstance(space, spaces.Dict) else {_WHOLE_OBSERVATION: space}
-    return spaces.Dict([*parts.items(), (STAGE, spaces.Discrete(len(Definition.from_text(machine).states)))])
-
-
-def as_trained(policy: Policy | None, env: Env) -> Env:
-    """`env`, showing the state of the machine that `policy` was trained to see, if there is one."""
-    machine = policy and policy.spec.machine
-    return (
-        MachineEnv(env, Definition.from_text(machine), is_shown=True) if machine and not env.machine else env
-    )
+    return space_with(space, {STAGE: spaces.Discrete(len(Definition.from_text(machine).states))})
 
 
 class MachineEnv(EnvWrapper):
@@ -50,10 +38,8 @@ class MachineEnv(EnvWrapper):
                 f"A reward machine needs the names {' and '.join(_FIELDS)}, and {env.name} or another "
                 "machine has one."
             )
-        if is_shown and any(each.of == "observation" for each in env.normalizers):
-            raise ConfigError(
-                "A machine's state cannot be shown under NormalizeObservation. Leave that wrapper out."
-            )
+        if is_shown:
+            require_raw_observations(env, "A machine's state")
         try:
             self._conditions = definition.conditions(env.fields, env.action_space)
         except ProgramError as error:
@@ -106,9 +92,7 @@ class MachineEnv(EnvWrapper):
         return self._shown(self.env.load_state_dict(state["task"]), self._stage)
 
     def _shown(self, obs: Tree, stage: Tensor) -> Tree:
-        if not self.machine:
-            return obs
-        return (obs if isinstance(obs, dict) else {_WHOLE_OBSERVATION: obs}) | {STAGE: stage}
+        return obs_with(obs, {STAGE: stage}) if self.machine else obs
 
     def _with_own(self, of_task: Mapping[str, Tensor], stage: Tensor, reward: Tensor) -> FieldValues:
         own = {STAGE: stage, STAGE_REWARD: reward}

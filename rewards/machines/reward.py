@@ -30,6 +30,7 @@ class Machine(Reward):
         show: Add the machine's state to the observation, as `stage`.
     """
 
+    is_stationary = True
     fields = (STAGE, STAGE_REWARD)
     capturable = True
 

@@ -28,6 +28,7 @@ class Program(Reward):
         weight: Scales every term.
     """
 
+    is_stationary = True
     function: ClassVar[str] = "reward"
     """The name of the function to translate."""
     task_weight = 0.0

@@ -17,6 +17,7 @@ from scoutrl.algos import (
     IQL,
     RLPD,
     SAC,
+    SEARCHES,
     TD3,
     TD3BC,
     Agent,
@@ -26,7 +27,7 @@ from scoutrl.algos import (
     load_policy,
 )
 from scoutrl.algos.off_policy import Batch
-from scoutrl.algos.qd import SEARCHES, Search
+from scoutrl.algos.qd import Search
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset
 from scoutrl.core.nn.features import Features

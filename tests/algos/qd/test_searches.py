@@ -7,7 +7,8 @@ import pytest
 import torch
 from runs import assert_identical
 
-from scoutrl.algos.qd import SEARCHES, STAX, TAXONS
+from scoutrl.algos import SEARCHES
+from scoutrl.algos.qd import STAX, TAXONS
 from scoutrl.core import ConfigError, TrainingError
 
 PICTURES = {"frame_size": 8, "channels": (4,), "code_size": 3, "population": 12, "epochs": 3}

@@ -1,0 +1,33 @@
+"""How far long rollouts of a learned model drift from what really happened."""
+
+import torch
+
+from ...algos import MOPO, MOREC
+from ..json_files import Row
+
+_ROLLOUTS = 1000
+
+
+def rollout_errors(dataset: str, env: str, horizon: int, seed: int) -> Row:
+    """The logged actions of held-out episodes are replayed in the same models, with and without the filter.
+
+    An error is the root mean square over the state at the last step, in standard deviations of the data.
+    """
+    with MOREC(dataset, MOREC.Config(holdout=0.1), env=env, seed=seed) as agent:
+        while agent.fit_models() is not None:
+            pass
+    logged, row = agent.logged, {"seed": seed}
+    windows = logged.held_out[:, None] + torch.arange(horizon)
+    windows = windows[windows[:, -1] < len(logged)]
+    windows = windows[~logged.ended[windows[:, :-1]].any(1)][:_ROLLOUTS]
+    std, end = agent.dynamics.held_out.state.std(0), logged.read(windows[:, -1]).next_obs
+    for method in (MOPO, MOREC):
+        state = logged.read(windows[:, 0]).obs.float()
+        with torch.no_grad():
+            for index in windows.T:
+                action = agent.policy.to_env.invert(logged.read(index).action)
+                state = method.model_step(agent, state, action, agent.dynamics.predict(state, action))[
+                    0
+                ].next_state
+        row[method.name] = ((state - end) / std).square().mean(1).sqrt().mean().item()
+    return row
