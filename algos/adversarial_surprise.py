@@ -52,8 +52,8 @@ class AdversarialSurprise(PPO):
     def with_inputs(self, env: Env, config: Any) -> Env:
         if config.turn_steps * 3 // 2 >= (env.max_episode_steps or float("inf")):
             raise ConfigError(
-                f"An episode has only {env.max_episode_steps} steps, so no step of Control's would be scored. "
-                "Lower algo.turn_steps."
+                f"An episode has only {env.max_episode_steps} steps, so no step of Control's would be "
+                "scored. Lower algo.turn_steps."
             )
         return super().with_inputs(TurnsEnv(env, config.turn_steps), config)
 

@@ -1,4 +1,4 @@
-"""DCRL-MAP-Elites and PGA-MAP-Elites: MAP-Elites with children that climb a critic learned from all episodes."""
+"""DCRL-MAP-Elites and PGA-MAP-Elites: children climb a critic that learns from every episode."""
 
 import dataclasses
 from collections.abc import Callable
@@ -35,7 +35,7 @@ _STATES_FOR_A_CHILD = 100
 @dataclass(frozen=True, kw_only=True)
 class DCRLMEConfig(MapElitesConfig):
     conditioned: bool = True
-    """Whether the critics and the actor know which descriptor is wanted. Without it this is PGA-MAP-Elites."""
+    """Whether the critics and the actor know the wanted descriptor. Without it this is PGA-MAP-Elites."""
     gradient_share: Fraction = 0.5
     """The share of each generation that the critics or the actor make. The rest are mutations."""
     descriptor_scale: Positive = 0.1
@@ -67,6 +67,7 @@ class Teacher(Stateful, TwinDelayed):
     """TD3 on a population's steps. Its states are a genome's inputs, followed by any wanted descriptor."""
 
     name = "dcrl_me"
+    unsaved = ("device", "generator")  # the generator's state is saved, and the object stays
 
     def __init__(
         self, config: DCRLMEConfig, network: Network, wanted_size: int, generator: torch.Generator
@@ -108,7 +109,7 @@ class Teacher(Stateful, TwinDelayed):
 
 
 class DCRLME(MapElites):
-    """DCRL-MAP-Elites (Faldor et al., 2023) and PGA-MAP-Elites (Nilsson and Cully, 2021), for dense rewards."""
+    """DCRL-MAP-Elites (Faldor et al., 2023) and PGA-MAP-Elites (Nilsson and Cully, 2021)."""
 
     name = "dcrl_me"
     Config = DCRLMEConfig

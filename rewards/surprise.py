@@ -30,8 +30,8 @@ def counted_leaves(space: gym.Space[Any]) -> list[Leaf]:
     leaves = [leaf for leaf in observation_leaves(space) if leaf.sizes]
     if not 0 < sum(sum(leaf.sizes) for leaf in leaves) <= _MOST_COUNTS:
         raise ConfigError(
-            f"adversarial_surprise counts categories or grid codes, up to {_MOST_COUNTS:,} values in all, and "
-            f"the observations are {space}. Use reward=rnd or another bonus."
+            f"adversarial_surprise counts categories or grid codes, up to {_MOST_COUNTS:,} values in all, "
+            f"and the observations are {space}. Use reward=rnd or another bonus."
         )
     return leaves
 

@@ -83,7 +83,7 @@ class StepPool(nn.Module):
 
 
 class Mixture:
-    """A share of each batch from a dataset, followed by rows from `played`. `index` covers only the former."""
+    """A share of each batch from a dataset, then rows from `played`. `index` covers only the former."""
 
     def __init__(self, logged: DatasetSource, played: Source, logged_share: float) -> None:
         self.logged, self.played, self.logged_share = logged, played, logged_share

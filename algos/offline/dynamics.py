@@ -30,7 +30,7 @@ class Steps(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """Each member's Gaussian over the standardised change of state and reward, shape (members, batch, size)."""
+    """Gaussians over the standardised change of state and the reward, shape (members, batch, size)."""
 
     mean: Tensor
     log_variance: Tensor

@@ -18,8 +18,8 @@ class Fitness:
         for each in reward.modules() if reward else ():
             if isinstance(each, Reward) and not each.is_stationary:
                 raise ConfigError(
-                    f"The reward {each.name} changes during training, so the fitness of earlier policies would "
-                    "go stale. Use a program, or a learned reward that a run has left, with reward=saved. A "
+                    f"The reward {each.name} changes during training, so the fitness of earlier policies "
+                    "would go stale. Use a program, or reward=saved for one that a run has learned. A "
                     "fixed reward of your own says so with `is_stationary = True`."
                 )
         # Fitness is not discounted.

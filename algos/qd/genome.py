@@ -26,7 +26,7 @@ RAW: Ranges = ((-1.0, 1.0),)
 
 
 class Network:
-    """Each layer is tanh((W x + b) / 2), with one bias b for the whole layer, or with `unit_biases` for each unit.
+    """Each layer is tanh((W x + b) / 2), with one bias b for the layer, or with `unit_biases` for each unit.
 
     `obs_ranges` has the values of each observed number that are seen as -1 and 1, or one pair for all.
     A continuous action is the last layer scaled to its bounds; a discrete one is its largest unit.
@@ -49,7 +49,7 @@ class Network:
         self._preprocessor = Preprocessor(spec.leaves, flat=True, normalize=False)
 
     def layers(self, genomes: Tensor) -> Layers:
-        """Weights of shape (genomes, units, inputs) and biases of shape (genomes, 1, 1 or units), both halved."""
+        """Weights, (genomes, units, inputs), and biases, (genomes, 1, 1 or units), both halved."""
         pairs = list(itertools.pairwise(self.widths))
         parts = (genomes / 2).split(
             [n for inputs, units in pairs for n in (inputs * units, self._biases(units))], 1

@@ -46,7 +46,7 @@ class PolicyArchive:
         return self.network.policy(self.genomes[row])
 
     def best_first(self, random: np.random.Generator) -> list[int]:
-        """The best row, and then the others in random order, so that any first few are spread over the map."""
+        """The best row, then the others in random order, so that any first few are spread over the map."""
         best, order = int(self.returns.argmax()), random.permutation(len(self))
         return [best, *order[order != best].tolist()]
 

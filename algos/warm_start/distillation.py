@@ -23,8 +23,8 @@ _UPDATES, _BATCH, _LR = 500, 256, 1e-3
 def distil(teacher: Policy, policy: Policy, env: Env, seed: Seed, *, keep_noise: bool) -> int:
     """Fit `policy` to the teacher's actions, and return the environment steps that this took.
 
-    The teacher plays the first round. In later ones `policy` plays, so it is also taught in the states that its
-    own errors and noise lead to (DAgger; Ross et al., 2011).
+    The teacher plays the first round. In later ones `policy` plays, so it is also taught in the states that
+    its own errors and noise lead to (DAgger; Ross et al., 2011).
     """
     # A copy is trained, since the weights of `policy` are views into its own optimiser.
     teacher, student = copy.deepcopy(teacher).to(policy.device), copy.deepcopy(policy)

@@ -85,7 +85,7 @@ class WarmStart:
         return int(self.record["init_critic_warmup_steps"])
 
     def inherited(self, config: Settings, algorithm: str) -> Settings:
-        """`config`, with the shapes of the source's networks in place of the preset's. The user's own stay."""
+        """`config`, with the shapes of the source's networks in place of the preset's."""
         if (source := self._source) is None:
             return config
         spec, names = source.policy.spec, {field.name for field in dataclasses.fields(config)}

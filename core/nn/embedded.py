@@ -1,4 +1,4 @@
-"""The torso of a policy that reads a learned embedding of the state beside the state (Fujimoto et al., 2023)."""
+"""The torso of a policy that also reads a learned embedding of the state (Fujimoto et al., 2023)."""
 
 from collections.abc import Sequence
 

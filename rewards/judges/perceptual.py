@@ -53,9 +53,12 @@ def fit_stages(features: Tensor, stages: Tensor) -> dict[str, Tensor]:
 
 
 def stage_values(features: Tensor, fitted: Mapping[str, Tensor]) -> Tensor:
-    """Each stage pays up to twice as much as the one before it, and the last up to 1."""
+    """Each stage pays up to twice as much as the one before it, and the last up to 1.
+
+    The tails are long. With Gaussian ones, the way from one stage to the next pays less than staying does.
+    """
     distance = ((features[:, fitted["index"]] - fitted["centre"]) / fitted["deviation"]).square().mean(2)
-    return (-distance / 2).exp() @ 2.0 ** torch.arange(1 - distance.shape[1], 1)
+    return (1 + distance / 2).reciprocal() @ 2.0 ** torch.arange(1 - distance.shape[1], 1)
 
 
 def fit_linear(features: Tensor, targets: Sequence[float] | Tensor) -> dict[str, Tensor]:

@@ -129,11 +129,10 @@ def test_a_stable_baselines_agent_keeps_its_statistics_through_an_update():
 @pytest.mark.parametrize(
     ("first", "second", "arguments", "cause"),
     [
-        (PPO, PPO, {"settings": {"hidden": (9,)}}, r"algo.hidden is \(6,\), not \(9,\)"),
+        (PPO, PPO, {"settings": {"memory": "gru"}}, "algo.memory is none, and this agent's gru"),
         (PPO, PPO, {"env": "MountainCarContinuous-v0"}, r"shape \(3,\), but MountainCarContinuous"),
         (PPO, PPO, {"wrappers": [{"RescaleAction": {"min_action": 0, "max_action": 1}}]}, "action space"),
         (PPO, PPO, {"wrappers": ["NormalizeObservation"]}, "other NormalizeObservation"),
-        (PPO, SAC, {}, "pass through tanh"),
         (DQN, PPO, {"env": "CartPole-v1"}, "dqn cannot start ppo"),
     ],
 )

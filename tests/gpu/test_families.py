@@ -36,8 +36,9 @@ SMALL = {
     algos.SAC: {"warmup_steps": 16, "updates_per_step": 0.125, "batch_size": 8, "buffer_size": 160},
     algos.IQL: {"batch_size": 8, "holdout": 0.2},
 }
-SMALL[algos.GoExplore] = SMALL[algos.PPO]
-SMALL |= dict.fromkeys((algos.TD3, algos.DQN, algos.Residual), SMALL[algos.SAC])
+SMALL[algos.MOREC] = SMALL[algos.IQL] | {"buffer_size": 50}
+SMALL[algos.GoExplore] = SMALL[algos.AdversarialSurprise] = SMALL[algos.PPO]
+SMALL |= dict.fromkeys((algos.TD3, algos.TD7, algos.DrM, algos.DQN, algos.Residual), SMALL[algos.SAC])
 
 
 def cartpole_data():
@@ -46,13 +47,27 @@ def cartpole_data():
     return Dataset.from_arrays(obs, steps % 2, reward, truncated=steps % 20 == 19)
 
 
+def pendulum_data():
+    values = np.float32(np.random.default_rng(0).uniform(-1, 1, (100, 5)))
+    return Dataset.from_arrays(
+        values[:, :3], values[:, 3:4], values[:, 4], truncated=np.arange(100) % 20 == 19
+    )
+
+
 def case(algo, env, reward=lambda: None, **settings):
     """A function that builds the agent."""
 
     def build(cuda_graphs=True, device="cuda", **options):
         config = algo.Config(**SMALL[algo] | settings, hidden=(8,), cuda_graphs=cuda_graphs)
-        if algo is algos.IQL:
-            return algo(cartpole_data(), config, env=env, reward=reward(), device=device, **options)
+        if algo in (algos.IQL, algos.MOREC):
+            return algo(
+                cartpole_data() if env == CARTPOLE else pendulum_data(),
+                config,
+                env=env,
+                reward=reward(),
+                device=device,
+                **options,
+            )
         return algo(env, config, reward=reward(), num_envs=4, device=device, **options)
 
     return build
@@ -88,6 +103,19 @@ CASES = {
     ),
     "sac": case(algos.SAC, PENDULUM, priority_exponent=0.6, n_step=3),
     "td3": case(algos.TD3, PENDULUM),
+    "td7": case(algos.TD7, PENDULUM, target_every=2),
+    "drm": case(algos.DrM, PENDULUM, perturb_every=20),
+    "previous-step": case(algos.PPO, "RecurringBandits-v0", previous_step=True),
+    "adversarial-surprise": case(algos.AdversarialSurprise, GRID, turn_steps=2),
+    "morec": case(
+        algos.MOREC,
+        PENDULUM,
+        model_hidden=(4,),
+        model_epochs=1,
+        model_steps=10,
+        horizon=2,
+        discriminator_updates=1,
+    ),
     "residual": functools.partial(case(algos.Residual, PENDULUM), base=lambda obs: -obs[2:]),
     "privileged-actions": case(algos.PPO, runpy.run_path(str(EXAMPLES / "puck.py"))["Puck"]),
     "dqn": case(algos.DQN, CARTPOLE),
@@ -118,7 +146,8 @@ def train(agent, steps=64, stop=None):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_graphs_eager_execution_and_a_resumed_run_agree(name, tmp_path, is_gpu_real):
+def test_graphs_eager_execution_and_a_resumed_run_agree(name, tmp_path, is_gpu_real, monkeypatch):
+    monkeypatch.setattr("scoutrl.algos.offline.dynamics._UPDATES_IN_AN_EPOCH", 1)
     build = CASES[name]
     weights, metrics = train(build())
     eager_weights, eager_metrics = train(build(cuda_graphs=False))
@@ -140,6 +169,19 @@ SEARCHES = {
         "Curling-v0",
         {"max_steps": 10},
         {"frame_size": 16, "channels": (4, 4), "epochs": 1, "population": 20},
+    ),
+    "dcrl": (
+        algos.DCRLME,
+        PENDULUM,
+        {"max_episode_steps": 3},
+        {
+            "batch_size": 20,
+            "hidden": (4,),
+            "critic_hidden": (4,),
+            "critic_updates": 2,
+            "child_updates": 1,
+            "buffer_size": 200,
+        },
     ),
     "map-elites-on-mujoco": (qd.MapElites, "Swimmer-v5", {"max_episode_steps": 3}, {"batch_size": 20}),
 }

@@ -49,7 +49,7 @@ def stored(search):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
-@pytest.mark.parametrize("name", SEARCHES)
+@pytest.mark.parametrize("name", SETTINGS)
 def test_a_search_that_is_reloaded_at_every_step_goes_on_bit_for_bit(name):
     steady, reloaded = build(name), build(name)
     for generation in range(45):
@@ -63,7 +63,7 @@ def test_a_search_that_is_reloaded_at_every_step_goes_on_bit_for_bit(name):
     assert name not in ("serene", "stax") or steady.emitters
 
 
-@pytest.mark.parametrize("name", SEARCHES)
+@pytest.mark.parametrize("name", SETTINGS)
 def test_bad_results_are_refused_and_change_nothing(name):
     search = build(name)
     with pytest.raises(TrainingError, match=r"needs an ask\(\)"):
