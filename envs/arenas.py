@@ -105,6 +105,7 @@ MAZE_ANT = Arena(
 )
 ARENAS = {
     "Curling-v0": CURLING,
+    "Curling-v1": CURLING,
     "HardMaze-v0": HARD_MAZE,
     "RedundantArm-v0": REDUNDANT_ARM,
     "MazeAnt-v0": MAZE_ANT,

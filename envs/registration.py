@@ -4,7 +4,14 @@ from gymnasium.envs import registration
 
 CRAFTER = "Crafter-v0"
 _LONG_MULTI_ROOM = "MiniGrid-MultiRoom-N12-S10-v0"
-_OWN_IDS = ("Curling-v0", "HardMaze-v0", "RedundantArm-v0", "RecurringBandits-v0", "NoisyRooms-v0")
+_OWN_IDS = (
+    "Curling-v0",
+    "Curling-v1",
+    "HardMaze-v0",
+    "RedundantArm-v0",
+    "RecurringBandits-v0",
+    "NoisyRooms-v0",
+)
 _ENTRY_POINT = f"{__package__}.native.single:SingleEnv"
 
 

@@ -60,6 +60,7 @@ _MOUNTAIN_CAR = _task("position velocity", [(-1.2, 0.6), (-0.07, 0.07)], fitness
 _TASKS = {
     **_WALKERS,
     **_arena("Curling-v0", 500_000, (5, 5, 5), 0.5),
+    **_arena("Curling-v1", 500_000, (5, 5, 5), 0.5),
     **_arena("HardMaze-v0", 100_000, (5, 5), 0.2),
     **_arena("RedundantArm-v0", 100_000, (5, 5), 0.5),
     **_arena("MazeAnt-v0", 5_000, (10, 10, 10), 0.5),

@@ -18,6 +18,17 @@ methods:
 
 tasks:
   Curling: {env: Curling-v0, minutes: 1.2, methods: [serene, ns]}
+  Curling by the authors' settings: &authors
+    env: Curling-v1
+    algo.mutation_std: 0.05
+    seeds: [0, 1, 2]
+    minutes: 2
+    methods:
+      serene: {algo.emitter_step: 0.3333}
+      ns: {}
+      map_elites: {seeds: [0]}
+    quick: false
+  Curling-v0 by the authors' settings: {<<: *authors, env: Curling-v0, seeds: [0], methods: {serene: {algo.emitter_step: 0.3333}, ns: {}}}
   HardMaze:
     env: HardMaze-v0
     minutes: 1.2
@@ -40,6 +51,14 @@ _fused: &fused {function: "scoutrl.benchmarks.measurements.qd_speed:fused_speed"
 _growth: &growth {function: "scoutrl.benchmarks.measurements.qd_speed:novelty_growth", minutes: 0.7, quick: false}
 
 measurements:
+  Curling beside Box2D:
+    function: scoutrl.benchmarks.peers.curling_box2d:final_positions
+    tasks: [Curling-v0, Curling-v1]
+    policies: 2000
+    needs: [Box2D]
+    alone: false
+    minutes: 0.5
+    quick: false
   score sphere map_elites: {<<: *score, method: map_elites}
   score sphere line: {<<: *score, method: line}
   score sphere cma_mae: {<<: *score, method: cma_mae}

@@ -19,8 +19,8 @@ def repeat(env, action, steps):
     return step
 
 
-def curling_with_ball(x, y, vx=0.0, vy=0.0, **env_kwargs):
-    env = native("Curling-v0", **env_kwargs)
+def curling_with_ball(x, y, vx=0.0, vy=0.0, task="Curling-v0", **env_kwargs):
+    env = native(task, **env_kwargs)
     env.reset()
     state = states_of(env)
     state[0, [0, 1, 6, 7]] = x, y, vx, vy
@@ -64,8 +64,18 @@ def test_the_arm_strikes_the_ball_at_the_speed_of_the_point_that_meets_it():
     assert velocity[0] == pytest.approx(-1.9 * 1.5, rel=0.01)
 
 
-def test_the_ball_and_the_arm_stay_on_the_table_and_apart():
-    env, generator = native("Curling-v0", 64), torch.Generator().manual_seed(0)
+@pytest.mark.parametrize(("speed", "rebound"), [(2.0, -0.9), (0.5, 0.0)])
+def test_by_box2ds_rules_only_a_fast_ball_bounces_and_friction_slows_it_along_the_wall(speed, rebound):
+    kept = 1 / (1 + 1.1 / 60)
+    velocity = repeat(curling_with_ball(1.295, 1, speed, 0.3, "Curling-v1"), [0, 0], 1).fields[
+        "ball_velocity"
+    ]
+    assert velocity[0].tolist() == pytest.approx([rebound * speed * kept, 0.2 * kept], abs=1e-6)
+
+
+@pytest.mark.parametrize("task", ["Curling-v0", "Curling-v1"])
+def test_the_ball_and_the_arm_stay_on_the_table_and_apart(task):
+    env, generator = native(task, 64), torch.Generator().manual_seed(0)
     env.reset()
     for _ in range(8):
         actions = 3 * torch.randn(64, 2, generator=generator)

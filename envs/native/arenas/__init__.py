@@ -9,6 +9,7 @@ from .redundant_arm import redundant_arm
 
 TASKS: dict[str, Callable[..., Task]] = {
     "Curling-v0": curling,
+    "Curling-v1": curling,
     "HardMaze-v0": hard_maze,
     "RedundantArm-v0": redundant_arm,
 }

@@ -8,17 +8,37 @@ from numba.extending import register_jitable
 
 from ...arenas import CURLING
 from ..task import Array, StateField, Task
+from . import curling_contacts
 from .common import Horizon, arena_task, goal_reward, within
+from .curling_table import (
+    BALL,
+    BASE_Y,
+    BOUNCE,
+    DAMPING,
+    ELBOW,
+    ELBOW_LIMIT,
+    ELBOW_SPEED,
+    ELBOW_X,
+    ELBOW_Y,
+    FOREARM,
+    GOALS,
+    INNER_WALL,
+    LINK,
+    SECONDS,
+    SHOULDER,
+    SHOULDER_LIMIT,
+    SHOULDER_SPEED,
+    SPIN,
+    SQUEEZE,
+    TIP_X,
+    TIP_Y,
+    UPPER_ARM,
+    VX,
+    VY,
+    X,
+    Y,
+)
 from .rendering import BLUE, GREY, capsules
-
-X, Y, SHOULDER, ELBOW, SHOULDER_SPEED, ELBOW_SPEED, VX, VY, ELBOW_X, ELBOW_Y, TIP_X, TIP_Y = range(12)
-_GOALS = np.array(CURLING.goals)
-_SECONDS, _DAMPING, _BOUNCE = 1 / 60, 1.1, 0.9
-_BALL, _LINK = 0.15, 0.05  # radii
-_INNER_WALL = 1.45
-_BASE_Y, _UPPER_ARM, _FOREARM = -1.5, 0.95, 0.9
-_SHOULDER_LIMIT, _ELBOW_LIMIT = 0.4 * math.pi, 0.9 * math.pi
-_SQUEEZE = 0.01  # an arm that would press the ball this far into a wall stalls
 
 
 @register_jitable
@@ -26,28 +46,28 @@ def _reset(state: Array, params: Horizon, rng: Array) -> None:
     for index in range(len(state)):
         state[index] = 0
     state[X], state[Y] = -0.5, 0.2
-    state[ELBOW_Y], state[TIP_Y] = _BASE_Y + _UPPER_ARM, _BASE_Y + _UPPER_ARM + _FOREARM
+    state[ELBOW_Y], state[TIP_Y] = BASE_Y + UPPER_ARM, BASE_Y + UPPER_ARM + FOREARM
 
 
 @register_jitable
 def _step(state: Array, action: Array, step_count: int, params: Horizon, rng: Array) -> tuple[float, bool]:
     _roll(state)
-    shoulder = within(state[SHOULDER] + _SECONDS * within(float(action[0]), 1.0), _SHOULDER_LIMIT)
-    elbow = within(state[ELBOW] + _SECONDS * within(float(action[1]), 1.0), _ELBOW_LIMIT)
+    shoulder = within(state[SHOULDER] + SECONDS * within(float(action[0]), 1.0), SHOULDER_LIMIT)
+    elbow = within(state[ELBOW] + SECONDS * within(float(action[1]), 1.0), ELBOW_LIMIT)
     if not _swing(state, shoulder, elbow):
         _swing(state, state[SHOULDER], state[ELBOW])  # the ball still bounces off a stalled arm
         state[SHOULDER_SPEED] = state[ELBOW_SPEED] = 0
     ended = step_count >= params.steps
-    return goal_reward(_GOALS, state[X], state[Y]) if ended else 0.0, ended
+    return goal_reward(GOALS, state[X], state[Y]) if ended else 0.0, ended
 
 
 @register_jitable
 def _roll(state: Array) -> None:
     for axis in range(2):
-        speed = state[VX + axis] * (1 / (1 + _SECONDS * _DAMPING))
-        free = state[X + axis] + _SECONDS * speed
-        state[X + axis] = within(free, _INNER_WALL - _BALL)
-        state[VX + axis] = speed if state[X + axis] == free else -_BOUNCE * speed
+        speed = state[VX + axis] * (1 / (1 + SECONDS * DAMPING))
+        free = state[X + axis] + SECONDS * speed
+        state[X + axis] = within(free, INNER_WALL - BALL)
+        state[VX + axis] = speed if state[X + axis] == free else -BOUNCE * speed
 
 
 @register_jitable
@@ -56,20 +76,20 @@ def _swing(state: Array, shoulder: float, elbow: float) -> bool:
     ex, ey, tx, ty = state[ELBOW_X], state[ELBOW_Y], state[TIP_X], state[TIP_Y]
     is_moving = shoulder != state[SHOULDER] or elbow != state[ELBOW]
     if is_moving:
-        ex, ey = -_UPPER_ARM * math.sin(shoulder), _BASE_Y + _UPPER_ARM * math.cos(shoulder)
-        tx, ty = ex - _FOREARM * math.sin(shoulder + elbow), ey + _FOREARM * math.cos(shoulder + elbow)
-        if abs(tx) > _INNER_WALL - _LINK or ty < _LINK - _INNER_WALL:
+        ex, ey = -UPPER_ARM * math.sin(shoulder), BASE_Y + UPPER_ARM * math.cos(shoulder)
+        tx, ty = ex - FOREARM * math.sin(shoulder + elbow), ey + FOREARM * math.cos(shoulder + elbow)
+        if abs(tx) > INNER_WALL - LINK or ty < LINK - INNER_WALL:
             return False
     ball = (state[X], state[Y], state[VX], state[VY])
     elbow_move, tip_move = (ex - state[ELBOW_X], ey - state[ELBOW_Y]), (tx - state[TIP_X], ty - state[TIP_Y])
-    ball = _strike(ball, (0.0, _BASE_Y), (ex, ey), (0.0, 0.0), elbow_move)
+    ball = _strike(ball, (0.0, BASE_Y), (ex, ey), (0.0, 0.0), elbow_move)
     x, y, vx, vy = _strike(ball, (ex, ey), (tx, ty), elbow_move, tip_move)
-    if is_moving and max(abs(x), abs(y)) > _INNER_WALL - _BALL + _SQUEEZE:
+    if is_moving and max(abs(x), abs(y)) > INNER_WALL - BALL + SQUEEZE:
         return False
-    state[X], state[Y] = within(x, _INNER_WALL - _BALL), within(y, _INNER_WALL - _BALL)
+    state[X], state[Y] = within(x, INNER_WALL - BALL), within(y, INNER_WALL - BALL)
     state[VX], state[VY] = vx, vy
-    state[SHOULDER_SPEED] = (shoulder - state[SHOULDER]) * (1 / _SECONDS)
-    state[ELBOW_SPEED] = (elbow - state[ELBOW]) * (1 / _SECONDS)
+    state[SHOULDER_SPEED] = (shoulder - state[SHOULDER]) * (1 / SECONDS)
+    state[ELBOW_SPEED] = (elbow - state[ELBOW]) * (1 / SECONDS)
     state[SHOULDER], state[ELBOW] = shoulder, elbow
     state[ELBOW_X], state[ELBOW_Y], state[TIP_X], state[TIP_Y] = ex, ey, tx, ty
     return True
@@ -86,13 +106,13 @@ def _strike(ball: Ball, start: Point, end: Point, start_move: Point, end_move: P
     dx, dy = end[0] - start[0], end[1] - start[1]
     along = min(max(((x - start[0]) * dx + (y - start[1]) * dy) / (dx * dx + dy * dy), 0.0), 1.0)
     nx, ny = x - start[0] - along * dx, y - start[1] - along * dy
-    if not 0 < nx * nx + ny * ny < (_BALL + _LINK) ** 2:
+    if not 0 < nx * nx + ny * ny < (BALL + LINK) ** 2:
         return ball
     distance = math.sqrt(nx * nx + ny * ny)
-    nx, ny, overlap = nx / distance, ny / distance, _BALL + _LINK - distance
-    link_vx = (start_move[0] + along * (end_move[0] - start_move[0])) / _SECONDS
-    link_vy = (start_move[1] + along * (end_move[1] - start_move[1])) / _SECONDS
-    kick = (1 + _BOUNCE) * max((link_vx - vx) * nx + (link_vy - vy) * ny, 0.0)
+    nx, ny, overlap = nx / distance, ny / distance, BALL + LINK - distance
+    link_vx = (start_move[0] + along * (end_move[0] - start_move[0])) / SECONDS
+    link_vy = (start_move[1] + along * (end_move[1] - start_move[1])) / SECONDS
+    kick = (1 + BOUNCE) * max((link_vx - vx) * nx + (link_vy - vy) * ny, 0.0)
     return x + overlap * nx, y + overlap * ny, vx + kick * nx, vy + kick * ny
 
 
@@ -104,9 +124,9 @@ def _observe(state: Array, params: Horizon, obs: tuple[Array, ...]) -> None:
 
 def _shapes(states: Array) -> Array:
     ball = states[:, None, X : Y + 1]
-    ends = states[:, ELBOW_X:].reshape(-1, 2, 2)
-    starts = np.stack([np.broadcast_to([0, _BASE_Y], ends[:, 0].shape), ends[:, 0]], axis=1)
-    return np.concatenate([capsules(starts, ends, _LINK, GREY), capsules(ball, ball, _BALL, BLUE)], axis=1)
+    ends = states[:, ELBOW_X:SPIN].reshape(-1, 2, 2)
+    starts = np.stack([np.broadcast_to([0, BASE_Y], ends[:, 0].shape), ends[:, 0]], axis=1)
+    return np.concatenate([capsules(starts, ends, LINK, GREY), capsules(ball, ball, BALL, BLUE)], axis=1)
 
 
 def _pair(first: int, description: str) -> StateField:
@@ -114,18 +134,19 @@ def _pair(first: int, description: str) -> StateField:
 
 
 def curling(env_id: str, max_steps: int | None = None) -> Task:
-    high = np.array([1.35, 1.35, _SHOULDER_LIMIT, _ELBOW_LIMIT, 1, 1], np.float32)
+    high = np.array([1.35, 1.35, SHOULDER_LIMIT, ELBOW_LIMIT, 1, 1], np.float32)
+    is_first_version = env_id == "Curling-v0"
     return arena_task(
         CURLING,
         _shapes,
         max_steps or 500,
         name=env_id,
         reset=_reset,
-        step=_step,
+        step=_step if is_first_version else curling_contacts.step,
         observe=_observe,
         observation_space=spaces.Box(-high, high),
         action_space=spaces.Box(-1, 1, (2,), np.float32),
-        state_size=12,
+        state_size=SPIN if is_first_version else SPIN + 1,
         fields={
             "position": _pair(X, "The ball's centre, right and up from the middle of the table (m)"),
             "ball_velocity": _pair(VX, "The ball's velocity (m/s)"),

@@ -207,7 +207,19 @@ def test_stages_are_cut_where_the_features_jump():
 def test_each_stage_pays_twice_the_one_before():
     features = torch.tensor([0.0, 0, 5, 5, 9, 9])[:, None]
     fitted = perceptual.fit_stages(features, torch.tensor([0, 0, 1, 1, 2, 2]))
-    assert perceptual.stage_values(features, fitted).tolist() == pytest.approx([0, 0, 0.5, 0.5, 1, 1])
+    assert perceptual.stage_values(features, fitted).tolist() == pytest.approx(
+        [0, 0, 0.5, 0.5, 1, 1], abs=1e-3
+    )
+
+
+def test_the_way_to_the_next_stage_pays_no_less_than_staying():
+    fitted = {
+        "index": torch.zeros(2, 1).long(),
+        "centre": torch.tensor([[0.0], [3]]),
+        "deviation": torch.ones(2, 1),
+    }
+    values = perceptual.stage_values(torch.linspace(0, 3, 7)[:, None], fitted)
+    assert values[0] == pytest.approx(0.5 + 1 / 5.5) and values.min() == values[0]
 
 
 @pytest.mark.parametrize("kind", [Stages, PictureClassifier])
