@@ -24,6 +24,10 @@ PRIVILEGE = "privilege"
 """The field that an environment with privileged actions has: their present strength, which falls to 0."""
 
 
+CLOCKS = frozenset({"step_count", "time"})
+"""The fields that only count time, and so say nothing of the state."""
+
+
 def legal_actions(fields: Mapping[str, Tensor]) -> Tensor | None:
     """The action mask among field values, as bools; None if there is none."""
     return fields[ACTION_MASK] > 0 if ACTION_MASK in fields else None

@@ -13,13 +13,16 @@ from ..json_files import Row
 
 
 def explore_then_learn(
-    env: str, evaluations: float, online_steps: float, seeds: Sequence[int]
+    env: str, evaluations: float, online_steps: float, success_above: float, seeds: Sequence[int]
 ) -> Iterator[Row]:
-    """Success is a positive return. PPO and SAC get as many steps as the three stages took together."""
+    """A return above `success_above` is a success. PPO and SAC get as many steps as all three stages."""
 
     def scores(name: str, policy: Policy) -> Row:
         returns = np.array(evaluate(policy, env, backend="auto").returns)
-        return {f"{name} success": float((returns > 0).mean()), f"{name} return": float(returns.mean())}
+        return {
+            f"{name} success": float((returns > success_above).mean()),
+            f"{name} return": float(returns.mean()),
+        }
 
     for seed in seeds:
         with PolicySearch(SERENE, env, seed=seed) as search, tempfile.TemporaryDirectory() as folder:

@@ -125,7 +125,7 @@ tasks:
     minutes: 1.5
     methods:
       siglip: {algo: ppo}
-      shuffled labels: {reward.noise: 0.5}
+      shuffled labels: {reward.noise: 0.5, seeds: [0, 1]}
     quick: false
   Chain:
     env: examples.chain_task:Chain

@@ -125,7 +125,7 @@ class Collector:
         self.episodes.add(self.rollout.reward, storage.starts[1:])
 
     def example(self, action: Tensor) -> Transition:
-        """A made-up step with the shapes of a real one. It ends its episodes, so no reward remembers it."""
+        """A made-up step with the shapes of a real one. No reward remembers it."""
         fields = {name: self.env.current_fields()[name] for name in self.fields}
         ended = torch.ones(self.env.num_envs, dtype=torch.bool, device=self.env.device)
         step = Transition(
@@ -139,7 +139,10 @@ class Collector:
             next_fields=fields,
         )
         with torch.no_grad():
-            return self._with_note(step)
+            step = self._with_note(step)
+        if self.objective.reward is not None:
+            self.objective.reward.forget_episodes()
+        return step
 
     def check(self, rollout: Transition | None = None) -> None:
         """Stop the run if a rollout, by default the last, holds a value that would silently ruin it."""

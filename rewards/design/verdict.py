@@ -35,9 +35,15 @@ def verdict(session: DesignSession, best: Candidate) -> str:
     else:
         among = "is the only candidate that was trained"
     compared = baselines(session) | {
-        each.name: each.trials[-1].fitness for each in session.ledger.controls if each.is_ranked
+        f"training on the reward of {each.name}": each.trials[-1].fitness
+        for each in session.ledger.controls
+        if each.is_ranked
     }
     sentences = [f"{best.name.capitalize()}, with the fitness {fitness}, {among}."]
+    if session.baseline is not None and not fitness.exceeds(session.baseline):
+        sentences.insert(0, "The search failed: its choice does not beat random actions.")
+    if best.is_flagged:
+        sentences.append("Its own reward rose while its fitness did not.")
     for name, other in compared.items():
         relation = (
             "better than"
@@ -53,6 +59,7 @@ def verdict(session: DesignSession, best: Candidate) -> str:
 def learning_curves(session: DesignSession, best: Candidate) -> str:
     """A PNG image in base 64."""
     from matplotlib.figure import Figure  # slow to import, and every run imports this module
+    from matplotlib.ticker import EngFormatter
 
     figure = Figure(figsize=(8, 4), dpi=100, layout="constrained")
     axes, ledger = figure.subplots(), session.ledger
@@ -68,6 +75,7 @@ def learning_curves(session: DesignSession, best: Candidate) -> str:
     for (name, estimate), dashes in zip(baselines(session).items(), (":", "-."), strict=False):
         axes.axhline(estimate.mean, color="0.45", linewidth=1, linestyle=dashes, label=name)
     axes.set(xlabel="Steps of training", ylabel="Fitness")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     figure.savefig(image := io.BytesIO(), format="png")

@@ -9,6 +9,7 @@ from ..llm import LanguageModel, Reply, Transcript
 from ..llm.records import FILE_NAME
 
 _LONGEST_GOAL = 2000  # characters
+_ANSWER = re.compile(r"\W*(?:[\w ]*(?:answer|verdict)(?: is)?\W+)?(?:picture )?(\w+)\s*(?:[.,;:!)\]–—-]|$)")
 
 
 def checked_sentence(key: str, text: object) -> str:
@@ -31,9 +32,7 @@ def transcript_in(folder: Path | None, llm: LanguageModel) -> Transcript:
 
 
 def verdict(reply: Reply, choices: Collection[str]) -> str | None:
-    """The one choice that the last line names. The lines before it may weigh all of them."""
-    if reply.fault:
-        return None
-    named = set(re.findall(r"\w+", reply.text.strip().splitlines()[-1].lower()))
-    found = named & set(choices)
-    return found.pop() if len(found) == 1 and "not" not in named else None
+    """The choice that the last line gives as its answer. One that is only a word in a sentence is none."""
+    lines = [line for line in reply.text.lower().splitlines() if re.search(r"\w", line)]
+    found = None if reply.fault or not lines else _ANSWER.match(re.sub(r"[*_`\"']", "", lines[-1]))
+    return found[1] if found and found[1] in choices else None

@@ -16,11 +16,11 @@ from ...core.settings import PositiveInt, Range, checked
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..learned.base import LearnedReward
-from ..learned.clips import Snapshots, clip_steps, joined, observed_pictures, select, snapshot_span
+from ..learned.clips import Snapshots, clip_steps, joined, observed_pictures, select, shrunk, snapshot_span
 from ..learned.models import StateEnsemble
 from ..learned.rounds import Rounds
 from ..llm.image_text import FrozenEncoder
-from ..llm.pictures import name_of
+from ..llm.pictures import checked_picture, name_of
 from . import perceptual
 from .footage import Videos, video_frames
 from .sheet import check_judge
@@ -71,7 +71,7 @@ class _Demonstrated(LearnedReward):
         )
         self._videos = dict[str, list[np.ndarray]]()
         for name, pictures in video_frames(videos, self.frames, "reward.videos"):
-            self._videos[name] = pictures
+            self._videos[name] = [shrunk(checked_picture(each)) for each in pictures]
             if len(self._videos) > _MOST_VIDEOS:
                 raise ConfigError(f"reward.videos may hold at most {_MOST_VIDEOS} videos.")
         self.videos = digest_of([list(map(name_of, each)) for each in self._videos.values()])

@@ -36,6 +36,8 @@ class PictureJudge:
             raise ConfigError("A sentence for failure is only of use to llm=image_text. Leave it out.")
         self.can_score = self._kind != "text"
         self.transcript = transcript_in(folder, llm)
+        self.unreadable = 0
+        """How many replies to `compare` have held no answer."""
 
     def score(self, picture: np.ndarray) -> float:
         """Only the order of these numbers means anything."""
@@ -58,4 +60,6 @@ class PictureJudge:
 
     def _choice(self, *pictures: np.ndarray) -> str:
         message = Message(role="user", content=_WHICH.format(goal=self.goal), images=pictures)
-        return verdict(self.transcript.ask("pair", [message]), ("1", "2", "unsure")) or "unsure"
+        answer = verdict(self.transcript.ask("pair", [message]), ("1", "2", "unsure"))
+        self.unreadable += answer is None
+        return answer or "unsure"

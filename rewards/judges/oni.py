@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...core.datasets import Dataset
-from ...core.env import Field, require_fields
+from ...core.env import CLOCKS, Field, require_fields
 from ...core.errors import ConfigError
 from ...core.files import write_text
 from ...core.reward import Reward, RewardContext, field_names
@@ -41,7 +41,7 @@ class ONI(Reward):
         goal: What the agent should achieve, in a sentence.
         llm: The model. On the command line it is `llm=`.
         fields: An event is the rise or the fall of one of these. A name may hold `*`. By default they are all
-            fields that are single numbers.
+            fields that are single numbers, except clocks.
         wait: Hold training until each label has come, which makes a run repeatable.
     """
 
@@ -117,6 +117,11 @@ class ONI(Reward):
             )
             self._annotator.cancel()
             self._pending.clear()
+        if self._steps >= self._budget and not self.approved.any():
+            logger.warning(
+                f"The model approved none of {len(self._labels)} events, so reward=oni paid nothing. Reword "
+                "reward.goal, name other reward.fields, or use another llm."
+            )
 
     def score(self, batch: Transition) -> Tensor:
         count: Tensor = batch.note
@@ -195,7 +200,10 @@ def _chosen(patterns: Sequence[str], fields: Mapping[str, Field]) -> tuple[str, 
         if not fnmatch.filter(numbers, pattern):
             require_fields([pattern], "reward.fields", fields, "the environment")
             raise ConfigError(f"reward.fields: {pattern} is an array. Captions are made of single numbers.")
-    chosen = tuple(name for name in numbers if any(fnmatch.fnmatch(name, each) for each in patterns or ["*"]))
+    if patterns:
+        chosen = tuple(name for name in numbers if any(fnmatch.fnmatch(name, each) for each in patterns))
+    else:
+        chosen = tuple(name for name in numbers if name not in CLOCKS)
     if not 0 < len(chosen) <= _MOST_FIELDS:
         raise ConfigError(
             f"reward=oni needs 1 to {_MOST_FIELDS} named fields that are single numbers, and has "

@@ -18,8 +18,10 @@ Picture 1 is the start, where 0% is done. Pictures 2 to {last} are in random ord
 Judge each of those by what it shows. Write one line for it, with its number, a few words on what it shows,
 and how much of the task is done, like this:
 2: the arm is above the handle: 35%"""
+_ASIDE = re.compile(r"(%[^(\n]*)\(.*\)")  # as in "0% (100% would be open)"
 _LINE = re.compile(
-    r"^\W*(?:picture\s*)?(\d{1,3})\b.*?(-?\d{1,3}(?:\.\d+)?)\s*%[^%\n]*$", re.IGNORECASE | re.MULTILINE
+    r"^\W*(?:picture\s*)?(\d{1,3})\b.*?((?<![\d.])-?\d{1,3}(?:\.\d+)?)\s*%[^%\n]*$",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 
@@ -68,7 +70,9 @@ def judge_progress(
         "progress", [Message(role="user", content=text, images=[frames[time] for time in (0, *later)])]
     )
     lines = sorted(
-        (int(number), float(value)) for number, value in _LINE.findall(reply.text) if int(number) != 1
+        (int(number), float(value))
+        for number, value in _LINE.findall(_ASIDE.sub(r"\1", reply.text))
+        if int(number) != 1
     )
     if (
         reply.fault

@@ -112,7 +112,7 @@ class Film:
         for env, start in enumerate(self._starts):
             if start <= self._time < start + self._needed:
                 self._steps[env].append(select(step, torch.tensor([env])))
-                self._frames[env].append(_shrunk(self._render(env)))
+                self._frames[env].append(shrunk(self._render(env)))
         self._time += 1
 
     def clips(self) -> tuple[Clips, list[list[np.ndarray]]]:
@@ -157,7 +157,7 @@ class Snapshots:
         while self._due and self._due[0] <= self._time and can_be_drawn.any():
             env = int(self._novelty(step).masked_fill(~can_be_drawn, -1).argmax())
             self._steps.append(select(step, torch.tensor([[env]])))
-            self._frames.append([_shrunk(self._render(env))])
+            self._frames.append([shrunk(self._render(env))])
             can_be_drawn[env] = False
             del self._due[0]
 
@@ -184,11 +184,19 @@ class Snapshots:
 
 
 def _as_pictures(images: Tensor, leaf: Leaf) -> np.ndarray:
-    """A batch, in colour. Of stacked grey frames it takes the last."""
-    planes = images.movedim(-1, 1) if leaf.channels_last else images.unsqueeze(1).flatten(1, -3)
-    return planes[:, [0, 1, 2] if planes.shape[1] == 3 else [-1] * 3].movedim(1, -1).cpu().numpy()
+    """A batch, in colour. Of stacked frames it takes the last."""
+    planes = (images.movedim(-1, -3) if leaf.channels_last else images).unsqueeze(1)
+    planes = planes.flatten(1, -4)[:, -1] if planes.ndim > 4 else planes
+    count = planes.shape[1]
+    has_alpha = count == 4 and bool((planes[:, 3] == 255).all())
+    channels = [0, 1, 2] if has_alpha else [-3, -2, -1] if count % 3 == 0 else [-1] * 3
+    return planes[:, channels].movedim(1, -1).cpu().numpy()
 
 
-def _shrunk(frame: np.ndarray) -> np.ndarray:
-    stride = math.ceil(max(frame.shape[:2]) / _LONGEST_SIDE)
-    return frame[::stride, ::stride].copy()
+def shrunk(frame: np.ndarray) -> np.ndarray:
+    """A copy that is small enough to keep many of. Videos pass through here too, so that they look alike."""
+    from PIL import Image
+
+    image = Image.fromarray(frame)
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return np.array(image)

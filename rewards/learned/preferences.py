@@ -294,7 +294,8 @@ class Preferences(LearnedReward):
                 "Raise reward.queries to be asked more."
             )
         if is_last_chance:
-            raise TrainingError("The budget ended before any label. Raise steps, or lower reward.clip_steps.")
+            other_way = "" if self.llm else ", or lower reward.clip_steps"
+            raise TrainingError(f"The budget ended before any label. Raise steps{other_way}.")
 
     def _ask_about_history(self, count: int) -> None:
         shape, generator = (_CANDIDATE_CLIPS, 1), self.generator
@@ -383,6 +384,7 @@ class Preferences(LearnedReward):
                 break
         self.model.standardize(sample, keep_level=not self.source.pairs["running"].all())
         return {
+            **self.source.metrics(),
             "preferences/labels": count,
             "preferences/accuracy": accuracy,
             "preferences/loss": loss.detach(),

@@ -36,6 +36,9 @@ class Teacher(nn.Module):
         """Whether labels have come or changed since the last call."""
         raise NotImplementedError
 
+    def metrics(self) -> dict[str, float]:
+        return {}
+
 
 class InstantTeacher(Teacher):
     """Answers at once and keeps its labels in memory. Each is reversed with the probability `noise`."""

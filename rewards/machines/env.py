@@ -36,7 +36,7 @@ class MachineEnv(EnvWrapper):
         if not _FIELDS.keys().isdisjoint([*env.fields, *keys]):
             raise ConfigError(
                 f"A reward machine needs the names {' and '.join(_FIELDS)}, and {env.name} or another "
-                "machine has one."
+                "machine has one. Rename the task's own."
             )
         if is_shown:
             require_raw_observations(env, "A machine's state")
@@ -66,9 +66,10 @@ class MachineEnv(EnvWrapper):
         step = self.env.step(actions)
         after = {name: step.fields[name] for name in before}
         holds = self._conditions.table(after, torch.as_tensor(actions, device=self.device), before)
-        if holds.isnan().any():
+        if len(others := holds[(holds != 0) & (holds != 1)]):
             raise TrainingError(
-                "A condition of the reward machine could not be computed, or is not a number."
+                f"A condition of the reward machine gave {others[0].item():g}. Each must be true or false, "
+                "such as s.x > 0.9."
             )
         moves, edge = ((holds != 0) & (self._starts == self._stage[:, None])).max(1)
         reached = torch.where(moves, self._ends[edge], self._stage)

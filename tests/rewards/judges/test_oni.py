@@ -100,11 +100,23 @@ def test_a_model_that_approves_nothing_happening_or_never_answers_is_refused():
         ("Answer: YES.", "yes"),
         ("yes or no", None),
         ("Nobody knows", None),
+        ("No, it is not progress.", "no"),
+        ("```\nyes\n```", "yes"),
+        ("So my answer is: no", "no"),
+        ("There is no doubt that this is progress.", None),
+        ("No idea", None),
         ("", None),
     ],
 )
 def test_only_the_last_line_is_a_verdict(text, expected):
     assert verdict(Reply(text), ("yes", "no")) == expected
+
+
+def test_a_model_that_approves_nothing_is_reported(caplog):
+    reward = oni(Approves())
+    reward.plan(1)
+    feed(reward, steps([0, 1]))
+    assert "approved none of 1 events" in caplog.text
 
 
 def test_fields_are_chosen_by_pattern_and_must_be_numbers():

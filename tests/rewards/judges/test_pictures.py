@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import random
+import types
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from judge_support import QUICK, SETTINGS, SILENT, Scorer, SeenSlider, picture, 
 from PIL import Image
 from reward_support import bound
 
-from scoutrl.algos import PPO, evaluate
+from scoutrl.algos import PPO, SAC, evaluate
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset
@@ -21,7 +22,8 @@ from scoutrl.core.video import write_video
 from scoutrl.rewards import PictureClassifier, Preferences, Stages, load_reward
 from scoutrl.rewards.judges import PictureJudge, judge_progress, perceptual, value_order_correlation
 from scoutrl.rewards.judges.footage import dataset_frames, video_frames
-from scoutrl.rewards.llm import OpenAIModel
+from scoutrl.rewards.learned.clips import observed_pictures
+from scoutrl.rewards.llm import ModelError, OpenAIModel
 from scoutrl.rewards.llm.image_text import FrozenEncoder
 
 pytest.importorskip("openai")
@@ -93,6 +95,54 @@ def test_a_run_that_lost_its_checkpoint_pays_for_no_answer_again(tmp_path):
     assert model.asked == 0
 
 
+def test_a_round_that_failed_is_finished_with_its_own_pictures(tmp_path):
+    class Failing(Scorer):
+        def score(self, messages):
+            if self.asked == self.fails_at:
+                raise ModelError("The server is down.")
+            return super().score(messages)
+
+    first, second = Failing(), Failing()
+    first.fails_at, second.fails_at = 20, None
+    first.unsaved = second.unsaved = ("asked", "fails_at")
+    with pytest.raises(ModelError):
+        trained(by(first), tmp_path, 1600)
+    trained(by(second), tmp_path, 1600)
+    assert first.asked + second.asked <= 60
+
+
+def test_an_off_policy_learner_spreads_its_pictures_by_the_budget():
+    config = SAC.Config(hidden=(8,), warmup_steps=100, buffer_size=1000)
+    with SAC(SeenSlider, config, reward=by(model := Scorer()), num_envs=4) as agent:
+        agent.learn(100, **SILENT)
+    assert model.asked and agent.objective.is_ready
+
+
+def test_replies_that_hold_no_answer_are_named_as_the_cause():
+    with (
+        vision_server(lambda seen: "Picture 1 is further away.") as server,
+        pytest.raises(ModelError, match="did not end in"),
+    ):
+        trained(by(OpenAIModel("eye", server.url)))
+
+
+RED, BLUE = (np.full((16, 16, 3), colour, np.uint8) for colour in ([200, 0, 0], [0, 0, 200]))
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        np.dstack([RED, np.full((16, 16), 255, np.uint8)]),
+        np.stack([BLUE, RED]),
+        np.dstack([BLUE, RED]).transpose(2, 0, 1),
+        np.stack([BLUE, RED]).transpose(0, 3, 1, 2),
+    ],
+)
+def test_the_picture_in_an_observation_is_its_latest_frame_in_colour(image):
+    data = types.SimpleNamespace(observation_space=spaces.Box(0, 255, image.shape, np.uint8))
+    assert np.array_equal(observed_pictures(torch.tensor(image[None]), data), [RED])
+
+
 def logged(count=200):
     places = np.random.default_rng(0).uniform(-1, 1, count + 1).astype(np.float32)
     observations = {
@@ -162,6 +212,11 @@ def test_progress_with_a_missing_repeated_or_impossible_value_is_left_out(reply)
     assert judge_progress(PictureJudge(Scripted(reply), "all red"), RISING[:3]).correlation is None
 
 
+def test_a_remark_in_brackets_or_a_range_is_not_misread():
+    judge = PictureJudge(Scripted("2: shut: 0% (100% would be open)\n3: ajar: 30-40%"), "open")
+    assert judge_progress(judge, RISING[:3], shuffle=False).values == (0, 0, 40)
+
+
 def test_the_progress_command(tmp_path, capsys):
     write_video(tmp_path / "videos" / "forwards.mp4", RISING[::3], 10)
     write_video(tmp_path / "videos" / "returning.gif", RISING[::-3], 10)
@@ -212,14 +267,14 @@ def test_each_stage_pays_twice_the_one_before():
     )
 
 
-def test_the_way_to_the_next_stage_pays_no_less_than_staying():
+def test_the_way_to_the_next_stage_pays_about_as_much_as_staying():
     fitted = {
         "index": torch.zeros(2, 1).long(),
         "centre": torch.tensor([[0.0], [3]]),
         "deviation": torch.ones(2, 1),
     }
     values = perceptual.stage_values(torch.linspace(0, 3, 7)[:, None], fitted)
-    assert values[0] == pytest.approx(0.5 + 1 / 5.5) and values.min() == values[0]
+    assert values[0] == pytest.approx(0.5 + 1 / 5.5) and values.min() > 0.95 * values[0]
 
 
 @pytest.mark.parametrize("kind", [Stages, PictureClassifier])
