@@ -1,5 +1,7 @@
 """How far long rollouts of a learned model drift from what really happened."""
 
+from collections.abc import Sequence
+
 import torch
 
 from ...algos import MOPO, MOREC
@@ -8,11 +10,15 @@ from ..json_files import Row
 _ROLLOUTS = 1000
 
 
-def rollout_errors(dataset: str, env: str, horizon: int, seed: int) -> Row:
+def rollout_errors(dataset: str, env: str, horizon: int, seeds: Sequence[int]) -> list[Row]:
     """The logged actions of held-out episodes are replayed in the same models, with and without the filter.
 
     An error is the root mean square over the state at the last step, in standard deviations of the data.
     """
+    return [_errors(dataset, env, horizon, seed) for seed in seeds]
+
+
+def _errors(dataset: str, env: str, horizon: int, seed: int) -> Row:
     with MOREC(dataset, MOREC.Config(holdout=0.1), env=env, seed=seed) as agent:
         while agent.fit_models() is not None:
             pass

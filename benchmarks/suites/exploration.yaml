@@ -1,4 +1,4 @@
-description: Bonuses that read only the observation, and Go-Explore. Run it in a clone, which has the example maze.
+description: Bonuses that read only the observation, Go-Explore, noisy rooms and bandits. Run it in a clone, which has the example maze.
 
 defaults:
   seeds: [0, 1, 2]
@@ -35,7 +35,25 @@ tasks:
     quick: false
   BallMaze: {env: examples.ball_maze:BallMaze, steps: 6e5, minutes: 0.5, methods: [go_explore, ppo], quick: false}
 
+_rooms: &rooms
+  function: scoutrl.benchmarks.measurements.learned_exploration:noisy_rooms
+  steps: 2e6
+  seeds: [0, 1, 2]
+  alone: false
+  minutes: 1.5
+  quick: false
+_bandits: &bandits {<<: *rooms, function: "scoutrl.benchmarks.measurements.learned_exploration:bandit_regret", steps: 1e6}
+
 measurements:
+  rooms adversarial surprise: {<<: *rooms, method: adversarial_surprise}
+  rooms control alone: {<<: *rooms, method: control alone, seeds: [0]}
+  rooms rnd: {<<: *rooms, method: rnd}
+  rooms random: {<<: *rooms, method: random, seeds: [0]}
+  bandits memory and previous step: {<<: *bandits, memory: gru, previous_step: true}
+  bandits memory alone: {<<: *bandits, memory: gru, previous_step: false, seeds: [0]}
+  bandits previous step alone: {<<: *bandits, memory: none, previous_step: true, seeds: [0]}
+  bandits neither: {<<: *bandits, memory: none, previous_step: false, seeds: [0]}
+  bandits references: {function: "scoutrl.benchmarks.measurements.learned_exploration:reference_regrets", alone: false, minutes: 0.1}
   first rewards:
     function: scoutrl.benchmarks.measurements.first_rewards:first_rewards
     env: MiniGrid-KeyCorridorS6R3-v0

@@ -89,6 +89,18 @@ tasks:
     algo.normalize_obs: false  # the paper's settings
     methods: {sac: {algo.normalize_reward: false}, sb3 sac: {}}
     quick: false
+  HalfCheetah 60k: &few_steps
+    env: HalfCheetah-v5
+    steps: 6e4
+    algo.hidden: [128, 128]
+    eval_every: 1e4
+    eval_episodes: 10
+    range: [-280, 12135]
+    minutes: 4
+    seeds: [0, 1]
+    methods: {td7: {algo: td7, slower: 3}, sac: {}}
+    quick: false
+  Walker2d 60k: {<<: *few_steps, env: Walker2d-v5, range: [2, 4592]}
   DoorClose: &meta_world
     env: MetaWorld/DoorClose-v3
     metric: eval_success_rate

@@ -1,4 +1,4 @@
-description: Offline RL on demonstrations, mixtures and random play. The manual says where its three files come from.
+description: Offline RL on demonstrations, mixtures and random play. The manual says where its files come from.
 
 defaults:
   seeds: [0, 1, 2]
@@ -37,6 +37,15 @@ tasks:
   CartPole demonstrations: {env: CartPole-v1, dataset: "{data}/cartpole.npz", minutes: 0.3, methods: [bc]}
   Pendulum demonstrations: {env: Pendulum-v1, dataset: "{data}/pendulum.npz", minutes: 0.3, methods: [bc]}
   Pendulum: {env: Pendulum-v1, dataset: "{inputs}/pendulum", minutes: 0.6}
+  Pendulum with models:
+    env: Pendulum-v1
+    dataset: "{inputs}/pendulum"
+    minutes: 1
+    methods:
+      mopo: {algo: mopo}
+      long mopo: {algo: mopo, algo.horizon: 50}
+      morec: {algo: morec}
+    quick: false
   HalfCheetah:
     env: HalfCheetah-v5
     dataset: "{inputs}/cheetah"
@@ -51,6 +60,15 @@ tasks:
       rebrac: {algo.tau: 0.01, algo.actor_penalty: 0.01}
       iql: {algo.tau: 0.01, algo.beta: 5}
     quick: false
+  HalfCheetah by the defaults: &untouched
+    env: HalfCheetah-v5
+    dataset: "{inputs}/cheetah"
+    eval_episodes: 20
+    seeds: [0]
+    minutes: 8
+    methods: {bc: {}, td3_bc: {}, iql: {}, rebrac: {slower: 2}}
+    quick: false
+  Walker2d by the defaults: {<<: *untouched, env: Walker2d-v5, dataset: "{inputs}/walker"}
   PointMaze: &maze
     env: PointMaze_UMaze-v3
     dataset: "{inputs}/maze"
@@ -100,4 +118,13 @@ tasks:
     quick: false
 
 measurements:
+  rollout errors:
+    function: scoutrl.benchmarks.measurements.model_errors:rollout_errors
+    dataset: "{inputs}/pendulum"
+    env: Pendulum-v1
+    horizon: 50
+    seeds: [0, 1, 2]
+    alone: false
+    minutes: 2
+    quick: false
   loading: {function: "scoutrl.benchmarks.measurements.dataset_loading:loading_costs", minutes: 1.5, quick: false}

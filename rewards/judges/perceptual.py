@@ -35,7 +35,7 @@ def cut_into_stages(features: Tensor, stages: int, shortest: int) -> Tensor:
 
 
 def fit_stages(features: Tensor, stages: Tensor, count: int = _FEATURES_OF_A_STAGE) -> dict[str, Tensor]:
-    """For each stage after the first, the `count` features that best set it apart, and their spread within it.
+    """For each stage after the first, the `count` features that best set it apart, and their spread in it.
 
     `features` are standardised, and `stages` holds 0 for frames that are no part of a demonstration.
     """
