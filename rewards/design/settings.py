@@ -28,7 +28,7 @@ class DesignSettings(Settings):
     fields: tuple[str, ...] = ()
     """The fields to tell the model of; by default all of at most 64 values. Programs can read no others."""
     frames: Annotated[int, Range(0, 16)] = 0
-    """For a vision model: how many frames of a policy's worst episode it is sent with the feedback."""
+    """For a vision model: how many frames of the worst of a few episodes it is sent with the feedback."""
     episodes: PositiveInt = 100
     """Episodes for each measurement of fitness."""
     token_budget: PositiveInt = 500_000
