@@ -4,6 +4,7 @@ import contextlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import torch
@@ -31,7 +32,7 @@ from ..envs.sources import Source
 from ..rewards import Visits
 from ..rewards.additions import space_as_trained
 from .training.evaluation import Evaluation
-from .training.evaluation_task import EvaluationTask, evaluate_run
+from .training.evaluation_task import EvaluationTask, evaluate_run, record_run
 from .training.evaluations import EvaluationRecord, evaluation_row, evaluation_summary
 from .training.held_parts import held_parts, require_same_parts
 from .training.identity import (
@@ -264,6 +265,8 @@ class Agent(RecordsArguments, ABC):
             eval_every: Steps between evaluations during training; 0 evaluates only at the end.
             target_return: Stop once an evaluation reaches this. By default there are then 20 of them.
             log_every: Steps between rows of metrics; by default a 500th of the budget.
+            logger: `wandb` or `mlflow` also sends the settings, the metrics and the videos there.
+            video_every: Steps between videos of the policy; 0 records none.
             checkpoint_seconds: The time between checkpoints; by default 60.
             progress: Whether to show progress on standard error.
             callback: Called with each row of metrics. If it returns True, training ends there.
@@ -362,6 +365,9 @@ class Agent(RecordsArguments, ABC):
 
     def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
         return evaluation_row(evaluation)
+
+    def record_episode(self, file: Path) -> None:
+        record_run(self.policy, self.env, self._eval_task, file, self.seed)
 
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         reward = self.objective.reward

@@ -97,10 +97,10 @@ class Teacher(Stateful, TwinDelayed):
     def require_actions(self, **kinds: Any) -> ActionSpec:
         return self._spec.action
 
-    def make_policy(self, **spec: Any) -> Policy:  # type: ignore[override]
+    def make_policy(self, **spec: Any) -> Policy:
         return Policy(dataclasses.replace(self._spec, **spec)).to(self.device)
 
-    def graphed(self, function: Callable[[], Any], capturable: bool) -> Callable[[], Any]:  # type: ignore[override]
+    def graphed(self, function: Callable[[], Any], capturable: bool) -> Callable[[], Any]:
         return function
 
     def learn(self, updates: int) -> dict[str, float]:
@@ -198,7 +198,8 @@ class DCRLME(MapElites):
     @torch.no_grad()
     def injected(self, wanted: Tensor) -> Array:
         """The actor as one genome for each wanted descriptor, which is folded into its first biases."""
-        policy, inputs = self.teacher.policy, self._genomes.widths[0]
+        policy: Any = self.teacher.policy
+        inputs = self._genomes.widths[0]
         first = policy.torso.input
         layers = [(first.weight[:inputs].T, first.bias + wanted @ first.weight[inputs:])]
         layers += [(layer.weight, layer.bias) for layer in (*policy.torso.layers, policy.head.layer)]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -29,6 +30,7 @@ class TD7Config(NoiseSettings, TD3Settings, OffPolicyConfig):
     """Updates between copies of the networks to their targets."""
     tau: PositiveFraction = 1.0
     priority_exponent: Fraction = 0.4
+    """A transition's priority is its error, or at least 1, to this power."""
 
 
 class Encoders(nn.Module):
@@ -52,7 +54,8 @@ class EmbeddedActor(nn.Module):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.projection, self.body, self.last = policy.torso.projection, policy.torso.body, policy.head.layer
+        head: Any = policy.head
+        self.projection, self.body, self.last = policy.torso.projection, policy.torso.body, head.layer
         self._fused = FusedTorso(self.body, self.last)
 
     def forward(self, features: Features, embedded_state: Tensor) -> Tensor:

@@ -60,6 +60,15 @@ def probability_of_improvement(first: Scores, second: Scores) -> np.ndarray:
     return (1 + np.mean([each.mean((-2, -1)) for each in signs], axis=0)) / 2
 
 
+def wilson_interval(share: float, count: int) -> tuple[float, float]:
+    """The 95% interval of a share that was seen in `count` independent trials."""
+    pull = stats.norm.ppf(0.975) ** 2 / count
+    spread = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max(0.0, (share + pull / 2 - spread) / (1 + pull)), min(
+        1.0, (share + pull / 2 + spread) / (1 + pull)
+    )
+
+
 def stratified_bootstrap(
     statistic: Callable[..., np.ndarray], *methods: Scores, repetitions: int = 10_000, seed: int = 0
 ) -> Estimate:

@@ -5,6 +5,7 @@ import functools
 import inspect
 import logging
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 from .env import Env, Field, Seed, require_fields
 from .errors import ConfigError
 from .run.arguments import RecordsArguments
+from .run.directory import is_same_name
 from .settings import checked
 from .transition import Transition
 from .tree import Tree, tree_map
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("scoutrl")
 
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 Stream: TypeAlias = Literal["task", "intrinsic"]
 
 
@@ -63,7 +66,7 @@ class RewardContext:
         A user's reward may pass its own context on to one that it holds.
         """
         records = [each for each in (self.stored, *self.stored.values()) if isinstance(each, Mapping)]
-        matches = [each for each in records if each.get("name") == reward.name]
+        matches = [each for each in records if is_same_name(each.get("name"), reward.name)]
         return matches[0] if len(matches) == 1 else {}
 
     @classmethod
@@ -109,7 +112,7 @@ class Reward(RecordsArguments, nn.Module):
     @property
     def name(self) -> str:
         """What its term is called in the logs."""
-        return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__).strip("_")
+        return _WORD_BOUNDARY.sub("_", type(self).__name__).lower().strip("_")
 
     @property
     def is_ready(self) -> bool:

@@ -45,6 +45,7 @@ def make(
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Any = None,
     workers: int = 0,
+    quiet: bool = False,
 ) -> Env:
     """Build a batch of `num_envs` environments.
 
@@ -52,6 +53,7 @@ def make(
     MuJoCo task class. `backend="auto"` picks the fastest one that implements the same task with these
     `env_kwargs`. `wrappers` go around each environment, the first innermost, and most need the
     gymnasium backend. `workers` spreads that backend over so many processes.
+    `quiet` leaves out the line in the log.
 
     A Gymnasium environment that is already built is copied, with its arguments and wrappers.
     A Gymnasium `VectorEnv` that is already built becomes a batch of its own size, which closes it.
@@ -91,7 +93,9 @@ def make(
     if workers:
         note += f" Workers: {workers}." if chosen == "gymnasium" else " It needs no workers."
     built.source = env
-    logger.info("%s × %d on %s, with the %s backend.%s", target.name, num_envs, device, built.backend, note)
+    if not quiet:
+        size = f" × {num_envs}" * (num_envs > 1)
+        logger.info(f"{target.name}{size} on {device}, with the {built.backend} backend.{note}")
     return built
 
 

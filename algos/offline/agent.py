@@ -89,7 +89,9 @@ class OfflineAgent(WithDataset, Algorithm, Agent):
         if online and not isinstance(self.config, FineTuningConfig):
             raise ConfigError(f"online_steps does not apply to algo={self.name}. Use iql, cql or cal_ql.")
         if not self.data.has_env:
-            wanted = {"online_steps": online or None, "eval_every": options.get("eval_every") or None}
+            wanted = {"online_steps": online or None} | {
+                key: options.get(key) or None for key in ("eval_every", "video_every")
+            }
             for key, value in (wanted | {"target_return": options.get("target_return")}).items():
                 if value is not None:
                     raise ConfigError(f"{key} needs an environment to play in. Add env=, or leave {key} out.")

@@ -169,9 +169,10 @@ class TrainingData:
     def _require_rewards(self, algorithm: str, objective: Objective) -> None:
         dataset, reward = self.dataset, objective.reward
         if reward is None and not dataset.has_rewards:
+            advice = dataset.record.origin.if_mappable(" name their column with columns.reward=,")
             raise ConfigError(
-                f"{dataset.name} has no rewards, which {algorithm} needs. Name their column with "
-                "columns.reward=, supply them with reward=, or imitate the data with algo=bc."
+                f"{dataset.name} has no rewards, which {algorithm} needs. Supply them with reward=,{advice} "
+                "or imitate the data with algo=bc."
             )
         if reward is not None:
             require_fields(reward.fields, "The reward", dataset.fields, dataset.name)

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ from ...envs.device_choice import choose_device
 from ...envs.factory import backend_for, task_arguments
 from ...rewards.additions import space_as_trained
 from ..training.evaluation import Evaluation
-from ..training.evaluation_task import EvaluationTask, evaluate_run
+from ..training.evaluation_task import EvaluationTask, evaluate_run, record_run
 from ..training.evaluations import evaluation_row, evaluation_summary
 from ..training.identity import algorithm_parts, environment_parts, identify, learner_settings
 from ..training.learner import Iteration, Plan, RunOptions, Saveable, Stage
@@ -241,6 +242,9 @@ class PolicySearch:
     def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]:
         return self.logged_metrics() | self._rescored_metrics() | evaluation_row(evaluation)
 
+    def record_episode(self, file: Path) -> None:
+        record_run(self.policy, self.population.env, self._eval_task, file, self.seed)
+
     def run_summary(self, evaluation: Evaluation | None) -> dict[str, Any]:
         found = {"evaluations": self.evaluations, **self.coverage_map.metrics()}
         return found | self._rescored_metrics() | evaluation_summary(evaluation, greedy=True)
@@ -268,7 +272,11 @@ class PolicySearch:
 
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is found, as plain values."""
-        more = {"num_envs": self.population.num_envs, "seed": self.seed, "descriptor": self._own_descriptor}
+        more: dict[str, Any] = {
+            "num_envs": self.population.num_envs,
+            "seed": self.seed,
+            "descriptor": self._own_descriptor,
+        }
         if self._reward or self.population.task_weight != 1:
             more |= {"reward": self._reward, "task_weight": self.population.task_weight}
         more |= self._eval_task.settings() if self._eval_task else {}

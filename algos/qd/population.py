@@ -215,6 +215,6 @@ class Population:
         unit = 1 << max(0, count.bit_length() - 3)
         size = min(-(-count // unit) * unit, self.num_envs)
         if size not in self._batches:
-            batch = make(self.env.source, size, backend=self.env.backend, **self._options)
+            batch = make(self.env.source, size, backend=self.env.backend, quiet=True, **self._options)
             self._batches[size] = self._reward.wrapped(batch) if self._reward else batch
         return self._batches[size]

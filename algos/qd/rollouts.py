@@ -128,11 +128,15 @@ class SteppedRollout:
             step, reward = self._step(env, obs, self.to_env(action))
             returns += torch.where(running, reward, 0)
             if recording.keeps_steps:
-                rows = running.nonzero()[:, 0]
-                played = inputs, action, reward, self.network.inputs(step.final_obs)
-                steps.append(
-                    PlayedSteps(rows, *(each[rows].float() for each in played), step.terminated[rows])
+                everyones = PlayedSteps(
+                    genome=torch.arange(env.num_envs, device=env.device),
+                    inputs=inputs.float(),
+                    action=action.float(),
+                    reward=reward.float(),
+                    next_inputs=self.network.inputs(step.final_obs).float(),
+                    terminated=step.terminated,
                 )
+                steps.append(PlayedSteps(*(each[running] for each in everyones)))
             lengths += running
             for name, old in latest.items():
                 latest[name] = torch.where(running.view(-1, *[1] * (old.ndim - 1)), step.fields[name], old)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import gymnasium as gym
@@ -19,6 +20,9 @@ from ...envs.gymnasium.wrappers import KEY as WRAPPERS
 from ...envs.sources import resolve
 from .evaluation import Evaluation, evaluate
 from .identity import task_record
+from .video import record_video
+
+_VIDEO_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,12 @@ def evaluate_run(
         return own
     held_out = evaluate(policy, task.source, episodes, env_kwargs=task.kwargs, **options)
     return replace(held_out, on_train_env=own)
+
+
+def record_run(policy: Policy, env: Env, task: EvaluationTask | None, file: Path, seed: int) -> None:
+    """The start of one episode, on `task` if there is one."""
+    source, kwargs = (task.source, task.kwargs) if task else (env, None)
+    record_video(policy, source, file, 1, seed=seed, env_kwargs=kwargs, max_steps=_VIDEO_STEPS)
 
 
 def _is_same_task(first: Any, second: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 import torch
 
 from ...core.errors import ConfigError, did_you_mean
+from ...core.run.trackers import TrackerName, require_tracker
 from ...core.settings import NonNegative, PositiveInt, Whole, checked
 from .evaluation import Evaluation
 
@@ -49,6 +50,9 @@ class Learner(Protocol):
 
     def evaluation_metrics(self, evaluation: Evaluation) -> dict[str, float]: ...
 
+    def record_episode(self, file: Path) -> None:
+        """Write a video of the policy as it stands."""
+
     def settings(self) -> dict[str, Any]:
         """Everything that decides what is learned, as plain values."""
 
@@ -87,6 +91,8 @@ class RunOptions:
     eval_every: Whole = 0
     target_return: float | None = None
     log_every: PositiveInt
+    logger: TrackerName = "tensorboard"
+    video_every: Whole = 0
     checkpoint_seconds: NonNegative = 60.0
     progress: bool = True
     callback: Callback | None = None
@@ -102,7 +108,11 @@ class RunOptions:
         eval_episodes = 100 if has_directory or given.get("eval_every") else 0
         defaults: dict[str, Any] = {"eval_episodes": eval_episodes, "log_every": max(1, log_every)}
         chosen = {name: value for name, value in given.items() if value is not None or name not in defaults}
-        return cls(**defaults | chosen)
+        options = cls(**defaults | chosen)
+        require_tracker(options.logger)
+        if not has_directory and (options.video_every or options.logger != "tensorboard"):
+            raise ConfigError("logger and video_every keep files in the run's directory. Give a run_dir.")
+        return options
 
     def __post_init__(self) -> None:
         for name, kind in typing.get_type_hints(RunOptions, include_extras=True).items():

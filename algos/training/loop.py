@@ -11,12 +11,12 @@ import torch
 
 from ...core.errors import TrainingError
 from ...core.run import clock
-from ...core.run.metrics import MetricsLog
 from ...core.run.progress import Progress
 from ...core.run.signals import DeferredStop
 from ...core.seeding import GlobalGenerators, branch
 from .evaluation import Evaluation
 from .learner import Learner, Plan, RunOptions, Stage
+from .monitoring import Monitor
 from .run import Run
 
 _SECONDS_TO_FINISH = 10.0
@@ -31,7 +31,7 @@ class TrainingLoop:
         self.distributed, self.unit = run.distributed, learner.budget_unit
         self.budget = plan.stages[-1].end
         self.last_metrics: dict[str, float] = {}
-        self._log: MetricsLog | None = None
+        self._monitor: Monitor | None = None
         self._evaluation: Evaluation | None = None  # of the policy as it stands
         self._last_speeds: dict[str, float] = {}
         self._last_seconds = 0.0
@@ -103,7 +103,9 @@ class TrainingLoop:
             if is_over or self._has_crossed(before, options.log_every) or self._evaluation is not None:
                 metrics |= learner.logged_metrics()
                 is_over |= self._report(metrics)
-            speed = self._speeds()[f"{self.unit}_per_second"]
+            if self._monitor and self._has_crossed(before, options.video_every):
+                self._monitor.record_video(learner)
+            speed = self.run.speed(self.unit)  # 0 at first, since that iteration compiles kernels
             self._progress.update(learner.budget_spent, speed, metrics.get(learner.progress_metric))
             if not is_over and self._is_checkpoint_due():
                 self._save()
@@ -207,14 +209,13 @@ class TrainingLoop:
         return {"train_seconds": self.run.counters.train_seconds, **speeds}
 
     def _open_log(self) -> None:
-        if self.run.directory and self._log is None and self.distributed.is_rank_zero:
-            self._log = MetricsLog(self.run.directory.metrics_file, self.run.counters.steps)
-            self._resources.callback(self._log.close)
+        if self.run.directory and self._monitor is None and self.distributed.is_rank_zero:
+            self._monitor = Monitor(self.run, self.options, self._resources)
 
     def _write_metrics(self, metrics: Mapping[str, float]) -> dict[str, float]:
         row, steps = {**metrics, **self._speeds()}, self.run.counters.steps
-        if self._log is not None:
-            self._log.write(steps, row)
+        if self._monitor:
+            self._monitor.write(row)
         return {"steps": steps, **row}
 
     def _report(self, metrics: Mapping[str, float]) -> bool:

@@ -21,7 +21,7 @@ _HIGHEST_FPS = 30  # faster simulations skip frames, so that the video still pla
 
 def record_video(
     policy: Policy,
-    env: Source,
+    env: "Env | Source",
     path: PathLike,
     episodes: int = 3,
     *,

@@ -10,10 +10,12 @@ from ..statistics import Estimate, interquartile_mean, stratified_bootstrap
 from .comparisons import Comparison, compare
 from .curves import Curves, learning_curves
 from .finding import find_runs
+from .looks import Looks
 from .names import name_runs, natural_order
 from .runs import read_runs
 from .tasks import Task
 
+_USUAL_LOOKS = Looks()
 BAND_REPETITIONS = 2000  # at most: a band has a hundred points or more
 
 
@@ -21,6 +23,7 @@ BAND_REPETITIONS = 2000  # at most: a band has a hundred points or more
 class Analysis:
     tasks: list[Task]
     methods: list[str]
+    looks: Looks
     scores: dict[str, dict[str, Estimate]]
     """The IQM in the task's own units, by task and then by method."""
     comparisons: list[Comparison]
@@ -39,10 +42,15 @@ def analyse(
     repetitions: int,
     seed: int,
     evaluations: Sequence[str] = (),
+    looks: Looks = _USUAL_LOOKS,
 ) -> Analysis:
     runs, left_out = read_runs(find_runs(places), metric, evaluations)
-    tasks = [Task(name, methods) for name, methods in name_runs(runs).items()]
-    methods = sorted({method for task in tasks for method in task.methods}, key=natural_order)
+    named = name_runs(runs)
+    looks = looks.for_methods({method for methods in named.values() for method in methods})
+    tasks = [Task(name, looks.renamed(methods)).in_order(looks.order) for name, methods in named.items()]
+    known = sorted({method for task in tasks for method in task.methods}, key=natural_order)
+    methods = list(dict.fromkeys([*looks.order, *known]))
+    baseline = baseline and looks.names.get(baseline, baseline)
     if baseline is not None and baseline not in methods:
         hint = did_you_mean(baseline, methods) or f" Choose from: {', '.join(methods)}."
         raise ConfigError(f"The baseline {baseline!r} is not among the methods.{hint}")
@@ -58,6 +66,7 @@ def analyse(
     return Analysis(
         tasks=tasks,
         methods=methods,
+        looks=looks,
         scores=scores,
         comparisons=compare(tasks, baseline, intervals, bands),
         by_steps=by_steps,

@@ -57,9 +57,7 @@ def compare(
             for method in ranked
         }
         profiles = {method: bands(profile, scores[method]) for method in methods}
-        improvements = {
-            (a, b): intervals(statistics.probability_of_improvement, scores[a], scores[b]) for a, b in pairs
-        }
+        improvements = {(a, b): _improvement(scores[a], scores[b], intervals) for a, b in pairs}
         names = [task.name for task in shared]
         comparisons.append(Comparison(name, names, aggregates, thresholds, profiles, improvements))
     return comparisons
@@ -90,6 +88,18 @@ def shared_tasks(tasks: Sequence[Task]) -> list[tuple[list[str], list[Task]]]:
             chosen.append((methods, shared))
             covered |= brings
     return chosen
+
+
+def _improvement(first: Scores, second: Scores, intervals: Bootstrap) -> Estimate:
+    """Where every run of one method is ahead, so is every resample, and the bootstrap would claim certainty.
+
+    The interval is then Wilson's for a share among as many independent pairs as the runs make.
+    """
+    value, low, high = intervals(statistics.probability_of_improvement, first, second)
+    if low is None or low < high:
+        return Estimate(value, low, high)
+    pairs = sum(min(len(a), len(b)) for a, b in zip(first, second, strict=True))
+    return Estimate(value, *statistics.wilson_interval(value, pairs))
 
 
 def _thresholds(scores: Scores) -> np.ndarray:

@@ -9,6 +9,7 @@ from ...core.pages import render
 from .analysis import BAND_REPETITIONS, Analysis
 from .figures import MOST_PAIRS
 from .formats import Table, shown
+from .verdicts import verdicts
 
 _FEW_RUNS = 5
 _PIXELS_PER_POINT = 2  # the figures are finer than the page
@@ -28,6 +29,7 @@ def report_page(
         Path(__file__).with_name("report.html"),
         title=title,
         notes=notes,
+        verdicts=verdicts(analysis),
         analysis=analysis,
         tables=tables,
         shown=shown,

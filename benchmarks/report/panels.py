@@ -37,7 +37,8 @@ def method_styles(analysis: Analysis) -> Styles:
             (near.count(index), index // len(_COLOURS), used.count(index), index)
             for index in range(len(choices))
         )[-1]
-    return {method: choices[index] for method, index in taken.items()}
+    own = {method: {"color": color} for method, color in analysis.looks.colors.items()}
+    return {method: choices[index] | own.get(method, {}) for method, index in taken.items()}
 
 
 def grid(titles: Sequence[str], heights: Sequence[float], *, wide: bool = False) -> tuple[Figure, list[Axes]]:

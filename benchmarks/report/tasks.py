@@ -1,6 +1,6 @@
 """The runs on one task, and the scale that lets their scores be pooled with other tasks'."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.run.directory import differences
 from ..labels import caveats
+from ..statistics import interquartile_mean
 from ..training_returns import is_mean_of_ended
 from .runs import Run, printable
 
@@ -55,6 +56,16 @@ class Task:
         unit = "evaluations" if all(run.number("evaluations") for run in self.runs) else "steps"
         budgets = [run.number(unit) for run in self.runs if run.number(unit)]
         return bool(budgets) and max(budgets) > 1.1 * min(budgets)
+
+    @property
+    def ranked(self) -> list[str]:
+        """The methods, best first."""
+        return sorted(self.methods, key=lambda method: -interquartile_mean([self.normalised(method)]))
+
+    def in_order(self, first: Sequence[str]) -> "Task":
+        """With its methods best first, except that those in `first` lead, in that order."""
+        order = [*(method for method in first if method in self.methods), *self.ranked]
+        return Task(self.name, {method: self.methods[method] for method in order})
 
     def scores(self, method: str) -> np.ndarray:
         return np.array([run.score for run in self.methods[method]])

@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -16,6 +16,7 @@ from .analysis import Analysis, analyse
 from .figures import FIGURES, SETTINGS, draw_figures
 from .finding import first_folder
 from .formats import as_csv, as_markdown
+from .looks import Looks
 from .page import report_page
 from .tables import point_tables, summary_tables
 
@@ -32,6 +33,9 @@ def write_report(
     metric: str | None = None,
     evaluation: str | Sequence[str] | None = None,
     baseline: str | None = None,
+    order: Sequence[str] = (),
+    names: Mapping[str, str] | None = None,
+    colors: Mapping[str, str] | None = None,
     repetitions: int = 10_000,
     seed: int = 0,
 ) -> Path:
@@ -46,6 +50,9 @@ def write_report(
         metric: The key of summary.json to score by, in place of each run's own.
         evaluation: The name of a stored result of `scoutrl eval` to score by. Several are a task each.
         baseline: The method to give every probability of improvement against.
+        order: Methods to show first, in this order. The others follow, best first.
+        names: What to call methods, in place of their own names.
+        colors: Their colours, as Matplotlib names them.
         repetitions: Bootstrap resamples.
         seed: Of the resampling.
     """
@@ -55,9 +62,15 @@ def write_report(
         raise ConfigError(
             f"A 95% interval needs {_FEWEST_REPETITIONS} repetitions or more, got {repetitions}."
         )
-    names = [evaluation] if isinstance(evaluation, str) else list(evaluation or ())
+    evaluations = [evaluation] if isinstance(evaluation, str) else list(evaluation or ())
     analysis = analyse(
-        places, metric=metric, evaluations=names, baseline=baseline, repetitions=repetitions, seed=seed
+        places,
+        metric=metric,
+        evaluations=evaluations,
+        looks=Looks(order, names or {}, colors or {}),
+        baseline=baseline,
+        repetitions=repetitions,
+        seed=seed,
     )
     folder = first_folder(places[0]) / "report" if out is None else Path(out).expanduser()
     if os.path.isfile(folder):

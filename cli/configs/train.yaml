@@ -40,6 +40,8 @@ eval_episodes: 100
 eval_every: 0            # steps (or policies) between evaluations; 0 evaluates only at the end
 target_return: null      # stop once an evaluation reaches this
 log_every: null          # steps between rows of metrics
+logger: tensorboard      # wandb or mlflow also sends settings, metrics and videos there
+video_every: 0           # steps (or policies) between videos; 0 records none
 checkpoint_seconds: 60
 progress: true
 plot: true               # draw curve.png at the end

@@ -21,6 +21,9 @@ def main(values: dict[str, Any]) -> None:
         metric=metric,
         evaluation=[str(each) for each in names if each not in (None, "")],
         baseline=baseline,
+        order=values["order"],
+        names=values["names"],
+        colors=values["colors"],
         repetitions=values["repetitions"],
         seed=values["seed"],
     )

@@ -41,7 +41,16 @@ _RUN_KEYS = (
     *("env_kwargs", "wrappers", "eval_env", "eval_env_kwargs", "eval_wrappers"),
 )
 _OPTIONAL = ("wrappers", "eval_env", "eval_env_kwargs", "eval_wrappers", "init_from", "critic_warmup_steps")
-_LEARN_KEYS = ("eval_episodes", "eval_every", "target_return", "log_every", "checkpoint_seconds", "progress")
+_LEARN_KEYS = (
+    "eval_episodes",
+    "eval_every",
+    "target_return",
+    "log_every",
+    "logger",
+    "video_every",
+    "checkpoint_seconds",
+    "progress",
+)
 _DATASET_KEYS = ("columns", "max_episode_steps")
 _ALSO_PRINTED = {
     "train_env_return": "on the task of training",

@@ -30,14 +30,19 @@ def _doubts(record: Record, starts: np.ndarray, limit: int) -> list[str]:
     lengths, doubts = np.diff(starts), []
     if lengths.max() > limit:
         doubts.append(
-            f"An episode has {lengths.max():,} steps, although the time limit is {limit:,}. If the file's "
-            "time-outs are missing, ignore them with columns.truncated=null."
+            f"An episode has {lengths.max():,} steps, although the time limit is {limit:,}."
+            + record.origin.if_mappable(
+                " If the file's time-outs are missing, ignore them with columns.truncated=null."
+            )
         )
     at_limit = record.terminated[starts[1:] - 1][lengths == limit]
     if len(at_limit) > 1 and at_limit.all():
         doubts.append(
-            "Every episode that reaches the time limit counts as terminated. If that flag means either kind "
-            "of ending, map it with columns.done=, and set columns.terminated=null."
+            "Every episode that reaches the time limit counts as terminated."
+            + record.origin.if_mappable(
+                " If that flag means either kind of ending, map it with columns.done=, and set "
+                "columns.terminated=null."
+            )
         )
     return doubts
 

@@ -13,6 +13,7 @@ from ..tree import Path, path_name
 
 Arrays: TypeAlias = dict[Path, np.ndarray]
 """The arrays of an observation, by their paths in its space."""
+_WITH_FIXED_NAMES = ("Minari", "d3rlpy HDF5", "imitation trajectories", "arrays")
 _CHUNK_VALUES = 2**17
 _PER_STEP = ("rows", "next_rows", "action", "reward", "terminated", "truncated")
 
@@ -38,6 +39,10 @@ class Origin:
     lines: np.ndarray | range | None = None
     """How the source numbers each row, if it has one long list of them."""
     line_word: str = "row"
+
+    def if_mappable(self, advice: str) -> str:
+        """Advice to name other columns, or nothing for a source whose names are fixed."""
+        return "" if self.format in _WITH_FIXED_NAMES else advice
 
     def label(self, key: Path, column: int | None = None) -> str:
         label = self.labels.get(key) or path_name(key[1:], str(self.labels.get(key[:1], key[0])))

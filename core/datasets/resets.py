@@ -69,10 +69,12 @@ def _has_idle_timeouts(record: Record) -> bool:
 
 def _require_within(record: Record, limit: int) -> None:
     if (longest := np.diff(record.episode_starts()).max()) > limit:
+        advice = record.origin.if_mappable(
+            "If the time-outs are missing, give columns.truncated=null to count them. "
+        )
         raise ConfigError(
             f"{record.origin.name}: an episode has {longest:,} steps, although the time limit is {limit:,}, "
-            f"and {record.origin.label(('truncated',))} is never set. If the time-outs are missing, give "
-            f"columns.truncated=null to count them. {TRUST}"
+            f"and {record.origin.label(('truncated',))} is never set. {advice}{TRUST}"
         )
 
 
@@ -196,10 +198,12 @@ def _cut(record: Record, motion: Motion, shows_resets: bool) -> Record:
         record.truncated[jumps], record.next_rows[jumps] = True, record.rows[jumps]
         return _noted(record, f"The observations jump {where}, but not at the marks. Each counts as a reset.")
     if not shows_resets and len(jumps) * _LONGEST_EPISODE > len(record.rows):
+        advice = record.origin.if_mappable(
+            "name the column that shows them with columns.episode= or columns.done=, or "
+        )
         raise ConfigError(
-            f"{first}: the observations jump {where}, first here. If these are resets, name the column "
-            "that shows them with columns.episode= or columns.done=, or give the time limit as "
-            "max_episode_steps=. If the task itself jumps, give columns.trust_ends=true."
+            f"{first}: the observations jump {where}, first here. If these are resets, {advice}give the time "
+            "limit as max_episode_steps=. If the task itself jumps, give columns.trust_ends=true."
         )
     note = f"The observations jump {where}. Is each a part of the task, and no reset? The first: {first}."
     return dataclasses.replace(record, notes=(*record.notes, note))

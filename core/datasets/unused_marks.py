@@ -89,9 +89,9 @@ def refuse_interleaving(record: Record) -> None:
         values = field[record.rows]
         if len(set(values[:count])) == count and (values[count:] == values[:-count]).mean() > 0.9:
             advice = as_key("env", [name])
+    advice = record.origin.if_mappable(f"If they do, give {advice}. ")
     raise ConfigError(
-        f"{record.origin.name}: its rows seem to come from {count} environments in turn. If they do, give "
-        f"{advice}. {TRUST}"
+        f"{record.origin.name}: its rows seem to come from {count} environments in turn. {advice}{TRUST}"
     )
 
 

@@ -177,8 +177,16 @@ def _with_programs_digested(settings: Any, are_ignored: bool) -> Any:
     return settings
 
 
+def is_same_name(stored: Any, wanted: Any) -> bool:
+    """Runs of version 0.1.0 stored a class such as EpisodicKNN as episodic_k_n_n."""
+    return str(stored).replace("_", "") == str(wanted).replace("_", "")
+
+
 def differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
     if isinstance(stored, dict) and isinstance(wanted, dict):
+        has_weight = "weight" in stored  # as every reward's record has
+        if has_weight and is_same_name(stored.get("name"), wanted.get("name")) and "name" in wanted:
+            stored = stored | {"name": wanted["name"]}
         if stored.get("name") != wanted.get("name"):
             yield f"{key} was {stored.get('name')}, not {wanted.get('name')}"
             return

@@ -32,7 +32,7 @@ class MetricsLog:
         write_text(file, "".join(json.dumps(row) + "\n" for row in kept))
         with writing(file.parent):
             self._lines = file.open("ab", buffering=0)
-            self._events: Any = SummaryWriter(file.parent, purge_step=steps + 1, flush_secs=5)
+            self._events: Any = SummaryWriter(str(file.parent), purge_step=steps + 1, flush_secs=5)
 
     def write(self, steps: int, metrics: Mapping[str, float]) -> None:
         # One event for the row, since one for each metric would slow the fastest runs down.

@@ -32,11 +32,10 @@ class Progress:
         if episode_return is not None:
             self._episode_return = episode_return
         shown = "-" if self._episode_return is None else f"{self._episode_return:,.2f}"
-        left = (
-            tqdm.format_interval(max(self.total - steps, 0) / steps_per_second) if steps_per_second else "?"
-        )
-        done, speed = f"{steps:,}/{self.total:,} {self.unit}", f"{steps_per_second:,.0f} {self.unit}/s"
-        status = f"{done}, {self.score} {shown}, {speed}, {left} left"
+        status = f"{steps:,}/{self.total:,} {self.unit}, {self.score} {shown}"
+        if steps_per_second:
+            left = tqdm.format_interval(max(self.total - steps, 0) / steps_per_second)
+            status += f", {steps_per_second:,.0f} {self.unit}/s, {left} left"
         if self._bar is not None:
             self._bar.set_description_str(status, refresh=False)
             self._bar.update(min(steps, self.total) - self._bar.n)
