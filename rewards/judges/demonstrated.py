@@ -27,7 +27,6 @@ from .sheet import check_judge
 
 _ENCODER = "facebook/dinov2-small"
 _MOST_VIDEOS, _SHORTEST_STAGE = 50, 2
-_CANDIDATES = 4096  # features for each stage
 _UPDATES, _BATCH = 500, 128
 
 
@@ -102,7 +101,10 @@ class _Demonstrated(LearnedReward):
 
     def judge(self, pictures: Sequence[np.ndarray]) -> Tensor:
         """The encoder's value of each picture. The first call's pictures are taken to show no progress."""
-        return self.values(self._features(pictures), self._fitted)
+        features = self._encoder.encode(pictures).flatten(1)
+        if not self._fitted:
+            self._learn_from_videos(pictures, features)
+        return self._values_of(features)
 
     def observe(self, step: Transition) -> Tree:
         context = self._context
@@ -155,19 +157,11 @@ class _Demonstrated(LearnedReward):
         std += 1e-6
         learned = self.learn([(each - mean) / std for each in shown], (features - mean) / std)
         self._fitted = learned | {"mean": mean, "std": std}
-        values = self.values((torch.cat([shown[0], features]) - mean) / std, self._fitted)
+        values = torch.cat([self._values_of(shown[0]), self._values_of(features)])
         check_judge([*next(iter(self._videos.values())), *failures], values.tolist(), self._context.folder)
 
-    def _features(self, pictures: Sequence[np.ndarray]) -> Tensor:
-        features = self._encoder.encode(pictures).flatten(1)
-        if not self._fitted:
-            self._learn_from_videos(pictures, features)
-        return (features - self._fitted["mean"]) / self._fitted["std"]
-
-    def _values_so_far(self, features: Tensor) -> Tensor:
-        """Those of all the agent's frames, which end with these."""
-        values: Tensor = joined(self._valued and self._valued[1], self.values(features, self._fitted))
-        return values
+    def _values_of(self, features: Tensor) -> Tensor:
+        return self.values((features - self._fitted["mean"]) / self._fitted["std"], self._fitted)
 
     def _unasked(self) -> int:
         return max(0, self.queries - (len(self._valued[1]) if self._valued else 0))
@@ -180,8 +174,7 @@ class _Demonstrated(LearnedReward):
         )
 
     def _add(self, inputs: Tree, pictures: Sequence[np.ndarray]) -> None:
-        values = self._values_so_far(self._features(pictures))
-        self._valued = joined(self._valued and self._valued[0], tree_map(Tensor.cpu, inputs)), values
+        self._valued = joined(self._valued, (tree_map(Tensor.cpu, inputs), self.judge(pictures)))
 
     @torch.enable_grad()
     def _distil(self) -> None:
@@ -228,22 +221,13 @@ class Stages(_Demonstrated):
 
     def learn(self, demonstrations: Sequence[Tensor], others: Tensor) -> dict[str, Tensor]:
         stages = [perceptual.cut_into_stages(each, self.stages, _SHORTEST_STAGE) for each in demonstrations]
-        features = torch.cat([*demonstrations, others])
-        labels = torch.cat([*stages, torch.zeros(len(others), dtype=torch.int64)])
-        # Only these features are kept of each frame, since all of them would take hundreds of megabytes.
-        kept = perceptual.fit_stages(features, labels, _CANDIDATES)["index"].unique()
-        shown = torch.cat([*demonstrations])[:, kept]
-        stored = {"kept": kept, "shown": shown, "stages": torch.cat(stages), "played": shown[:0]}
-        return perceptual.fit_stages(features[:, kept], labels) | stored
+        return perceptual.fit_stages(
+            torch.cat([*demonstrations, others]),
+            torch.cat([*stages, torch.zeros(len(others), dtype=torch.int64)]),
+        )
 
     def values(self, features: Tensor, fitted: Mapping[str, Tensor]) -> Tensor:
-        return perceptual.stage_values(features[:, fitted["kept"]], fitted)
-
-    def _values_so_far(self, features: Tensor) -> Tensor:
-        fitted = self._fitted
-        played = fitted["played"] = torch.cat([fitted["played"], features[:, fitted["kept"]]])
-        fitted |= perceptual.refit_stages(fitted["shown"], fitted["stages"], played, fitted)
-        return perceptual.stage_values(played, fitted)
+        return perceptual.stage_values(features, fitted)
 
 
 class PictureClassifier(_Demonstrated):

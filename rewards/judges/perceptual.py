@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.tree import tree_map
-
-_FEATURES_OF_A_STAGE, _SEPARATION, _LEAST_DEVIATION = 32, 5.0, 0.05
-_NEAR_MISSES = 60
+# The paper keeps 32. So few tend to follow the arm, and then pay for a motion that misses the object.
+_FEATURES_OF_A_STAGE = 1024
+_SEPARATION, _LEAST_DEVIATION = 5.0, 0.05
 _RIDGE = 0.1
 
 
@@ -34,44 +33,25 @@ def cut_into_stages(features: Tensor, stages: int, shortest: int) -> Tensor:
     return torch.from_numpy(np.repeat(np.arange(stages), best[count][1]))
 
 
-def fit_stages(features: Tensor, stages: Tensor, count: int = _FEATURES_OF_A_STAGE) -> dict[str, Tensor]:
-    """For each stage after the first, the `count` features that best set it apart, and their spread in it.
+def fit_stages(features: Tensor, stages: Tensor) -> dict[str, Tensor]:
+    """For each stage after the first, the features that best set it apart, and their spread within it.
 
     `features` are standardised, and `stages` holds 0 for frames that are no part of a demonstration.
     """
-    found = [_marks(features[stages == stage], features[stages != stage], count) for stage in _later(stages)]
-    return tree_map(lambda *each: torch.stack(each), *found)
-
-
-def refit_stages(
-    shown: Tensor, stages: Tensor, played: Tensor, fitted: Mapping[str, Tensor]
-) -> dict[str, Tensor]:
-    """Choose each stage's features again, against the agent's frames that come closest to it.
-
-    Demonstrations hold no near misses, so the first features may follow the arm and ignore the object.
-    """
-    closest = _distances(played, fitted).topk(min(_NEAR_MISSES, len(played)), 0, largest=False).indices
-    found = [
-        _marks(
-            shown[stages == stage], torch.cat([shown[stages != stage], played[rows]]), _FEATURES_OF_A_STAGE
+    found = []
+    for stage in range(1, int(stages.max()) + 1):
+        (inner, centre), (outer, others) = (
+            torch.std_mean(features[rows], 0, correction=0) for rows in (stages == stage, stages != stage)
         )
-        for stage, rows in zip(_later(stages), closest.T, strict=True)
-    ]
-    return tree_map(lambda *each: torch.stack(each), *found)
-
-
-def _later(stages: Tensor) -> range:
-    return range(1, int(stages.max()) + 1)
-
-
-def _marks(inside: Tensor, outside: Tensor, count: int) -> dict[str, Tensor]:
-    (inner, centre), (outer, others) = (torch.std_mean(each, 0, correction=0) for each in (inside, outside))
-    index = (_SEPARATION * (centre - others).abs() - inner - outer).topk(min(count, len(centre))).indices
-    return {"index": index, "centre": centre[index], "deviation": inner[index] + _LEAST_DEVIATION}
-
-
-def _distances(features: Tensor, fitted: Mapping[str, Tensor]) -> Tensor:
-    return ((features[:, fitted["index"]] - fitted["centre"]) / fitted["deviation"]).square().mean(2)
+        index = (
+            (_SEPARATION * (centre - others).abs() - inner - outer)
+            .topk(min(_FEATURES_OF_A_STAGE, len(centre)))
+            .indices
+        )
+        found.append((index, centre[index], inner[index] + _LEAST_DEVIATION))
+    return dict(
+        zip(("index", "centre", "deviation"), map(torch.stack, zip(*found, strict=True)), strict=True)
+    )
 
 
 def stage_values(features: Tensor, fitted: Mapping[str, Tensor]) -> Tensor:
@@ -79,7 +59,7 @@ def stage_values(features: Tensor, fitted: Mapping[str, Tensor]) -> Tensor:
 
     The tails are long. With Gaussian ones, the way from one stage to the next pays less than staying does.
     """
-    distance = _distances(features, fitted)
+    distance = ((features[:, fitted["index"]] - fitted["centre"]) / fitted["deviation"]).square().mean(2)
     return (1 + distance / 2).reciprocal() @ 2.0 ** torch.arange(1 - distance.shape[1], 1)
 
 
