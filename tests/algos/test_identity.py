@@ -5,6 +5,7 @@ import enum
 import functools
 import importlib
 import json
+import re
 import sys
 import textwrap
 from pathlib import Path
@@ -413,3 +414,19 @@ def test_a_replaced_policy_is_refused_and_the_named_way_trains_it(tmp_path):
 def test_an_intrinsic_head_that_nothing_feeds_is_refused(reward):
     with pytest.raises(ConfigError, match='stream = "intrinsic"'):
         PPO("CartPole-v1", PPO.Config(intrinsic_head=True), reward=reward).learn(1, progress=False)
+
+
+def test_an_acronym_is_one_word_and_a_run_with_its_old_spelling_resumes(tmp_path, monkeypatch):
+    class EpisodicKNN(Reward):
+        def score(self, batch):
+            return batch.reward
+
+    def agent():
+        config = PPO.Config(rollout_steps=4, epochs=1)
+        return PPO("CartPole-v1", config, reward=EpisodicKNN(), num_envs=2, run_dir=tmp_path)
+
+    with monkeypatch.context() as old:
+        old.setattr("scoutrl.core.reward._WORD_BOUNDARY", re.compile("(?=[A-Z])"))
+        agent().learn(8, eval_episodes=0, progress=False)
+    assert "episodic_k_n_n" in (tmp_path / "config.yaml").read_text()
+    assert (agent().steps, EpisodicKNN().name) == (8, "episodic_knn")
