@@ -7,6 +7,7 @@ from matplotlib.patches import Circle, Polygon
 from matplotlib.ticker import EngFormatter
 
 from ...algos.qd import STAX, TAXONS, PolicyArchive, load_archive
+from ...algos.qd.policy_archive import RESCORED_FILE_NAME
 from ...core.files import PathLike
 from ...core.run.directory import RunDirectory
 from ...core.run.metrics import read_metrics
@@ -39,11 +40,14 @@ def plot_search_curves(run_dir: PathLike) -> None:
 
 def plot_archive_map(run_dir: PathLike) -> None:
     """Draw the best return at each place into the run's map.png, over the arena if the task has one."""
-    run, archive = RunDirectory(run_dir), load_archive(run_dir)
+    run = RunDirectory(run_dir)
+    is_rescored = "rescored_qd_score" in run.read_summary()
+    archive = load_archive(run.path / RESCORED_FILE_NAME if is_rescored else run.path)
+    label = "best mean return on new episodes" if is_rescored else "best return"
     figure = Figure(figsize=(5.8, 5), dpi=130, layout="constrained")
     axes = figure.subplots()
     edges, best = _best_returns(archive)
-    figure.colorbar(axes.pcolormesh(*edges, best.T, cmap="viridis"), label="best return")
+    figure.colorbar(axes.pcolormesh(*edges, best.T, cmap="viridis"), label=label)
     names = archive.fields
     if len(names) == len(archive.ranges):
         axes.set_xlabel(names[0], parse_math=False)

@@ -38,6 +38,21 @@ tasks:
       map_elites: {}
       random search: {algo.batch_size: 3e4, evaluations: 3e4, seeds: [0, 1, 2, 3, 4]}
   RedundantArm: {env: RedundantArm-v0, minutes: 0.2, methods: [serene, ns, map_elites]}
+  Walker2d:
+    env: Walker2d-v5
+    env_kwargs.max_episode_steps: 250
+    evaluations: 2560
+    algo.batch_size: 64
+    eval_episodes: 10
+    metric: rescored_qd_score
+    range: null
+    seeds: [0, 1]
+    minutes: 4
+    methods:
+      dcrl_me: {algo: dcrl_me}
+      pga: {algo: dcrl_me, algo.conditioned: false, seeds: [0]}
+      line mutation: {algo: map_elites}
+    quick: false
   Curling from pixels: &pixels
     env: Curling-v0
     minutes: 0.8
