@@ -22,7 +22,13 @@ _SHARED = {
     "": _GENERAL.but(holdout=0.1),  # no environment
 }
 _SMALL_MODELS = _SMALL.but(
-    batch_size=128, tau=0.05, model_hidden=(64, 64), rollout_every=250, model_steps=10_000, buffer_size=50_000
+    steps=5000,
+    batch_size=128,
+    tau=0.05,
+    model_hidden=(64, 64),
+    rollout_every=250,
+    model_steps=10_000,
+    buffer_size=50_000,
 )
 _OWN = {
     "mopo": {r"(Pendulum|MountainCarContinuous)-v\d|PointMaze_.*": _SMALL_MODELS},

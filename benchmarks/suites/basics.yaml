@@ -64,3 +64,28 @@ tasks:
         algo.warmup_steps: 1000
         algo.buffer_size: 2e4
     quick: false
+
+_dormancy: &dormancy
+  function: scoutrl.benchmarks.measurements.dormancy:recovery
+  env: examples.pixel_task:Chase
+  steps: 2e4
+  settings:
+    hidden: [64, 64]
+    batch_size: 64
+    updates_per_step: 0.25
+    lr: 1e-3
+    gamma: 0.9
+    warmup_steps: 1000
+    buffer_size: 2e4
+    perturb_every: 2000
+    noise_steps: 5000
+  seeds: [0, 1, 2]
+  alone: false
+  minutes: 2
+  quick: false
+
+measurements:
+  drm: {<<: *dormancy, use_dormancy: true, is_dormant: false}
+  drm from a dormant start: {<<: *dormancy, use_dormancy: true, is_dormant: true}
+  drq-v2: {<<: *dormancy, use_dormancy: false, is_dormant: false}
+  drq-v2 from a dormant start: {<<: *dormancy, use_dormancy: false, is_dormant: true}

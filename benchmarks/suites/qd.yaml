@@ -66,6 +66,15 @@ _fused: &fused {function: "scoutrl.benchmarks.measurements.qd_speed:fused_speed"
 _growth: &growth {function: "scoutrl.benchmarks.measurements.qd_speed:novelty_growth", minutes: 0.7, quick: false}
 
 measurements:
+  explore then learn:
+    function: scoutrl.benchmarks.measurements.recipes:explore_then_learn
+    evaluations: 1200
+    online_steps: 5000
+    seeds: [0, 1, 2]
+    sac_seeds: [0]
+    alone: false
+    minutes: 9
+    quick: false
   Curling beside Box2D:
     function: scoutrl.benchmarks.peers.curling_box2d:final_positions
     tasks: [Curling-v0, Curling-v1]
