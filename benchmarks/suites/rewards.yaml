@@ -156,6 +156,14 @@ _oni: &oni
   alone: false
   minutes: 5
   quick: false
+_drawer: &drawer
+  function: scoutrl.benchmarks.measurements.stages:drawer_policy
+  camera: 0
+  steps: 8e5
+  needs: [envpool, transformers]
+  alone: false
+  minutes: 9
+  quick: false
 _visits: &visits
   function: scoutrl.benchmarks.measurements.steering:three_visits
   steps: 1e6
@@ -175,6 +183,10 @@ measurements:
     alone: false
     minutes: 2
     quick: false
+  drawer by stages 0: {<<: *drawer, reward: stages, seed: 0}
+  drawer by stages 1: {<<: *drawer, reward: stages, seed: 1}
+  drawer by sparse 0: {<<: *drawer, reward: sparse, seed: 0, minutes: 3}
+  drawer by sparse 1: {<<: *drawer, reward: sparse, seed: 1, minutes: 3}
   oni wood: {<<: *oni, goal: gather wood}
   oni drink: {<<: *oni, goal: drink water}
   oni approves everything: {<<: *oni, goal: null}
