@@ -5,8 +5,7 @@ import numpy as np
 import torch
 
 from scoutrl.core.tree import tree_items, tree_map
-from scoutrl.envs.native import arenas, classic, make_native, task_ids
-from scoutrl.envs.native.grid import catalog
+from scoutrl.envs.native import _BUILDERS, classic, make_native, task_ids
 from scoutrl.envs.native.grid import state as layout
 
 GRID_IDS = [env_id for env_id in task_ids() if env_id.startswith("MiniGrid")]
@@ -26,7 +25,7 @@ def one_id_for_each_kernel():
 
 def native_task(env_id):
     """The description alone, which compiles nothing."""
-    return (classic.TASKS | catalog.TASKS | arenas.TASKS)[env_id](env_id)
+    return _BUILDERS[env_id](env_id)
 
 
 def random_actions(env, steps, seed=0):

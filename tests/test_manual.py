@@ -155,6 +155,9 @@ def small(monkeypatch, tmp_path):
         # In both, or the task would count as redefined and lose its fast backend.
         for specs in (gymnasium.registry, registry._shipped("gymnasium")):
             monkeypatch.setattr(specs[f"{body}-v5"], "max_episode_steps", 60)
+    monkeypatch.setattr("scoutrl.algos.offline.dynamics._UPDATES_IN_AN_EPOCH", 1)
+    monkeypatch.setattr("scoutrl.algos.warm_start.distillation._UPDATES", 1)
+    monkeypatch.setattr("scoutrl.algos.dcrl_me.Teacher.learn", lambda *_: {})
     monkeypatch.setattr(preferences, "_FIRST_ROUND", 0)
     monkeypatch.setattr(preferences, "_MOST_UPDATES", 1)
     monkeypatch.setattr(preferences.Preferences, "plan", lambda *_: None)  # a run may end before any label

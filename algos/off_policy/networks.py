@@ -47,7 +47,7 @@ class QNetwork(Actor):
 @torch.no_grad()
 def dormant_share(policy: Policy, features: Features) -> Tensor:
     """The share of the policy's hidden units that are nearly silent on a batch (Sokar et al., 2023)."""
-    activities = [units.abs().mean(0) for units in policy.torso.hidden_units(features)]
+    activities = [units.abs().mean(0) for units in policy.hidden_units(features)]
     return torch.cat([each <= _DORMANT * each.mean() for each in activities]).float().mean()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -17,6 +18,11 @@ from ..training.learner import Iteration
 from .agent import OfflineAgent
 from .dynamics import KEPT_MEMBERS, Dynamics, Prediction, Steps
 from .settings import ActorCriticConfig
+
+if TYPE_CHECKING:
+    Base = OfflineAgent
+else:
+    Base = object
 
 _ROLLOUTS_AT_ONCE = 4096
 
@@ -45,11 +51,9 @@ class MOPOConfig(TemperatureSettings, ActorCriticConfig):
     """Whether targets include the entropy bonus. It can drown a sparse reward."""
 
 
-class MOPO(SoftActorCritic, OfflineAgent):
-    """MOPO (Yu et al., 2020), for real-valued observations and bounded Box actions."""
+class ModelBased(SoftActorCritic, Base):
+    """The models and the rollouts of `MOPO` and `MOREC`. It must precede `OfflineAgent` among the bases."""
 
-    name = "mopo"
-    Config = MOPOConfig
     config: MOPOConfig
 
     def build_networks(self) -> None:
@@ -143,3 +147,10 @@ class MOPO(SoftActorCritic, OfflineAgent):
             "next_obs": self._observation(steps.next_state),
             "discount": self.config.gamma * ~steps.terminated,
         }
+
+
+class MOPO(ModelBased, OfflineAgent):
+    """MOPO (Yu et al., 2020), for real-valued observations and bounded Box actions."""
+
+    name = "mopo"
+    Config = MOPOConfig

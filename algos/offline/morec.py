@@ -11,8 +11,9 @@ from ...core.nn.networks import orthogonal_linear
 from ...core.nn.optim import Adam
 from ...core.settings import Fraction, PositiveInt
 from ..off_policy.sources import Source
+from .agent import OfflineAgent
 from .dynamics import KEPT_MEMBERS, MEMBERS, Dynamics, Prediction, Steps
-from .mopo import MOPO, MOPOConfig
+from .mopo import ModelBased, MOPOConfig
 
 _COPIES, _WIDTH, _BATCH = 8, 64, 32
 _GRADIENT_PENALTY, _SAMPLES_OF_A_MEMBER = 0.1, 2
@@ -90,7 +91,7 @@ class Discriminators(nn.Module):
         return logistic + _GRADIENT_PENALTY * gradient.square().mean()
 
 
-class MOREC(MOPO):
+class MOREC(ModelBased, OfflineAgent):
     """MOREC (Luo et al., 2024): MOPO whose steps are filtered by a learned reward for dynamics."""
 
     name = "morec"

@@ -31,7 +31,10 @@ _SMALL_MODELS = _SMALL.but(
     buffer_size=50_000,
 )
 _OWN = {
-    "mopo": {r"(Pendulum|MountainCarContinuous)-v\d|PointMaze_.*": _SMALL_MODELS},
+    **{
+        name: {r"(Pendulum|MountainCarContinuous)-v\d|PointMaze_.*": _SMALL_MODELS}
+        for name in ("mopo", "morec")
+    },
     "bc": {r"Pendulum-v\d|PointMaze_.*": _SMALL},
     "iql": {
         r"Pendulum-v\d": _PENDULUM.but(lr=3e-3, gamma=0.98, expectile=0.9),

@@ -205,7 +205,7 @@ class Population:
 
     def _stepped_rollout(self) -> SteppedRollout:
         if not self._has_own_fitness:
-            return SteppedRollout(self.env, self.network, self._batch_for, None)
+            return SteppedRollout(self.env, self.network, self._batch_for)
         batch = self._batch_for(self.num_envs)  # a reward's memory has a row for each environment
         fitness = Fitness(self._reward, self.task_weight, batch)
         return SteppedRollout(self.env, self.network, lambda count: batch, fitness)

@@ -92,7 +92,7 @@ class SteppedRollout:
     """`env_for(count)` gives a batch of at least that many environments. `fitness` replaces their rewards."""
 
     def __init__(
-        self, env: Env, network: Network, env_for: Callable[[int], Env], fitness: Fitness | None
+        self, env: Env, network: Network, env_for: Callable[[int], Env], fitness: Fitness | None = None
     ) -> None:
         self.network, self.env_for, self.fitness, self.bytes_per_time = network, env_for, fitness, 0
         self.to_env = ActionScaler(network.spec.action).to(env.device)

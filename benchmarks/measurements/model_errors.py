@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from ...algos import MOPO, MOREC
+from ...algos import MOREC
+from ...algos.offline.mopo import ModelBased
 from ..json_files import Row
 
 _ROLLOUTS = 1000
@@ -27,7 +28,7 @@ def _errors(dataset: str, env: str, horizon: int, seed: int) -> Row:
     windows = windows[windows[:, -1] < len(logged)]
     windows = windows[~logged.ended[windows[:, :-1]].any(1)][:_ROLLOUTS]
     std, end = agent.dynamics.held_out.state.std(0), logged.read(windows[:, -1]).next_obs
-    for method in (MOPO, MOREC):
+    for name, method in {"mopo": ModelBased, "morec": MOREC}.items():
         state = logged.read(windows[:, 0]).obs.float()
         with torch.no_grad():
             for index in windows.T:
@@ -35,5 +36,5 @@ def _errors(dataset: str, env: str, horizon: int, seed: int) -> Row:
                 state = method.model_step(agent, state, action, agent.dynamics.predict(state, action))[
                     0
                 ].next_state
-        row[method.name] = ((state - end) / std).square().mean(1).sqrt().mean().item()
+        row[name] = ((state - end) / std).square().mean(1).sqrt().mean().item()
     return row

@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from ...algos import SEARCHES
 from ...algos.qd import NoveltySearch, Population
@@ -55,7 +56,8 @@ def fused_speed(task: str) -> Row:
     env.reset(seed=0)
     started = time.perf_counter()
     for genome in genomes:
-        layers = [(weight[0], bias.item()) for weight, bias in population.network.layers(genome[None])]
+        tensors = population.network.layers(torch.from_numpy(genome[None]))
+        layers = [(weight[0].numpy(), bias.item()) for weight, bias in tensors]
         (units, _), ended = env.reset(), False
         while not ended:
             for weight, bias in layers:

@@ -171,6 +171,11 @@ class Policy(nn.Module):
         hidden, memory = self.memory(self.torso(features), memory, starts)
         return self.head(hidden) if mask is None else self.head(hidden, mask), memory
 
+    def hidden_units(self, features: Features) -> list[Tensor]:
+        """The outputs of each of the torso's layers."""
+        units: list[Tensor] = self.torso.hidden_units(features)
+        return units
+
     def check_spaces(self, observations: gym.Space[Any], actions: gym.Space[Any], env_name: str) -> None:
         """Refuse an environment that this policy cannot act in."""
         offered = {leaf.path: leaf for leaf in observation_leaves(observations)}

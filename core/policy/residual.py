@@ -86,6 +86,9 @@ class ResidualPolicy(Policy):
         correction = self.head(self.torso(features.for_critic()))
         return corrected(features.privileged, correction, self.max_correction), None
 
+    def hidden_units(self, features: Features) -> list[Tensor]:
+        return super().hidden_units(features.for_critic())
+
     def description(self) -> dict[str, Any]:
         base = self.base.description() if isinstance(self.base, Policy) else None
         return super().description() | {"residual": {"base": base, "max_correction": self.max_correction}}

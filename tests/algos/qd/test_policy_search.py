@@ -154,7 +154,7 @@ def test_figures_and_a_video_from_the_command_line(tmp_path):
     [
         ("algo=ns env=Curling-v0 steps=5", "Its budget is evaluations="),
         ("algo=ppo env=Curling-v0 evaluations=5", "Its budget is steps="),
-        ("algo=ns env=Curling-v0 reward=episodic_count", "reward does not apply"),
+        ("algo=ns env=Curling-v0 reward=episodic_count", "would go stale"),
         ("algo=ns env=Acrobot-v1", "Say what describes a behaviour"),
         ("algo=ns env=Curling-v0 algo.fields=positon", "Did you mean position"),
         ("algo=ns env=HardMaze-v0 algo.fields=heading", "Say what describes a behaviour"),

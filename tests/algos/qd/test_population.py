@@ -77,7 +77,7 @@ def test_the_policy_acts_as_the_batch_does(observations, actions):
     for seed in range(5):
         obs = population.env.reset(seed)
         layers = list(network.layers(torch.from_numpy(genomes)))
-        expected = rollout.to_env(network.actions(layers, rollout.preprocessor(obs).dense, None))
+        expected = rollout.to_env(network.actions(layers, network.inputs(obs), None))
         policy = population.policy(genomes[0])
         torch.testing.assert_close(policy.act_batch(obs, policy.initial_state(1))[0], expected)
 

@@ -2,7 +2,6 @@
 
 import functools
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -14,6 +13,7 @@ from scoutrl.algos.collect import collect
 from scoutrl.algos.qd import Population
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError
+from scoutrl.envs import make
 from scoutrl.rewards import RND, Machine, Program, Scheduled, Sum
 
 QUIET = {"eval_episodes": 0, "progress": False}
@@ -170,7 +170,7 @@ def test_an_agent_of_its_own_size_starts_from_the_chosen_elite(curling, tmp_path
     monkeypatch.setattr("scoutrl.algos.warm_start.distillation._UPDATES", 100)
     keys = "env=Curling-v0 env_kwargs.max_steps=10 init_near=[0.2,-0.2] steps=1 eval_episodes=0 plot=false"
     main(["train", *keys.split(), f"init_from={curling}", f"run_dir={tmp_path}"])
-    policy, obs = load_policy(tmp_path), gym.make("Curling-v0").reset()[0]
+    policy, obs = load_policy(tmp_path), make("Curling-v0").reset(0)[0].numpy()
     assert policy.spec.hidden == (64, 64)
     assert policy.act(obs) == pytest.approx(load_policy(curling, near=[0.2, -0.2]).act(obs), abs=0.05)
 

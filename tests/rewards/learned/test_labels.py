@@ -124,7 +124,7 @@ def test_an_earlier_row_with_the_same_cells_is_never_removed(folder, clips):
 
 
 def test_environments_that_run_in_step_are_filmed_at_different_times():
-    film, time = Film(lambda env: np.zeros((4, 4, 3)), 9, count=4, length=2, stagger=20), 0
+    film, time = Film(lambda env: np.zeros((4, 4, 3), np.uint8), 9, count=4, length=2, stagger=20), 0
     while not film.is_finished:
         never = torch.zeros(9, dtype=torch.bool)
         film.add(
