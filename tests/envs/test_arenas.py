@@ -82,7 +82,7 @@ def test_the_ball_and_the_arm_stay_on_the_table_and_apart(task):
         for _ in range(60):
             fields = env.step(actions).fields
             assert fields["position"].abs().max() <= 1.3 + 1e-6 and fields["tip_position"].abs().max() <= 1.4
-            assert (fields["position"] - fields["tip_position"]).norm(dim=1).min() > 0.14
+            assert (fields["position"] - fields["tip_position"]).norm(dim=1).min() > 0.15
     assert fields["position"].std(0).min() > 0.1
 
 

@@ -68,6 +68,8 @@ def step(state: Array, action: Array, step_count: int, params: Horizon, rng: Arr
         _place_arm(state, old_shoulder, old_elbow)
         state[X], state[Y] = x, y
         state[SHOULDER_SPEED] = state[ELBOW_SPEED] = 0
+        _meet_links(state, True)  # the ball still meets a stalled arm
+        _meet_links(state, False)
     state[X], state[Y] = within(state[X], _REACH), within(state[Y], _REACH)
     ended = step_count >= params.steps
     return goal_reward(GOALS, state[X], state[Y]) if ended else 0.0, ended
