@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...algos import PPO
+from ...algos import PPO, SAC
 from ...core.env import Env
 from ...core.reward import RewardContext
 from ...envs import make
@@ -40,11 +40,12 @@ def drawer_stages(camera: int, seed: int = 0) -> Iterator[dict[str, Any]]:
         yield {"reward": reward.name, "AUC": auc, "frames": len(values), "successes": int(is_open.sum())}
 
 
-def drawer_policy(reward: str, camera: int, steps: int, seed: int = 0) -> dict[str, Any]:
-    """PPO on `stages` alone, or on the `sparse` reward of 1 for each step with the drawer open."""
+def drawer_policy(reward: str, camera: int, steps: int, seed: int = 0, algo: str = "ppo") -> dict[str, Any]:
+    """PPO or SAC on `stages` alone, or on the `sparse` reward of 1 for each step with the drawer open."""
     with make(TASK, _VIDEOS, env_kwargs=_view(camera)) as env:
         teacher = Stages(_film(env, 4 * seed, 0.0)[0]) if reward == "stages" else Program(source=_SPARSE)
-    with PPO(TASK, env_kwargs=_view(camera), reward=teacher, seed=seed) as agent:
+    learner, config = (PPO, PPO.Config()) if algo == "ppo" else (SAC, SAC.Config(preset="fast", noise="pink"))
+    with learner(TASK, config, env_kwargs=_view(camera), reward=teacher, seed=seed) as agent:
         summary = agent.learn(steps, eval_episodes=50, progress=False)
     return {
         "reward": reward,

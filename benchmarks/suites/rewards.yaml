@@ -187,6 +187,9 @@ measurements:
   drawer by stages 1: {<<: *drawer, reward: stages, seed: 1}
   drawer by sparse 0: {<<: *drawer, reward: sparse, seed: 0, minutes: 3}
   drawer by sparse 1: {<<: *drawer, reward: sparse, seed: 1, minutes: 3}
+  sac drawer by stages 0: {<<: *drawer, algo: sac, steps: 4e5, reward: stages, seed: 0}
+  sac drawer by stages 1: {<<: *drawer, algo: sac, steps: 4e5, reward: stages, seed: 1}
+  sac drawer by sparse 0: {<<: *drawer, algo: sac, steps: 4e5, reward: sparse, seed: 0, minutes: 5}
   oni wood: {<<: *oni, goal: gather wood}
   oni drink: {<<: *oni, goal: drink water}
   oni approves everything: {<<: *oni, goal: null}
