@@ -10,6 +10,14 @@ from .search import Search
 
 # STAX's own autoencoder would train for over an hour on a CPU.
 _SMALL_AUTOENCODER = {"frame_size": 32, "channels": (16, 32, 16), "lr": 3e-3}
+# A coarse image changes smoothly as thin parts move, and short chunks retrain the autoencoder more often.
+_SMALL_STAX = _SMALL_AUTOENCODER | {
+    "frame_size": 16,
+    "channels": (16, 32),
+    "epochs": 20,
+    "chunk": 300,
+    "selection": "surprise",
+}
 _SMALL_CRITICS = {
     "batch_size": 64,
     "critic_hidden": (128, 128),
@@ -19,7 +27,7 @@ _SMALL_CRITICS = {
 }
 _ON_CPU = {
     "taxons": _SMALL_AUTOENCODER,
-    "stax": _SMALL_AUTOENCODER | {"epochs": 20},
+    "stax": _SMALL_STAX,
     "dcrl_me": _SMALL_CRITICS,
 }
 # Walking takes a larger policy, with genes and mutations to suit. CMA's matrix would be too large for it.

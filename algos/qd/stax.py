@@ -1,6 +1,7 @@
 """STAX: SERENE, with TAXONS' autoencoder in place of a given descriptor."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,8 @@ from .serene import SERENE, SereneConfig
 class StaxConfig(SereneConfig, FrameSettings):
     epochs: Whole = 100
     """The most passes over the kept images in each training; 0 keeps the random weights."""
+    selection: Literal["both", "surprise"] = "both"
+    """Parents are chosen by both novelty and surprise, as in the paper, or by surprise alone."""
 
 
 class STAX(SERENE):
@@ -47,6 +50,8 @@ class STAX(SERENE):
         self.children = {"frames": children["frames"]}
 
     def survivors(self, pool: Table, scores: Array) -> Array:
+        if self.config.selection == "surprise":
+            return super().survivors(pool, pool["surprise"])
         return nsga2_survivors(np.c_[scores, pool["surprise"]], self.config.population)
 
     def store(self, archive: NoveltyArchive, table: Table) -> None:

@@ -12,7 +12,8 @@ methods:
   ns: {algo: ns}
   map_elites: {algo: map_elites}
   stax: {algo: stax, evaluations: 5e4, seeds: [0, 1, 2]}
-  frozen stax: {algo: stax, algo.epochs: 0, evaluations: 5e4, seeds: [0, 1, 2]}
+  frozen stax: {algo: stax, algo.epochs: 0, algo.selection: both, evaluations: 5e4, seeds: [0, 1, 2]}
+  serene at 50k: {algo: serene, evaluations: 5e4, seeds: [0, 1, 2]}
   taxons: {algo: taxons, evaluations: 2e4, seeds: [0, 1, 2]}
   random search: {algo: map_elites, algo.batch_size: 2e4, evaluations: 2e4, seeds: [0, 1, 2], quick: false}
 
@@ -56,7 +57,7 @@ tasks:
   Curling from pixels: &pixels
     env: Curling-v0
     minutes: 0.8
-    methods: [stax, frozen stax, taxons, random search]
+    methods: [stax, frozen stax, serene at 50k, taxons, random search]
     quick: false
   RedundantArm from pixels: {<<: *pixels, env: RedundantArm-v0}
 
