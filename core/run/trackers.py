@@ -7,7 +7,7 @@ import queue
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -96,7 +96,10 @@ class MLflow:
         self._client.set_terminated(self.run_id, "FAILED" if has_failed else "FINISHED")
 
 
-_CLIENTS = {"wandb": Wandb, "mlflow": MLflow}
+_CLIENTS: dict[str, Callable[[str | None, Path, Mapping[str, Any]], Client]] = {
+    "wandb": Wandb,
+    "mlflow": MLflow,
+}
 
 
 def require_tracker(name: TrackerName) -> None:
@@ -155,8 +158,8 @@ class Tracker:
 
     def _open(self, config: Mapping[str, Any]) -> Client:
         file = self._folder / FILE_NAME
-        ids = json.loads(read_text(file)) if file.exists() else {"format_version": 1}
-        client: Client = _CLIENTS[self._name](ids.get(self._name), self._folder, config)
+        ids: dict[str, Any] = json.loads(read_text(file)) if file.exists() else {"format_version": 1}
+        client = _CLIENTS[self._name](ids.get(self._name), self._folder, config)
         write_text(file, json.dumps(ids | {self._name: client.run_id}) + "\n")
         return client
 
