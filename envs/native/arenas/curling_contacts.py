@@ -38,6 +38,7 @@ from .curling_table import (
 _SKIN = 0.005  # Box2D's margin around a polygon, less the overlap that it allows
 _SLOWEST_BOUNCE = 1.0  # m/s; a slower impact is inelastic
 _FRICTION, _SPIN_DAMPING = math.sqrt(0.9 * 0.2), 2.0
+_SQUARE = math.cos(2 * math.atan(_FRICTION))
 _REACH = INNER_WALL - BALL - _SKIN
 _TOUCH = 0.005  # contact begins this much before a body is pushed out
 
@@ -47,7 +48,7 @@ def step(state: Array, action: Array, step_count: int, params: Horizon, rng: Arr
     state[VX] /= 1 + SECONDS * DAMPING
     state[VY] /= 1 + SECONDS * DAMPING
     state[SPIN] /= 1 + SECONDS * _SPIN_DAMPING
-    old_shoulder, old_elbow = state[SHOULDER], state[ELBOW]
+    old_x, old_y, old_shoulder, old_elbow = state[X], state[Y], state[SHOULDER], state[ELBOW]
     shoulder = within(old_shoulder + SECONDS * within(float(action[0]), 1.0), SHOULDER_LIMIT)
     elbow = within(old_elbow + SECONDS * within(float(action[1]), 1.0), ELBOW_LIMIT)
     state[SHOULDER_SPEED], state[ELBOW_SPEED] = (
@@ -64,7 +65,11 @@ def step(state: Array, action: Array, step_count: int, params: Horizon, rng: Arr
     _place_arm(state, shoulder, elbow)
     _meet_links(state, False)
     hits_wall = abs(state[TIP_X]) > INNER_WALL - LINK - _SKIN or state[TIP_Y] < LINK + _SKIN - INNER_WALL
-    if hits_wall or max(abs(state[X]), abs(state[Y])) > _REACH + SQUEEZE:
+    is_wedged = _is_wedged(state, state[X] - x, state[Y] - y)
+    if is_wedged:
+        x, y = old_x, old_y
+        state[VX] = state[VY] = state[SPIN] = 0
+    if hits_wall or is_wedged or max(abs(state[X]), abs(state[Y])) > _REACH + SQUEEZE:
         _place_arm(state, old_shoulder, old_elbow)
         state[X], state[Y] = x, y
         state[SHOULDER_SPEED] = state[ELBOW_SPEED] = 0
@@ -73,6 +78,15 @@ def step(state: Array, action: Array, step_count: int, params: Horizon, rng: Arr
     state[X], state[Y] = within(state[X], _REACH), within(state[Y], _REACH)
     ended = step_count >= params.steps
     return goal_reward(GOALS, state[X], state[Y]) if ended else 0.0, ended
+
+
+@register_jitable
+def _is_wedged(state: Array, push_x: float, push_y: float) -> bool:
+    """Whether a link pushes the ball into a wall so squarely that friction lets it neither roll nor slide."""
+    least = _SQUARE * math.sqrt(push_x * push_x + push_y * push_y)
+    return (abs(state[X]) > _REACH and abs(push_x) > least) or (
+        abs(state[Y]) > _REACH and abs(push_y) > least
+    )
 
 
 @register_jitable
