@@ -39,10 +39,9 @@ from ..envs.gymnasium.recipe import Recipe
 from ..envs.gymnasium.wrappers import KEY as WRAPPERS
 from ..envs.gymnasium.wrappers import wrapper_spec
 from ..rewards.additions import as_trained
-from .loading import load_policy
+from .loading import load_with_controller
 from .qd.archive_player import ArchivePlayer
 from .qd.policy_archive import PolicyArchive, is_archive, load_archive
-from .residual_base.controllers import stored_controller
 from .training.evaluation import backend_to_play
 
 RANDOM = "random"
@@ -162,7 +161,7 @@ def _loaded(source: Any) -> _Part:
     if is_archive(name):
         archive = load_archive(name)
         return _Part(name, archive.best(), archive)
-    return _Part(name, load_policy(name, base=stored_controller(Path(name).expanduser())))
+    return _Part(name, load_with_controller(name))
 
 
 def _mixture(policies: list[_Part], noise: Any, shares: Any, budget: int, unit: str) -> list[_Part]:

@@ -13,6 +13,7 @@ from ..core.policy import Policy
 from ..core.policy.residual import read_policy
 from ..core.run.directory import RunDirectory
 from .qd.policy_archive import is_archive, load_archive
+from .residual_base.controllers import stored_controller
 from .sb3.agents import load_sb3_agent
 from .sb3.archive import is_sb3_archive, refuse_near_miss
 
@@ -46,3 +47,13 @@ def load_policy(
         if value is not None:
             raise ConfigError(f"{file} is a Stable-Baselines3 agent, which takes no {key}. Leave {key}= out.")
     return load_sb3_agent(file)
+
+
+def load_with_controller(
+    path: PathLike, *, encoder: nn.Module | None = None, near: ArrayLike | None = None
+) -> Policy:
+    """`load_policy`, where a residual policy gets the controller that its run names.
+
+    That imports the controller's module, which `load_policy` itself never does.
+    """
+    return load_policy(path, encoder=encoder, near=near, base=stored_controller(Path(path).expanduser()))

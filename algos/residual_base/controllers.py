@@ -41,8 +41,8 @@ def controller_of(base: Any) -> Callable[..., Any] | None:
 
 def stored_controller(path: Path) -> Callable[..., Any] | None:
     """The controller that the settings of a run name, for the run's folder or one of its policy files."""
-    run = RunDirectory(path if path.is_dir() else path.parent)
-    if path not in (run.path, run.policy_file, run.best_policy_file) or not run.config_file.exists():
+    run = RunDirectory.of(path)
+    if not run.is_own_policy(path) or not run.config_file.exists():
         return None
     base = run.read_config().get("base")
     return controller_of(base) if names_controller(base) else None

@@ -1,7 +1,6 @@
 """Reading a base that is a policy."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from ...core.env import Env
@@ -9,15 +8,13 @@ from ...core.errors import ConfigError
 from ...core.policy import Policy
 from ...core.policy.residual import ResidualPolicy
 from ...core.policy.spec import PolicySpec
-from ..loading import load_policy
+from ..loading import load_with_controller
 from ..warm_start.source import read_source
-from .controllers import stored_controller
 
 
 def read_base_policy(base: Any) -> Policy:
     if isinstance(base, str | os.PathLike):
-        path = Path(base).expanduser()
-        return load_policy(path, base=stored_controller(path))
+        return load_with_controller(base)
     if (
         isinstance(base, Policy)
         or hasattr(base, "checkpoint_state")

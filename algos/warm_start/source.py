@@ -13,8 +13,7 @@ from torch import nn
 from ...core.errors import ConfigError
 from ...core.policy import Policy
 from ...core.run.directory import RunDirectory
-from ..loading import load_policy
-from ..residual_base.controllers import stored_controller
+from ..loading import load_with_controller
 from ..training.origin import weights_digest
 
 
@@ -54,9 +53,9 @@ def read_source(init_from: Any, encoder: nn.Module | None) -> Source:
 
 
 def _read_path(path: Path, encoder: nn.Module | None) -> Source:
-    run = RunDirectory(path if path.is_dir() else path.parent)
-    policy = load_policy(path, encoder=encoder, base=stored_controller(path))
-    is_of_run = path in (run.path, run.policy_file, run.best_policy_file) and run.checkpoint_file.exists()
+    run = RunDirectory.of(path)
+    policy = load_with_controller(path, encoder=encoder)
+    is_of_run = run.is_own_policy(path) and run.checkpoint_file.exists()
     if not is_of_run:
         return Source(policy)
     return Source(policy, run.read_config()["algo"], run.read_checkpoint()["parts"] if path.is_dir() else {})

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from ...algos import load_policy
 from ...algos.collect import RANDOM, collect
-from ...algos.residual_base.controllers import stored_controller
+from ...algos.loading import load_with_controller
 from ...core.errors import ConfigError
-from ...core.policy import Policy
+from ...core.run.directory import RunDirectory
 from ...envs import env_name
 from ..hydra_app import verb_main
 from ..registry import build_encoder
-from .run_task import run_of, stored_task
+from .run_task import stored_task
 
 
 @verb_main("collect")
@@ -27,12 +25,11 @@ def main(values: dict[str, Any]) -> None:
     names = [str(run) for run in (runs if isinstance(runs, list) else [runs])]
     task = {key: values.pop(key) for key in ("env", "env_kwargs", "wrappers")}
     env, values["env_kwargs"] = stored_task(_config_of_run(names, task["env"]), task)
-    policies = [name if encoder is None or name == RANDOM else _policy_with(encoder, name) for name in names]
+    policies = [
+        name if encoder is None or name == RANDOM else load_with_controller(name, encoder=encoder)
+        for name in names
+    ]
     print(collect(policies, env, str(out), progress=True, **values).describe())
-
-
-def _policy_with(encoder: nn.Module, name: str) -> Policy:
-    return load_policy(name, encoder=encoder, base=stored_controller(Path(name).expanduser()))
 
 
 def _config_of_run(runs: Sequence[str], env: Any) -> dict[str, Any]:
@@ -41,7 +38,7 @@ def _config_of_run(runs: Sequence[str], env: Any) -> dict[str, Any]:
     for path in (Path(run).expanduser() for run in runs if run != RANDOM):
         if not path.exists():
             load_policy(path)  # which explains that better than a missing environment would
-        run = run_of(path)
+        run = RunDirectory.of(path)
         if run.config_file.exists() and run.checkpoint_file.exists() and (stored := run.read_config())["env"]:
             configs.append(stored)
     if env is None and not configs:

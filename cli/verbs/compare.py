@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...algos import load_policy
-from ...algos.residual_base.controllers import stored_controller
+from ...algos.loading import load_with_controller
 from ...benchmarks.plots.training import plot_overoptimisation
 from ...core.errors import ConfigError
 from ...core.files import write_text
@@ -32,7 +31,7 @@ def main(values: dict[str, Any]) -> None:
         raise ConfigError(f"There is no run directory {run}.")
     out = Path(str(values["out"])).expanduser() if values["out"] else run if run and run.is_dir() else None
     if entries:
-        policy = None if run is None else load_policy(run, base=stored_controller(run))
+        policy = None if run is None else load_with_controller(run)
         env, env_kwargs = task_of(run, values) if run else stored_task({}, values)
         rewards = {
             each if isinstance(each, str) else f"reward {index}": _reward(each)

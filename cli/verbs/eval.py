@@ -7,20 +7,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from ...algos import evaluate, load_policy, record_video
-from ...algos.residual_base.controllers import stored_controller
+from ...algos import evaluate, record_video
+from ...algos.loading import load_with_controller
 from ...algos.training.evaluation import Evaluation
 from ...algos.training.evaluations import evaluation_summary
 from ...algos.training.identity import task_record
 from ...core.errors import ConfigError, StorageError
 from ...core.run.digests import digest_of
+from ...core.run.directory import RunDirectory
 from ...core.run.stored_evaluations import StoredEvaluations
 from ...core.settings import PositiveInt, checked, plain
 from ...envs import env_name
 from ...envs.gymnasium.wrappers import wrapper_text
 from ..hydra_app import verb_main
 from ..registry import build_encoder
-from .run_task import run_of, task_of
+from .run_task import task_of
 
 logger = logging.getLogger("scoutrl")
 
@@ -30,11 +31,9 @@ def main(values: dict[str, Any]) -> float:
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to evaluate, such as run=runs/hopper.")
     path = Path(str(values["run"])).expanduser()
-    run = run_of(path)
+    run = RunDirectory.of(path)
     steps = run.read_summary().get("steps")  # before the policy: the run may still be training
-    policy = load_policy(
-        path, encoder=build_encoder(values["encoder"]), near=values["near"], base=stored_controller(path)
-    )
+    policy = load_with_controller(path, encoder=build_encoder(values["encoder"]), near=values["near"])
     split = checked("split", values["split"], Literal["eval", "train"])
     env, env_kwargs = task_of(path, values, for_evaluation=split == "eval")
     shared = {key: values[key] for key in ("seed", "deterministic", "max_steps")}

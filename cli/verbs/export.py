@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from ...algos import export_policy, load_policy
+from ...algos import export_policy
 from ...algos.export.files import SUFFIXES, takes_float64
 from ...algos.export.graph import input_ports, output_ports
-from ...algos.residual_base.controllers import stored_controller
+from ...algos.loading import load_with_controller
 from ...core.errors import ConfigError
 from ...core.run.directory import RunDirectory
 from ...core.settings import checked
@@ -15,7 +15,6 @@ from ...core.text import aligned
 from ...envs.gymnasium.wrappers import wrapper_text
 from ..hydra_app import verb_main
 from ..registry import build_encoder
-from .run_task import run_of
 
 
 @verb_main("export")
@@ -23,9 +22,7 @@ def main(values: dict[str, Any]) -> None:
     if values["run"] is None:
         raise ConfigError("Say which run directory or policy file to export, such as run=runs/hopper.")
     path = Path(str(values["run"])).expanduser()
-    policy = load_policy(
-        path, encoder=build_encoder(values["encoder"]), near=values["near"], base=stored_controller(path)
-    )
+    policy = load_with_controller(path, encoder=build_encoder(values["encoder"]), near=values["near"])
     source = RunDirectory(path).policy_file if path.is_dir() else path
     destination = _destination(source, values["out"], values["format"])
     file = export_policy(
@@ -40,7 +37,7 @@ def main(values: dict[str, Any]) -> None:
             for port in ports
         ]
         print(f"{title}:\n{aligned(rows)}")
-    run = run_of(path)
+    run = RunDirectory.of(path)
     is_run = run.config_file.exists() and run.checkpoint_file.exists()
     if is_run and (wrappers := run.read_config().get("wrappers")):
         print(f"The policy was trained under these wrappers: {', '.join(map(wrapper_text, wrappers))}.")

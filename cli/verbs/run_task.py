@@ -18,14 +18,9 @@ from ...envs.gymnasium.wrappers import wrapper_text
 logger = logging.getLogger("scoutrl")
 
 
-def run_of(path: Path) -> RunDirectory:
-    """The directory itself, or the one that holds the file."""
-    return RunDirectory(path if path.is_dir() else path.parent)
-
-
 def task_of(path: Path, values: Mapping[str, Any], *, for_evaluation: bool = False) -> tuple[Any, Any]:
     """The environment and its arguments, from a verb's `env`, `env_kwargs` and `wrappers` and the run."""
-    run = run_of(path)
+    run = RunDirectory.of(path)
     is_run = run.config_file.exists() and (values["env"] is None or run.checkpoint_file.exists())
     stored = run.read_config() if is_run else {}
     if values["env"] is None and not stored.get("env"):

@@ -8,7 +8,7 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import filelock
 import yaml
@@ -39,6 +39,15 @@ class RunDirectory:
         self.best_policy_file = self.path / "best_policy.pt"
         self.summary_file = self.path / "summary.json"
         self.metrics_file = self.path / "metrics.jsonl"
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        """The directory itself, or the one that holds the file."""
+        return cls(path if path.is_dir() else path.parent)
+
+    def is_own_policy(self, path: Path) -> bool:
+        """Whether `path` names a policy of this run, and not some other file that lies in its folder."""
+        return path in (self.path, self.policy_file, self.best_policy_file)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
