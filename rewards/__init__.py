@@ -9,9 +9,9 @@ from .bonuses.etd import ETD
 from .bonuses.products import RIDE, BonusProduct, Count, NovelD
 from .bonuses.rnd import RND
 from .combine import Geometric, Product, Sum
-from .judges.demonstrated import PictureClassifier, Stages
 from .judges.oni import ONI
 from .learned.adversarial import GAIL, SuccessClassifier
+from .learned.demonstrated import PictureClassifier, Stages
 from .learned.explors import Explors
 from .learned.heron import Heron
 from .learned.lare import DelayedReturn, LaRe

@@ -1,1 +1,1 @@
-"""What several rewards read their inputs with: views of the state, embeddings and recent experience."""
+"""What several rewards read their inputs with: views of the state, images, embeddings, recent experience."""

@@ -13,7 +13,7 @@ from ...core.datasets import Dataset
 from ...core.errors import ConfigError
 from ...core.files import PathLike
 from ...core.video import READABLE, read_video
-from ..learned.clips import observed_pictures
+from ..common.observed_images import observed_pictures
 from .progress import evenly
 
 Videos: TypeAlias = PathLike | Sequence[PathLike] | Sequence[Sequence[np.ndarray]]

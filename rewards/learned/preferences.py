@@ -21,24 +21,15 @@ from ...core.settings import Fraction, NonNegative, PositiveInt, Range, Whole, c
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
 from ..common.history import History
+from ..common.observed_images import observed_pictures
 from ..judges.asking import checked_model, checked_sentence
 from ..judges.judge import PictureJudge
-from ..judges.teacher import ModelTeacher
 from ..llm import LanguageModel
 from .base import LearnedReward
-from .clips import (
-    Clips,
-    Film,
-    Snapshots,
-    clip_steps,
-    cut,
-    longest_stagger,
-    observed_frames,
-    observed_pictures,
-    running_inputs,
-    snapshot_span,
-)
+from .clips import Clips, clip_steps, cut, observed_frames, running_inputs
+from .filming import Film, Snapshots, longest_stagger, snapshot_span
 from .labels import LabelFolder
+from .model_teacher import ModelTeacher
 from .models import Ensemble, Output, StateEnsemble
 from .rounds import Rounds
 from .teachers import FileTeacher, Frames, PersonTeacher, ScriptedTeacher, Teacher
@@ -198,7 +189,10 @@ class Preferences(LearnedReward):
         is_due = not is_filming and (self._film is not None or seen >= self.next_round)
         rounds = self._rounds(len(rollout.reward))
         if is_due and (count := rounds.size(seen, self._unasked())):
-            self._ask_about_history(count) if self.teacher == "scripted" else self._ask_about_film(count)
+            if self.teacher == "scripted":
+                self._ask_about_history(count)
+            else:
+                self._ask_about_film(count)
         if (is_due or self._is_new) and self.source.has_news():
             self._metrics = self._fit()
         self._is_new = False

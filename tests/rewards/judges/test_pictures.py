@@ -20,9 +20,10 @@ from scoutrl.core.datasets import Dataset
 from scoutrl.core.errors import StorageError, TrainingError
 from scoutrl.core.video import write_video
 from scoutrl.rewards import PictureClassifier, Preferences, Stages, load_reward
-from scoutrl.rewards.judges import PictureJudge, judge_progress, perceptual, value_order_correlation
+from scoutrl.rewards.common.observed_images import observed_pictures
+from scoutrl.rewards.judges import PictureJudge, judge_progress, value_order_correlation
 from scoutrl.rewards.judges.footage import dataset_frames, video_frames
-from scoutrl.rewards.learned.clips import observed_pictures
+from scoutrl.rewards.learned import perceptual
 from scoutrl.rewards.llm import ModelError, OpenAIModel
 from scoutrl.rewards.llm.image_text import FrozenEncoder
 

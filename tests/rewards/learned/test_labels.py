@@ -15,7 +15,7 @@ from scoutrl.core.errors import ConfigError, StorageError, TrainingError
 from scoutrl.core.run import clock
 from scoutrl.rewards import Preferences
 from scoutrl.rewards.learned import preferences
-from scoutrl.rewards.learned.clips import Film
+from scoutrl.rewards.learned.filming import Film
 from scoutrl.rewards.learned.labels import Label, LabelFolder
 from scoutrl.rewards.learned.page import LabelPage
 

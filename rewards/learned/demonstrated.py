@@ -15,15 +15,17 @@ from ...core.run.digests import digest_of
 from ...core.settings import PositiveInt, Range, checked
 from ...core.transition import Transition
 from ...core.tree import Tree, tree_map
-from ..learned.base import LearnedReward
-from ..learned.clips import Snapshots, clip_steps, joined, observed_pictures, select, shrunk, snapshot_span
-from ..learned.models import StateEnsemble
-from ..learned.rounds import Rounds
+from ..common.observed_images import observed_pictures
+from ..judges.footage import Videos, video_frames
+from ..judges.sheet import check_judge
 from ..llm.image_text import FrozenEncoder
 from ..llm.pictures import checked_picture, name_of
 from . import perceptual
-from .footage import Videos, video_frames
-from .sheet import check_judge
+from .base import LearnedReward
+from .clips import clip_steps, joined, select
+from .filming import Snapshots, shrunk, snapshot_span
+from .models import StateEnsemble
+from .rounds import Rounds
 
 _ENCODER = "facebook/dinov2-small"
 _MOST_VIDEOS, _SHORTEST_STAGE = 50, 2

@@ -10,11 +10,11 @@ from torch import Tensor
 from ...core.files import load_tensors, save_tensors
 from ...core.run.signals import stop_requested
 from ...core.tree import tree_map
-from ..learned.clips import Clips, joined, select
-from ..learned.teachers import Frames, InstantTeacher
+from ..judges.judge import PictureJudge
+from ..judges.sheet import check_judge
 from ..llm import ModelError
-from .judge import PictureJudge
-from .sheet import check_judge
+from .clips import Clips, joined, select
+from .teachers import Frames, InstantTeacher
 
 FORMAT_VERSION = 1
 _PAIRS_FOR_A_PICTURE = 10
