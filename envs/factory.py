@@ -1,4 +1,4 @@
-"""`make`: checks its arguments, chooses a backend and builds the batch.
+"""`make`: checks its arguments and builds the batch.
 
 Worker processes import this file, so torch and the backends are imported inside the functions.
 """
@@ -6,7 +6,6 @@ Worker processes import this file, so torch and the backends are imported inside
 from __future__ import annotations
 
 import functools
-import importlib
 import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,13 +13,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
-from ..core.errors import ConfigError, did_you_mean, missing_extra
+from ..core.errors import ConfigError
 from ..core.host_memory import host_room
 from ..core.settings import Range, Whole, checked
 from . import registry
+from .backend_choice import (
+    backend_and_note,
+    backend_package,
+    fastest_backend,
+    known_target,
+    may_be_own_level,
+    obstacle,
+)
 from .gymnasium.wrappers import KEY as WRAPPERS
 from .gymnasium.wrappers import checked_wrappers
-from .sources import Source, Target, is_mujoco_task, resolve
+from .sources import Source, Target, is_mujoco_task
 
 if TYPE_CHECKING:
     import torch
@@ -29,10 +36,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("scoutrl")
 
-BACKENDS = ("native", "mujoco", "warp", "gymnasium", "envpool")
 MAX_ENVS = 2**24
 _LEAST_BYTES = 4096  # what even the smallest environment of Gymnasium or EnvPool takes
-_PACKAGES = {"native": "native", "mujoco": "mujoco", "warp": "mujoco", "envpool": "envpool"}
 
 
 def make(
@@ -74,11 +79,11 @@ def make(
     workers = min(checked("workers", workers, Whole), num_envs)
     if workers and backend not in ("auto", "gymnasium"):
         raise ConfigError(f"workers is for the gymnasium backend; {backend} does not use processes.")
-    kwargs, target = keyword_arguments(env_kwargs), _known_target(env)
-    chosen, note = _backend_and_note(backend, target, kwargs)
+    kwargs, target = keyword_arguments(env_kwargs), known_target(env)
+    chosen, note = backend_and_note(backend, target, kwargs)
     device = choose_device(device, chosen)
     build = functools.partial(_build, chosen, target, num_envs, seed, device, kwargs, workers=workers)
-    if chosen == "gymnasium" != backend and not workers and _may_be_own_level(target, kwargs):
+    if chosen == "gymnasium" != backend and not workers and may_be_own_level(target, kwargs):
         built, about_level = own_levels.make_level(
             Recipe.of(target, kwargs, render=False),
             fallback=build if backend == "auto" else None,
@@ -116,8 +121,8 @@ def make_reference(
 
     num_envs = checked("num_envs", num_envs, Annotated[int, Range(1, MAX_ENVS)])
     env, kwargs = task_arguments(env, env_kwargs, wrappers)
-    target = _known_target(env)
-    backend = _fastest(target, kwargs)[0] if _obstacle("gymnasium", target, kwargs) else "gymnasium"
+    target = known_target(env)
+    backend = fastest_backend(target, kwargs)[0] if obstacle("gymnasium", target, kwargs) else "gymnasium"
     built = _build(backend, target, num_envs, seed, torch.device("cpu"), kwargs, render=render)
     built.source = env
     return built
@@ -138,7 +143,7 @@ def task_arguments(env: Any, env_kwargs: Any, wrappers: Any = None) -> tuple[Any
 
 def env_name(env: Source) -> str:
     """The `name` that `make(env)` will have. Refuses an unknown id, and builds nothing."""
-    return _known_target(task_arguments(env, None)[0]).name
+    return known_target(task_arguments(env, None)[0]).name
 
 
 def task_id(env: Env | Source, env_kwargs: Mapping[str, Any] | None = None) -> str:
@@ -153,10 +158,10 @@ def task_id(env: Env | Source, env_kwargs: Mapping[str, Any] | None = None) -> s
     if isinstance(env, Env):
         return env.task_id or (env.name if env.source is None else task_id(env.source, env.env_kwargs))
     env, kwargs = task_arguments(env, env_kwargs)
-    target = _known_target(env)
+    target = known_target(env)
     if is_mujoco_task(target.creator):
         kind = target.creator if isinstance(target.creator, type) else type(target.creator)
-        tasks = _package("mujoco").TASKS
+        tasks = backend_package("mujoco").TASKS
         return next((name for base in kind.__mro__ for name in tasks if tasks[name] is base), target.name)
     is_wrapped = WRAPPERS in kwargs and registry.find_spec(target.name)  # it may show images instead
     if target.creator is None and not (is_wrapped or registry.is_redefined(target.name)):
@@ -171,18 +176,7 @@ def backend_for(env: Source, backend: str, env_kwargs: Mapping[str, Any] | None)
 
     A MiniGrid level that its own class lays out counts as `gymnasium`, since it too steps on the host.
     """
-    return _backend_and_note(backend, _known_target(env), keyword_arguments(env_kwargs))[0]
-
-
-def list_environments() -> dict[str, list[str]]:
-    """The ids that each installed backend can run."""
-    ids = {name: _task_ids(name) for name in ("native", "mujoco")}
-    if registry.installed("mujoco_warp"):
-        ids["warp"] = _task_ids("warp")
-    ids["gymnasium"] = registry.registered_ids()
-    if registry.installed("envpool"):
-        ids["envpool"] = _task_ids("envpool")
-    return ids
+    return backend_and_note(backend, known_target(env), keyword_arguments(env_kwargs))[0]
 
 
 def keyword_arguments(env_kwargs: Any) -> dict[str, Any]:
@@ -203,105 +197,6 @@ def added_arguments(kwargs: Mapping[str, Any], changes: Mapping[str, Any]) -> di
 
     nested = changes.keys() & {"parameters", "curriculum"}
     return {**kwargs, **changes, **{name: merged(kwargs.get(name), changes[name]) for name in nested}}
-
-
-def _package(backend: str) -> Any:
-    return importlib.import_module(f".{_PACKAGES[backend]}", __package__)
-
-
-def _task_ids(backend: str) -> list[str]:
-    return sorted(_package(backend).task_ids())
-
-
-def _known_target(env: Source) -> Target:
-    target = resolve(env)
-    name = target.name
-    if target.creator is not None or name in _task_ids("native"):
-        return target
-    if spec := registry.find_spec(name):
-        if registry.lacks_crafter(spec.id):
-            raise missing_extra(spec.id, "crafter")
-        return Target(spec.id)
-    if name in _task_ids("mujoco") or (registry.installed("envpool") and name in _task_ids("envpool")):
-        return target
-    if name.startswith("MetaWorld/") and not registry.installed("envpool"):
-        raise missing_extra(name, "envpool")
-    if name.startswith(registry.ROBOTICS_PREFIXES) and not registry.installed("gymnasium_robotics"):
-        raise missing_extra(name, "robotics")
-    known = [env_id for ids in list_environments().values() for env_id in ids]
-    hint = did_you_mean(name, known) or " For one of your own, write module:Id."
-    raise ConfigError(f"There is no environment named {name!r}.{hint}")
-
-
-def _obstacle(backend: str, target: Target, kwargs: dict[str, Any]) -> str | None:
-    """Why `backend` cannot run the target, as a clause; None if it can."""
-    if WRAPPERS in kwargs and backend != "gymnasium":
-        return "only the gymnasium backend applies wrappers"
-    if is_mujoco_task(target.creator):
-        return None if backend in ("mujoco", "warp") else "it is a MuJoCo task class"
-    if backend == "gymnasium":
-        if settings := _batched_only_settings(target, kwargs):
-            return f"only the mujoco and warp backends take {settings[0]}"
-        known = target.creator is not None or registry.find_spec(target.name)
-        return None if known else "Gymnasium has no such id"
-    if target.creator is not None:
-        return "only the gymnasium backend runs environments written in Python, but for MiniGrid levels"
-    if backend == "envpool" and not registry.installed("envpool"):
-        raise missing_extra("backend=envpool", "envpool")
-    if target.name not in _task_ids(backend):
-        return "it does not implement this task"
-    if registry.is_redefined(target.name):
-        return "the id has been registered again, as another task"
-    reason: str | None = _package(backend).supports(target.name, kwargs)
-    return reason and reason.rstrip(".")
-
-
-def _batched_only_settings(target: Target, kwargs: dict[str, Any]) -> list[str]:
-    """The arguments that our version of a MuJoCo task takes, and Gymnasium's does not."""
-    is_ours = kwargs and target.creator is None and target.name in _task_ids("mujoco")
-    if not is_ours or registry.is_redefined(target.name):
-        return []
-    return [name for name in kwargs if name in _package("mujoco").BATCHED_ONLY_SETTINGS]
-
-
-def _may_be_own_level(target: Target, kwargs: dict[str, Any]) -> bool:
-    from . import own_levels
-    from .gymnasium.recipe import Recipe
-
-    is_plain = _obstacle("gymnasium", target, kwargs) is None
-    return is_plain and own_levels.may_be_level(Recipe.of(target, kwargs, render=False))
-
-
-def _backend_and_note(backend: str, target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
-    if backend == "auto":
-        return _fastest(target, kwargs)
-    if backend not in BACKENDS:
-        raise ConfigError(
-            f"backend must be auto or one of {', '.join(BACKENDS)}, got {backend!r}."
-            + did_you_mean(str(backend), ("auto", *BACKENDS))
-        )
-    if reason := _obstacle(backend, target, kwargs):
-        if backend == "native" and _may_be_own_level(target, kwargs):
-            return "gymnasium", ""
-        raise ConfigError(f"backend={backend} cannot run {target.name}: {reason}. Use backend=auto.")
-    return backend, ""
-
-
-def _fastest(target: Target, kwargs: dict[str, Any]) -> tuple[str, str]:
-    """The backend for `auto`, and a sentence for the log if a faster one had to be passed over."""
-    if WRAPPERS in kwargs and (reason := _obstacle("gymnasium", target, kwargs)):
-        raise ConfigError(f"wrappers need the gymnasium backend, which cannot run {target.name}: {reason}.")
-    if target.creator is not None:
-        return "mujoco" if is_mujoco_task(target.creator) else "gymnasium", ""
-    owner = next((name for name in ("native", "mujoco") if target.name in _task_ids(name)), None)
-    reason = _obstacle(owner, target, kwargs) if owner else None
-    if owner and reason is None:
-        return owner, ""
-    if _obstacle("gymnasium", target, kwargs) is None:
-        return "gymnasium", f" The faster {owner} backend cannot be used: {reason}." if owner else ""
-    if reason := reason or _obstacle("envpool", target, kwargs):
-        raise ConfigError(f"Cannot build {target.name}: {reason}.")
-    return "envpool", ""
 
 
 def _adopt(env: VectorEnv[Any, Any, Any], seed: Seed, device: torch.device) -> Env:
@@ -342,6 +237,7 @@ def _build(
             target.name, Workers(recipe, workers) if workers else InProcess(recipe), **settings
         )
     else:
-        built = getattr(_package(backend), f"make_{backend}")(target.creator or target.name, **settings)
+        make_batch = getattr(backend_package(backend), f"make_{backend}")
+        built = make_batch(target.creator or target.name, **settings)
     built.name = target.name
     return built
