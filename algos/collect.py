@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
@@ -11,10 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..core.actions import ActionScaler, ActionSpec
 from ..core.datasets import Dataset
 from ..core.datasets.formats.minari_spaces import require_minari
 from ..core.datasets.guards import require_room
@@ -26,25 +22,21 @@ from ..core.env import ACTION_MASK, Env, Seed, observation_fields, require_field
 from ..core.errors import ConfigError
 from ..core.files import PathLike
 from ..core.policy import Policy
-from ..core.policy.policy import PolicyState
 from ..core.rollout.recording import STEPS_WITHOUT_TIME_LIMIT
 from ..core.run.progress import Progress
-from ..core.seeding import branch, make_generator
-from ..core.settings import Fraction, NonNegative, PositiveInt, Whole, checked, plain
+from ..core.seeding import branch
+from ..core.settings import PositiveInt, Whole, checked, plain
 from ..core.spaces import observation_leaves
-from ..core.tree import Tree, tree_map
 from ..envs import registry
 from ..envs.borrowing import batch_for_playing
 from ..envs.gymnasium.recipe import Recipe
 from ..envs.gymnasium.wrappers import KEY as WRAPPERS
 from ..envs.gymnasium.wrappers import wrapper_spec
 from ..rewards.additions import as_trained
-from .loading import load_with_controller
-from .qd.archive_player import ArchivePlayer
-from .qd.policy_archive import PolicyArchive, is_archive, load_archive
+from .mixture import Player, mixture, read_part
+from .qd.policy_archive import PolicyArchive
 from .training.evaluation import backend_to_play
 
-RANDOM = "random"
 PolicySource: TypeAlias = Policy | PolicyArchive | PathLike
 _MOST_ENVS = 32
 _STEPS_FOR_EACH_ENV = 2000  # so that finishing the episodes under way wastes little
@@ -86,7 +78,7 @@ def collect(
         max_steps: Where to cut an episode; by default the time limit, or 10,000 if there is none.
         reference_returns: The returns that count as normalised scores of 0 and 100.
     """
-    sources = [_loaded(each) for each in (policies if isinstance(policies, list | tuple) else [policies])]
+    sources = [read_part(each) for each in (policies if isinstance(policies, list | tuple) else [policies])]
     if steps is None and episodes is None and len(sources) == 1 and sources[0].archive:
         episodes = len(sources[0].archive)
     if (steps is None) == (episodes is None):
@@ -100,7 +92,7 @@ def collect(
     folder, references = Path(out).expanduser(), _references(reference_returns)
     require_minari("Collecting a dataset")
     require_vacant(folder)
-    parts = _mixture(sources, noise, shares, budget, unit)
+    parts = mixture(sources, noise, shares, budget, unit)
     if num_envs is None:
         largest = max(part.budget for part in parts)
         num_envs = min(_MOST_ENVS, largest if episodes else math.ceil(largest / _STEPS_FOR_EACH_ENV))
@@ -112,11 +104,13 @@ def collect(
         limit = batch.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
         limit = limit if max_steps is None else checked("max_steps", max_steps, PositiveInt)
         stream, recorder = branch(seed, "collection"), Recorder(batch, _chosen_fields(batch, fields), limit)
-        actors = [_Actor(part, batch, greedy, branch(stream, f"actions {i}")) for i, part in enumerate(parts)]
+        players = [
+            Player(part, batch, greedy, branch(stream, f"actions {i}")) for i, part in enumerate(parts)
+        ]
         if unit == "steps":
             require_room(folder, 2 * budget * recorder.step_bytes)
         with contextlib.closing(Progress(0, budget, enabled=progress, unit=unit)) as bar:
-            played = _play(actors, recorder, unit, stream, bar)
+            played = _play(players, recorder, unit, stream, bar)
         order = np.random.default_rng(branch(stream, "order")).permutation(len(played))
         origin = _origin(folder, batch, recorder.fields, references)
         dataset = Dataset(link(recorder.raw_steps(origin, order)))
@@ -138,115 +132,15 @@ def collect(
     return dataset
 
 
-@dataclasses.dataclass(frozen=True)
-class _Part:
-    name: str
-    policy: Policy | None
-    """For an archive, its best."""
-    archive: PolicyArchive | None = None
-    noise: float = 0.0
-    budget: int = 0
-
-
-def _loaded(source: Any) -> _Part:
-    if isinstance(source, Policy):
-        return _Part("a Policy", source)
-    if isinstance(source, PolicyArchive):
-        return _Part("a PolicyArchive", source.best(), source)
-    if not isinstance(source, str | os.PathLike):
-        raise ConfigError(f"run must be a policy, a run directory, a policy file or random; got {source!r}.")
-    name = os.fspath(source)
-    if source == RANDOM:
-        return _Part(name, None)
-    if is_archive(name):
-        archive = load_archive(name)
-        return _Part(name, archive.best(), archive)
-    return _Part(name, load_with_controller(name))
-
-
-def _mixture(policies: list[_Part], noise: Any, shares: Any, budget: int, unit: str) -> list[_Part]:
-    given = {"run": policies, "noise": noise, "shares": 1.0 if shares is None else shares}
-    lists = {key: list(each) if isinstance(each, list | tuple) else [each] for key, each in given.items()}
-    count = max(len(lists["run"]), len(lists["noise"]))
-    for key, entries in lists.items():
-        if not entries or (
-            len(entries) != count and (len(entries) > 1 or (key == "shares" and shares is not None))
-        ):
-            raise ConfigError(f"{key} has {len(entries)} entries, but the mixture has {max(count, 1)} parts.")
-        lists[key] = entries * (count // len(entries))
-    weights = np.array([checked("each of shares", share, NonNegative) for share in lists["shares"]])
-    if not weights.any():
-        raise ConfigError("shares must have an entry above 0.")
-    budgets = np.diff(np.round(np.cumsum(weights) / weights.sum() * budget), prepend=0).astype(int)
-    if (budgets[weights > 0] == 0).any():
-        raise ConfigError(f"{unit}={budget} leaves nothing for some of the {count} policies. Raise it.")
-    return [
-        dataclasses.replace(part, noise=checked("noise", level, NonNegative), budget=amount)
-        for part, level, amount in zip(lists["run"], lists["noise"], budgets.tolist(), strict=True)
-    ]
-
-
-class _Actor:
-    """One part of a mixture: a policy with its memory and its noise, or random actions."""
-
-    def __init__(self, part: _Part, env: Env, greedy: bool | None, seed: Seed) -> None:
-        self.part, self.env, self.greedy = part, env, greedy
-        self.scaler = ActionScaler(ActionSpec.of(env.action_space))
-        if not self.scaler.spec.continuous:
-            checked("noise, the probability of a random action,", part.noise, Fraction)
-        self.noise_generator = make_generator(branch(seed, "noise"))
-        if part.policy is not None:
-            part.policy.check_spaces(env.observation_space, env.action_space, env.name)
-            part.policy.is_greedy(greedy)
-            self.generator = make_generator(seed, part.policy.device)
-            self.state = part.policy.initial_state(env.num_envs)
-        self.archive_player = ArchivePlayer(part.archive, env, seed) if part.archive else None
-
-    def act(self, obs: Tree, is_first: np.ndarray) -> Tensor:
-        policy, noise, mask = self.part.policy, self.part.noise, self.env.current_action_mask()
-        if policy is None:
-            return self._random(mask)
-        if self.archive_player:
-            action = self.archive_player.act(obs, is_first, mask)
-        else:
-            action = self._act_with(policy, obs, is_first, mask)
-        if not noise:
-            return action
-        if self.scaler.spec.continuous:
-            action = self.scaler.invert(action)
-            return self.scaler(action + noise * torch.randn(action.shape, generator=self.noise_generator))
-        replaced = torch.rand(len(action), *[1] * (action.ndim - 1), generator=self.noise_generator) < noise
-        return torch.where(replaced, self._random(mask), action)
-
-    def _act_with(self, policy: Policy, obs: Tree, is_first: np.ndarray, mask: Tensor | None) -> Tensor:
-        if is_first.any():
-            keep = torch.from_numpy(~is_first).to(policy.device)
-            cleared = tree_map(lambda part: part * keep.view(-1, *[1] * (part.ndim - 1)), self.state)
-            self.state = PolicyState(*cleared)
-        obs, legal = tree_map(lambda values: values.to(policy.device), (obs, mask))
-        action, self.state = policy.act_batch(
-            obs, self.state, deterministic=self.greedy, action_mask=legal, generator=self.generator
-        )
-        return action.to("cpu", self.scaler.dtype)
-
-    def _random(self, mask: Tensor | None) -> Tensor:
-        if mask is None:
-            return self.scaler(self.scaler.uniform(self.env.num_envs, self.noise_generator))
-        scores = (1 + torch.rand(mask.shape, generator=self.noise_generator)) * mask.cpu()
-        return self.scaler(
-            torch.stack([part.argmax(1) for part in scores.split(self.scaler.spec.sizes, 1)], 1)
-        )
-
-
-def _play(actors: Sequence[_Actor], recorder: Recorder, unit: str, seed: Seed, bar: Progress) -> list[int]:
-    """Returns which actor played each episode that was recorded."""
+def _play(players: Sequence[Player], recorder: Recorder, unit: str, seed: Seed, bar: Progress) -> list[int]:
+    """Returns which player played each episode that was recorded."""
     played: list[int] = []
     started, done = time.perf_counter(), 0
-    for index, actor in enumerate(actors):
-        budget, policy = actor.part.budget, actor.part.policy
+    for index, player in enumerate(players):
+        budget, policy = player.part.budget, player.part.policy
         # The environment's normalising wrappers must use the statistics that the policy was trained with.
         with contextlib.nullcontext() if policy is None else policy.wrapper_statistics.lent_to(recorder.env):
-            for amount, episode_return in recorder.record(actor.act, budget, unit, branch(seed, str(index))):
+            for amount, episode_return in recorder.record(player.act, budget, unit, branch(seed, str(index))):
                 if amount < budget and (total := done + amount):
                     bar.update(total, total / (time.perf_counter() - started), episode_return)
         done += budget

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ...algos import load_policy
-from ...algos.collect import RANDOM, collect
+from ...algos.collect import collect
 from ...algos.loading import load_with_controller
+from ...algos.mixture import RANDOM
 from ...core.errors import ConfigError
 from ...core.run.directory import RunDirectory
 from ...envs import env_name
