@@ -15,6 +15,8 @@ from .words import VOCABULARY_SIZE
 
 MAX_CATEGORIES = 1_000_000
 """The most one-hot inputs that one part of an observation may need."""
+MAX_WORDS = 256
+"""Where the longest texts are cut."""
 _SMALLEST_IMAGE = 8
 
 
@@ -38,6 +40,11 @@ class Words(spaces.Box):
 
     def __init__(self, length: int = 32) -> None:
         super().__init__(0, VOCABULARY_SIZE - 1, (length,), np.int16)
+
+
+def words_kept(max_length: int) -> int:
+    """How many words stand for a `Text` of up to `max_length` characters."""
+    return min((max_length + 1) // 2, MAX_WORDS)
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,9 @@ from torch import Tensor
 from ..core.env import ACTION_MASK, Field, Seed, Step, TrueStep
 from ..core.errors import ConfigError
 from ..core.seeding import instance_seeds
-from ..core.spaces import Leaf, Words, tensor_dtype
+from ..core.spaces import Leaf, Words, tensor_dtype, words_kept
 from ..core.tree import Path, Tree, tree_get
 from .layout import BlockLayout
-
-MAX_WORDS = 256
-"""Where the longest texts are cut."""
 
 
 def small_seeds(seed: Seed, count: int) -> list[int]:
@@ -30,11 +27,7 @@ def with_words(space: spaces.Space[Any]) -> spaces.Space[Any]:
         return spaces.Dict([(key, with_words(branch)) for key, branch in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple([with_words(branch) for branch in space.spaces])
-    return Words(text_length(space)) if isinstance(space, spaces.Text) else space
-
-
-def text_length(space: spaces.Text) -> int:
-    return min((space.max_length + 1) // 2, MAX_WORDS)
+    return Words(words_kept(space.max_length)) if isinstance(space, spaces.Text) else space
 
 
 def text_paths(space: spaces.Space[Any], leaves: Iterable[Leaf]) -> frozenset[Path]:

@@ -11,9 +11,9 @@ from gymnasium import spaces
 from gymnasium.utils import passive_env_checker
 
 from ...core.errors import ConfigError
-from ...core.spaces import observation_leaves
+from ...core.spaces import MAX_WORDS, observation_leaves, words_kept
 from ...core.tree import Path, path_name
-from ..batches import MAX_WORDS, ActionConverter, text_length, with_words
+from ..batches import ActionConverter, with_words
 from ..gymnasium.probe import numeric_shape
 from ..missions import count_words
 from .report import Report
@@ -80,7 +80,7 @@ def check_observation(
     elif isinstance(space, spaces.Text):
         if not isinstance(value, str):
             flag("type", f"is {value!r}, but its space is a Text", match_fix)
-        elif (words := count_words(value)) > (kept := text_length(space)):
+        elif (words := count_words(value)) > (kept := words_kept(space.max_length)):
             fix = f"Raise the Text's max_length, or shorten the text; {MAX_WORDS} words are the most."
             flag("length", f"has {words} words, of which only {kept} are kept", fix)
     elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):

@@ -9,9 +9,7 @@ import gymnasium as gym
 from gymnasium import spaces
 
 from ...errors import missing_extra
-from ...spaces import GridCodes, Words
-
-_MAX_WORDS = 256
+from ...spaces import GridCodes, Words, words_kept
 
 
 def require_minari(purpose: str) -> Any:
@@ -54,7 +52,7 @@ def _rebuilt(description: Mapping[str, Any]) -> gym.Space[Any]:
     if description["type"] == "Tuple":
         return spaces.Tuple(map(_rebuilt, description["subspaces"]))
     if description["type"] == "Text":
-        return Words(min((description["max_length"] + 1) // 2, _MAX_WORDS))
+        return Words(words_kept(description["max_length"]))
     if "code_sizes" in description:
         return GridCodes.shaped(
             tuple(description["shape"]), tuple(description["code_sizes"]), description["dtype"]
