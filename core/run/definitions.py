@@ -67,8 +67,13 @@ def first_values(file: str, name: str) -> list[Definition]:
 
 @functools.lru_cache(256)
 def global_names(code: CodeType) -> set[str]:
-    instructions = (instruction for each in nested_code(code) for instruction in dis.get_instructions(each))
+    instructions = nested_instructions(code)
     return {each.argval for each in instructions if each.opname.endswith(("_GLOBAL", "LOAD_NAME"))}
+
+
+def nested_instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    for each in nested_code(code):
+        yield from dis.get_instructions(each)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:

@@ -6,7 +6,6 @@ with their `arrays`. Values are all else that the user's code keeps, on the owne
 
 import collections
 import copy
-import dis
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
@@ -17,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import ConfigError
-from .definitions import nested_code
+from .definitions import nested_instructions
 from .packing import SCALARS, Packer, Unpacker, Unsavable, checksum, is_as_built, loads_itself, members
 from .user_code import is_users_class
 
@@ -202,8 +201,7 @@ def _assigned(cls: type, *, by_user: bool) -> frozenset[str]:
         if is_users_class(base) == by_user
         for method in vars(base).values()
         if isinstance(function := getattr(method, "__wrapped__", method), FunctionType)
-        for code in nested_code(function.__code__)
-        for instruction in dis.get_instructions(code)
+        for instruction in nested_instructions(function.__code__)
         if instruction.opname == "STORE_ATTR"
     )
 

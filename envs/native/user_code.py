@@ -6,7 +6,6 @@ So a kernel is identified here by those values, wherever they came from: a modul
 
 import collections
 import contextlib
-import dis
 import enum
 import hashlib
 from collections.abc import Iterator
@@ -16,6 +15,8 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 from numba.core.typing.templates import builtin_registry
+
+from ...core.run.definitions import nested_instructions
 
 _COMPILERS_OWN = {"numba", "numba_cuda", "numpy", "llvmlite"}
 
@@ -93,7 +94,7 @@ class UserCode:
 
         templates = self._overloads[id(function)]
         self._templates += templates
-        instructions = list(_instructions(function.__code__))
+        instructions = list(nested_instructions(function.__code__))
         names = tuple(each.argval for each in instructions if each.opname in ("LOAD_ATTR", "LOAD_METHOD"))
         read = [
             function.__globals__.get(each.argval) for each in instructions if each.opname == "LOAD_GLOBAL"
@@ -111,13 +112,6 @@ class UserCode:
 
 def _is_compilers_own(module: str | None) -> bool:
     return str(module).partition(".")[0] in _COMPILERS_OWN
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
 
 
 def _field_names(value: Any) -> Any:

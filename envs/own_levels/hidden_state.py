@@ -1,7 +1,6 @@
 """The values that a level's code can reach, so that a change in any of them can be noticed."""
 
 import collections
-import dis
 import functools
 import hashlib
 import pickle
@@ -9,13 +8,14 @@ import random
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from io import IOBase
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 
+from ...core.run.definitions import nested_instructions
 from .rules import NotNative
 
 _FRAMEWORKS = {"scoutrl", "gymnasium", "minigrid"}
@@ -99,7 +99,7 @@ class Snapshot:
         return [kind.__qualname__, *kind.__bases__]
 
     def _function_parts(self, function: FunctionType) -> list[Any]:
-        instructions = list(_instructions(function.__code__))
+        instructions = list(nested_instructions(function.__code__))
         attributes = {each.argval for each in instructions if each.opname.endswith(("_ATTR", "_METHOD"))}
         for name in (each.argval for each in instructions if each.opname.endswith("_GLOBAL")):
             value = function.__globals__.get(name)
@@ -140,10 +140,3 @@ def _contents(cell: Any) -> Any:
         return cell.cell_contents
     except ValueError:  # the variable has no value yet
         return None
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
