@@ -177,24 +177,29 @@ class Agent(RecordsArguments, ABC):
             if env.privileged_action is not None and not self._takes_privileged_actions:
                 logger.warning(f"Only PPO uses privileged actions, so {self.name} trains without them.")
             env.allow_graphs(self.config.cuda_graphs)
-            self._load_inputs()
-            eval_spaces = eval_task.spaces() if eval_task else None
-            run.make_room()
-            if run.directory and run.stored:
-                keep_stored_encoding(env, run.directory.policy_file)
-            self.generator = make_generator(branch(distributed.own_seed(self.seed), "learner"), self.device)
-            with seeded_initialization(branch(self.seed, "reward networks")):
-                self.objective = Objective(reward, task_weight, self._reward_context(), visits)
-            self.objective.to(self.device)
-            with seeded_initialization(branch(self.seed, "networks")):
-                self.build()
-            if eval_spaces:
-                observations, actions, name = eval_spaces
-                self.policy.check_spaces(space_as_trained(self.policy, observations, actions), actions, name)
-            # An environment that the user built may have the same seed in every process.
-            if not (distributed.is_rank_zero or self._owns_env):
-                self.restart_episodes(distributed.own_seed(self.seed))
+            self._assemble(reward, task_weight, visits)
         self._until_constructed(run.generators.active(self.device))  # a subclass may go on building
+
+    def _assemble(self, reward: Reward | None, task_weight: float, visits: Visits | None) -> None:
+        """Build the objective and the networks, once `env` and `config` are settled."""
+        run, distributed = self._run, self._distributed
+        self._load_inputs()
+        eval_spaces = self._eval_task.spaces() if self._eval_task else None
+        run.make_room()
+        if run.directory and run.stored:
+            keep_stored_encoding(self.env, run.directory.policy_file)
+        self.generator = make_generator(branch(distributed.own_seed(self.seed), "learner"), self.device)
+        with seeded_initialization(branch(self.seed, "reward networks")):
+            self.objective = Objective(reward, task_weight, self._reward_context(), visits)
+        self.objective.to(self.device)
+        with seeded_initialization(branch(self.seed, "networks")):
+            self.build()
+        if eval_spaces:
+            observations, actions, name = eval_spaces
+            self.policy.check_spaces(space_as_trained(self.policy, observations, actions), actions, name)
+        # An environment that the user built may have the same seed in every process.
+        if not (distributed.is_rank_zero or self._owns_env):
+            self.restart_episodes(distributed.own_seed(self.seed))
 
     def _constructed(self, seconds: float) -> None:
         """The checkpoint is loaded last, or a subclass's constructor would overwrite what it restores."""
