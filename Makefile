@@ -20,8 +20,9 @@ lint: $(VENV)/installed-dev  ## Style, types and the direction of imports
 	$(BIN)/ruff format --check .
 	.ci/typecheck
 
-docs: $(VENV)/installed  ## Write the manual's tables of settings again
-	$(BIN)/python docs/settings_tables.py
+docs: $(VENV)/installed-docs  ## Write the manual's generated pages, and build its site into build/site
+	$(BIN)/python docs/tools/generate.py
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 bench: $(VENV)/installed-peers  ## The speed suite, with every peer
 	$(BIN)/scoutrl bench suite=speed size=full
@@ -41,7 +42,7 @@ $(VENV)/created:
 	touch $@
 
 $(VENV)/installed: pyproject.toml constraints.txt | $(VENV)/created
-	@echo "Installing into $(VENV). On Linux this downloads 3 GB; docs/install.md has a smaller way."
+	@echo "Installing into $(VENV). On Linux this downloads 3 GB; docs/getting-started/install.md has a smaller way."
 	$(INSTALL) --editable ".$(if $(shell command -v nvidia-smi),[cuda])"
 	touch $@
 

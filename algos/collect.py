@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import gymnasium as gym
 import numpy as np
 
 from ..core.datasets import Dataset
@@ -27,12 +28,13 @@ from ..core.run.progress import Progress
 from ..core.seeding import branch
 from ..core.settings import PositiveInt, Whole, checked, plain
 from ..core.spaces import observation_leaves
+from ..core.tree import Tree
 from ..envs import registry
 from ..envs.borrowing import batch_for_playing
 from ..envs.gymnasium.recipe import Recipe
 from ..envs.gymnasium.wrappers import KEY as WRAPPERS
 from ..envs.gymnasium.wrappers import wrapper_spec
-from ..rewards.additions import as_trained
+from ..rewards.additions import as_trained, with_machine
 from .mixture import Player, mixture, read_part
 from .qd.policy_archive import PolicyArchive
 from .training.evaluation import backend_to_play
@@ -100,10 +102,14 @@ def collect(
     with batch_for_playing(
         env, num_envs, env_kwargs=env_kwargs, wrappers=wrappers, backend=backend_to_play(seeing, backend)
     ) as opened:
-        batch = as_trained(seeing, opened)
+        task = with_machine(seeing, opened)  # a policy's other additions only repeat the episode so far
+        batch = as_trained(seeing, task)
         limit = batch.max_episode_steps or STEPS_WITHOUT_TIME_LIMIT
         limit = limit if max_steps is None else checked("max_steps", max_steps, PositiveInt)
-        stream, recorder = branch(seed, "collection"), Recorder(batch, _chosen_fields(batch, fields), limit)
+        stream = branch(seed, "collection")
+        recorder = Recorder(
+            batch, _chosen_fields(task, fields), limit, _own_part(task.observation_space, batch)
+        )
         players = [
             Player(part, batch, greedy, branch(stream, f"actions {i}")) for i, part in enumerate(parts)
         ]
@@ -112,7 +118,7 @@ def collect(
         with contextlib.closing(Progress(0, budget, enabled=progress, unit=unit)) as bar:
             played = _play(players, recorder, unit, stream, bar)
         order = np.random.default_rng(branch(stream, "order")).permutation(len(played))
-        origin = _origin(folder, batch, recorder.fields, references)
+        origin = _origin(folder, task, recorder.fields, references)
         dataset = Dataset(link(recorder.raw_steps(origin, order)))
         recipe = {
             "format_version": 1,
@@ -146,6 +152,15 @@ def _play(players: Sequence[Player], recorder: Recorder, unit: str, seed: Seed, 
         done += budget
         played += [index] * (len(recorder.episodes) - len(played))
     return played
+
+
+def _own_part(space: gym.Space[Any], shown: Env) -> Callable[[Tree], Tree]:
+    """From an observation of `shown` to the one in `space` that it extends."""
+    if space == shown.observation_space:
+        return lambda obs: obs
+    if isinstance(space, gym.spaces.Dict):
+        return lambda obs: {key: obs[key] for key in space}
+    return lambda obs: obs["observation"]
 
 
 def _chosen_fields(env: Env, fields: str | Sequence[str] | None) -> list[str]:

@@ -156,7 +156,8 @@ class DCRLME(MapElites):
     def learn_from(self, steps: PlayedSteps, descriptors: Array, horizon: int) -> None:
         config = self.config
         # Missing the descriptor must never pay, so rewards count from the floor of fitness.
-        reward = steps.reward - config.fitness_floor / horizon
+        shift = -config.fitness_floor / horizon
+        reward = steps.reward + shift
         if not self.evaluations and reward.max() < 0:
             raise ConfigError(
                 f"dcrl_me counts rewards from algo.fitness_floor / {horizon} steps, and all are below that. "
@@ -165,8 +166,10 @@ class DCRLME(MapElites):
         reached = self._scaled(descriptors)
         wanted = torch.cat([self._scaled(self.wanted), reached[len(self.wanted) :]])
         similarity = (-(reached - wanted).norm(dim=1) / config.descriptor_scale).exp()
-        reward = reward.clamp(min=0)
-        self.teacher.reward_scale.update(reward)
+        self.teacher.reward_scale.update(reward.clamp(min=0))
+        # An ending earns the shift of the steps that would have followed, or it would pay never to finish.
+        steps_ahead = config.gamma / max(1 - config.gamma, 1 / horizon)
+        reward = (reward + shift * steps_ahead * steps.terminated).clamp(min=0)
         self.teacher.steps.add(
             {
                 "obs": torch.cat([steps.inputs, wanted[steps.genome]], 1),

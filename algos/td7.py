@@ -1,6 +1,7 @@
 """TD7: TD3 with learned embeddings of states and actions, clipped targets and priorities."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +84,18 @@ class EmbeddedCritic(nn.Module):
 
 
 class TwinCritics(nn.ModuleList):
+    """With the range of their targets, so that a warm start loads both or neither."""
+
+    targets_seen: Tensor
+    """The lowest and the highest target so far."""
+    value_limits: Tensor
+    """The same, as of the latest copy to the target networks."""
+
+    def __init__(self, critics: Iterable[EmbeddedCritic]) -> None:
+        super().__init__(critics)
+        self.register_buffer("targets_seen", torch.zeros(2))
+        self.register_buffer("value_limits", torch.zeros(2))
+
     def forward(
         self,
         features: Features,
@@ -128,9 +141,6 @@ class TD7(OffPolicyAgent):
         self.target_critics = Target(self.critics, self.critic_optimizer)
         self.target_actor = Target(self.actor, self.actor_optimizer)
         self.policy.torso.embedding = self.frozen_encoders.network.state
-        self.targets_seen = torch.zeros(2, device=self.device)
-        """The lowest and the highest target so far. `value_limits` is the same as of the latest copy."""
-        self.value_limits = torch.zeros(2, device=self.device)
 
     def encoder_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():
@@ -145,7 +155,7 @@ class TD7(OffPolicyAgent):
         action = self.target_actor(batch.next_features, embedded)
         action = with_clipped_noise(action, config.target_noise, config.target_noise_clip, batch.generator)
         next_q: Tensor = self.target_critics(batch.next_features, action, encoders, embedded).amin(0)
-        return batch.reward + batch.discount * next_q.clamp(*self.value_limits)
+        return batch.reward + batch.discount * next_q.clamp(*self.critics.value_limits)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         encoders = self.frozen_encoders.network
@@ -172,15 +182,15 @@ class TD7(OffPolicyAgent):
             self.actor_optimizer.minimize(losses["actor_loss"])
         self.critic_optimizer.minimize(losses["critic_loss"])
         self.encoder_optimizer.minimize(losses["encoder_loss"])
-        self.targets_seen[0].clamp_(max=losses["lowest_target"])
-        self.targets_seen[1].clamp_(min=losses["highest_target"])
+        self.critics.targets_seen[0].clamp_(max=losses["lowest_target"])
+        self.critics.targets_seen[1].clamp_(min=losses["highest_target"])
         is_due = (self.critic_optimizer.count % self.config.target_every == 0).float()
         if not is_due.is_cpu or is_due:  # a CUDA graph cannot branch, so there it moves by 0 or by 1
             self.target_actor.follow(is_due * self.config.tau)
             self.target_critics.follow(is_due * self.config.tau)
             self.target_encoders.follow(is_due, self.frozen_encoders)
             self.frozen_encoders.follow(is_due)
-            self.value_limits.lerp_(self.targets_seen, is_due)
+            self.critics.value_limits.lerp_(self.critics.targets_seen, is_due)
         return losses
 
     def explore(self, features: Features, mask: Tensor | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""What `device=auto` means. docs/gpu.md gives the estimates behind these rules."""
+"""What `device=auto` means. docs/guides/gpu.md gives the estimates behind these rules."""
 
 import logging
 from collections.abc import Callable

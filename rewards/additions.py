@@ -16,14 +16,19 @@ def as_trained(policy: Policy | None, env: Env) -> Env:
     """`env`, showing all that `policy` was trained to see."""
     if policy is None:
         return env
-    spec = policy.spec
-    if spec.machine and not env.machine:
-        env = MachineEnv(env, Definition.from_text(spec.machine), is_shown=True)
+    spec, env = policy.spec, with_machine(policy, env)
     if spec.turn_steps and not env.turn_steps:
         env = TurnsEnv(env, spec.turn_steps)
     if spec.previous_step and not env.shows_previous_step:
         env = PreviousStepEnv(env)
     return env
+
+
+def with_machine(policy: Policy | None, env: Env) -> Env:
+    """`env`, showing the state of the reward machine that `policy` reads, if it reads one."""
+    if policy is None or not policy.spec.machine or env.machine:
+        return env
+    return MachineEnv(env, Definition.from_text(policy.spec.machine), is_shown=True)
 
 
 def space_as_trained(policy: Policy, observations: gym.Space[Any], actions: gym.Space[Any]) -> gym.Space[Any]:

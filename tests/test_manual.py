@@ -19,21 +19,15 @@ from gymnasium.envs.mujoco import MujocoEnv
 from scoutrl.algos import PPO, SAC, Agent, PolicySearch
 from scoutrl.algos.offline.agent import OfflineAgent
 from scoutrl.cli.main import main
+from scoutrl.cli.registry import METHODS, reward_configs
 from scoutrl.envs import registry
 from scoutrl.envs.mujoco import MujocoTask
 from scoutrl.envs.mujoco.base import TaskEnv
 from scoutrl.rewards.learned import preferences
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(?<!<!-- fragment -->\n)^```(sh|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-MY_MODULE = """
-from gymnasium.envs.classic_control import PendulumEnv
-from gymnasium.wrappers import TimeLimit
-
-def MyEnv(size, render_mode=None):
-    return TimeLimit(PendulumEnv(render_mode), size)
-"""
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"(?<!<!-- fragment -->\n)^```(sh|python|yaml|xml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SMALLER = {
     "train": ["plot=false", "device=cpu"],
     "eval": ["episodes=1", "max_steps=5"],
@@ -55,6 +49,10 @@ EXTRAS = {
     r"sweeper=optuna": "optuna",
 }
 """What a command or block mentions, and the optional package without which its page stops there."""
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def write_log(name):
@@ -179,15 +177,14 @@ def small(monkeypatch, tmp_path):
     for name in ("examples", "rewards"):
         Path(name).symlink_to(ROOT / name)
     shutil.copy(resources.files("gymnasium.envs.mujoco") / "assets" / "hopper.xml", "robot.xml")
-    Path("my_module.py").write_text(MY_MODULE)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 @pytest.mark.usefixtures("small")
 def test_its_commands_and_python_run(page):
     names = {"__name__": "__main__", "__file__": "page.py"}
     for language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if file := re.match(r"# (\S+\.(py|yaml))\n", text):
+        if file := re.match(r"(?:#|<!--) (\S+\.(py|yaml|xml))( -->)?\n", text):
             Path(file[1]).write_text(text)
             continue
         lines = [line for line in text.replace("\\\n", " ").splitlines() if line.startswith("scoutrl ")]
@@ -201,7 +198,7 @@ def test_its_commands_and_python_run(page):
                 raise AssertionError(f"{piece}\n{error}") from error
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_its_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
@@ -214,8 +211,17 @@ def test_its_links_lead_somewhere(page):
             )
 
 
-def test_the_tables_of_settings_are_up_to_date():
-    with_tables = runpy.run_path(str(ROOT / "docs" / "settings_tables.py"))["with_tables"]
-    pages = {page.name: page.read_text(encoding="utf-8") for page in PAGES}
-    assert "| `gae_lambda` | `0.95` |" in pages["ppo.md"]
-    assert not [name for name, text in pages.items() if with_tables(text) != text], "Run `make docs`."
+def test_the_generated_pages_are_up_to_date(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs" / "tools")
+    pages = runpy.run_path(str(ROOT / "docs" / "tools" / "generate.py"))["generated_pages"]()
+    settings = pages[ROOT / "docs" / "reference" / "algorithm-settings.md"]
+    assert "| `gae_lambda` | `0.95` |" in settings
+    assert settings.count("The hidden layers of the policy, and of each value network.") == 1
+    stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
+    assert not stale, "Run `make docs`."
+
+
+def test_every_algorithm_and_reward_is_among_the_choices():
+    pages = [ROOT / "docs" / "choosing.md", *(ROOT / "docs" / "methods").glob("*.md")]
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    assert not [name for name in (*METHODS, *reward_configs()) if not re.search(rf"[`=]{name}\b", text)]

@@ -1,5 +1,6 @@
 """MOPO: SAC on short rollouts of a learned model, with rewards lowered where the model is unsure."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 else:
     Base = object
 
+logger = logging.getLogger("scoutrl")
 _ROLLOUTS_AT_ONCE = 4096
 
 
@@ -83,7 +85,11 @@ class ModelBased(SoftActorCritic, Base):
     def advance(self, progress: float) -> Iteration:
         """The models are fitted first, in iterations that count no steps."""
         metrics = self.fit_models()
-        return super().advance(progress) if metrics is None else Iteration(require_finite(metrics), 0)
+        if metrics is None:
+            return super().advance(progress)
+        figures = ", ".join(f"{name.removeprefix('model/')} {value:.3g}" for name, value in metrics.items())
+        logger.info(f"Fitting the models: {figures}.")
+        return Iteration(require_finite(metrics), 0)
 
     def fit_models(self) -> Mapping[str, float] | None:
         """Some more training of the models, or None if they have had it all."""

@@ -12,6 +12,7 @@ from ...core.errors import StorageError
 from ...core.files import PathLike, load_tensors, save_tensors
 from ...core.policy import Policy
 from ...core.policy.spec import PolicySpec
+from ...core.run.directory import RunDirectory
 from .genome import RAW, Network
 from .search import Array, Ranges, finite
 
@@ -72,11 +73,20 @@ def is_archive(path: PathLike) -> bool:
     return (place / FILE_NAME).exists() or place.name in (FILE_NAME, RESCORED_FILE_NAME)
 
 
+def is_rescored(run_dir: Path) -> bool:
+    """Whether the run has searched no further since it last rescored its archive."""
+    return (run_dir / RESCORED_FILE_NAME).exists() and "rescored_qd_score" in RunDirectory(
+        run_dir
+    ).read_summary()
+
+
 def load_archive(path: PathLike) -> PolicyArchive:
-    """The archive of a population method, from its run directory or its archive.pt."""
+    """The archive in a file, or that of a population method's run: the rescored one, if it is up to date."""
     file = Path(path).expanduser()
-    if file.is_dir() and not (file := file / FILE_NAME).exists():
-        raise StorageError(f"{file.parent} has no {FILE_NAME}: only the run of a population method has one.")
+    if file.is_dir():
+        if not (file / FILE_NAME).exists():
+            raise StorageError(f"{file} has no {FILE_NAME}: only the run of a population method has one.")
+        file /= RESCORED_FILE_NAME if is_rescored(file) else FILE_NAME
     saved = load_tensors(file, "archive", FORMAT_VERSION)
     try:
         return PolicyArchive(

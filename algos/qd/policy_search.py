@@ -132,6 +132,7 @@ class PolicySearch:
         if config.fields not in ((), settings.get("fields")):  # the preset's map is for its fields
             of_map = {"ranges", "map_cells", "cells", "descriptor"}
             settings = {key: settings[key] for key in settings.keys() - of_map}
+        config = config.over({key: settings[key] for key in config.execution_only if key in settings})
         self.config = config.over(run.stored_settings(config) or settings)
         with run.generators.active():
             self.population = Population(
@@ -229,7 +230,9 @@ class PolicySearch:
         if self._rescored is None:
             genomes, episodes = self.archive.genomes, max(1, self.config.rescore_episodes)
             seed = branch(self.seed, "rescoring")
-            outcome = self.population.evaluate(genomes, self._descriptors[0], episodes=episodes, seed=seed)
+            outcome = self.population.evaluate(
+                genomes, self._descriptors[0], episodes=episodes, seed=seed, keep_steps=False
+            )
             self._rescored = self.coverage_map.emptied()
             self._rescored.add(genomes, outcome.returns, outcome.descriptors[0], is_exploring=True)
         return self._rescored

@@ -145,6 +145,7 @@ class Population:
         frames: int = 0,
         frame_size: int = 64,
         seed: Seed = 0,
+        keep_steps: bool = True,
     ) -> Outcome:
         """Play each row of `genomes`. `frames` images are spread evenly up to the end of the episode."""
         genomes = finite("genomes", genomes, (None, self.genome_size))
@@ -164,7 +165,7 @@ class Population:
                 times=times,
                 frame_times=shown,
                 frame_size=frame_size,
-                keeps_steps=self._keeps_steps,
+                keeps_steps=self._keeps_steps and keep_steps,
             )
             for start in range(0, len(genomes), at_once):
                 part = genomes[start : start + at_once]

@@ -100,7 +100,9 @@ class TrainingLoop:
                 if is_evaluated and options.eval_episodes:
                     metrics |= learner.evaluation_metrics(self._evaluate())
             is_over = self._is_finished()
-            if is_over or self._has_crossed(before, options.log_every) or self._evaluation is not None:
+            is_preparing = learner.budget_spent == before and bool(metrics)  # as while a model is fitted
+            is_due = is_preparing or self._has_crossed(before, options.log_every)
+            if is_over or is_due or self._evaluation is not None:
                 metrics |= learner.logged_metrics()
                 is_over |= self._report(metrics)
             if self._monitor and self._has_crossed(before, options.video_every):

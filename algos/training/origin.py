@@ -4,15 +4,24 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from .run import Run
 
 
+class Elite(NamedTuple):
+    """As `init_from`: the policy of an archive that is nearest to a place."""
+
+    archive: str
+    near: Any
+
+
 def origin_name(init_from: Any) -> str:
     """The same for every spelling of a path. An object goes by its class."""
+    if isinstance(init_from, Elite):
+        return f"{origin_name(init_from.archive)} near {init_from.near}"
     if not isinstance(init_from, str | os.PathLike):
         return f"<{type(init_from).__name__}>"
     path = Path(init_from).expanduser().resolve()

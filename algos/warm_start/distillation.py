@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...core.env import ACTION_MASK, Env, Seed, legal_actions
+from ...core.nn.embedded import EmbeddedTorso
 from ...core.nn.optim import Adam
 from ...core.policy import Policy
 from ...core.rollout.recording import record_episodes
@@ -64,3 +65,5 @@ def _fit(student: Policy, optimizer: Adam, examples: Tree, generator: torch.Gene
             optimizer.minimize((distribution.mode() - action).square().mean())
         else:
             optimizer.minimize(-distribution.log_prob(action).mean())
+        if isinstance(student.torso, EmbeddedTorso):  # its untrained embedding is about to change
+            student.torso.ignore_embedding()

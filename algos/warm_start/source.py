@@ -14,7 +14,7 @@ from ...core.errors import ConfigError
 from ...core.policy import Policy
 from ...core.run.directory import RunDirectory
 from ..loading import load_with_controller
-from ..training.origin import weights_digest
+from ..training.origin import Elite, weights_digest
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ def read_source(init_from: Any, encoder: nn.Module | None) -> Source:
     """`encoder` is that of the new agent. A stored policy needs one of its own kind to be read into."""
     if isinstance(init_from, str | os.PathLike):
         return _read_path(Path(init_from).expanduser(), encoder)
+    if isinstance(init_from, Elite):
+        return Source(load_with_controller(init_from.archive, near=init_from.near))
     if isinstance(init_from, Policy):
         return Source(copy.deepcopy(init_from))
     if hasattr(init_from, "checkpoint_state"):  # one of our learners

@@ -112,6 +112,13 @@ class WarmStart:
         if self._source is None:
             return config
         policy = self._source.policy
+        if policy.spec.turn_steps and not env.turn_steps:
+            raise self._refusal(
+                "it also reads the turns and counts of adversarial_surprise. To learn from it, record its "
+                "episodes with `scoutrl collect`"
+            )
+        if policy.spec.previous_step and not env.shows_previous_step:
+            raise self._refusal("it also reads its previous step, which needs PPO's algo.previous_step=true")
         try:
             policy.check_spaces(env.observation_space, env.action_space, env.name or "the dataset")
         except ConfigError as error:

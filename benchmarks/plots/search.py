@@ -7,7 +7,7 @@ from matplotlib.patches import Circle, Polygon
 from matplotlib.ticker import EngFormatter
 
 from ...algos.qd import STAX, TAXONS, PolicyArchive, load_archive
-from ...algos.qd.policy_archive import RESCORED_FILE_NAME
+from ...algos.qd.policy_archive import is_rescored
 from ...core.files import PathLike
 from ...core.run.directory import RunDirectory
 from ...core.run.metrics import read_metrics
@@ -41,9 +41,8 @@ def plot_search_curves(run_dir: PathLike) -> None:
 def plot_archive_map(run_dir: PathLike) -> None:
     """Draw the best return at each place into the run's map.png, over the arena if the task has one."""
     run = RunDirectory(run_dir)
-    is_rescored = "rescored_qd_score" in run.read_summary()
-    archive = load_archive(run.path / RESCORED_FILE_NAME if is_rescored else run.path)
-    label = "best mean return on new episodes" if is_rescored else "best return"
+    archive = load_archive(run.path)
+    label = "best mean return on new episodes" if is_rescored(run.path) else "best return"
     figure = Figure(figsize=(5.8, 5), dpi=130, layout="constrained")
     axes = figure.subplots()
     edges, best = _best_returns(archive)
@@ -54,6 +53,8 @@ def plot_archive_map(run_dir: PathLike) -> None:
         axes.set_ylabel(names[1] if len(names) > 1 else "", parse_math=False)
     else:
         axes.set_xlabel(f"the first two numbers of {', '.join(names)}", parse_math=False)
+    if len(archive.ranges) == 1:
+        axes.set_yticks([])
     if names == ("position",) and (arena := ARENAS.get(run.read_config()["env"])):
         _draw_arena(axes, arena)
     elif names == ("agent_position",):

@@ -46,7 +46,7 @@ tasks:
       long mopo: {algo: mopo, algo.horizon: 50}
       morec: {algo: morec}
     quick: false
-  HalfCheetah:
+  HalfCheetah:  # the settings of peers/d3rlpy_run.py
     env: HalfCheetah-v5
     dataset: "{inputs}/cheetah"
     steps: 5e4
@@ -55,9 +55,7 @@ tasks:
     seeds: [0, 1]
     minutes: 2
     methods:
-      bc: {}
       td3_bc: {algo.tau: 0.01, algo.value_weight: 20}
-      rebrac: {algo.tau: 0.01, algo.actor_penalty: 0.01}
       iql: {algo.tau: 0.01, algo.beta: 5}
     quick: false
   HalfCheetah by the defaults: &untouched
@@ -101,20 +99,6 @@ tasks:
         algo.n_step: 1
         algo.initial_temperature: 0.1
         algo.target_entropy: -0.5
-    quick: false
-  Updates a second:
-    env: HalfCheetah-v5
-    dataset: "{inputs}/cheetah"
-    steps: 400
-    eval_episodes: 0
-    metric: steps_per_second
-    seeds: [0]
-    minutes: 0.2
-    methods:
-      iql: {}
-      td3_bc: {}
-      small iql: &small {algo: iql, algo.hidden: [64, 64], steps: 550}
-      small td3_bc: {<<: *small, algo: td3_bc}
     quick: false
 
 measurements:

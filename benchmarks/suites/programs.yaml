@@ -47,7 +47,6 @@ measurements:
   handle DoorClose: {<<: *handle, env: MetaWorld/DoorClose-v3}
   handle DrawerClose: {<<: *handle, env: MetaWorld/DrawerClose-v3}
   handle HandlePress: {<<: *handle, env: MetaWorld/HandlePress-v3, steps: 300000, minutes: 4}
-  handle HandlePress 150k: {<<: *handle, env: MetaWorld/HandlePress-v3}
   handle WindowClose: {<<: *handle, env: MetaWorld/WindowClose-v3}
   key corridor:
     <<: *training

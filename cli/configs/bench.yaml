@@ -3,7 +3,7 @@ defaults:
   - override hydra/launcher: joblib
   - _self_
 
-suite: null              # mujoco, defaults, minigrid, qd, offline, rewards, speed, basics, bonuses, programs, robots, or a YAML file
+suite: null              # a built-in suite, such as mujoco, minigrid or speed, or a YAML file
 size: quick              # or full
 only: null               # only the jobs whose name contains this, or one of a list
 seeds: null              # a list, in place of the suite's

@@ -12,10 +12,10 @@ env: null                # by default the run's
 env_kwargs: {}           # added to the run's
 wrappers: null           # in place of the run's
 fields: null             # the named fields to store: a list, or all; by default those of up to three numbers
-seed: 0
+seed: 0                  # decides every random number
 deterministic: null      # true for greedy actions, false for sampled; by default each policy's own choice
 max_steps: null          # where to cut an episode; by default the time limit
 reference_returns: null  # the returns that count as normalised scores of 0 and 100, like [-1200,-150]
-backend: auto
+backend: auto            # native, mujoco, warp, gymnasium or envpool
 num_envs: null           # by default up to 32
 encoder: null            # for policies with your own network: encoder._target_=module.Class

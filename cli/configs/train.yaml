@@ -7,7 +7,7 @@ defaults:
   - _self_
 
 env: null                # a Gymnasium id, or module:Name
-env_kwargs: {}
+env_kwargs: {}           # arguments of the environment's constructor, as env_kwargs.NAME=value
 wrappers: null           # Gymnasium wrappers, like [ClipAction,{FrameStackObservation:{stack_size:4}}]
 eval_env: null           # the task to evaluate on; by default env
 eval_env_kwargs: {}      # its arguments; for the same task, they are added to env_kwargs
@@ -16,12 +16,12 @@ dataset: null            # for offline RL: a Minari id or folder, or an HDF5, NP
 backward_dataset: null   # for algo=reset_free: demonstrations of the way back
 columns: {}              # the dataset's names for ours: columns.obs=[x,y] columns.reward=score
 max_episode_steps: null  # the time limit, for a dataset that does not mark it; by default the env's
-num_envs: null
+num_envs: null           # how many environments step together; by default the preset's
 backend: auto            # native, mujoco, warp, gymnasium or envpool
 workers: 0               # processes for the gymnasium backend
 device: auto             # cpu, cuda or cuda:N
 threads: null            # CPU threads; by default one for each core
-seed: 0
+seed: 0                  # decides every random number
 steps: null              # the total budget, in environment steps; for offline RL, in updates
 online_steps: null       # environment steps of fine-tuning after those updates: iql, cql, cal_ql and reset_free
 evaluations: null        # the budget of a population method, in policies
@@ -36,12 +36,12 @@ base: null               # for algo=residual: a run, a policy file, an SB3 agent
 run_dir: null            # by default under runs/, named after the settings
 fresh: false             # start again; a run that is already there is moved aside
 allow_code_change: false # resume a run even though your code has changed
-eval_episodes: 100
+eval_episodes: 100       # in each evaluation; 0 evaluates nothing
 eval_every: 0            # steps (or policies) between evaluations; 0 evaluates only at the end
 target_return: null      # stop once an evaluation reaches this
 log_every: null          # steps between rows of metrics
 logger: tensorboard      # wandb or mlflow also sends settings, metrics and videos there
 video_every: 0           # steps (or policies) between videos; 0 records none
-checkpoint_seconds: 60
-progress: true
+checkpoint_seconds: 60   # the time between checkpoints
+progress: true           # show a progress bar
 plot: true               # draw curve.png at the end

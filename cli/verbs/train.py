@@ -10,12 +10,12 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from ...algos import STAX, TAXONS, Agent, PolicySearch, ResetFree, Residual, load_policy
+from ...algos import STAX, TAXONS, Agent, PolicySearch, ResetFree, Residual
 from ...algos.offline import WithDataset
 from ...algos.offline.agent import OfflineAgent
 from ...algos.qd import Search
 from ...algos.residual_base.controllers import base_name
-from ...algos.training.origin import origin_name
+from ...algos.training.origin import Elite, origin_name
 from ...core.distributed import join_processes
 from ...core.errors import ConfigError
 from ...core.nn.networks import seeded_initialization
@@ -135,7 +135,7 @@ def _build(
     if values["init_near"] is not None:
         if values["init_from"] is None:
             raise ConfigError("init_near picks a policy from an archive. Name its run with init_from=.")
-        options["init_from"] = load_policy(str(values["init_from"]), near=values["init_near"])
+        options["init_from"] = Elite(str(values["init_from"]), values["init_near"])
     options["critic_warmup_steps"] = values["critic_warmup_steps"]
     options |= {key: values[key] for key in _ONLY_FOR if values[key] is not None}
     source = values["env"]
@@ -188,12 +188,17 @@ def _search(run: PolicySearch, values: Mapping[str, Any], run_dir: Path, plot: b
         search.plot_archive_map(run_dir)
         if isinstance(run.search, STAX | TAXONS):
             search.plot_reconstructions(run.search, run_dir)
-    score: float = summary["qd_score"]
-    print(
-        f"{run_dir}: {summary['evaluations']:,} evaluations, coverage {summary['coverage']:.3f}, "
-        f"QD score {score:,.1f}, best reward {summary['best_reward']:.5g}"
-    )
+    line = f"{run_dir}: {summary['evaluations']:,} evaluations, {_archive_figures(summary)}"
+    if "rescored_qd_score" in summary:
+        line += f". On new episodes: {_archive_figures(summary, 'rescored_')}"
+    print(line)
+    score: float = summary.get("rescored_qd_score", summary["qd_score"])
     return score
+
+
+def _archive_figures(summary: Mapping[str, Any], prefix: str = "") -> str:
+    coverage, score, best = (summary[prefix + key] for key in ("coverage", "qd_score", "best_reward"))
+    return f"coverage {coverage:.3f}, QD score {score:,.1f}, best reward {best:.5g}"
 
 
 def _learn(agent: Agent, values: Mapping[str, Any], run_dir: Path, plot: bool) -> float | None:

@@ -27,8 +27,11 @@ class _Episode:
 class Recorder:
     """A row for each environment at each step. The states that ended episodes are kept apart."""
 
-    def __init__(self, env: Env, fields: Sequence[str], limit: int) -> None:
-        """`limit` is where an episode is cut."""
+    def __init__(
+        self, env: Env, fields: Sequence[str], limit: int, kept_part: Callable[[Tree], Tree]
+    ) -> None:
+        """`limit` is where an episode is cut, and `kept_part` gives what is recorded of an observation."""
+        self._kept_part = kept_part
         self.env, self.fields, self.limit = env, fields, limit
         self.episodes: list[_Episode] = []
         self._steps, self._finals = Columns(), Columns()
@@ -107,7 +110,8 @@ class Recorder:
         return RawSteps(origin=origin, obs=states("obs"), steps=steps, fields=fields, starts=ends - lengths)
 
     def _state(self, obs: Tree, fields: Mapping[str, Tensor]) -> dict[Path, Tensor]:
-        return dict(tree_items({"obs": obs, "fields": {name: fields[name] for name in self.fields}}))
+        state = {"obs": self._kept_part(obs), "fields": {name: fields[name] for name in self.fields}}
+        return dict(tree_items(state))
 
     @staticmethod
     def _append(columns: Columns, tensors: Mapping[Path, Tensor], rows: list[int] | None = None) -> None:

@@ -40,6 +40,12 @@ class EmbeddedTorso(nn.Module):
     def forward(self, features: Features) -> Tensor:
         return self.hidden_units(features)[-1]
 
+    @torch.no_grad()
+    def ignore_embedding(self) -> None:
+        """Zero the weights by which the hidden layers read it."""
+        assert self.body.input.weight is not None
+        self.body.input.weight.chunk(2)[1].zero_()
+
     def hidden_units(self, features: Features) -> list[Tensor]:
         embedded = average_l1_norm(self.embedding.last(self.embedding.torso(features)))
         return self.body.hidden_units(joined(self.projection(features), embedded))

@@ -115,7 +115,9 @@ def _released(directory: RunDirectory) -> dict[str, Any]:
     """What value.pt would hold for a run of the first release, whose critic is only in its checkpoint."""
     algo, checkpoint = directory.read_config()["algo"], directory.read_checkpoint()
     if algo["name"] not in ("ppo", "sac") or algo.get("memory", "none") != "none":
-        raise ConfigError(f"{directory.path} has no {FILE_NAME}, which every agent with a critic now saves.")
+        raise ConfigError(
+            f"{directory.path} has no {FILE_NAME}. Agents with a critic save one, except td7 and residual."
+        )
     parts, is_sac, unit = checkpoint["parts"], algo["name"] == "sac", 1.0
     arguments = {"hidden": algo["hidden"], "activation": algo["activation"]}
     if is_sac:

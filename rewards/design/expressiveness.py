@@ -9,7 +9,7 @@ from ...envs.documentation import documentation
 from .prompting import raw_observations
 
 logger = logging.getLogger("scoutrl")
-_ADD_FIELDS = "Give the task named fields: docs/environments.md shows how."
+_ADD_FIELDS = "Give the task named fields: docs/guides/own-environment.md shows how."
 
 
 def require_expressive(env: Env, fields: Mapping[str, Field], of_fitness: Sequence[str]) -> None:

@@ -108,7 +108,8 @@ class LaRe(Program):
 
     Args:
         path: A file that defines `factors`, or else `source`, the same as text.
-        hidden, lr: The decoder's layers and learning rate.
+        hidden: The widths of the decoder's layers.
+        lr: The decoder's learning rate.
     """
 
     name = "lare"

@@ -240,7 +240,8 @@ def test_the_command_writes_files_that_the_manuals_snippets_run(tmp_path, monkey
     root = Path(__file__).resolve().parents[2]
     for name in ("policy.onnx", "policy.pt2"):
         assert str(root).encode() not in (run / name).read_bytes()
-    blocks = re.findall(r"```python\n(.*?)```", (root / "docs/deploying.md").read_text("utf-8"), re.DOTALL)
+    guide = (root / "docs/guides/deploying.md").read_text("utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
     snippets = [block for block in blocks if "scoutrl" not in block]
     checks = "assert numbers('Go to the door', 5).tolist() == " + str(
         encode_words("go to the door", 5).tolist()

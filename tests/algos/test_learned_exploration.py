@@ -8,7 +8,8 @@ import torch
 from gymnasium.utils.env_checker import check_env
 from runs import assert_same_run
 
-from scoutrl.algos import PPO, AdversarialSurprise, evaluate, load_policy
+from scoutrl.algos import BC, PPO, AdversarialSurprise, evaluate, load_policy
+from scoutrl.algos.collect import collect
 from scoutrl.core import ConfigError
 from scoutrl.envs import make
 from scoutrl.envs.previous_step import PreviousStepEnv
@@ -108,3 +109,17 @@ def test_a_stopped_game_ends_the_same_and_its_policy_plays_alone(tmp_path):
 def test_what_the_game_cannot_use_is_refused(env, options, cause):
     with pytest.raises(ConfigError, match=cause):
         AdversarialSurprise(env, **options)
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings", "cause"),
+    [(AdversarialSurprise, {}, "scoutrl collect"), (PPO, {"previous_step": True}, "algo.previous_step")],
+)
+def test_others_learn_from_its_episodes_on_the_plain_task(algo, settings, cause, tmp_path):
+    pytest.importorskip("minari")
+    policy = algo(ROOMS, algo.Config(**settings), num_envs=2).policy
+    dataset = collect(policy, ROOMS, tmp_path / "data", episodes=2)
+    assert dataset.observation_space == make(ROOMS).observation_space
+    assert BC(tmp_path / "data", env=ROOMS).learn(1, **QUIET)["steps"] >= 1
+    with pytest.raises(ConfigError, match=cause):
+        BC(dataset, env=ROOMS, init_from=policy)

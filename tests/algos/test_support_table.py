@@ -1,4 +1,4 @@
-"""Every combination that the table in docs/own-tasks.md promises, or says is refused."""
+"""Every combination that the table in docs/guides/observations.md promises, or says is refused."""
 
 import functools
 import importlib.util
@@ -42,7 +42,7 @@ ACTIONS = {
 
 def documented(title):
     """For each algorithm, the rows that say yes in the table whose first column is `title`."""
-    text = (Path(__file__).parents[2] / "docs" / "own-tasks.md").read_text(encoding="utf-8")
+    text = (Path(__file__).parents[2] / "docs/guides/observations.md").read_text(encoding="utf-8")
     table = text[text.index(f"| {title} | PPO |") :].partition("\n\n")[0]
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
     assert header[1:] == list(ALGORITHMS)

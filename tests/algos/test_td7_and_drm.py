@@ -60,7 +60,7 @@ def test_td7_clips_its_targets_and_gives_priorities_of_at_least_one():
         for critic in critics:
             critic.body.weights[-1].data.zero_()
             critic.body.biases[-1].data.fill_(value)
-    agent.value_limits.copy_(torch.tensor([-1.0, 1.0]))
+    agent.critics.value_limits.copy_(torch.tensor([-1.0, 1.0]))
     losses = agent.losses(batch([0.0, 2.5]))  # the targets are 0.5 and 3
     assert losses["critic_loss"].item() == pytest.approx((0.5**2 / 2 + 2.5) / 2)
     assert losses[TD_ERRORS].tolist() == [[1, 3]]
@@ -73,7 +73,7 @@ def test_td7_hands_its_encoders_down_at_each_copy():
         agent.update(batch([1.0, -2.0]))
         history.append(flat(agent.encoders))
     assert flat(agent.frozen_encoders).equal(history[4]) and flat(agent.target_encoders).equal(history[2])
-    assert agent.value_limits[0] <= -2 and agent.value_limits[1] >= 1
+    assert agent.critics.value_limits[0] <= -2 and agent.critics.value_limits[1] >= 1
     features = batch([0.0]).features
     trained = agent.actor(features, agent.frozen_encoders.network.of_state(features))
     torch.testing.assert_close(agent.policy.distribution(features)[0].mode(), trained)
@@ -137,3 +137,18 @@ def test_td7s_policy_exports_and_starts_another_run(tmp_path):
     policy = build(TD7, seed=1).policy
     assert export_policy(policy, tmp_path / "policy.pt2").exists()
     assert flat(build(TD7, init_from=policy).policy).equal(flat(policy))
+
+
+def test_td7_starts_with_the_range_of_values_that_its_critics_have_learned():
+    source = build(TD7)
+    source.learn(200, **QUIET)
+    assert source.critics.value_limits[0] < 0
+    assert build(TD7, init_from=source).critics.value_limits.tolist() == source.critics.value_limits.tolist()
+
+
+def test_a_policy_distilled_into_td7_does_not_depend_on_the_untrained_embedding(monkeypatch):
+    monkeypatch.setattr("scoutrl.algos.warm_start.distillation._UPDATES", 5)
+    policy, obs = build(TD7, init_from=build(SAC)).policy, [0.6, 0.8, 1.0]
+    before = policy.act(obs)
+    torch.nn.init.normal_(policy.torso.embedding.last.weight)
+    assert policy.act(obs) == before

@@ -1,7 +1,7 @@
 """A simulated CUDA device, with real values, on any build of torch.
 
 A "device" tensor is an ordinary CPU tensor whose storage carries a tag, so views, parameters and autograd
-need no special care. docs/gpu.md says what the simulator can and cannot see.
+need no special care. docs/development/gpu-tests.md says what the simulator can and cannot see.
 """
 
 import contextlib

@@ -97,3 +97,9 @@ def test_images_are_refused(toys, tiny):
             toys.logged(env, lambda *_: env.action_space.sample(), 10),
             env=lambda: Match("image", "matrix"),
         )
+
+
+def test_each_epoch_of_fitting_is_logged(toys, tiny):
+    rows = []
+    tiny(MOPO, toys.detour_data(), MODELS).learn(1, callback=rows.append, **SILENT)
+    assert [row["model/epochs"] for row in rows if row["steps"] == 0] == [1, 2]

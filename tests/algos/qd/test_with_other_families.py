@@ -13,6 +13,7 @@ from scoutrl.algos.collect import collect
 from scoutrl.algos.qd import Population
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError
+from scoutrl.core.run.directory import RunDirectory
 from scoutrl.envs import make
 from scoutrl.rewards import RND, Machine, Program, Scheduled, Sum
 
@@ -87,6 +88,16 @@ def test_rescoring_takes_the_luck_out_of_an_archive(tmp_path):
     )
     assert summary["rescored_best_reward"] < summary["best_reward"] - 10  # the best had begun upright
     assert load_archive(tmp_path / "rescored_archive.pt").returns.max() == summary["rescored_best_reward"]
+    assert load_archive(tmp_path).returns.max() == summary["rescored_best_reward"]
+    further = PolicySearch(MapElites, "Pendulum-v1", config, run_dir=tmp_path, **SHORT).learn(600, **QUIET)
+    assert load_archive(tmp_path).returns.max() == further["best_reward"]
+
+
+def test_a_resumed_run_still_rescores_as_its_preset_says(tmp_path):
+    config = MapElites.Config(batch_size=2, hidden=(2,))
+    for budget in (2, 4):
+        with PolicySearch(MapElites, "Hopper-v5", config, run_dir=tmp_path, **SHORT) as search:
+            assert "rescored_qd_score" in search.learn(budget, eval_episodes=1, progress=False)
 
 
 def dcrl(reward=PULL, run_dir=None, **settings):
@@ -126,6 +137,14 @@ def test_a_step_is_worth_less_the_further_its_episode_ended_from_the_wanted_desc
     stored = run.search.teacher.steps.get_extra_state()
     assert stored["reward"][:2].tolist() == pytest.approx([3 / np.e, 3])
     assert stored["obs"][:2, 3:].tolist() == [[0, 0.5], [0, 0]]
+
+
+def test_shifting_rewards_makes_no_ending_worse_than_going_on():
+    run = dcrl(critic_updates=0, conditioned=False, gamma=0.5)  # each step is shifted by 2
+    played = run.population.evaluate(genomes(run.population, 2)).played
+    played = played._replace(reward=torch.zeros(20), terminated=torch.arange(20) == 1)
+    run.search.learn_from(played, np.zeros((2, 2)), 10)
+    assert run.search.teacher.steps.get_extra_state()["reward"][:2].tolist() == [2, 2 / (1 - 0.5)]
 
 
 def test_a_stopped_dcrl_run_ends_the_same(tmp_path):
@@ -172,6 +191,7 @@ def test_an_agent_of_its_own_size_starts_from_the_chosen_elite(curling, tmp_path
     main(["train", *keys.split(), f"init_from={curling}", f"run_dir={tmp_path}"])
     policy, obs = load_policy(tmp_path), make("Curling-v0").reset(0)[0].numpy()
     assert policy.spec.hidden == (64, 64)
+    assert f"{curling.name} near [0.2, -0.2]" in RunDirectory(tmp_path).read_config()["init_from"]
     assert policy.act(obs) == pytest.approx(load_policy(curling, near=[0.2, -0.2]).act(obs), abs=0.05)
 
 
