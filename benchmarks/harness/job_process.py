@@ -16,6 +16,7 @@ import filelock
 from ...core.errors import TrainingError
 from ...core.files import writing
 from ...core.run.directory import RunDirectory
+from ...core.run.metrics import read_metrics
 from ...core.run.signals import DeferredStop
 from ..labels import write_label
 from ..machine import describe_machine
@@ -52,7 +53,15 @@ def run_job(job: Job, folder: SuiteFolder, device: str, verbs: Verbs) -> None:
         folder.write_record(job, error=error)
         raise TrainingError(error)
     summary, seconds = RunDirectory(run_dir).read_summary(), time.monotonic() - started
+    if job.keys.get("eval_every"):
+        summary["eval_curve"] = evaluation_curve(run_dir)
     folder.write_record(job, machine=describe_machine(), seconds=seconds, summary=summary)
+
+
+def evaluation_curve(run_dir: Path) -> list[list[float]]:
+    """The steps and the return of each evaluation."""
+    rows = read_metrics(RunDirectory(run_dir).metrics_file)
+    return [[row["steps"], row["eval_return"]] for row in rows if "eval_return" in row]
 
 
 def _work(job: Job, folder: SuiteFolder, device: str, verbs: Verbs) -> Callable[[], None]:

@@ -1,15 +1,15 @@
-"""What it costs to leave PPO's preset: other networks, memory, a subclass or a changed loss."""
+"""What a step costs with other networks, memory, a changed loss or another algorithm."""
 
 import itertools
 import statistics
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from ...algos import PPO
+from ...algos import ALGORITHMS, PPO
 from ...algos.agent import Agent
 from ...algos.on_policy.networks import Batch
 from ..json_files import Row
@@ -62,3 +62,15 @@ def variant_times(env: str, rounds: int = 20, **settings: Any) -> Iterator[Row]:
             "steps_per_second": 1 / statistics.median(own),
             "time over the preset's": ratio,
         }
+
+
+def off_policy_times(env: str, algos: Sequence[str], rounds: int = 10, **settings: Any) -> Iterator[Row]:
+    """The time of a step with its update, beside that of the first algorithm."""
+    kinds: dict[str, Any] = {name: ALGORITHMS[name] for name in algos}
+    agents = {
+        name: kind(env, kind.Config(**settings, warmup_steps=0), device="cpu") for name, kind in kinds.items()
+    }
+    seconds = seconds_by_turns(agents, rounds)
+    for name, own in seconds.items():
+        ratio = statistics.median(own / seconds[algos[0]])
+        yield {"algo": name, "steps_per_second": 1 / statistics.median(own), "relative time": ratio}

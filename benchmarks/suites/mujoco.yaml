@@ -6,7 +6,7 @@ defaults:
 
 methods:
   ppo: {algo: ppo}
-  sb3 ppo: {algo: ppo, library: sb3, slower: 5}
+  sb3 ppo: {algo: ppo, library: sb3, slower: 5, seeds: [0], quick: {seeds: [0, 1, 2]}}
   sb3 ppo zoo:  # what RL Zoo's tuned settings for Walker2d and HalfCheetah have in common
     algo: ppo
     library: sb3
@@ -19,7 +19,7 @@ methods:
     algo.clip: 0.1
     algo.final_lr_fraction: 1
   sac: {algo: sac}
-  sb3 sac: {algo: sac, library: sb3, slower: 2}
+  sb3 sac: {algo: sac, library: sb3, slower: 2, seeds: [0]}
 
 # The ranges are D4RL's returns of a random and an expert policy.
 tasks:
@@ -79,7 +79,7 @@ tasks:
         algo.activation: relu
         algo.initial_log_std: -2
         ortho_init: false
-  Ant: {env: Ant-v5, steps: 1e6, range: [-326, 3880], minutes: 5, methods: [ppo, sb3 ppo], quick: false}
+  Ant: {env: Ant-v5, steps: 1e6, range: [-326, 3880], minutes: 5, methods: [ppo], quick: false}
   HalfCheetah 100k:
     env: HalfCheetah-v5
     steps: 1e5
@@ -111,3 +111,12 @@ tasks:
     methods: [ppo]
     quick: false
   WindowOpen: {<<: *meta_world, env: MetaWorld/WindowOpen-v3}
+
+measurements:
+  cost of td7:
+    function: scoutrl.benchmarks.measurements.variants:off_policy_times
+    env: HalfCheetah-v5
+    algos: [sac, td7]
+    hidden: [128, 128]
+    minutes: 0.6
+    quick: false
