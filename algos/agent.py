@@ -379,7 +379,7 @@ class Agent(RecordsArguments, ABC):
         return {
             **evaluation_summary(evaluation, greedy=self.policy.deterministic),
             **self._evaluations.summary(),
-            "reward_fields": list(reward.fields if reward else ()),
+            "reward_fields": self.objective.hidden_fields(reward) if reward else [],
             "bonus_fields": self.objective.bonus_fields,
         }
 

@@ -9,6 +9,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from ..core.errors import ConfigError
+
 # Keys that hold a path even when it is new and reads like a number or a list, as in run_dir=2024.10.
 _PATH_KEYS = (
     "run_dir",
@@ -33,6 +35,8 @@ _TEXT_KEYS = (
     "control",
     "title",
     "baseline",
+    "names",
+    "colors",
     "name",
     "goal",
     "failure",
@@ -75,6 +79,21 @@ def opened(override: str) -> str:
 
 def decode_text(encoded: str) -> str:
     return os.fsdecode(bytes.fromhex(encoded[1:]))
+
+
+def read_mapping(key: str, value: Any) -> Any:
+    """`{a b:c (d),'e:f':#123}`, whose keys Hydra's grammar could not hold. A config file's is ready."""
+    if not isinstance(value, str):
+        return value
+    entries = filter(None, _split(value.strip().removeprefix("{").removesuffix("}")))
+    pairs = [re.fullmatch(r"""('.*?'|".*?"|[^:]+):(.+)""", entry) for entry in entries]
+    if not all(pairs):
+        raise ConfigError(f'{key} must be written as "{key}={{name:text,other name:text}}", got {value!r}.')
+    return {_unquoted(pair[1]): _unquoted(pair[2]) for pair in filter(None, pairs)}
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"""^(['"])(.*)\1$""", r"\2", text.strip())
 
 
 def _value(key: str, text: str) -> str:

@@ -16,11 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .env import Env, Field, Seed, require_fields
+from .env import Env, Field, Seed, observation_fields, require_fields
 from .errors import ConfigError
 from .run.arguments import RecordsArguments
 from .run.directory import is_same_name
 from .settings import checked
+from .spaces import observation_leaves
 from .transition import Transition
 from .tree import Tree, tree_map
 
@@ -199,9 +200,9 @@ class Reward(RecordsArguments, nn.Module):
         """The exploration bonuses that it is, or is made of."""
         return [self] if self.stream == "intrinsic" else []
 
-    def description(self) -> str:
+    def description(self, hidden_fields: Sequence[str]) -> str:
         """What the log says of a bonus at start-up, after its name."""
-        fields = ", ".join(self.fields)
+        fields = ", ".join(hidden_fields)
         return f"reads fields that the policy may not see ({fields})" if fields else "reads no hidden fields"
 
     def settings(self) -> dict[str, Any]:
@@ -257,10 +258,16 @@ class Objective(nn.Module):
         self.capturable = reward is None or reward.capturable
         self._nested = [each for each in self.modules() if isinstance(each, Reward)]
         bonuses = reward.bonuses() if reward is not None else []
-        self.bonus_fields = [*dict.fromkeys(name for b in bonuses for name in b.fields)] if bonuses else None
+        self._observed = set(observation_fields(observation_leaves(context.observation_space)))
+        self.bonus_fields = self.hidden_fields(*bonuses) if bonuses else None
         """The named fields that bonuses read beside the observation, or None if there is no bonus."""
         for bonus in bonuses:
-            logger.info(f"The bonus {bonus.name} {bonus.description()}.")
+            logger.info(f"The bonus {bonus.name} {bonus.description(self.hidden_fields(bonus))}.")
+
+    def hidden_fields(self, *rewards: Reward) -> list[str]:
+        """The fields that these read, apart from those that are a part of the policy's observation."""
+        names = dict.fromkeys(name for each in rewards for name in each.fields)
+        return [name for name in names if name not in self._observed]
 
     @property
     def is_ready(self) -> bool:

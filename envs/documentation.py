@@ -30,6 +30,8 @@ class Documentation:
     ending: str = ""
     """What ends an episode before its time limit."""
     observation: str = ""
+    about: str = ""
+    """The docstring of a user's own robot."""
 
 
 def documentation(env: Env) -> Documentation:
@@ -71,7 +73,9 @@ def _of_robot(task: Any, env: Any) -> Documentation:
     ending = inspect.getdoc(task.terminated) or ""
     is_documented = ending != inspect.getdoc(MujocoTask.terminated)
     can_end = getattr(task, "terminate_when_unhealthy", True)
-    return Documentation(env.dt, actions, ending if is_documented and can_end else "")
+    is_ours = type(task).__module__.startswith("scoutrl.")
+    about = "" if is_ours else _shortened(inspect.cleandoc(type(task).__doc__ or ""))
+    return Documentation(env.dt, actions, ending if is_documented and can_end else "", about=about)
 
 
 def _describe_motor(model: Any, index: int) -> str:
@@ -80,7 +84,10 @@ def _describe_motor(model: Any, index: int) -> str:
     is_on_joint = model.actuator_trntype[index] == mujoco.mjtTrn.mjTRN_JOINT.value
     part = model.joint(model.actuator_trnid[index, 0]).name if is_on_joint else model.actuator(index).name
     is_servo = model.actuator_biastype[index] != mujoco.mjtBias.mjBIAS_NONE.value
-    return f"{'the target of' if is_servo else 'the force on'} {part or 'an unnamed part'}"
+    joint = model.actuator_trnid[index, 0]
+    is_hinge = is_on_joint and model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_HINGE.value
+    effect = "the target of" if is_servo else "the torque on" if is_hinge else "the force on"
+    return f"{effect} {part or 'an unnamed part'}"
 
 
 def _creator(env: Env) -> Any:

@@ -58,8 +58,11 @@ def plot_visits(visits: Visits, file: PathLike) -> None:
     names = visits.map if len(visits.map) == 2 else [f"{visits.map[0]}[{axis}]" for axis in range(2)]
     axes.set_xlabel(names[0], parse_math=False)
     axes.set_ylabel(names[1], parse_math=False)
+    places = np.count_nonzero(counts)
     more = "over " if visits.table.uncounted else ""
-    axes.set_title(f"{counts.sum():,} steps, {more}{visits.table.size:,} distinct states")
+    axes.set_title(
+        f"{counts.sum():,} steps, {more}{visits.table.size:,} distinct states in {places:,} places"
+    )
     if len(visits.map) == 1:
         axes.set_aspect("equal")
     if visits.map == ("agent_position",):  # MiniGrid counts its rows from the top

@@ -46,8 +46,11 @@ def analyse(
 ) -> Analysis:
     runs, left_out = read_runs(find_runs(places), metric, evaluations)
     named = name_runs(runs)
-    looks = looks.for_methods({method for methods in named.values() for method in methods})
-    tasks = [Task(name, looks.renamed(methods)).in_order(looks.order) for name, methods in named.items()]
+    looks = looks.checked({method for methods in named.values() for method in methods}, named)
+    tasks = [
+        Task(looks.names.get(name, name), looks.renamed(methods)).in_order(looks.order)
+        for name, methods in named.items()
+    ]
     known = sorted({method for task in tasks for method in task.methods}, key=natural_order)
     methods = list(dict.fromkeys([*looks.order, *known]))
     baseline = baseline and looks.names.get(baseline, baseline)

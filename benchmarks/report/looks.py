@@ -17,15 +17,18 @@ class Looks:
     names: Mapping[str, str] = field(default_factory=dict)
     colors: Mapping[str, str] = field(default_factory=dict)
 
-    def for_methods(self, methods: Collection[str]) -> "Looks":
-        """Checked against the report's `methods`, and with the new names throughout."""
+    def checked(self, methods: Collection[str], tasks: Collection[str]) -> "Looks":
+        """Checked against the report's `methods` and `tasks`, and with the new names throughout."""
         if not (isinstance(self.names, Mapping) and isinstance(self.colors, Mapping)):
             raise ConfigError("names and colors must map methods to text, such as names={ppo:Baseline}.")
-        names = {_known("names", old, methods): printable(str(new)) for old, new in self.names.items()}
+        names = {
+            _known("names", old, [*methods, *tasks]): printable(str(new)) for old, new in self.names.items()
+        }
         shown = [names.get(method, method) for method in methods]
-        for name in shown:
-            if shown.count(name) > 1:
-                raise ConfigError(f"names would call two methods {name!r}, which would mix their runs.")
+        for kind, new in {"methods": shown, "tasks": [names.get(task, task) for task in tasks]}.items():
+            for name in new:
+                if new.count(name) > 1:
+                    raise ConfigError(f"names would call two {kind} {name!r}, which would mix their runs.")
 
         def new_name(key: str, method: object) -> str:
             return str(method) if str(method) in shown else names[_known(key, method, methods)]

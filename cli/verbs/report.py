@@ -4,6 +4,7 @@ from typing import Any
 
 from ...benchmarks.report import write_report
 from ..hydra_app import verb_main
+from ..overrides import read_mapping
 
 
 @verb_main("report")
@@ -22,8 +23,8 @@ def main(values: dict[str, Any]) -> None:
         evaluation=[str(each) for each in names if each not in (None, "")],
         baseline=baseline,
         order=values["order"],
-        names=values["names"],
-        colors=values["colors"],
+        names=read_mapping("names", values["names"]),
+        colors=read_mapping("colors", values["colors"]),
         repetitions=values["repetitions"],
         seed=values["seed"],
     )

@@ -1,5 +1,6 @@
 """What in a dataset is legal, but more likely a mistake than not."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from .record import Record, chunks, counted, listed
 NO_REWARDS = "There are no rewards. Behaviour cloning needs none; other methods need a reward= to label it."
 NO_TERMINATIONS = "No episode terminates. That is right only for a task that ends by its time limit alone."
 
+_COST = re.compile(r"^(?!minus ).*(cost|loss|penalty|error)", re.IGNORECASE)
+_MANY_CHOICES = 32
 _HUGE = 1e6
 _PILED = 0.5
 _SHORTEST_LIMIT = 10  # a tie for the longest of shorter episodes is no sign of a time limit
@@ -56,6 +59,11 @@ def _actions(record: Record, spec: ActionSpec, is_inferred: bool) -> Iterator[st
                 f"Of the {sum(spec.sizes):,} choices of action, {unused:,} never occur. If actions are "
                 "amounts rather than choices, give columns.action_space=continuous."
             )
+        elif is_inferred and max(spec.sizes) > _MANY_CHOICES:
+            yield (
+                f"The actions are whole numbers, so they count as {max(spec.sizes):,} separate choices. If "
+                "they are amounts, give columns.action_space=continuous."
+            )
         return
     yield from _columns(record, ("action",), values)
     if is_inferred and first_row(values, is_fractional) is None:
@@ -81,6 +89,8 @@ def _rewards(record: Record) -> Iterator[str]:
         yield NO_REWARDS
     elif not record.reward.any():
         yield "Every reward is 0."
+    elif _COST.search(name := record.origin.label(("reward",))) and record.reward.min() >= 0:
+        yield f"{name} will be maximised. If it should be low, put a minus before it: columns.reward=-NAME."
     elif (largest := max(-record.reward.min(), record.reward.max())) > _HUGE:
         yield f"Rewards are as large as {largest:.3g}."
 

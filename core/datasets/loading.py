@@ -58,6 +58,9 @@ def load_dataset(
             os.fspath(source), dataclasses.replace(mapped, observations=observation_space, actions=known)
         )
         raw.trusts_ends |= mapped.trust_ends
+        if mapped.reward_is_a_cost:
+            raw.steps["reward"] = -raw.steps["reward"].astype(np.float32)
+            raw.origin.labels["reward",] = [f"minus {raw.origin.label(('reward',))}"]
         record = link(raw)
         del raw  # its next observations are a second copy of the states
         dataset = Dataset(record, observation_space, actions, max_episode_steps, v1_spaces=v1_spaces)

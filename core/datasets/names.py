@@ -1,5 +1,6 @@
 """The names that sources use for the parts of a transition, and the user's own mapping of them."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -69,6 +70,7 @@ class ColumnMap:
     action_space: Any = None
     num_envs: int | None = None
     trust_ends: bool = False
+    reward_is_a_cost: bool = False
     observations: gym.Space[Any] | None = None
     actions: gym.Space[Any] | None = None
     """The spaces, where they are known before reading. They help to assign a table's columns."""
@@ -81,11 +83,17 @@ class ColumnMap:
             )
         given = dict(columns or {})
         action_space, num_envs, trust_ends = (given.pop(key, None) for key in _OPTIONS)
+        parts = {_role(key, value): dict(tree_items(_as_lists(value))) for key, value in given.items()}
+        rewards = parts.get("reward", {}).get((), [])
+        if is_a_cost := len(rewards) == 1 and rewards[0].startswith("-"):
+            rewards[0] = rewards[0][1:]
+        _refuse_signs(parts)
         return cls(
-            {_role(key, value): dict(tree_items(_as_lists(value))) for key, value in given.items()},
+            parts,
             action_space,
             checked("columns.num_envs", num_envs, PositiveInt | None),
             checked("columns.trust_ends", trust_ends or False, bool),
+            is_a_cost,
         )
 
     def require_unmapped(self, source: object, kind: str) -> None:
@@ -99,6 +107,17 @@ class ColumnMap:
     def names_each(self, role: str) -> bool:
         """Whether the user listed the columns of `role` one by one, which settles every doubt about them."""
         return role in self.parts and not any("*" in "".join(names) for names in self.parts[role].values())
+
+
+def _refuse_signs(parts: Mapping[str, Mapping[Path, list[str]]]) -> None:
+    """Names are matched without their punctuation, so a sign would be dropped in silence."""
+    for role, arrays in parts.items():
+        for name in itertools.chain(*arrays.values()):
+            if name.startswith(("-", "~", "!")):
+                raise ConfigError(
+                    f"columns.{role} has {name!r}, but only a reward can be negated, as in "
+                    "columns.reward=-cost. A flag that is the opposite of terminated is columns.not_done."
+                )
 
 
 def _role(key: str, value: Any) -> str:

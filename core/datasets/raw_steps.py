@@ -192,7 +192,9 @@ def _require_valid(raw: RawSteps, rows: np.ndarray) -> None:
         if (row := first_row(values, is_bad)) is not None:
             need = "true or false" if is_flag else "a finite number"
             found, row = values[row : row + 1], row if key[0] == "obs" else int(rows[row])
-            raise raw.origin.fault(row, key, found, is_bad(found), f"and must be {need}.")
+            remedy = " If the cell is empty, fill it in, or delete the row and start a new episode after it."
+            remedy *= raw.origin.lines is not None
+            raise raw.origin.fault(row, key, found, is_bad(found), f"and must be {need}.{remedy}")
 
 
 def _endings(steps: dict[str, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:

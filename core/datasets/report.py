@@ -31,6 +31,7 @@ def describe(
         ),
         "Actions": spaces[1],
         "Action columns": listed(columns.get(("action",), []), 24),
+        "Reward column": listed(columns.get(("reward",), []), 24),
         "Transitions": f"{len(record.rows):,}",
         "Episodes": f"{len(lengths):,}: {ended:,} terminated, {len(lengths) - ended:,} truncated",
         "Lengths": _statistics(lengths),

@@ -31,8 +31,9 @@ class Progress:
     def update(self, steps: int, steps_per_second: float, episode_return: float | None) -> None:
         if episode_return is not None:
             self._episode_return = episode_return
-        shown = "-" if self._episode_return is None else f"{self._episode_return:,.2f}"
-        status = f"{steps:,}/{self.total:,} {self.unit}, {self.score} {shown}"
+        status = f"{steps:,}/{self.total:,} {self.unit}"
+        if self._episode_return is not None:
+            status += f", {self.score} {self._episode_return:,.2f}"
         if steps_per_second:
             left = tqdm.format_interval(max(self.total - steps, 0) / steps_per_second)
             status += f", {steps_per_second:,.0f} {self.unit}/s, {left} left"

@@ -50,7 +50,7 @@ def api() -> str:
 def _entry(name: str, value: Any, public: set[Any]) -> Iterator[str]:
     is_class = inspect.isclass(value)
     if not is_class or ("__init__" in vars(value) and not getattr(value, "_is_protocol", False)):
-        call = textwrap.fill(_call(name, value), 90, subsequent_indent="    ")
+        call = textwrap.fill(_call(name, value), 76, subsequent_indent="    ")
         yield f"```text\n{call}\n```"
     yield _prose(value, with_arguments=not (is_class and issubclass(value, Reward)))
     if is_class:

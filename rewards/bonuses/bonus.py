@@ -93,9 +93,9 @@ class Bonus(Reward):
     def bonuses(self) -> list[Reward]:
         return [self]
 
-    def description(self) -> str:
+    def description(self, hidden_fields: Sequence[str]) -> str:
         weight = f"{self.weight:g}" if self.calibration is None else "calibrated on the task's rewards"
-        return f"{super().description()}; its weight is {weight}"
+        return f"{super().description(hidden_fields)}; its weight is {weight}"
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | ({} if self._has_fixed_weight else {"weight": None})

@@ -113,7 +113,7 @@ class Calibration(nn.Module):
         if steps_before < self.survey_steps <= evidence.steps:
             logger.info(f"The bonus {self.name} has the weight {self.weight:.2g}: {self._reason()}.")
         if evidence.finds and not finds_before:
-            logger.info(f"The task's reward was found by step {evidence.steps:,}: {self.name} gives way.")
+            logger.info(f"The task's reward was found by step {evidence.steps:,}, so {self.name} will fade.")
 
     def give_up_lead(self) -> None:
         self.evidence.lead = 0.0

@@ -58,6 +58,7 @@ def describe_environment(env: Env, fields: Mapping[str, Field], sample: Episodes
         f"With random actions, {describe_lengths(sample)}.",
     ]
     details = {
+        "About the task": known.about,
         "What the actions do": known.actions,
         "What ends an episode early": known.ending,
         "The task's documentation of its observation": known.observation

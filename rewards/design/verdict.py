@@ -30,8 +30,10 @@ def verdict(session: DesignSession, best: Candidate) -> str:
     elif tied:
         among = f"ties with {'; '.join(each.name for each in tied)}: the differences are within the noise"
     elif others:
-        second = others[0]
+        second, steps = others[0], best.trials[-1].steps
         among = f"beat the next best, {second.name} with {second.trials[-1].fitness}, by more than the noise"
+        if (fewer := second.trials[-1].steps) < steps:
+            among += f". It had {steps:,} steps, while that one was dropped after {fewer:,}"
     else:
         among = "is the only candidate that was trained"
     compared = baselines(session) | {

@@ -3,6 +3,7 @@
 import json
 
 import gymnasium as gym
+import mujoco
 import pytest
 from design_support import Scripted, Slider, program
 from judge_support import QUICK, SeenSlider, position
@@ -11,6 +12,7 @@ from scoutrl.algos import DesignSettings, design_reward
 from scoutrl.core import ConfigError
 from scoutrl.envs import make
 from scoutrl.envs.documentation import documentation
+from scoutrl.envs.mujoco import MujocoTask
 from scoutrl.rewards.design.candidates import Estimate, still_in_the_race
 
 LEFT = program("{'left': -s.speed}")
@@ -98,3 +100,19 @@ def test_subgoals_must_be_conditions_and_are_paid_in_order(tmp_path):
     found = design(tmp_path, model, method="subgoals")
     assert "Write a condition" in model.asked[1][-1]["content"]
     assert found.policy.spec.machine and "s.x < -0.5" in found.source
+
+
+def test_a_users_robot_is_described_by_its_docstring():
+    class Balance(MujocoTask):
+        """The pole starts hanging down."""
+
+        def load_model(self):
+            body = '<body><joint name="pole"/><geom size="0.1"/></body>'
+            xml = f'<mujoco><worldbody>{body}</worldbody><actuator><motor joint="pole"/></actuator></mujoco>'
+            return mujoco.MjModel.from_xml_string(xml)
+
+        def reward(self, s):
+            return s.time
+
+    known = documentation(make(Balance))
+    assert (known.about, known.actions) == ("The pole starts hanging down.", "0: the torque on pole")

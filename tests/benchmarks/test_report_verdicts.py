@@ -8,6 +8,7 @@ from scoutrl.benchmarks.report.analysis import analyse
 from scoutrl.benchmarks.report.looks import Looks
 from scoutrl.benchmarks.report.panels import method_styles
 from scoutrl.benchmarks.report.verdicts import surety, verdicts
+from scoutrl.cli.main import main
 from scoutrl.core import ConfigError
 
 
@@ -55,3 +56,16 @@ def test_methods_can_be_ordered_renamed_and_coloured(runs):
 def test_looks_that_cannot_be_had_are_refused(runs, looks, cause):
     with pytest.raises(ConfigError, match=cause):
         styled(runs, **looks)
+
+
+def test_the_command_takes_names_and_colours_as_people_type_them(runs):
+    looks = [
+        "names={a:Counts (ours),b:'B, tuned',Maze:The maze}",
+        "colors={'Counts (ours)':#1b9e77,c:tab:blue}",
+    ]
+    main(["report", f"runs={runs}", "repetitions=100", "order=[Counts (ours)]", *looks])
+    rows = (runs / "report" / "scores.md").read_text().replace("\\", "").splitlines()[2:4]
+    assert [[cell.strip() for cell in row.split("|")[1:3]] for row in rows] == [
+        ["The maze", "Counts (ours)"],
+        ["The maze", "B, tuned"],
+    ]

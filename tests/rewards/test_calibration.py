@@ -186,3 +186,10 @@ def test_the_log_and_the_summary_say_whether_a_bonus_read_hidden_fields(
     agent.learn(32, eval_episodes=0, progress=False)
     assert json.loads((tmp_path / "summary.json").read_text())["bonus_fields"] == fields
     assert words in caplog.text and ("The bonus" in caplog.text) == (fields is not None)
+
+
+@pytest.mark.parametrize(("ignored", "hidden"), [((), []), (("direction",), ["direction"])])
+def test_a_key_of_the_observation_is_hidden_only_if_the_policy_ignores_it(ignored, hidden):
+    config, reward = PPO.Config(ignore_obs=ignored), RND(fields=["direction"])
+    agent = PPO("MiniGrid-Empty-5x5-v0", config, reward=reward, num_envs=1, backend="gymnasium")
+    assert agent.objective.bonus_fields == hidden

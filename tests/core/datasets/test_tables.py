@@ -379,3 +379,13 @@ def test_names_and_labels_with_accents_in_any_encoding(load, encoding):
 def test_notes_in_other_code_pages_spoil_nothing(sample, table, load, encoding):
     text = "\ufeff" * ("utf" in encoding) + "Тест, 1\n" * 40 + as_text(table | {"note": ["Возврат"] * 19})
     sample.check(load(text.encode(encoding)), successors=False)
+
+
+def test_a_cost_is_negated_by_a_minus_and_is_warned_of_without(load):
+    log = "obs,action,Cost (€),terminated\n0.5,0,2,0\n0.7,1,3,1\n"
+    negated = load(log, columns={"reward": "-cost"})
+    assert negated.reward.tolist() == [-2, -3]
+    assert "minus Cost (€)" in negated.describe() and "maximised" not in negated.describe()
+    assert "Cost (€) will be maximised" in load(log, columns={"reward": "cost"}).describe()
+    with pytest.raises(ConfigError, match="only a reward can be negated"):
+        load(log, columns={"terminated": "~terminated"})
