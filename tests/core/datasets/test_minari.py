@@ -198,3 +198,11 @@ def test_a_dataset_from_the_first_release_opens():
     )
     batch = dataset.read(torch.arange(len(dataset)), ["pole_angle"])
     assert torch.equal(batch.next_fields["pole_angle"], batch.next_obs[:, 2])
+
+
+def test_no_advice_names_columns_which_a_minari_dataset_refuses(sample):
+    episode = sample.episodes[0]
+    length = len(episode["actions"])
+    ended = episode | {"terminations": np.arange(length) == length - 1, "truncations": np.zeros(length, bool)}
+    warnings = " ".join(load_dataset(create([ended, ended]), max_episode_steps=length).warnings)
+    assert "counts as terminated" in warnings and "columns." not in warnings
