@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from scoutrl.benchmarks.harness.jobs import Job
 from scoutrl.benchmarks.harness.suite import read_suite
@@ -47,6 +48,11 @@ def where(rows: Iterable[Row], key: str, value: Any) -> list[Row]:
     return [row for row in rows if row[key] == value]
 
 
+def at_step(rows: Iterable[Row], steps: float) -> list[Row]:
+    """Each run's return at that step, interpolated between its evaluations."""
+    return [{"eval_return": np.interp(steps, *zip(*row["eval_curve"], strict=True))} for row in rows]
+
+
 def number(value: float, form: str = ",.0f") -> str:
     return format(value, f"z{form}").replace("-", "−")
 
@@ -75,5 +81,5 @@ def results() -> str:
         loader=jinja2.FileSystemLoader(_HERE), undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     templates.globals |= {f.__name__: f for f in (stored, runs, measured, first_jobs)}
-    templates.filters |= {f.__name__: f for f in (where, number, rounded, each, mean, count)}
+    templates.filters |= {f.__name__: f for f in (where, at_step, number, rounded, each, mean, count)}
     return templates.get_template("results.md.jinja").render()
