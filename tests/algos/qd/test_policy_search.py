@@ -161,7 +161,7 @@ def test_figures_and_a_video_from_the_command_line(tmp_path):
         ("algo=ns env=Curling-v0 algo.ranges=[[0,1],[0,1],[0,1]]", "hold 2 numbers"),
         ("algo=map_elites env=Curling-v0 algo.descriptor=signature", "needs their ranges"),
         ("algo=stax env=Curling-v0 algo.descriptor=samples", "learns its descriptor"),
-        ("algo=stax env=Curling-v0 algo.frame_size=20", "multiple of 8"),
+        ("algo=stax env=Curling-v0 algo.frame_size=18", "multiple of 4"),
         ("algo=ns env=Curling-v0 descriptor=signature", r"see algo\.descriptor"),
     ],
 )
