@@ -149,6 +149,8 @@ def write_results(
         }
         if job.label:
             summary = {key: value for key, value in record["summary"].items() if value is not None}
+            if "dataset" in summary:  # as the suite names it, since its path means nothing on another machine
+                summary["dataset"] = job.keys["dataset"]
             runs.append({"task": job.label.task, "method": job.label.method, **row, "summary": summary})
         else:
             measurements.append(
