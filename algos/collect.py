@@ -9,7 +9,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import gymnasium as gym
 import numpy as np
 
 from ..core.datasets import Dataset
@@ -20,6 +19,7 @@ from ..core.datasets.raw_steps import link
 from ..core.datasets.record import Origin
 from ..core.datasets.recorder import Recorder
 from ..core.env import ACTION_MASK, Env, Seed, observation_fields, require_fields
+from ..core.env_wrapper import own_part
 from ..core.errors import ConfigError
 from ..core.files import PathLike
 from ..core.policy import Policy
@@ -28,7 +28,6 @@ from ..core.run.progress import Progress
 from ..core.seeding import branch
 from ..core.settings import PositiveInt, Whole, checked, plain
 from ..core.spaces import observation_leaves
-from ..core.tree import Tree
 from ..envs import registry
 from ..envs.borrowing import batch_for_playing
 from ..envs.gymnasium.recipe import Recipe
@@ -108,7 +107,7 @@ def collect(
         limit = limit if max_steps is None else checked("max_steps", max_steps, PositiveInt)
         stream = branch(seed, "collection")
         recorder = Recorder(
-            batch, _chosen_fields(task, fields), limit, _own_part(task.observation_space, batch)
+            batch, _chosen_fields(task, fields), limit, own_part(task.observation_space, batch)
         )
         players = [
             Player(part, batch, greedy, branch(stream, f"actions {i}")) for i, part in enumerate(parts)
@@ -152,15 +151,6 @@ def _play(players: Sequence[Player], recorder: Recorder, unit: str, seed: Seed, 
         done += budget
         played += [index] * (len(recorder.episodes) - len(played))
     return played
-
-
-def _own_part(space: gym.Space[Any], shown: Env) -> Callable[[Tree], Tree]:
-    """From an observation of `shown` to the one in `space` that it extends."""
-    if space == shown.observation_space:
-        return lambda obs: obs
-    if isinstance(space, gym.spaces.Dict):
-        return lambda obs: {key: obs[key] for key in space}
-    return lambda obs: obs["observation"]
 
 
 def _chosen_fields(env: Env, fields: str | Sequence[str] | None) -> list[str]:

@@ -1,6 +1,6 @@
 """The base of what a learner puts between an environment and its collector."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -35,6 +35,15 @@ def require_raw_observations(env: Env, addition: str) -> None:
     """A policy applies that wrapper's statistics to the whole of what it is given."""
     if any(each.of == "observation" for each in env.normalizers):
         raise ConfigError(f"{addition} cannot be shown under NormalizeObservation. Leave that wrapper out.")
+
+
+def own_part(space: gym.Space[Any], shown: Env) -> Callable[[Tree], Tree]:
+    """From an observation of `shown` to the one in `space` that it extends."""
+    if space == shown.observation_space:
+        return lambda obs: obs
+    if isinstance(space, gym.spaces.Dict):
+        return lambda obs: {key: obs[key] for key in space}
+    return lambda obs: obs[_WHOLE_OBSERVATION]
 
 
 class EnvWrapper(Env):

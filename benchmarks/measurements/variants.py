@@ -54,14 +54,8 @@ def variant_times(env: str, rounds: int = 20, **settings: Any) -> Iterator[Row]:
         name: kind(env, kind.Config(**settings | own), device="cpu")
         for name, (kind, own) in _VARIANTS.items()
     }
-    seconds = seconds_by_turns(agents, rounds)
-    for name, own in seconds.items():
-        ratio = statistics.median(own / seconds["the preset"])
-        yield {
-            "variant": name,
-            "steps_per_second": 1 / statistics.median(own),
-            "time over the preset's": ratio,
-        }
+    for name, speed, ratio in _beside_the_first(agents, rounds):
+        yield {"variant": name, "steps_per_second": speed, "time over the preset's": ratio}
 
 
 def off_policy_times(env: str, algos: Sequence[str], rounds: int = 10, **settings: Any) -> Iterator[Row]:
@@ -70,7 +64,13 @@ def off_policy_times(env: str, algos: Sequence[str], rounds: int = 10, **setting
     agents = {
         name: kind(env, kind.Config(**settings, warmup_steps=0), device="cpu") for name, kind in kinds.items()
     }
+    for name, speed, ratio in _beside_the_first(agents, rounds):
+        yield {"algo": name, "steps_per_second": speed, "relative time": ratio}
+
+
+def _beside_the_first(agents: Mapping[str, Agent], rounds: int) -> Iterator[tuple[str, float, float]]:
+    """Each agent's name, its steps a second, and its time over that of the first."""
     seconds = seconds_by_turns(agents, rounds)
+    first = next(iter(seconds.values()))
     for name, own in seconds.items():
-        ratio = statistics.median(own / seconds[algos[0]])
-        yield {"algo": name, "steps_per_second": 1 / statistics.median(own), "relative time": ratio}
+        yield name, 1 / statistics.median(own), statistics.median(own / first)
