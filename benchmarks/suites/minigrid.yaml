@@ -14,7 +14,7 @@ methods:
 tasks:
   DoorKey-5x5: {env: MiniGrid-DoorKey-5x5-v0, steps: 1e5, minutes: 0.15, methods: [ppo, sb3 ppo, count]}
   LavaGapS5: {env: MiniGrid-LavaGapS5-v0, steps: 1e5, minutes: 0.15, methods: [ppo, sb3 ppo, count]}
-  DoorKey-8x8: {env: MiniGrid-DoorKey-8x8-v0, minutes: 0.5, methods: {ppo: {}, sb3 ppo: {slower: 16}}, quick: false}
+  DoorKey-8x8: {env: MiniGrid-DoorKey-8x8-v0, minutes: 0.5, methods: {ppo: {}, sb3 ppo: {slower: 16, seeds: [0]}}, quick: false}
   KeyCorridorS3R3:
     env: MiniGrid-KeyCorridorS3R3-v0
     minutes: 1

@@ -7,17 +7,6 @@ defaults:
 methods:
   ppo: {algo: ppo}
   sb3 ppo: {algo: ppo, library: sb3, slower: 5, seeds: [0], quick: {seeds: [0, 1, 2]}}
-  sb3 ppo zoo:  # what RL Zoo's tuned settings for Walker2d and HalfCheetah have in common
-    algo: ppo
-    library: sb3
-    slower: 8
-    seeds: [0]
-    quick: false
-    num_envs: 1
-    algo.rollout_steps: 512
-    algo.epochs: 20
-    algo.clip: 0.1
-    algo.final_lr_fraction: 1
   sac: {algo: sac}
   sb3 sac: {algo: sac, library: sb3, slower: 2, seeds: [0]}
 
@@ -33,25 +22,6 @@ tasks:
       ppo: {seeds: [0, 1, 2, 3, 4]}
       sb3 ppo: {}
     quick: false
-  Walker2d 500k:  # RL Zoo's settings take 36 minutes for 1M steps
-    env: Walker2d-v5
-    steps: 5e5
-    range: [2, 4592]
-    minutes: 1.5
-    methods:
-      ppo: {seeds: [0, 1, 2, 3, 4]}
-      sb3 ppo zoo:
-        algo.minibatch_size: 32
-        algo.lr: 5.05041e-5
-        algo.gamma: 0.99
-        algo.gae_lambda: 0.95
-        algo.entropy_weight: 0.000585045
-        algo.value_weight: 0.871923
-        algo.max_grad_norm: 1
-        algo.hidden: [64, 64]
-        algo.activation: tanh
-        algo.initial_log_std: 0
-    quick: false
   HalfCheetah:
     env: HalfCheetah-v5
     steps: 1e6
@@ -59,7 +29,7 @@ tasks:
     minutes: 1.5
     methods:
       ppo: {seeds: [0, 1, 2, 3, 4], quick: {seeds: [0, 1, 2], steps: 1e5, minutes: 0.4}}
-      sb3 ppo:  # the preset of version 0.1.0
+      sb3 ppo:  # the best settings that we know for it here
         algo.hidden: [64, 64]
         algo.activation: tanh
         algo.minibatch_size: 512
@@ -67,40 +37,18 @@ tasks:
         algo.lr: 7e-4
         algo.gae_lambda: 0.92
         algo.initial_log_std: -0.7
-      sb3 ppo zoo:
-        algo.minibatch_size: 64
-        algo.lr: 2.0633e-5
-        algo.gamma: 0.98
-        algo.gae_lambda: 0.92
-        algo.entropy_weight: 0.000401762
-        algo.value_weight: 0.58096
-        algo.max_grad_norm: 0.8
-        algo.hidden: [256, 256]
-        algo.activation: relu
-        algo.initial_log_std: -2
-        ortho_init: false
   Ant: {env: Ant-v5, steps: 1e6, range: [-326, 3880], minutes: 5, methods: [ppo], quick: false}
-  HalfCheetah 100k:
-    env: HalfCheetah-v5
-    steps: 1e5
-    range: [-280, 12135]
-    minutes: 15
-    seeds: [0, 1]
-    algo.normalize_obs: false  # the paper's settings
-    methods: {sac: {algo.normalize_reward: false}, sb3 sac: {}}
-    quick: false
   HalfCheetah 60k: &few_steps
     env: HalfCheetah-v5
     steps: 6e4
     algo.hidden: [128, 128]
-    eval_every: 1e4
     eval_episodes: 10
     range: [-280, 12135]
     minutes: 4
     seeds: [0, 1]
-    methods: {td7: {algo: td7, slower: 3}, sac: {}}
+    methods: {td7: &td7 {algo: td7, eval_every: 1e4, slower: 3}, sac: &sac {eval_every: 1e4}, sb3 sac: {}}
     quick: false
-  Walker2d 60k: {<<: *few_steps, env: Walker2d-v5, range: [2, 4592]}
+  Walker2d 60k: {<<: *few_steps, env: Walker2d-v5, range: [2, 4592], methods: {td7: *td7, sac: *sac}}
   DoorClose: &meta_world
     env: MetaWorld/DoorClose-v3
     metric: eval_success_rate

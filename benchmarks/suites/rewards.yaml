@@ -29,36 +29,19 @@ methods:
   barfi: {algo: barfi}
   plain addition: {algo: barfi, algo.reward_lr: 0, slower: 0.5}
 
-_pendulum: &pendulum  # the settings that these rows were measured with; today's defaults do better
-  env: Pendulum-v1
-  num_envs: 64
-  algo.rollout_steps: 32
-  algo.epochs: 8
-  algo.lr: 1e-3
-  algo.gamma: 0.97
-  algo.gae_lambda: 0.95
-  algo.entropy_weight: 0.01
-
 tasks:
   Pendulum:
-    <<: *pendulum
+    env: Pendulum-v1
     minutes: 0.25
     methods: [true reward, preferences, shuffled labels, heron, heron reversed]
   HalfCheetah:
     env: HalfCheetah-v5
-    algo.hidden: [64, 64]  # these seven as well are what the rows were measured with
-    algo.activation: tanh
-    algo.minibatch_size: 512
-    algo.epochs: 10
-    algo.lr: 7e-4
-    algo.gae_lambda: 0.92
-    algo.initial_log_std: -0.7
     seeds: &ten [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # where seeds differ by more than methods do
     minutes: 1.5
     methods: [true reward, preferences, shuffled labels]
     quick: false
   Pendulum with noisy labels:
-    <<: *pendulum
+    env: Pendulum-v1
     reward: preferences
     reward.noise: 0.25
     seeds: *ten
