@@ -337,8 +337,9 @@ class PPO(Agent):
         self._chosen_for = present
         for graph in self._graphs:
             graph.release()
+        means = "a fused kernel, which is faster than autograd" if self._fused else "torch's autograd"
         cause = ", since the loss differs from the fused kernel's" if fused and not self._fused else ""
-        logger.info(f"PPO's gradient: {self._gradient_path}{cause}.")
+        logger.info(f"PPO computes its gradient with {means}{cause}.")
 
     def _synchronize_processes(self) -> None:
         """Under `torchrun`, all processes start from the same weights, and keep the same statistics."""

@@ -85,5 +85,17 @@ def example(monkeypatch):
 
 
 @pytest.fixture
+def third_party_file():
+    """Finds a file in data/, where the suites look too. Without it, the test is skipped."""
+
+    def find(name):
+        if not (path := Path(__file__).parents[1] / "data" / name).exists():
+            pytest.skip(f"needs data/{name}; see docs/guides/suites.md")
+        return path
+
+    return find
+
+
+@pytest.fixture
 def is_gpu_real():
     return HAS_GPU

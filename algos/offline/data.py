@@ -143,7 +143,11 @@ class TrainingData:
 
     def names(self) -> dict[str, Any]:
         """What config.yaml records besides the settings."""
-        return {"env": self.env.name, "dataset": self.dataset.name}
+        origin = self.dataset.record.origin
+        columns = {"observation": origin.columns("obs"), "action": origin.columns("action")}
+        is_flat = list(self.dataset.record.states) == [()]
+        listed = {"dataset_columns": columns} if is_flat and all(columns.values()) else {}
+        return {"env": self.env.name, "dataset": self.dataset.name, **listed}
 
     def score(self, evaluation: Evaluation | None) -> dict[str, float]:
         """`normalized_score`, if there is one."""

@@ -38,8 +38,10 @@ def main(values: dict[str, Any]) -> None:
         ]
         print(f"{title}:\n{aligned(rows)}")
     run = RunDirectory.of(path)
-    is_run = run.config_file.exists() and run.checkpoint_file.exists()
-    if is_run and (wrappers := run.read_config().get("wrappers")):
+    config = run.read_config() if run.config_file.exists() and run.checkpoint_file.exists() else {}
+    for port, columns in config.get("dataset_columns", {}).items():
+        print(f"The {port} is these columns of the dataset, in order: {', '.join(columns)}.")
+    if wrappers := config.get("wrappers"):
         print(f"The policy was trained under these wrappers: {', '.join(map(wrapper_text, wrappers))}.")
         print("The file holds none of them but NormalizeObservation, so apply the others around it.")
 

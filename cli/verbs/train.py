@@ -55,7 +55,6 @@ _DATASET_KEYS = ("columns", "max_episode_steps")
 _ALSO_PRINTED = {
     "train_env_return": "on the task of training",
     "normalized_score": "normalised score",
-    "held_out/action_error": "held-out action error",
 }
 # These leave a run's name alone, so that it can be extended or moved, unless a sweep varies them.
 _SHARE_A_NAME = {"steps", "online_steps", "evaluations", "device", "threads", "workers", *_LEARN_KEYS}
@@ -218,5 +217,9 @@ def _learn(agent: Agent, values: Mapping[str, Any], run_dir: Path, plot: bool) -
     evaluated = "" if score is None else f", return {score:.5g} ({summary['eval_actions']} actions)"
     for key, label in _ALSO_PRINTED.items():
         evaluated += "" if summary.get(key) is None else f", {label} {summary[key]:.4g}"
+    if (error := summary.get("held_out/action_error")) is not None:
+        is_continuous = agent.policy.spec.action.continuous
+        unit = "mean square, for actions scaled to [-1, 1]" if is_continuous else "the share that differ"
+        evaluated += f", held-out action error {error:.4g} ({unit})"
     print(f"{run_dir}: {summary['steps']:,} steps at {summary['steps_per_second']:,.0f} steps/s{evaluated}")
     return score

@@ -172,6 +172,6 @@ def _gaps(raw: RawSteps, steps: np.ndarray, changes: np.ndarray) -> np.ndarray:
         return gaps[:0]
     raw.notes.append(
         f"By {label}, rows are missing in {counted(len(gaps), 'place')}, where the episode was cut in two. "
-        f"The first: {raw.origin.place(int(gaps[0]))}."
+        f"The first: {raw.origin.episode_and_step(int(gaps[0]))}."
     )
     return gaps

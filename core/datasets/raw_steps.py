@@ -239,7 +239,7 @@ def _unmarked_resets(raw: RawSteps, last: np.ndarray) -> np.ndarray:
         raw.notes.append(
             f"In {counted(jumps.sum(), 'place')}, a step's next observation is not the following row's, "
             "although nothing marks an end there. Each counts as a truncation. The first: "
-            f"{raw.origin.place(int(np.argmax(jumps)))}."
+            f"{raw.origin.episode_and_step(int(np.argmax(jumps)))}."
         )
     return jumps
 

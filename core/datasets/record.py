@@ -50,15 +50,24 @@ class Origin:
             return label if column is None else f"{label}[{column}]"
         return label[column or 0] if column is not None or len(label) == 1 else f"{label[0]} to {label[-1]}"
 
+    def columns(self, role: str) -> list[str]:
+        """The columns of a table that make up `role`, such as "obs", in order. Other sources have none."""
+        tabular = (names for key, names in self.labels.items() if key[0] == role and isinstance(names, list))
+        return [name for names in tabular for name in names]
+
     def line(self, row: int) -> str:
         """Where a row is, for use before its episode is known."""
         return f"{self.name}, {self.line_word} {row if self.lines is None else self.lines[row]}"
 
     def place(self, row: int) -> str:
+        return f"{self.name}, {self.episode_and_step(row)}"
+
+    def episode_and_step(self, row: int) -> str:
+        """For notes, which are shown under the source's name."""
         episode = int(np.searchsorted(self.starts, row, "right")) - 1
         name = episode if self.episode_names is None else self.episode_names[episode]
         line = "" if self.lines is None else f" ({self.line_word} {self.lines[row]})"
-        return f"{self.name}, episode {name}, step {row - self.starts[episode]}{line}"
+        return f"episode {name}, step {row - self.starts[episode]}{line}"
 
     def fault(self, row: int, key: Path, values: np.ndarray, bad: np.ndarray, problem: str) -> ConfigError:
         """The error for the first of one row's `values` that is `bad`."""

@@ -21,17 +21,14 @@ def describe(
 ) -> str:
     origin = record.origin
     lengths, ended = np.diff(record.episode_starts()), int(record.terminated.sum())
-    columns = {key: label for key, label in origin.labels.items() if isinstance(label, list)}
     rows = {
         "Dataset": f"{origin.name} ({origin.format})",
         "Environment": origin.env_id,
         "Observations": spaces[0],
-        "Observation columns": listed(
-            [name for key in columns if key[0] == "obs" for name in columns[key]], 24
-        ),
+        "Observation columns": listed(origin.columns("obs"), 24),
         "Actions": spaces[1],
-        "Action columns": listed(columns.get(("action",), []), 24),
-        "Reward column": listed(columns.get(("reward",), []), 24),
+        "Action columns": listed(origin.columns("action"), 24),
+        "Reward column": listed(origin.columns("reward"), 24),
         "Transitions": f"{len(record.rows):,}",
         "Episodes": f"{len(lengths):,}: {ended:,} terminated, {len(lengths) - ended:,} truncated",
         "Lengths": _statistics(lengths),

@@ -179,7 +179,7 @@ def _cut(record: Record, motion: Motion, shows_resets: bool) -> Record:
     if not len(jumps):
         return record
     where = f"in {counted(len(jumps), 'place')} that nothing marks as an end"
-    first = record.origin.place(int(record.rows[jumps[0]]))
+    first = record.origin.episode_and_step(int(record.rows[jumps[0]]))
     refuse_hidden_markers(record, jumps)
     starts = record.episode_starts()
     ends = starts[1:-1] - 1
@@ -202,8 +202,9 @@ def _cut(record: Record, motion: Motion, shows_resets: bool) -> Record:
             "name the column that shows them with columns.episode= or columns.done=, or "
         )
         raise ConfigError(
-            f"{first}: the observations jump {where}, first here. If these are resets, {advice}give the time "
-            "limit as max_episode_steps=. If the task itself jumps, give columns.trust_ends=true."
+            f"{record.origin.name}, {first}: the observations jump {where}, first here. If these are resets, "
+            f"{advice}give the time limit as max_episode_steps=. If the task itself jumps, give "
+            "columns.trust_ends=true."
         )
     note = f"The observations jump {where}. Is each a part of the task, and no reset? The first: {first}."
     return dataclasses.replace(record, notes=(*record.notes, note))

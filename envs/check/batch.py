@@ -12,7 +12,7 @@ from ...core.env import Env
 from ...core.tree import path_name, tree_items, tree_map
 from ..gymnasium.masks import MaskFormat
 from ..mujoco.limits import joints_beyond_limits
-from .report import Report, brief
+from .report import Report, brief, random_play
 from .values import FINITE_FIX
 
 _MOST_STEPS = 1000
@@ -52,6 +52,7 @@ def _play(env: Env, report: Report, seconds: float) -> None:
     space = copy.deepcopy(env.action_space)
     space.seed(0)
     deadline, spent, steps = time.monotonic() + seconds, 0.0, 0
+    totals, returns = torch.zeros(env.num_envs, dtype=torch.float64), list[float]()
     while steps < _MOST_STEPS and (steps == 0 or time.monotonic() < deadline):
         if (masks := env.current_action_mask()) is None:
             actions = [space.sample() for _ in range(env.num_envs)]
@@ -62,10 +63,14 @@ def _play(env: Env, report: Report, seconds: float) -> None:
         started = time.perf_counter()
         step = env.step(batch)
         spent, steps = spent + time.perf_counter() - started, steps + 1
+        totals += step.true.reward
+        returns += totals[step.true.ended].tolist()
+        totals[step.true.ended] = 0
         observed = {path_name(path): values for path, values in tree_items(step.final_obs)}
         for name, values in (observed | {"reward": step.reward}).items():
             if not values.isfinite().all():
                 report.error(f"finiteness of {name}", f"In a batch, {name} is not finite.", FINITE_FIX)
+    report.facts.setdefault("random play", random_play(steps * env.num_envs, returns))
     speed = (
         f"{steps * env.num_envs / spent:,.0f} steps/s in a batch of {env.num_envs} ({env.backend} backend)"
     )

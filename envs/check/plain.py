@@ -15,7 +15,7 @@ from ..gymnasium import masks, minigrid
 from ..gymnasium.probe import first_reset, require_five_values, time_limit
 from ..gymnasium.recipe import PlainEnv, Recipe, find_attribute
 from ..gymnasium.values import same_values
-from .report import ENDLESS_STEPS, Report, brief
+from .report import ENDLESS_STEPS, Report, brief, random_play
 from .values import check_observation, check_outcome, check_spaces
 
 _REPLAYED_STEPS = 50
@@ -148,9 +148,7 @@ class _Player:
             if time.monotonic() > deadline:
                 break
         if self._steps:
-            episodes = f"{len(returns):,} episode{'s' * (len(returns) > 1)}"
-            ended = f"{episodes}, mean return {np.mean(returns):.4g}" if returns else "no ending"
-            self._report.facts["random play"] = f"{steps:,} steps, {ended}"
+            self._report.facts["random play"] = random_play(steps, returns)
             self._report.facts["speed"] = f"{self._steps / max(self._seconds, 1e-9):,.0f} steps/s alone"
             self._check_time_limit(is_endless=self._age >= ENDLESS_STEPS)
 

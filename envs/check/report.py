@@ -52,6 +52,13 @@ class Report:
         return "\n\n".join(["\n".join([self.name, *facts]), *map(str, self.errors + self.warnings), verdict])
 
 
+def random_play(steps: int, returns: list[float]) -> str:
+    """`returns` are those of the episodes that ended."""
+    episodes = f"{len(returns):,} episode{'s' * (len(returns) > 1)}"
+    ended = f"{episodes}, mean return {sum(returns) / len(returns):.4g}" if returns else "no ending"
+    return f"{steps:,} steps, {ended}"
+
+
 def brief(space: spaces.Space[Any]) -> str:
     """A space without the bounds of its arrays, which can fill pages."""
     if isinstance(space, spaces.Dict):

@@ -3,7 +3,6 @@ import os
 import pickle
 import shutil
 import zipfile
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -22,7 +21,6 @@ from scoutrl.cli.main import main
 from scoutrl.core import ConfigError, StorageError
 from scoutrl.envs import make, to_sb3
 
-ZOO = Path(__file__).resolve().parents[3] / "shared" / "data"
 VECTOR = spaces.Box(-2, 2, (3,), np.float32)
 LOPSIDED = spaces.Box(np.float32([0.012345678, -3]), np.float32([0.5, np.pi]))
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -399,14 +397,8 @@ def test_their_evaluate_policy_runs_our_policies(memory):
 
 @pytest.mark.parametrize(
     ("name", "env", "expected"),
-    [
-        ("zoo_ppo_CartPole-v1", "CartPole-v1", 500),
-        ("zoo_sac_Walker2d-v3", "Walker2d-v5", 3911),
-        ("zoo_sac_HalfCheetah-v3", "HalfCheetah-v5", 9427),
-    ],
+    [("walker.zip", "Walker2d-v5", 3911), ("cheetah.zip", "HalfCheetah-v5", 9427)],
 )
-def test_published_agents_keep_their_returns(tmp_path, monkeypatch, name, env, expected):
-    if not (ZOO / f"{name}.zip").exists():
-        pytest.skip("needs RL Zoo's trained agents")
+def test_published_agents_keep_their_returns(third_party_file, tmp_path, monkeypatch, name, env, expected):
     monkeypatch.chdir(tmp_path)  # MuJoCo may leave a log
-    assert evaluate(load_policy(ZOO / f"{name}.zip"), env, 2).mean == pytest.approx(expected, rel=0.05)
+    assert evaluate(load_policy(third_party_file(name)), env, 2).mean == pytest.approx(expected, rel=0.05)

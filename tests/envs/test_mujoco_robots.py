@@ -373,6 +373,11 @@ def test_check_reports_a_start_outside_the_limits():
     assert "elbow at 0.00, not 0.17 to 1.57" in warning.problem
 
 
+def test_check_reports_the_return_of_random_play():
+    task = variant(max_episode_steps=1, reward=lambda self, s, *_: 0 * s.qpos[:, 0] + 2.5)
+    assert check(task, seconds=0.1).facts["random play"].endswith(" episodes, mean return 2.5")
+
+
 def test_check_does_not_take_a_moving_curriculum_for_unseeded_randomness():
     task = variant(
         parameters={"wind": 2.0},

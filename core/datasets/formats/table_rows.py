@@ -116,7 +116,10 @@ def _sums_up(values: np.ndarray) -> bool:
 
 def _averages(values: np.ndarray) -> bool:
     """A process that has settled is near its mean too, but not to a small part of its standard deviation."""
-    others = values[:-1, :64].astype(float)
-    misses, std = np.abs(values[-1, :64] - others.mean(0)), others.std(0)
-    is_new = (values[-1, :64] != values[:-1, :64]).all(0)
-    return bool(is_new.sum() > 1 and (misses <= 1e-4 * std).all())
+    new_values = 0
+    for column in values.T[:64]:  # one at a time, since a copy in float64 would double the table
+        others = column[:-1].astype(float)
+        if not abs(column[-1] - others.mean()) <= 1e-4 * others.std():
+            return False
+        new_values += bool((column[-1] != others).all())
+    return new_values > 1

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -146,7 +147,11 @@ def test_the_command_line_trains_from_a_table_and_fine_tunes(tmp_path, monkeypat
     main([*train, f"dataset={tmp_path / 'my log.csv'}", "steps=1e1", "plot=false"])
     (run,) = Path("runs").iterdir()
     assert run.name.startswith("my_log-iql-") and (run / "curve.png").exists()
-    assert "10 steps" in (printed := capsys.readouterr().out) and "held-out action error" in printed
+    assert re.search(r"10 steps .* held-out action error [\d.]+ \(mean square,", capsys.readouterr().out)
+    main(["export", f"run={run}", "format=torch"])
+    assert re.search(
+        r"observation is .*: c, s, v\.\n.*action is .*: action", capsys.readouterr().out
+    )
     main(["eval", f"run={run}", "env=Pendulum-v1", "episodes=1"])
     with pytest.raises(SystemExit, match="Add env="):
         main(["eval", f"run={run}"])

@@ -37,6 +37,12 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
+def test_a_search_announces_itself_in_one_line(capfd):
+    main(["train", "algo=ns", "env=Curling-v0", "evaluations=200", "eval_episodes=0", "plot=false"])
+    (line,) = [line for line in capfd.readouterr().err.splitlines() if "Training" in line or "in all" in line]
+    assert line.startswith("Training ns for 200 evaluations in all, into runs")
+
+
 def test_serene_finds_both_goals_and_its_policies_go_where_the_archive_says(tmp_path):
     summary = PolicySearch(SERENE, "Curling-v0", run_dir="run").learn(10_000, eval_episodes=1, progress=False)
     assert (

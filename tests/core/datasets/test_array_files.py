@@ -2,7 +2,6 @@ import io
 import json
 import pickle
 import zipfile
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -12,8 +11,6 @@ from gymnasium import spaces
 
 from scoutrl.core import ConfigError, StorageError
 from scoutrl.core.datasets import load_dataset
-
-DEMONSTRATIONS = Path(__file__).resolve().parents[4] / "shared" / "data"
 
 
 def write_hdf5(path, arrays):
@@ -214,9 +211,8 @@ def test_a_ragged_imitation_file_is_refused(sample, tmp_path, changes, message):
         ("pendulum", 200, (11_200, 0, 56), -189.4, spaces.Box(-2, 2, (1,))),
     ],
 )
-def test_real_demonstrations(task, limit, counts, mean, actions):
-    if not (path := DEMONSTRATIONS / f"imitation_{task}_rollouts.npz").exists():
-        pytest.skip("needs the demonstrations of the imitation library")
+def test_real_demonstrations(third_party_file, task, limit, counts, mean, actions):
+    path = third_party_file(f"{task}.npz")
     dataset = load_dataset(path, max_episode_steps=limit)
     assert (len(dataset), dataset.terminated.sum(), dataset.truncated.sum()) == counts
     assert dataset.returns.mean() == pytest.approx(mean, abs=0.1) and dataset.action_space == actions

@@ -355,7 +355,8 @@ def test_steps_alone_show_missing_and_repeated_rows(load):
     def rows(*steps):
         return "step,obs,action\n" + "".join(f"{step},{step},0\n" for step in steps)
 
-    assert "rows are missing" in " ".join(load(rows(0, 1, 2, 6, 7, 0, 1, 2)).warnings)
+    warnings = " ".join(load(rows(0, 1, 2, 6, 7, 0, 1, 2)).warnings)
+    assert "rows are missing" in warnings and "The first: episode " in warnings
     with pytest.raises(ConfigError, match="repeats the row before"):
         load(rows(0, 1, 1, 2, 0, 1))
 
