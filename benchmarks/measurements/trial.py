@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -114,6 +115,7 @@ def _main(description: dict[str, Any], spawned: float) -> None:
     from .libraries import STEPPERS, TRAINERS
 
     trial = Trial(workload=Workload(**description.pop("workload")), **description)
+    os.environ["JAX_PLATFORMS"] = trial.workload.device  # or JAX would take any GPU that it finds
     meter = Meter(trial, spawned)
     libraries = STEPPERS if trial.workload.kind == "step" else TRAINERS
     libraries[trial.library](trial, meter)

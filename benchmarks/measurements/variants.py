@@ -1,4 +1,4 @@
-"""What a step costs with other networks, memory, a changed loss or another algorithm."""
+"""What a step costs with other networks, memory, a changed loss, another algorithm or another device."""
 
 import itertools
 import statistics
@@ -66,6 +66,22 @@ def off_policy_times(env: str, algos: Sequence[str], rounds: int = 10, **setting
     }
     for name, speed, ratio in _beside_the_first(agents, rounds):
         yield {"algo": name, "steps_per_second": speed, "relative time": ratio}
+
+
+def device_times(works: Mapping[str, Mapping[str, Any]], rounds: int = 4) -> Iterator[Row]:
+    """Each work on both devices, with the preset that it gets there, and the device that `auto` picks."""
+    for name, work in works.items():
+        settings = dict(work)
+        kind: Any = ALGORITHMS[settings.pop("algo", "ppo")]
+        arguments = settings.pop("env"), kind.Config(**settings)
+        with kind(*arguments, device="auto") as picked:
+            choice = picked.device.type
+            with kind(*arguments, device="cpu" if choice == "cuda" else "cuda") as other:
+                agents = {agent.device.type: agent for agent in (picked, other)}
+                seconds = seconds_by_turns(agents, rounds)
+        speeds = {f"steps/s on {device}": 1 / statistics.median(each) for device, each in seconds.items()}
+        lead = statistics.median(seconds["cpu"] / seconds["cuda"])
+        yield {"work": name, **speeds, "lead of the GPU": lead, "auto": choice}
 
 
 def _beside_the_first(agents: Mapping[str, Agent], rounds: int) -> Iterator[tuple[str, float, float]]:

@@ -118,8 +118,23 @@ measurements:
     larger: [{steps: 10002000, settings: {buffer_size: 10000000, warmup_steps: 10000000}}]
     minutes: 2
     quick: false
-  gpu ppo DoorKey: {<<: [*gpu, *ppo], num_envs: 4096, settings: {<<: *matched, minibatch_size: 32768}}
-  gpu wide ppo DoorKey: {<<: [*gpu, *ppo], num_envs: 32768, settings: {<<: *matched, minibatch_size: 262144}}
+  gpu ppo DoorKey: {<<: [*gpu, *ppo], num_envs: 4096, settings: {<<: *matched, minibatch_size: 32768}, peers: [navix]}
+  gpu wide ppo DoorKey: {<<: [*gpu, *ppo], num_envs: 32768, settings: {<<: *matched, minibatch_size: 262144}, peers: [navix]}
   gpu solve DoorKey: {<<: [*gpu, *compare], kind: solve, env: MiniGrid-DoorKey-8x8-v0, target: 0.93}
   # Sixteen updates to a step, so that the time goes on updates rather than on physics on the CPU.
-  gpu sac updates: {<<: [*gpu, *sac], settings: {<<: *matched_sac, updates_per_step: 16}}
+  gpu sac updates: {<<: [*gpu, *sac], settings: {<<: *matched_sac, updates_per_step: 16}, seconds: 6, peers: [sbx]}
+  gpu or cpu:
+    function: scoutrl.benchmarks.measurements.variants:device_times
+    works:
+      PPO on DoorKey-8x8: {env: MiniGrid-DoorKey-8x8-v0}
+      PPO with a GRU on MemoryS7: {env: MiniGrid-MemoryS7-v0, memory: gru}
+      PPO on CartPole: {env: CartPole-v1}
+      PPO on Hopper: {env: Hopper-v5, hidden: [64, 64]}
+      PPO on Hopper with 256×256: {env: Hopper-v5, hidden: [256, 256]}
+      PPO on Hopper with 512×512: {env: Hopper-v5, hidden: [512, 512]}
+      SAC on Pendulum with 64×64: {algo: sac, env: Pendulum-v1, hidden: [64, 64], warmup_steps: 0}
+      SAC on Hopper with 64×64: {algo: sac, env: Hopper-v5, hidden: [64, 64], warmup_steps: 0}
+      SAC on Hopper with 256×256: {algo: sac, env: Hopper-v5, hidden: [256, 256], warmup_steps: 0}
+      DQN on CartPole: {algo: dqn, env: CartPole-v1, warmup_steps: 0}
+    needs: [gpu]
+    minutes: 2
