@@ -36,7 +36,8 @@ tasks:
     methods: [true reward, preferences, shuffled labels, heron, heron reversed]
   HalfCheetah:
     env: HalfCheetah-v5
-    seeds: &ten [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # where seeds differ by more than methods do
+    steps: 1e6
+    seeds: [0, 1, 2, 3, 4]
     minutes: 1.5
     methods: [true reward, preferences, shuffled labels]
     quick: false
@@ -44,7 +45,7 @@ tasks:
     env: Pendulum-v1
     reward: preferences
     reward.noise: 0.25
-    seeds: *ten
+    seeds: &ten [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]  # where seeds differ by more than methods do
     minutes: 0.5
     methods:
       one model: {reward.members: 1}
