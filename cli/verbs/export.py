@@ -38,7 +38,8 @@ def main(values: dict[str, Any]) -> None:
         ]
         print(f"{title}:\n{aligned(rows)}")
     run = RunDirectory.of(path)
-    config = run.read_config() if run.config_file.exists() and run.checkpoint_file.exists() else {}
+    is_of_run = run.config_file.exists() and run.checkpoint_file.exists() and run.is_own_policy(source)
+    config = run.read_config() if is_of_run else {}
     for port, columns in config.get("dataset_columns", {}).items():
         print(f"The {port} is these columns of the dataset, in order: {', '.join(columns)}.")
     if wrappers := config.get("wrappers"):

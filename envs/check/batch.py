@@ -52,7 +52,7 @@ def _play(env: Env, report: Report, seconds: float) -> None:
     space = copy.deepcopy(env.action_space)
     space.seed(0)
     deadline, spent, steps = time.monotonic() + seconds, 0.0, 0
-    totals, returns = torch.zeros(env.num_envs, dtype=torch.float64), list[float]()
+    rewards, endings = [], []
     while steps < _MOST_STEPS and (steps == 0 or time.monotonic() < deadline):
         if (masks := env.current_action_mask()) is None:
             actions = [space.sample() for _ in range(env.num_envs)]
@@ -63,18 +63,28 @@ def _play(env: Env, report: Report, seconds: float) -> None:
         started = time.perf_counter()
         step = env.step(batch)
         spent, steps = spent + time.perf_counter() - started, steps + 1
-        totals += step.true.reward
-        returns += totals[step.true.ended].tolist()
-        totals[step.true.ended] = 0
+        rewards.append(step.true.reward.clone())
+        endings.append(step.true.ended.clone())
         observed = {path_name(path): values for path, values in tree_items(step.final_obs)}
         for name, values in (observed | {"reward": step.reward}).items():
             if not values.isfinite().all():
                 report.error(f"finiteness of {name}", f"In a batch, {name} is not finite.", FINITE_FIX)
-    report.facts.setdefault("random play", random_play(steps * env.num_envs, returns))
+    report.facts.setdefault("random play", _returns(torch.stack(rewards), torch.stack(endings)))
     speed = (
         f"{steps * env.num_envs / spent:,.0f} steps/s in a batch of {env.num_envs} ({env.backend} backend)"
     )
     report.facts["speed"] = "; ".join(filter(None, [report.facts.pop("speed", ""), speed]))
+
+
+def _returns(rewards: Tensor, ended: Tensor) -> str:
+    """Each environment gives as many episodes as the slowest, or the mean would favour short ones."""
+    finished = ended.sum(0)
+    episodes_each = max(1, int(finished.min()))
+    is_counted = ended.cumsum(0) - ended.long() < episodes_each
+    mean = float(rewards[is_counted].double().sum()) / (episodes_each * len(finished))
+    line = random_play(rewards.numel(), episodes_each * len(finished), mean)
+    unfinished = int((finished == 0).sum())
+    return f"{line} so far ({unfinished} had not ended)" if unfinished else line
 
 
 def _same(first: Tensor, second: Tensor) -> bool:

@@ -148,7 +148,8 @@ class _Player:
             if time.monotonic() > deadline:
                 break
         if self._steps:
-            self._report.facts["random play"] = random_play(steps, returns)
+            mean_return = sum(returns) / max(1, len(returns))
+            self._report.facts["random play"] = random_play(steps, len(returns), mean_return)
             self._report.facts["speed"] = f"{self._steps / max(self._seconds, 1e-9):,.0f} steps/s alone"
             self._check_time_limit(is_endless=self._age >= ENDLESS_STEPS)
 

@@ -52,11 +52,9 @@ class Report:
         return "\n\n".join(["\n".join([self.name, *facts]), *map(str, self.errors + self.warnings), verdict])
 
 
-def random_play(steps: int, returns: list[float]) -> str:
-    """`returns` are those of the episodes that ended."""
-    episodes = f"{len(returns):,} episode{'s' * (len(returns) > 1)}"
-    ended = f"{episodes}, mean return {sum(returns) / len(returns):.4g}" if returns else "no ending"
-    return f"{steps:,} steps, {ended}"
+def random_play(steps: int, episodes: int, mean_return: float) -> str:
+    ended = f"{episodes:,} episode{'s' * (episodes > 1)}, mean return {mean_return:.4g}"
+    return f"{steps:,} steps, {ended if episodes else 'no ending'}"
 
 
 def brief(space: spaces.Space[Any]) -> str:

@@ -17,6 +17,7 @@ from scoutrl.core import ConfigError, StorageError, TrainingError
 from scoutrl.envs import make, make_reference
 from scoutrl.envs.borrowing import batch_for_playing
 from scoutrl.envs.check import check
+from scoutrl.envs.check.batch import _returns
 from scoutrl.envs.mujoco import QuadrupedJoystick, field
 
 
@@ -376,6 +377,13 @@ def test_check_reports_a_start_outside_the_limits():
 def test_check_reports_the_return_of_random_play():
     task = variant(max_episode_steps=1, reward=lambda self, s, *_: 0 * s.qpos[:, 0] + 2.5)
     assert check(task, seconds=0.1).facts["random play"].endswith(" episodes, mean return 2.5")
+
+
+def test_the_return_of_random_play_does_not_favour_short_episodes():
+    costs, ended = -torch.ones(4, 2), torch.tensor([[True, False]] * 4)
+    assert _returns(costs, ended) == "8 steps, 2 episodes, mean return -2.5 so far (1 had not ended)"
+    ended[2, 1] = True
+    assert _returns(costs, ended) == "8 steps, 2 episodes, mean return -2"
 
 
 def test_check_does_not_take_a_moving_curriculum_for_unseeded_randomness():

@@ -119,7 +119,9 @@ def _averages(values: np.ndarray) -> bool:
     new_values = 0
     for column in values.T[:64]:  # one at a time, since a copy in float64 would double the table
         others = column[:-1].astype(float)
-        if not abs(column[-1] - others.mean()) <= 1e-4 * others.std():
+        mean = others.mean()
+        rounding = 1e-14 * abs(mean)  # of a constant column's mean
+        if not abs(column[-1] - mean) <= 1e-4 * others.std() + rounding:
             return False
         new_values += bool((column[-1] != others).all())
     return new_values > 1

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from runs import assert_identical, assert_same_run
 from toy_envs import Counter
 
-from scoutrl.algos import BC, CQL, IQL, RLPD, TD3BC, CalQL, ReBRAC, load_policy
+from scoutrl.algos import BC, CQL, IQL, PPO, RLPD, TD3BC, CalQL, ReBRAC, load_policy
 from scoutrl.cli.main import main
 from scoutrl.core import ConfigError
 from scoutrl.core.datasets import Dataset, load_dataset
@@ -149,9 +149,10 @@ def test_the_command_line_trains_from_a_table_and_fine_tunes(tmp_path, monkeypat
     assert run.name.startswith("my_log-iql-") and (run / "curve.png").exists()
     assert re.search(r"10 steps .* held-out action error [\d.]+ \(mean square,", capsys.readouterr().out)
     main(["export", f"run={run}", "format=torch"])
-    assert re.search(
-        r"observation is .*: c, s, v\.\n.*action is .*: action", capsys.readouterr().out
-    )
+    assert re.search(r"observation is .*: c, s, v\.\n.*action is .*: action", capsys.readouterr().out)
+    PPO("CartPole-v1", device="cpu").policy.save(run / "other.pt")
+    main(["export", f"run={run / 'other.pt'}", "format=torch"])
+    assert "columns" not in capsys.readouterr().out
     main(["eval", f"run={run}", "env=Pendulum-v1", "episodes=1"])
     with pytest.raises(SystemExit, match="Add env="):
         main(["eval", f"run={run}"])

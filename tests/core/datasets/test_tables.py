@@ -351,6 +351,15 @@ def test_the_next_state_does_not_follow_the_observation(load):
     assert data.read(torch.arange(1)).next_obs.tolist() == [[2]]
 
 
+@pytest.mark.parametrize("rows", range(40, 50))
+def test_a_row_of_means_is_refused_beside_a_constant_column(load, rows):
+    values = np.random.default_rng(rows).random((rows, 4))
+    values[:, 2] = 0.1
+    lines = [",".join(map(str, row)) for row in (*values, values.mean(0))]
+    with pytest.raises(ConfigError, match="summary"):
+        load("\n".join(["obs_0,obs_1,obs_2,action", *lines]))
+
+
 def test_steps_alone_show_missing_and_repeated_rows(load):
     def rows(*steps):
         return "step,obs,action\n" + "".join(f"{step},{step},0\n" for step in steps)
