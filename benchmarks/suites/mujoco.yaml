@@ -6,7 +6,7 @@ defaults:
 
 methods:
   ppo: {algo: ppo}
-  sb3 ppo: {algo: ppo, library: sb3, slower: 5, seeds: [0], quick: {seeds: [0, 1, 2]}}
+  sb3 ppo: {algo: ppo, library: sb3, slower: 5, seeds: [0, 1], quick: {seeds: [0, 1, 2]}}
   sac: {algo: sac}
   sb3 sac: {algo: sac, library: sb3, slower: 2, seeds: [0]}
 
