@@ -14,7 +14,7 @@ PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 FOLDERS = PYPROJECT["tool"]["setuptools"]["package-dir"].values()
 REQUIRED = PYPROJECT["project"]["dependencies"]
 EXTRAS = PYPROJECT["project"]["optional-dependencies"]
-INSEPARABLE = {"llvmlite", "omegaconf", "warp-lang", "onnx-ir", "opensimplex", "flax"}
+INSEPARABLE = {"llvmlite", "omegaconf", "warp-lang", "onnx-ir", "opensimplex", "flax", "jax"}
 """Each is part of the interface of a declared package, which chooses its version."""
 
 
